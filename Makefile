@@ -1,0 +1,53 @@
+export PATH := $(CURDIR)/.tools/env/bin:$(CURDIR)/node_modules/.bin:$(PATH)
+# make looks simple commands up in its own PATH, not the exported one, unless a shell runs them.
+SHELL := /usr/bin/env bash
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help tools deps build lint format typecheck test test-unit test-e2e demo up chaos bench clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+tools: ## Install Node, the control plane, kubectl and Helm into .tools
+	@hack/tools.sh
+
+deps: tools node_modules/.package-lock.json
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+
+build: deps ## Bundle the executables into dist
+	@node hack/bundle.mts
+
+lint: deps ## Lint all code, tests too
+	biome check --error-on-warnings .
+
+format: deps ## Apply the formatter and safe lint fixes
+	biome check --write .
+
+typecheck: deps ## Type-check the source
+	tsc
+
+test: lint typecheck build ## Lint, type check, unit tests and the end-to-end suite
+	vitest run --project unit --project e2e
+
+test-unit: deps ## Unit tests, property tests and the simulation
+	vitest run --project unit $(ARGS)
+
+test-e2e: build ## The end-to-end suite; ARGS="imex" picks files
+	vitest run --project e2e $(ARGS)
+
+demo: build ## Form a domain on a local control plane, break it, delete it
+	@exec node e2e/demo/demo.ts
+
+up: build ## Keep the demo's cluster running until Ctrl-C
+	@exec node e2e/demo/up.ts
+
+chaos: build ## Seeded fault soak; ARGS="--faults 500 --seed 1"
+	@exec node e2e/chaos/main.ts $(ARGS)
+
+bench: build ## Benchmark; with PEER_DIR, beside NVIDIA's programs
+	@exec node e2e/bench/main.ts $(ARGS)
+
+clean: ## Remove build output
+	rm -rf dist .build

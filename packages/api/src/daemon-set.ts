@@ -1,0 +1,51 @@
+import * as v from 'valibot';
+import { CLIQUES_GATE } from './gates.ts';
+import { type Meta, metaSchema } from './meta.ts';
+import { DAEMON_CONTAINER } from './names.ts';
+
+/** What is kept of a domain's DaemonSet, whichever controller made it. */
+export interface DomainDaemonSet {
+  readonly metadata: Meta;
+  readonly maxNodes: number | undefined;
+  /** False when its daemons write `status.nodes` themselves: they have the gate off, or predate it. */
+  readonly usesCliques: boolean;
+  readonly claimTemplateName: string | undefined;
+  /** By the DaemonSet controller's own count. */
+  readonly hasPods: boolean;
+}
+
+const daemonSetSchema = v.object({
+  metadata: metaSchema,
+  spec: v.object({
+    template: v.object({
+      spec: v.object({
+        containers: v.array(
+          v.object({
+            name: v.string(),
+            env: v.optional(v.array(v.object({ name: v.string(), value: v.optional(v.string()) }))),
+          }),
+        ),
+        resourceClaims: v.optional(v.array(v.object({ resourceClaimTemplateName: v.optional(v.string()) }))),
+      }),
+    }),
+  }),
+  status: v.optional(
+    v.object({ desiredNumberScheduled: v.optional(v.number()), currentNumberScheduled: v.optional(v.number()) }),
+  ),
+});
+
+export function parseDaemonSet(raw: unknown): DomainDaemonSet {
+  const { metadata, spec, status } = v.parse(daemonSetSchema, raw);
+  const { containers, resourceClaims } = spec.template.spec;
+  const env = containers.find(({ name }) => name === DAEMON_CONTAINER)?.env ?? [];
+  const variable = (name: string): string => env.find((entry) => entry.name === name)?.value ?? '';
+  return {
+    metadata,
+    maxNodes: Number.parseInt(variable('MAX_NODES_PER_IMEX_DOMAIN'), 10) || undefined,
+    usesCliques: variable('FEATURE_GATES')
+      .split(',')
+      .some((gate) => gate.trim() === `${CLIQUES_GATE}=true`),
+    claimTemplateName: resourceClaims?.[0]?.resourceClaimTemplateName,
+    hasPods: Boolean(status?.desiredNumberScheduled || status?.currentNumberScheduled),
+  };
+}

@@ -1,0 +1,71 @@
+/** The names and labels that NVIDIA's kubelet plugin and its other programs rely on. */
+
+export const GROUP = 'resource.nvidia.com';
+export const API_VERSION = `${GROUP}/v1beta1`;
+export const DRIVER_NAME = 'compute-domain.nvidia.com';
+
+export const DOMAINS = { apiVersion: API_VERSION, kind: 'ComputeDomain', plural: 'computedomains' } as const;
+export const CLIQUES = {
+  apiVersion: API_VERSION,
+  kind: 'ComputeDomainClique',
+  plural: 'computedomaincliques',
+} as const;
+
+export const DOMAIN_LABEL = `${GROUP}/computeDomain`;
+export const CLIQUE_LABEL = `${DOMAIN_LABEL}.cliqueID`;
+export const TARGET_LABEL = `${GROUP}/computeDomainTarget`;
+export const FINALIZER = DOMAIN_LABEL;
+
+// Printer columns can neither count a list nor follow a UID, so a clique carries both as annotations.
+export const DOMAIN_NAME_ANNOTATION = `${GROUP}/computeDomainName`;
+export const MEMBERS_ANNOTATION = `${GROUP}/members`;
+
+/** A digest of the pod template that this controller wrote into a DaemonSet. */
+export const TEMPLATE_HASH_ANNOTATION = `${GROUP}/templateHash`;
+
+export const DAEMON_DEVICE_CLASS = 'compute-domain-daemon.nvidia.com';
+export const CHANNEL_DEVICE_CLASS = 'compute-domain-default-channel.nvidia.com';
+export const DAEMON_CONTAINER = 'compute-domain-daemon';
+
+/** The field manager and event source of the controller. */
+export const CONTROLLER_NAME = 'compute-domains-controller';
+
+export const DEFAULT_MAX_NODES = 18;
+export const MAX_NODES_LIMIT = 1024;
+
+export const DNS_NAME_FORMATS = ['hashed', 'plain'] as const;
+export type DnsNameFormat = (typeof DNS_NAME_FORMATS)[number];
+
+export function daemonSetName(domainUID: string): string {
+  return `computedomain-daemon-${domainUID}`;
+}
+
+export function cliqueName(domainUID: string, cliqueID: string): string {
+  return `${domainUID}.${cliqueID}`;
+}
+
+/** The DNS name of every slot of a clique, by index. */
+export function dnsNames(domainUID: string, format: DnsNameFormat, maxNodes: number): string[] {
+  const prefix = format === 'plain' ? 'compute-domain-daemon' : `compute-domain-daemon-${domainHash(domainUID)}`;
+  return Array.from({ length: maxNodes }, (_, index) => `${prefix}-${String(index).padStart(4, '0')}`);
+}
+
+/** Whether a host name is a slot's name, in any domain and either format. */
+export function isDaemonDnsName(name: string): boolean {
+  return /^compute-domain-daemon-([4-9bcdf]+-)?\d{4}$/.test(name);
+}
+
+/** 32-bit FNV-1a in decimal, spelled in the alphabet that Kubernetes uses for generated names. */
+function domainHash(domainUID: string): string {
+  let hash = 0x811c9dc5;
+  for (const byte of Buffer.from(domainUID)) hash = Math.imul(hash ^ byte, 0x01000193);
+  return String(hash >>> 0).replace(/\d/g, (digit) => '456789bcdf'.charAt(Number(digit)));
+}
+
+export function isDnsLabel(text: string): boolean {
+  return /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text);
+}
+
+export function isDnsSubdomain(text: string): boolean {
+  return text.length <= 253 && text.split('.').every((part) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(part));
+}

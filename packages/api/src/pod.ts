@@ -1,0 +1,112 @@
+import * as v from 'valibot';
+import { type Meta, metaSchema } from './meta.ts';
+import { CLIQUE_LABEL, DAEMON_CONTAINER, DOMAIN_LABEL } from './names.ts';
+import type { BlockedReason } from './reasons.ts';
+import { oneLine } from './text.ts';
+
+/** What is kept of a daemon pod: a controller holds one of these for every GPU node. */
+export interface DaemonPod {
+  readonly metadata: Pick<Meta, 'name' | 'namespace' | 'uid' | 'resourceVersion'>;
+  readonly domainUID: string | undefined;
+  /** The node that it is bound to, or meant for while it waits for the scheduler. */
+  readonly nodeName: string;
+  readonly ip: string | undefined;
+  /** Undefined while the daemon is still starting; empty on a node without a fabric. */
+  readonly cliqueID: string | undefined;
+  readonly ready: boolean;
+  readonly terminating: boolean;
+  /** Its containers have ended for good. */
+  readonly finished: boolean;
+  /** The kubelet's last word on the daemon's container. Unlike `ready`, it stays put when the node goes silent. */
+  readonly container: 'unknown' | 'down' | 'unready' | 'ready';
+  /** Changes whenever the container restarts or the pod's readiness flips. */
+  readonly episode: string;
+  readonly blocked: { readonly reason: BlockedReason; readonly message: string } | undefined;
+}
+
+const text = v.optional(v.string());
+const stateSchema = v.object({
+  waiting: v.optional(v.object({ reason: text, message: text })),
+  terminated: v.optional(v.object({ exitCode: v.number(), reason: text, message: text })),
+});
+const containerSchema = v.object({
+  name: v.string(),
+  ready: v.optional(v.boolean()),
+  restartCount: v.optional(v.number()),
+  state: v.optional(stateSchema),
+  lastState: v.optional(stateSchema),
+});
+const termSchema = v.object({
+  matchFields: v.optional(v.array(v.object({ values: v.optional(v.array(v.string())) }))),
+});
+const nodeAffinitySchema = v.object({
+  requiredDuringSchedulingIgnoredDuringExecution: v.optional(v.object({ nodeSelectorTerms: v.array(termSchema) })),
+});
+const podConditionSchema = v.object({
+  type: v.string(),
+  status: v.string(),
+  reason: text,
+  message: text,
+  lastTransitionTime: v.nullish(v.string()),
+});
+const podSchema = v.object({
+  metadata: metaSchema,
+  spec: v.object({ nodeName: text, affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })) }),
+  status: v.optional(
+    v.object({
+      phase: text,
+      podIP: text,
+      conditions: v.optional(v.array(podConditionSchema)),
+      containerStatuses: v.optional(v.array(containerSchema)),
+    }),
+  ),
+});
+type Container = v.InferOutput<typeof containerSchema>;
+type PodCondition = v.InferOutput<typeof podConditionSchema>;
+
+export function parseDaemonPod(raw: unknown): DaemonPod {
+  const { metadata, spec, status } = v.parse(podSchema, raw);
+  const condition = (type: string): PodCondition | undefined => status?.conditions?.find((c) => c.type === type);
+  const container = status?.containerStatuses?.find(({ name }) => name === DAEMON_CONTAINER);
+  const [term] = spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
+  const { name, namespace, uid, resourceVersion } = metadata;
+  return {
+    metadata: { name, namespace, uid, resourceVersion },
+    domainUID: metadata.labels?.[DOMAIN_LABEL],
+    nodeName: spec.nodeName ?? term?.matchFields?.[0]?.values?.[0] ?? '',
+    ip: status?.podIP,
+    cliqueID: metadata.labels?.[CLIQUE_LABEL],
+    ready: condition('Ready')?.status === 'True',
+    terminating: metadata.deletionTimestamp !== undefined,
+    finished: status?.phase === 'Failed' || status?.phase === 'Succeeded',
+    container: containerState(container),
+    episode: [container?.restartCount, condition('Ready')?.lastTransitionTime].join('/'),
+    blocked: whyBlocked(condition('PodScheduled'), container),
+  };
+}
+
+function containerState(container: Container | undefined): DaemonPod['container'] {
+  if (!container) return 'unknown';
+  const { waiting, terminated } = container.state ?? {};
+  // A container's first start is reported late: its daemon may be running while this still says "creating".
+  const hasRun = container.lastState?.terminated !== undefined || Boolean(container.restartCount);
+  if (terminated || (waiting && (hasRun || waiting.reason === 'CrashLoopBackOff'))) return 'down';
+  return container.ready ? 'ready' : 'unready';
+}
+
+const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName', 'ErrImageNeverPull'];
+
+function whyBlocked(scheduled: PodCondition | undefined, container: Container | undefined): DaemonPod['blocked'] {
+  if (scheduled?.status === 'False' && scheduled.reason === 'Unschedulable') {
+    return { reason: 'DaemonPodUnschedulable', message: oneLine(scheduled.message ?? scheduled.reason) };
+  }
+  const { reason = '', message = reason } = container?.state?.waiting ?? {};
+  if (PULL_FAILURES.includes(reason)) return { reason: 'DaemonImagePullFailed', message: oneLine(message) };
+  const exit = container?.state?.terminated ?? (reason === 'CrashLoopBackOff' && container?.lastState?.terminated);
+  if (exit && exit.exitCode !== 0) {
+    const lastLine = exit.message?.trim().split('\n').at(-1) || exit.reason || 'no message';
+    return { reason: 'DaemonPodFailing', message: oneLine(`exit code ${exit.exitCode}: ${lastLine}`) };
+  }
+  if (/Error$|BackOff$/.test(reason)) return { reason: 'DaemonPodFailing', message: oneLine(message) };
+  return undefined;
+}

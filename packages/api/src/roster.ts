@@ -1,0 +1,169 @@
+import {
+  assignSlots,
+  type Clique,
+  cliqueIDOf,
+  type Entry,
+  isOwnedBy,
+  lowestFreeIndex,
+  takenIndices,
+} from './clique.ts';
+import type { StatusNode } from './domain.ts';
+import type { DaemonPod } from './pod.ts';
+import { ENTRY_REASONS, type NodeReason, PEER_REASONS, type PeerReason } from './reasons.ts';
+import { compareText, oneLine } from './text.ts';
+
+export interface Finding<Reason extends string> {
+  readonly reason: Reason;
+  readonly message: string;
+}
+
+/** One node of a domain, as its clique entry, its daemon pod and its label show it. */
+export interface Member {
+  readonly name: string;
+  /** Its row in `status.nodes`; undefined until it has joined. */
+  readonly row: StatusNode | undefined;
+  readonly pod: DaemonPod | undefined;
+  /** Undefined exactly when the node is Ready. */
+  readonly problem: Finding<NodeReason> | undefined;
+  readonly peerProblem?: Finding<PeerReason> | undefined;
+}
+
+export interface RosterSources {
+  readonly cliques: readonly Clique[];
+  readonly pods: readonly DaemonPod[];
+  /** The nodes that carry the domain's label. */
+  readonly labelledNodes: readonly string[];
+  /** Rows that daemons from before cliques wrote into the status themselves. */
+  readonly selfReported: readonly StatusNode[];
+  readonly maxNodes: number;
+}
+
+export function podsByNode(pods: readonly DaemonPod[]): Map<string, DaemonPod[]> {
+  const byNode = new Map<string, DaemonPod[]>();
+  for (const pod of pods) {
+    if (pod.finished || pod.nodeName === '') continue;
+    const others = byNode.get(pod.nodeName);
+    if (others) others.push(pod);
+    else byNode.set(pod.nodeName, [pod]);
+  }
+  return byNode;
+}
+
+/**
+ * The pod whose daemon wrote an entry. The owner reference identifies it before the kubelet has reported the pod's
+ * address; the address identifies NVIDIA's daemon, which adds no reference when it inherits an entry unchanged.
+ */
+export function authorOf(entry: Entry, clique: Clique, podsOnNode: readonly DaemonPod[] = []): DaemonPod | undefined {
+  const cliqueID = cliqueIDOf(clique);
+  const candidates = podsOnNode.filter((pod) => (pod.cliqueID ?? cliqueID) === cliqueID);
+  return (
+    newest(candidates.filter((pod) => pod.ip === entry.ipAddress)) ??
+    newest(candidates.filter((pod) => isOwnedBy(clique, pod.metadata.uid)))
+  );
+}
+
+/** Every node of a domain once, sorted by name. */
+export function buildRoster(sources: RosterSources): Member[] {
+  const pods = podsByNode(sources.pods);
+  const members = new Map<string, Member>();
+  const offer = (member: Member): void => {
+    const rival = members.get(member.name);
+    if (!rival || standing(member) > standing(rival)) members.set(member.name, member);
+  };
+
+  const fullCliques = new Set<string>();
+  for (const clique of sources.cliques.toSorted((a, b) => compareText(a.metadata.name, b.metadata.name))) {
+    cliqueMembers(clique, pods, sources.maxNodes).forEach(offer);
+    if (lowestFreeIndex(takenIndices(clique.daemons), sources.maxNodes) === undefined) {
+      fullCliques.add(cliqueIDOf(clique));
+    }
+  }
+  for (const row of sources.selfReported) {
+    const onNode = pods.get(row.name) ?? [];
+    const pod = onNode.find(({ ip }) => ip === row.ipAddress) ?? newest(onNode);
+    if (pod && pod.cliqueID !== '') offer(joined(row, pod, entryProblem(row) ?? podProblem(pod, row.ipAddress)));
+  }
+  for (const onNode of pods.values()) {
+    const pod = newest(onNode);
+    if (pod?.cliqueID === '' && pod.ip) {
+      const row = { name: pod.nodeName, ipAddress: pod.ip, cliqueID: '', index: -1 };
+      offer(joined(row, pod, podProblem(pod, pod.ip)));
+    } else if (pod && !pod.terminating && !members.has(pod.nodeName)) {
+      const problem = whyNotJoined(pod, fullCliques, sources.maxNodes);
+      offer({ name: pod.nodeName, row: undefined, pod, problem });
+    }
+  }
+  for (const name of sources.labelledNodes) {
+    if (!members.has(name)) offer({ name, row: undefined, pod: undefined, problem: NO_POD });
+  }
+  return [...members.values()].sort((a, b) => compareText(a.name, b.name));
+}
+
+const NO_POD: Finding<NodeReason> = { reason: 'DaemonPodMissing', message: 'the node has no daemon pod' };
+
+function cliqueMembers(clique: Clique, pods: ReadonlyMap<string, DaemonPod[]>, maxNodes: number): Member[] {
+  const authored = clique.daemons.map((entry) => ({ entry, pod: authorOf(entry, clique, pods.get(entry.nodeName)) }));
+  // A leftover entry must not put a live daemon in the wrong by sharing its index.
+  const { faults } = assignSlots(
+    authored.filter(({ pod }) => pod).map(({ entry }) => entry),
+    maxNodes,
+  );
+  return authored.map(({ entry, pod }) => {
+    const { nodeName: name, ipAddress, cliqueID, index } = entry;
+    const fault = faults.get(name);
+    let problem: Finding<NodeReason> | undefined;
+    if (!pod) problem = NO_POD;
+    else if (fault) problem = { reason: 'InvalidEntry', message: fault };
+    else problem = pod.blocked ?? entryProblem(entry) ?? podProblem(pod, ipAddress);
+    const peerReason = problem || !entry.peerReason ? undefined : PEER_REASONS.find((r) => r === entry.peerReason);
+    const peerProblem = peerReason && { reason: peerReason, message: oneLine(entry.peerMessage ?? '') };
+    return joined({ name, ipAddress, cliqueID, index }, pod, problem, peerProblem);
+  });
+}
+
+function joined(
+  { name, ipAddress, cliqueID, index }: Omit<StatusNode, 'status'>,
+  pod: DaemonPod | undefined,
+  problem: Member['problem'],
+  peerProblem?: Member['peerProblem'],
+): Member {
+  const row: StatusNode = { name, ipAddress, cliqueID, index, status: problem ? 'NotReady' : 'Ready' };
+  return { name, row, pod, problem, peerProblem };
+}
+
+function entryProblem(entry: Pick<Entry, 'status' | 'reason' | 'message'>): Finding<NodeReason> | undefined {
+  if (entry.status === 'Ready') return undefined;
+  return {
+    reason: ENTRY_REASONS.find((reason) => reason === entry.reason) ?? 'DaemonNotReady',
+    message: oneLine(entry.message ?? 'the daemon reports NotReady'),
+  };
+}
+
+function podProblem(pod: DaemonPod, address: string): Finding<NodeReason> | undefined {
+  if (pod.terminating) return { reason: 'DaemonPodTerminating', message: 'the daemon pod is being deleted' };
+  if (pod.blocked) return pod.blocked;
+  if (!pod.ready) return { reason: 'DaemonPodNotReady', message: 'the daemon pod is not Ready' };
+  if (pod.ip !== address) return { reason: 'DaemonPodNotReady', message: 'the daemon pod has another address' };
+  return undefined;
+}
+
+function whyNotJoined(pod: DaemonPod, fullCliques: ReadonlySet<string>, maxNodes: number): Finding<NodeReason> {
+  if (pod.blocked) return pod.blocked;
+  if (pod.cliqueID && fullCliques.has(pod.cliqueID)) {
+    return { reason: 'CliqueFull', message: `all ${maxNodes} slots of clique ${pod.cliqueID} are taken` };
+  }
+  return { reason: 'DaemonPodStarting', message: 'the daemon has not joined yet' };
+}
+
+/** A replacement pod speaks for its node as soon as the old one is on its way out. */
+function newest(pods: readonly DaemonPod[]): DaemonPod | undefined {
+  if (pods.length < 2) return pods[0];
+  const rank = (pod: DaemonPod): number => (pod.terminating ? 0 : 2) + (pod.ready ? 1 : 0);
+  return pods.toSorted((a, b) => rank(b) - rank(a) || compareText(a.metadata.uid, b.metadata.uid))[0];
+}
+
+/** Decides between two entries for one node, as when it has moved to another clique. */
+function standing({ pod }: Member): number {
+  if (!pod) return 0;
+  return pod.terminating ? 1 : 2;
+}

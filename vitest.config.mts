@@ -1,0 +1,20 @@
+import { defineConfig } from 'vitest/config';
+
+const endToEnd = { testTimeout: 180_000, hookTimeout: 180_000, expect: { poll: { timeout: 60_000, interval: 50 } } };
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      {
+        test: {
+          name: 'unit',
+          include: ['packages/*/test/**/*.test.ts', 'e2e/{unit,simulation}/**/*.test.ts'],
+          testTimeout: 120_000,
+        },
+      },
+      { test: { name: 'e2e', include: ['e2e/scenarios/**/*.test.ts'], ...endToEnd } },
+      { test: { name: 'nodes', include: ['e2e/nodes/**/*.test.ts'], ...endToEnd } },
+    ],
+  },
+});
