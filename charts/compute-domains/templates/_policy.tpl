@@ -1,0 +1,42 @@
+{{/* The fields that confine a policy to the daemon's account. Takes the root context. */}}
+{{- define "compute-domains.policy.onlyDaemon" -}}
+{{- $users := list }}
+{{- range include "compute-domains.namespaces" . | fromJsonArray }}
+{{- $users = append $users (printf "system:serviceaccount:%s:%s" . (include "compute-domains.daemon" $)) }}
+{{- end -}}
+failurePolicy: Fail
+matchConditions:
+  - name: is-daemon
+    expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}
+{{- end }}
+
+{{- define "compute-domains.policy.namespaceSelector" -}}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: In
+      values: {{ include "compute-domains.namespaces" . }}
+{{- end }}
+
+{{/* CEL for what the API server bound into the caller's token, or '' for a token without it. Takes the claim's name. */}}
+{{- define "compute-domains.policy.claim" -}}
+request.userInfo.?extra[?'authentication.kubernetes.io/{{ . }}'][?0].orValue('')
+{{- end }}
+
+{{/* CEL that holds when two maps differ in the given keys at most. Takes (list old new keys). */}}
+{{- define "compute-domains.policy.sameExcept" -}}
+{{- $old := index . 0 }}{{ $new := index . 1 }}{{ $keys := index . 2 | toJson -}}
+{{ $new }}.all(k, k in {{ $keys }} || (k in {{ $old }} && {{ $old }}[k] == {{ $new }}[k])) && {{ $old }}.all(k, k in {{ $keys }} || k in {{ $new }})
+{{- end }}
+
+{{/* Takes (list root name). */}}
+{{- define "compute-domains.policy.binding" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ index . 1 }}
+  labels: {{- include "compute-domains.labels" (index . 0) | nindent 4 }}
+spec:
+  policyName: {{ index . 1 }}
+  validationActions: [Deny]
+{{- end }}

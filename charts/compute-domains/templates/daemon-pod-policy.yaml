@@ -1,0 +1,40 @@
+{{- if .Values.admissionPolicy.enabled }}
+{{- $name := printf "%s-pods" (include "compute-domains.daemon" .) }}
+{{- $labels := list "resource.nvidia.com/computeDomain.cliqueID" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "compute-domains.labels" . | nindent 4 }}
+spec:
+  {{- include "compute-domains.policy.onlyDaemon" . | nindent 2 }}
+  matchConstraints:
+    {{- include "compute-domains.policy.namespaceSelector" . | nindent 4 }}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [UPDATE]
+  variables:
+    - name: old
+      expression: dyn(oldObject.metadata)
+    - name: new
+      expression: dyn(object.metadata)
+    - name: oldLabels
+      expression: variables.old.?labels.orValue({})
+    - name: labels
+      expression: variables.new.?labels.orValue({})
+  validations:
+    - reason: Forbidden
+      message: a daemon may change only its own pod
+      expression: >-
+        variables.old.uid == {{ include "compute-domains.policy.claim" "pod-uid" }}
+    - reason: Forbidden
+      message: a daemon may change only the clique label of its pod
+      expression: >-
+        object.spec == oldObject.spec &&
+        {{ include "compute-domains.policy.sameExcept" (list "variables.old" "variables.new" (list "labels" "managedFields")) }} &&
+        {{ include "compute-domains.policy.sameExcept" (list "variables.oldLabels" "variables.labels" $labels) }}
+---
+{{ include "compute-domains.policy.binding" (list . $name) }}
+{{- end }}

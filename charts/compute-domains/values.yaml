@@ -1,0 +1,85 @@
+# values.schema.json describes every value.
+
+image:
+  # Required. No image is published: build one with `make image` and push it to your registry.
+  repository: ""
+  tag: "" # the chart's appVersion
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+additionalNamespaces: []
+featureGates: {}
+
+imex:
+  mode: driverManaged
+  maxNodesPerClique: 18
+  dnsNameFormat: hashed
+  configOverrides: {}
+
+controller:
+  replicas: 2
+  logVerbosity: 2
+  logFormat: text
+  httpPort: 8080
+  leaderElection:
+    enabled: true
+    existingLease: ""
+    leaseDuration: 15s
+    renewDeadline: 10s
+    retryPeriod: 2s
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+  priorityClassName: system-cluster-critical
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  nodeSelector: {}
+  tolerations:
+    - key: node-role.kubernetes.io/control-plane
+      operator: Exists
+      effect: NoSchedule
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+
+daemon:
+  logVerbosity: 2
+  httpPort: 8081
+  # No limit: a daemon killed for its memory takes IMEX, and with it the node's job, along.
+  resources:
+    requests:
+      cpu: 10m
+      memory: 96Mi
+  priorityClassName: system-node-critical
+  imagePullSecrets: []
+
+admissionPolicy:
+  enabled: true
+
+rbac:
+  aggregateRoles: true
+
+monitoring:
+  labels: {}
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+  daemonPodMonitor:
+    enabled: false
+    interval: 60s
+  alerts:
+    enabled: false
+    notReadyFor: 15m
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+networkPolicy:
+  enabled: false
+  apiServerPorts: [443, 6443]
+  metricsFrom: []
