@@ -40,6 +40,8 @@ export const ENTRY_REASONS = [
 ] as const;
 export type EntryReason = (typeof ENTRY_REASONS)[number];
 
+export const IMEX_STARTING = { reason: 'IMEXStarting', message: 'IMEX is starting' } as const;
+
 /** Why one node is not ready, as read from its entry, its pod and its label together. */
 export const NODE_REASONS = [
   ...ENTRY_REASONS,

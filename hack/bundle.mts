@@ -1,0 +1,90 @@
+/** Bundles the executables. Run it from the repository's root. */
+import { existsSync } from 'node:fs';
+import { chmod, copyFile, mkdir, rename, writeFile } from 'node:fs/promises';
+import path from 'node:path';
+import { build, type Plugin } from 'esbuild';
+
+interface Executable {
+  readonly entry: string;
+  readonly outfile: string;
+  readonly nodeFlags: readonly string[];
+}
+
+const EXECUTABLES: readonly Executable[] = [
+  // One runs on every GPU node and mostly waits, so it trades the optimising compiler for memory.
+  {
+    entry: 'packages/daemon/src/main.ts',
+    outfile: 'dist/compute-domain-daemon',
+    nodeFlags: ['--max-lazy', '--max-opt=0', '--max-semi-space-size=1'],
+  },
+  {
+    entry: 'packages/controller/src/main.ts',
+    outfile: 'dist/compute-domain-controller',
+    nodeFlags: ['--max-semi-space-size=4'],
+  },
+  { entry: 'packages/kubectl/src/main.ts', outfile: 'dist/kubectl-computedomain', nodeFlags: [] },
+  { entry: 'e2e/stand-in/imex.ts', outfile: '.build/stand-in/nvidia-imex', nodeFlags: [] },
+];
+
+/** KubeConfig imports these for its generated API classes, which the programs never make. */
+const UNUSED: Readonly<Record<string, string>> = {
+  undici: 'export const Agent = undefined, ProxyAgent = undefined;',
+  socks: 'export const SocksClient = undefined;',
+  './gen/index.js': 'export const createConfiguration = undefined, ServerConfiguration = undefined;',
+  './middleware.js': 'export const setHeaderMiddleware = undefined;',
+};
+
+/** Rarely needed and costly to load: these load on first use. */
+const DEFERRED: Readonly<Record<string, string>> = {
+  'socks-proxy-agent':
+    'export function SocksProxyAgent(...args) { return new (require("socks-proxy-agent").SocksProxyAgent)(...args); }',
+  'jsonpath-plus': 'export function JSONPath(...args) { return require("jsonpath-plus").JSONPath(...args); }',
+  'openid-client': ['discovery', 'refreshTokenGrant', 'None', 'ClientSecretPost', 'ClientSecretBasic']
+    .map((name) => `export function ${name}(...args) { return require("openid-client").${name}(...args); }`)
+    .join('\n'),
+};
+
+const slimKubeConfig: Plugin = {
+  name: 'slim-kubeconfig',
+  setup(bundler): void {
+    const replacements = { ...UNUSED, ...DEFERRED };
+    bundler.onResolve({ filter: /./, namespace: 'file' }, ({ path: request, importer, resolveDir }) =>
+      importer.includes(path.join('@kubernetes', 'client-node')) && request in replacements
+        ? { path: request, namespace: 'slim', pluginData: resolveDir }
+        : undefined,
+    );
+    bundler.onLoad({ filter: /./, namespace: 'slim' }, ({ path: request, pluginData }) => ({
+      contents: replacements[request],
+      resolveDir: pluginData,
+    }));
+  },
+};
+
+/** By rename, so that a program that is starting never reads half a file. */
+async function install(outfile: string, write: (file: string) => Promise<void>): Promise<void> {
+  const partial = `${outfile}.${process.pid}`;
+  await mkdir(path.dirname(outfile), { recursive: true });
+  await write(partial);
+  await chmod(partial, 0o755);
+  await rename(partial, outfile);
+}
+
+for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
+  if (!existsSync(entry)) continue;
+  const { outputFiles } = await build({
+    entryPoints: [entry],
+    bundle: true,
+    platform: 'node',
+    target: 'node20',
+    format: 'cjs',
+    // V8 keeps the source in memory, at two bytes a character unless all of it is ASCII.
+    minifyWhitespace: true,
+    minifySyntax: true,
+    legalComments: 'eof',
+    banner: { js: nodeFlags.length > 0 ? `#!/usr/bin/env -S node ${nodeFlags.join(' ')}` : '#!/usr/bin/env node' },
+    plugins: [slimKubeConfig],
+    write: false,
+  });
+  await install(outfile, (file) => writeFile(file, outputFiles.map(({ text }) => text).join('')));
+}
+await install('.build/stand-in/nvidia-imex-ctl', (file) => copyFile('e2e/stand-in/nvidia-imex-ctl', file));

@@ -1,0 +1,31 @@
+import { oneLine } from '@compute-domains/api/text';
+
+export type CtlResult =
+  | { readonly kind: 'exited'; readonly code: number | string; readonly stdout: string; readonly stderr: string }
+  | { readonly kind: 'failed'; readonly message: string };
+
+export type ProbeAnswer =
+  | { readonly kind: 'ready' }
+  /** `up` means that IMEX has finished starting, so that a signal will not kill it. */
+  | { readonly kind: 'notReady'; readonly up: boolean; readonly message: string }
+  | { readonly kind: 'failed'; readonly message: string };
+
+/** Reads the result of `nvidia-imex-ctl -q`. Nothing but exit code 0 with exactly `READY\n` is ready. */
+export function readProbe(result: CtlResult): ProbeAnswer {
+  if (result.kind === 'failed') return result;
+  const { code, stdout, stderr } = result;
+  if (code === 0 && stdout === 'READY\n') return { kind: 'ready' };
+  const state = /^([A-Z_]{1,64})\n$/.exec(stdout)?.[1];
+  if (state && state !== 'READY') {
+    return { kind: 'notReady', up: state.startsWith('WAITING_'), message: `IMEX answers ${state}` };
+  }
+  const said = withoutLogPrefix(`${stdout}\n${stderr}`.trim().split('\n').at(-1) ?? '');
+  const fault =
+    code === 0 ? `printed ${JSON.stringify(stdout.slice(0, 80))}` : `exited with ${code}${said && `: ${said}`}`;
+  return { kind: 'failed', message: oneLine(`nvidia-imex-ctl ${fault}`) };
+}
+
+/** Drops `[time] [level] [tid n]`. They differ on every line, and each different message is a write. */
+export function withoutLogPrefix(line: string): string {
+  return line.replace(/^(\s*\[[^\]]{0,40}\])+/, '').trim();
+}

@@ -1,0 +1,82 @@
+import { closeSync, ftruncateSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
+import { codeOf, fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
+import { type ConfigValues, renderConfig } from './config.ts';
+import { renderHosts } from './hosts.ts';
+
+export interface ImexPaths {
+  readonly template: string;
+  readonly config: string;
+  readonly nodes: string;
+}
+
+export function imexPaths(directory: string): ImexPaths {
+  return {
+    template: path.join(directory, 'imexd.cfg.tmpl'),
+    config: path.join(directory, 'imexd.cfg'),
+    nodes: path.join(directory, 'nodes.cfg'),
+  };
+}
+
+export function readTextFile(file: string): string {
+  try {
+    const bytes = readFileSync(file);
+    return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf16le' : 'utf8');
+  } catch (error) {
+    throw new UsageError(`cannot read ${file}: ${fileFault(error)}`);
+  }
+}
+
+/** Reads and renders the template, and writes nothing. */
+export function loadConfig(paths: ImexPaths, values: Omit<ConfigValues, 'nodesPath'>): string {
+  const template = readTextFile(paths.template);
+  try {
+    return renderConfig(template, { ...values, nodesPath: paths.nodes });
+  } catch (error) {
+    throw new UsageError(`template ${paths.template}: ${messageOf(error)}`);
+  }
+}
+
+/** By rename, because `check` may read the file at any moment. */
+export function replaceFile(file: string, content: string): void {
+  writing(file, () => {
+    writeFileSync(`${file}.new`, content);
+    renameSync(`${file}.new`, file);
+  });
+}
+
+/** Brings the hosts file up to date, and returns whether it had to change. */
+export function syncHostsFile(file: string, names: readonly string[], addresses: ReadonlyMap<number, string>): boolean {
+  return writing(file, () => {
+    const current = readIfPresent(file);
+    const wanted = renderHosts(current ?? '', names, addresses);
+    if (wanted === current) return false;
+    // It is a bind mount, so it cannot be renamed over. Truncating first would show a reader an empty file, and
+    // writing less than is there would show it the old tail; so pad, then cut the padding off.
+    const descriptor = openSync(file, current === undefined ? 'wx' : 'r+');
+    try {
+      writeFileSync(descriptor, wanted.padEnd(current?.length ?? 0, '\n'), 'latin1');
+      if (wanted.length < (current?.length ?? 0)) ftruncateSync(descriptor, wanted.length);
+    } finally {
+      closeSync(descriptor);
+    }
+    return true;
+  });
+}
+
+function readIfPresent(file: string): string | undefined {
+  try {
+    return readFileSync(file, 'latin1');
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+}
+
+function writing<T>(file: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw new UsageError(`cannot write ${file}: ${fileFault(error)}`);
+  }
+}

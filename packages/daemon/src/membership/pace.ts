@@ -1,0 +1,66 @@
+import type { Clique } from '@compute-domains/api/clique';
+
+/**
+ * When to try for an index. Of the claims made from one version of a clique only one succeeds, so daemons that start
+ * together must take turns without knowing of each other.
+ */
+export interface Pace {
+  /** When to write. */
+  readonly at: number;
+  /** Whether other daemons seem to be joining too. */
+  readonly crowded: boolean;
+  /** When the clique last changed, or the wait was last shortened. */
+  readonly heardAt: number;
+}
+
+export interface Conditions {
+  readonly now: number;
+  /** The most rivals that there can be. */
+  readonly freeSlots: number;
+  /** How long a write takes. Two claims closer together than this collide. */
+  readonly latencyMs: number;
+  readonly random: number;
+}
+
+/** A daemon that sees no rival still listens this long at most, so that the first of a crowd can be heard. */
+const LISTEN_MS = 50;
+/** Turns are this many write latencies apart on average. */
+const TURN_LATENCIES = 2;
+/** So many turns without a write mean that there are fewer rivals than free slots. */
+const QUIET_TURNS = 3;
+export const INITIAL_LATENCY_MS = 12;
+const MAX_LATENCY_MS = 1000;
+
+export function firstPace(clique: Clique | undefined, conditions: Conditions): Pace {
+  const { now, random } = conditions;
+  const starting = clique?.daemons.some(
+    ({ status, reason = 'IMEXStarting' }) => status !== 'Ready' && reason === 'IMEXStarting',
+  );
+  if (starting) return crowdedPace(conditions);
+  return { at: now + (conditions.freeSlots > 1 ? random * LISTEN_MS : 0), crowded: false, heardAt: now };
+}
+
+/** A random turn in a window with room for every possible rival. */
+export function crowdedPace({ now, freeSlots, latencyMs, random }: Conditions): Pace {
+  return { at: now + random * freeSlots * TURN_LATENCIES * latencyMs, crowded: true, heardAt: now };
+}
+
+export function afterChange(pace: Pace, conditions: Conditions): Pace {
+  return pace.crowded ? { ...pace, heardAt: conditions.now } : crowdedPace(conditions);
+}
+
+/** Silence halves what is left of the wait, for all rivals alike, so that they keep their order. */
+export function afterSilence(pace: Pace, conditions: Conditions): Pace {
+  const { now } = conditions;
+  if (now < silenceEndsAt(pace, conditions)) return pace;
+  return { ...pace, at: now + (pace.at - now) / 2, heardAt: now };
+}
+
+export function silenceEndsAt(pace: Pace, { latencyMs }: Conditions): number {
+  return pace.heardAt + QUIET_TURNS * TURN_LATENCIES * latencyMs;
+}
+
+/** It follows a slower server within a write or two, but one stall cannot stretch the window far. */
+export function learnLatency(estimateMs: number, sampleMs: number): number {
+  return Math.min(MAX_LATENCY_MS, Math.max(INITIAL_LATENCY_MS, Math.min(sampleMs, estimateMs * 4)));
+}

@@ -1,0 +1,86 @@
+import { type Clique, DETAIL_FIELDS, type Entry, type EntryReport, isOwnedBy } from '@compute-domains/api/clique';
+import {
+  CLIQUE_LABEL,
+  CLIQUES,
+  DOMAIN_LABEL,
+  DOMAIN_NAME_ANNOTATION,
+  MEMBERS_ANNOTATION,
+} from '@compute-domains/api/names';
+import { PODS } from '@compute-domains/kube/resource';
+import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/write';
+import { cliqueRef, type Identity, nodeEntry, type PodIdentity } from './identity.ts';
+
+/** Names the UID, so that it fails when the pod has been replaced; the reply shows whether it is terminating. */
+export function labelPod({ podName, podNamespace, podUID, cliqueID }: PodIdentity): Write {
+  const body = { metadata: { uid: podUID, labels: { [CLIQUE_LABEL]: cliqueID } } };
+  return { verb: 'merge', target: { resource: PODS, namespace: podNamespace, name: podName }, body };
+}
+
+/** Takes an index. Uniqueness spans all entries, so the write carries the version that the index was chosen from. */
+export function claimIndex(self: Identity, clique: Clique | undefined, index: number, report: EntryReport): Write {
+  const { nodeName, podIP, cliqueID } = self;
+  const previous = nodeEntry(self, clique);
+  const blank = Object.fromEntries(DETAIL_FIELDS.map((field) => [field, undefined]));
+  const entry: Entry = { ...previous, nodeName, ipAddress: podIP, cliqueID, index, ...blank, ...report };
+  const entries = clique?.daemons ?? [];
+  const daemons = previous ? entries.map((other) => (other === previous ? entry : other)) : [...entries, entry];
+  const owner = { apiVersion: 'v1', kind: 'Pod', name: self.podName, uid: self.podUID };
+  const target = cliqueRef(self);
+  const metadata = {
+    ...clique?.metadata,
+    name: target.name,
+    labels: { ...clique?.metadata.labels, [DOMAIN_LABEL]: self.domainUID, [CLIQUE_LABEL]: cliqueID },
+    annotations: {
+      ...(self.domainLabel && { [DOMAIN_NAME_ANNOTATION]: self.domainLabel }),
+      ...clique?.metadata.annotations,
+      [MEMBERS_ANNOTATION]: String(daemons.length),
+    },
+    ownerReferences: [
+      ...(clique?.metadata.ownerReferences ?? []),
+      ...(clique && isOwnedBy(clique, self.podUID) ? [] : [owner]),
+    ],
+    managedFields: clique && withoutIdleOwnership(clique),
+  };
+  const body = { ...clique, apiVersion: CLIQUES.apiVersion, kind: CLIQUES.kind, metadata, daemons };
+  if (clique) return { verb: 'update', target, body };
+  return { verb: 'create', target: { resource: CLIQUES, namespace: target.namespace }, body };
+}
+
+/**
+ * Field ownership doubles a clique's size and the server's work for each write, and serves only server-side apply.
+ * `[{}]` clears it, and the server then tracks nothing until someone applies; undefined leaves it alone.
+ */
+function withoutIdleOwnership({ metadata: { managedFields } }: Clique): object[] | undefined {
+  return managedFields?.every(({ operation }) => operation === 'Update') ? [{}] : undefined;
+}
+
+/** Guards the entry and not the object, so that the writes of peers cause no conflict. */
+function guardEntry(clique: Clique, entry: Entry): { position: number; tests: PatchOperation[] } {
+  const position = clique.daemons.indexOf(entry);
+  const tests = (['nodeName', 'ipAddress', 'index'] as const)
+    .filter((field) => entry[field] !== undefined)
+    .map((field): PatchOperation => ({ op: 'test', path: pointer('daemons', position, field), value: entry[field] }));
+  return { position, tests };
+}
+
+export function reportStatus(self: Identity, clique: Clique, entry: Entry, report: EntryReport): Write {
+  const { position, tests } = guardEntry(clique, entry);
+  // `add` then `remove` drops a field whether or not the stored entry has it, where `remove` alone would fail.
+  const changes = (['status', ...DETAIL_FIELDS] as const).flatMap((field): PatchOperation[] => {
+    const path = pointer('daemons', position, field);
+    const add: PatchOperation = { op: 'add', path, value: report[field] ?? '' };
+    return report[field] === undefined ? [add, { op: 'remove', path }] : [add];
+  });
+  return { verb: 'patch', target: cliqueRef(self), body: [...tests, ...changes] };
+}
+
+/** The owner reference stays, so that the garbage collector still removes the clique after its last pod. */
+export function removeEntry(self: Identity, clique: Clique, entry: Entry): Write {
+  const { position, tests } = guardEntry(clique, entry);
+  const body: PatchOperation[] = [...tests, { op: 'remove', path: pointer('daemons', position) }];
+  if (clique.metadata.annotations?.[MEMBERS_ANNOTATION] !== undefined) {
+    const path = pointer('metadata', 'annotations', MEMBERS_ANNOTATION);
+    body.push({ op: 'add', path, value: String(clique.daemons.length - 1) });
+  }
+  return { verb: 'patch', target: cliqueRef(self), body };
+}

@@ -1,0 +1,78 @@
+import * as v from 'valibot';
+
+const statusSchema = v.object({
+  reason: v.optional(v.string(), ''),
+  message: v.optional(v.string(), ''),
+  code: v.optional(v.number()),
+  details: v.optional(
+    v.object({ causes: v.optional(v.array(v.unknown())), retryAfterSeconds: v.optional(v.number()) }),
+  ),
+});
+
+/** An answer of the API server other than success. */
+export class ApiError extends Error {
+  readonly code: number;
+  readonly reason: string;
+  readonly retryAfterMs: number | undefined;
+
+  constructor(code: number, reason: string, message: string, retryAfterMs?: number) {
+    super(message);
+    this.code = code;
+    this.reason = reason;
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+export interface Failure {
+  readonly code: number;
+  /** A Status object, or whatever a proxy sent instead. */
+  readonly body: unknown;
+  readonly retryAfter?: string | undefined;
+  readonly wasJsonPatch?: boolean;
+}
+
+const LONGEST_RETRY_AFTER_SECONDS = 300;
+
+export function toApiError({ code, body, retryAfter, wasJsonPatch }: Failure): ApiError {
+  const parsed = v.safeParse(statusSchema, body);
+  const status = parsed.success ? parsed.output : undefined;
+  const message = status?.message || `HTTP ${code}${typeof body === 'string' ? ` ${body.slice(0, 200).trim()}` : ''}`;
+  // A failed `test` is a 422 like a validation error, but only a validation error lists causes.
+  if (wasJsonPatch && code === 422 && !status?.details?.causes?.length) return new ApiError(code, 'Conflict', message);
+  const seconds = Number(retryAfter ?? status?.details?.retryAfterSeconds);
+  const retryAfterMs = seconds >= 0 ? Math.min(seconds, LONGEST_RETRY_AFTER_SECONDS) * 1000 : undefined;
+  return new ApiError(status?.code ?? code, status?.reason ?? '', message, retryAfterMs);
+}
+
+export function hasCode(error: unknown, ...codes: readonly number[]): error is ApiError {
+  return error instanceof ApiError && codes.includes(error.code);
+}
+
+/** Someone else wrote first. */
+export function isConflict(error: unknown): boolean {
+  return error instanceof ApiError && (error.code === 409 || error.reason === 'Conflict');
+}
+
+/** A write names the UID that it means, and the name now belongs to another object. */
+export function isReplaced(error: unknown): boolean {
+  return hasCode(error, 422) && /metadata\.uid: .*immutable/.test(error.message);
+}
+
+/** The write was planned from a view that is out of date: read again and plan again, without a complaint. */
+export function isStale(error: unknown): boolean {
+  return isConflict(error) || isReplaced(error) || hasCode(error, 404);
+}
+
+/** The server understood and said no; sending the same again soon will not help. */
+export function isRefusal(error: unknown): error is ApiError {
+  return hasCode(error, 400, 403, 413, 422) && !isStale(error);
+}
+
+export function retryAfterOf(error: unknown): number {
+  return (error instanceof ApiError && error.retryAfterMs) || 0;
+}
+
+/** A refusal needs an operator. Anything else is weather, which a retry outlasts. */
+export function severityOf(error: unknown): 'error' | 'warn' {
+  return isRefusal(error) ? 'error' : 'warn';
+}

@@ -1,0 +1,143 @@
+import { existsSync, readFileSync } from 'node:fs';
+import type { RequestOptions } from 'node:https';
+import { isIPv6 } from 'node:net';
+import path from 'node:path';
+import { createSecureContext } from 'node:tls';
+import { fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
+import type { Environment } from '@compute-domains/service/flags';
+// The package's index would load every generated API class, at twice the memory of a whole daemon.
+import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
+import { load } from 'js-yaml';
+import * as v from 'valibot';
+
+export interface Credentials {
+  readonly server: URL;
+  /** The namespace of the current context, if it has one. */
+  readonly namespace: string | undefined;
+  readonly proxied: boolean;
+  /** Headers and TLS settings for one request. Ask each time: tokens rotate. */
+  authorize(): Promise<RequestOptions>;
+}
+
+export interface CredentialSource {
+  /** One file, or several separated as in KUBECONFIG. Empty means in-cluster. */
+  readonly kubeconfig: string;
+  readonly context?: string | undefined;
+  readonly env: Environment;
+}
+
+const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
+
+/** Never falls back to localhost:8080, as the library's own loader would. */
+export async function loadCredentials({ kubeconfig, context, env }: CredentialSource): Promise<Credentials> {
+  const origin = kubeconfig ? `kubeconfig ${kubeconfig}` : 'in-cluster credentials';
+  try {
+    const loaded = kubeconfig ? loadFiles(kubeconfig) : loadInCluster(env);
+    if (context) loaded.config.setCurrentContext(context);
+    const credentials = toCredentials(loaded);
+    // Unreadable or malformed keys must fail here, by name, and not in an endless retry.
+    const { ca, cert, key } = await credentials.authorize();
+    if (ca && !String(ca).includes('-----BEGIN')) throw new Error('the certificate authority is not in PEM form');
+    if (cert || key) createSecureContext({ cert, key });
+    return credentials;
+  } catch (error) {
+    throw error instanceof UsageError ? error : new UsageError(`${origin}: ${messageOf(error).split('\n')[0]}`);
+  }
+}
+
+interface Loaded {
+  readonly config: KubeConfig;
+  /** By user name. The library ignores a kubeconfig's `tokenFile`. */
+  readonly tokenFiles: ReadonlyMap<string, string>;
+}
+
+function loadInCluster(env: Environment): Loaded {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
+  const tokenFile = `${SERVICE_ACCOUNT}/token`;
+  if (!host || !port || !existsSync(tokenFile)) {
+    throw new UsageError('no kubeconfig and no in-cluster credentials: set --kubeconfig (KUBECONFIG), or run in a pod');
+  }
+  const config = new KubeConfig();
+  const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  config.loadFromClusterAndUser(
+    { name: 'cluster', server, caFile: `${SERVICE_ACCOUNT}/ca.crt`, skipTLSVerify: false },
+    { name: 'pod' },
+  );
+  return { config, tokenFiles: new Map([['pod', tokenFile]]) };
+}
+
+const fileSchema = v.object({
+  users: v.nullish(
+    v.array(v.object({ name: v.string(), user: v.nullish(v.object({ tokenFile: v.optional(v.string()) })) })),
+  ),
+});
+
+/** As in kubectl, the first file to define a name wins, and a list may name files that do not exist. */
+function loadFiles(list: string): Loaded {
+  const named = list.split(path.delimiter).filter((file) => file !== '');
+  const present = named.filter((file) => existsSync(file));
+  const config = new KubeConfig();
+  const tokenFiles = new Map<string, string>();
+  for (const file of present.length > 0 ? present : named) {
+    const text = readText(file);
+    const parsed = v.safeParse(fileSchema, load(text));
+    if (!parsed.success) throw new Error('it is not a kubeconfig');
+    const part = new KubeConfig();
+    part.loadFromString(text);
+    part.makePathsAbsolute(path.dirname(file));
+    for (const { name, user } of parsed.output.users ?? []) {
+      if (user?.tokenFile && !config.getUser(name))
+        tokenFiles.set(name, path.resolve(path.dirname(file), user.tokenFile));
+    }
+    config.clusters.push(...part.clusters);
+    config.users.push(...part.users);
+    config.contexts.push(...part.contexts);
+    config.currentContext ||= part.currentContext;
+  }
+  return { config, tokenFiles };
+}
+
+function readText(file: string): string {
+  let bytes: Buffer;
+  try {
+    bytes = readFileSync(file);
+  } catch (error) {
+    throw new Error(fileFault(error));
+  }
+  // PowerShell's `>` writes UTF-16, and kubectl reads it.
+  return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf16le' : 'utf8').replace(/^\uFEFF/, '');
+}
+
+function toCredentials({ config, tokenFiles }: Loaded): Credentials {
+  if (!config.currentContext) throw new Error('it has no current-context');
+  const context = config.getContextObject(config.currentContext);
+  if (!context) throw new Error(`it has no context ${JSON.stringify(config.currentContext)}`);
+  const cluster = config.getCurrentCluster();
+  if (!cluster) throw new Error(`it has no cluster ${JSON.stringify(context.cluster)}`);
+  if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
+    throw new Error(`the server ${JSON.stringify(cluster.server)} is not an http or https URL`);
+  }
+  const server = new URL(cluster.server);
+  if (!config.getCurrentUser()) {
+    if (context.user) throw new Error(`it has no user ${JSON.stringify(context.user)}`);
+    // Without a user the library would skip the cluster's certificate authority too.
+    config.users.push({ name: context.user });
+  }
+  // The library refuses plain HTTP, as in `kubectl proxy`, unless verification is off; there is nothing to verify.
+  if (server.protocol === 'http:') config.clusters.unshift({ ...cluster, skipTLSVerify: true });
+  const tokenFile = tokenFiles.get(context.user);
+  let token = '';
+  return {
+    server,
+    namespace: context.namespace,
+    proxied: Boolean(cluster.proxyUrl),
+    async authorize(): Promise<RequestOptions> {
+      const options: RequestOptions = {};
+      await config.applyToHTTPSOptions(options);
+      if (!tokenFile) return options;
+      // A file caught in the middle of a rewrite is empty.
+      token = readFileSync(tokenFile, 'utf8').trim() || token;
+      return { ...options, headers: { ...options.headers, Authorization: `Bearer ${token}` } };
+    },
+  };
+}

@@ -1,0 +1,98 @@
+import { type ClientHttp2Session, connect } from 'node:http2';
+import type { RequestOptions } from 'node:https';
+import { isIP } from 'node:net';
+import { connect as connectTls } from 'node:tls';
+import type { Clock } from '@compute-domains/service/clock';
+import type { HttpRequest, HttpResponse } from './exchange.ts';
+
+const CONNECT_TIMEOUT_MS = 10_000;
+/** A silent connection is dropped within two of these. */
+const PING_INTERVAL_MS = 10_000;
+/** The default window of 64 KiB would cost a large object a round trip for each piece. */
+const WINDOW_BYTES = 4 * 1024 * 1024;
+
+/** Opens a session that ends itself when pings go unanswered. Undefined means that the server lacks HTTP/2. */
+export function openSession(
+  server: URL,
+  options: RequestOptions,
+  clock: Clock,
+): Promise<ClientHttp2Session | undefined> {
+  const host = server.hostname.replace(/^\[|\]$/g, '');
+  const { ca, cert, key, rejectUnauthorized = true, servername = isIP(host) ? undefined : host } = options;
+  const port = Number(server.port || 443);
+  const socket = connectTls({
+    host,
+    port,
+    ca,
+    cert,
+    key,
+    rejectUnauthorized,
+    servername,
+    ALPNProtocols: ['h2', 'http/1.1'],
+  });
+  socket.setNoDelay(true);
+  return new Promise((resolve, reject) => {
+    const cancel = clock.after(CONNECT_TIMEOUT_MS, () =>
+      socket.destroy(new Error(`connecting to ${server.host} timed out`)),
+    );
+    socket.on('error', (error) => {
+      cancel();
+      reject(error);
+    });
+    socket.once('secureConnect', () => {
+      cancel();
+      if (socket.alpnProtocol !== 'h2') {
+        socket.destroy();
+        return resolve(undefined);
+      }
+      const session = connect(server.origin, {
+        createConnection: () => socket,
+        settings: { initialWindowSize: WINDOW_BYTES, enablePush: false },
+        maxSessionMemory: 64,
+      });
+      // Each open stream reports the error to its own caller.
+      session.on('error', () => {});
+      session.once('connect', () => session.destroyed || session.setLocalWindowSize(WINDOW_BYTES));
+      keepPinging(session, clock, () => socket.destroy());
+      resolve(session);
+    });
+  });
+}
+
+function keepPinging(session: ClientHttp2Session, clock: Clock, dropSocket: () => void): void {
+  let answered = true;
+  const tick = (): void => {
+    if (!answered || session.destroyed) {
+      session.destroy(new Error('the connection to the API server went silent'));
+      // A session waits for its socket to drain, which a silent one never does.
+      dropSocket();
+      return;
+    }
+    answered = false;
+    // After GOAWAY a ping is cancelled unsent, so a draining session ends at the next tick and its watches resume.
+    session.ping((error) => {
+      answered = !error;
+    });
+    cancel = clock.after(PING_INTERVAL_MS, tick);
+  };
+  let cancel = clock.after(PING_INTERVAL_MS, tick);
+  session.once('close', () => cancel());
+}
+
+export function sendHttp2(session: ClientHttp2Session, request: HttpRequest): Promise<HttpResponse> {
+  return new Promise((resolve, reject) => {
+    const { method, path, headers, body, signal } = request;
+    const stream = session.request({ ':method': method, ':path': path, ...headers }, { endStream: body === undefined });
+    const abort = (): void => void stream.destroy(signal.reason);
+    signal.addEventListener('abort', abort);
+    stream.on('error', reject);
+    stream.once('close', () => {
+      signal.removeEventListener('abort', abort);
+      reject(new Error('the connection closed before the reply'));
+    });
+    stream.once('response', (reply) => {
+      resolve({ code: Number(reply[':status']), retryAfter: reply['retry-after'], body: stream });
+    });
+    if (body !== undefined) stream.end(body);
+  });
+}

@@ -1,0 +1,58 @@
+import { LineSplitter } from '@compute-domains/service/lines';
+import * as v from 'valibot';
+import { toApiError } from './api-error.ts';
+
+/** Ten times the largest object that etcd stores by default. */
+export const MAX_WATCH_LINE_BYTES = 16 * 1024 * 1024;
+
+const identitySchema = v.object({
+  metadata: v.object({
+    name: v.optional(v.string(), ''),
+    namespace: v.optional(v.string()),
+    resourceVersion: v.string(),
+  }),
+});
+const eventSchema = v.object({
+  type: v.picklist(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR']),
+  object: v.unknown(),
+});
+
+export interface WatchEvent {
+  readonly type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+  readonly metadata: v.InferOutput<typeof identitySchema>['metadata'];
+  readonly object: unknown;
+}
+
+/**
+ * Returns the consumer of a watch's bytes. It throws on an in-stream error and on anything that it cannot read,
+ * because skipping an event would leave a cache wrong for good.
+ */
+export function decodeWatch(
+  onEvent: (event: WatchEvent) => void,
+  maxLineBytes: number = MAX_WATCH_LINE_BYTES,
+): (chunk: Buffer) => void {
+  const lines = new LineSplitter(maxLineBytes, {
+    onLine: (line) => line.trim() && onEvent(parseEvent(line)),
+    onOverflow() {
+      throw new Error(`the watch sent a line of over ${maxLineBytes} bytes`);
+    },
+  });
+  return (chunk) => lines.push(chunk);
+}
+
+function parseEvent(line: string): WatchEvent {
+  const unreadable = (): Error =>
+    new Error(`the watch sent a line that is no event: ${JSON.stringify(line.slice(0, 80))}`);
+  let event: unknown;
+  try {
+    event = JSON.parse(line);
+  } catch {
+    throw unreadable();
+  }
+  if (!v.is(eventSchema, event)) throw unreadable();
+  const { type, object } = event;
+  if (type === 'ERROR') throw toApiError({ code: 500, body: object });
+  const identity = v.safeParse(identitySchema, object);
+  if (!identity.success) throw unreadable();
+  return { type, metadata: identity.output.metadata, object };
+}
