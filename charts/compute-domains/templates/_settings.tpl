@@ -1,0 +1,50 @@
+{{/* A map as K=V,K=V, in key order. Helm reads every number as a float, and only toJson spells a large one in full. */}}
+{{- define "compute-domains.pairs" -}}
+{{- range $key, $value := . }}{{ $key }}={{ kindIs "string" $value | ternary $value (toJson $value) }},{{ end }}
+{{- end }}
+
+{{/* The controller's variables that come from values, as a JSON object. */}}
+{{- define "compute-domains.settings" -}}
+{{- $election := .Values.controller.leaderElection }}
+{{- $secrets := list }}
+{{- range .Values.daemon.imagePullSecrets | default .Values.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
+{{- dict
+  "NAMESPACE" .Release.Namespace
+  "ADDITIONAL_NAMESPACES" (without .Values.additionalNamespaces .Release.Namespace | uniq | join ",")
+  "IMAGE_NAME" (include "compute-domains.image" .)
+  "FEATURE_GATES" (include "compute-domains.pairs" .Values.featureGates)
+  "IMEX_MODE" .Values.imex.mode
+  "IMEX_CONFIG_OVERRIDES" (include "compute-domains.pairs" .Values.imex.configOverrides)
+  "MAX_NODES_PER_IMEX_DOMAIN" (toJson .Values.imex.maxNodesPerClique)
+  "DNS_NAME_FORMAT" .Values.imex.dnsNameFormat
+  "V" (toJson .Values.controller.logVerbosity)
+  "LOGGING_FORMAT" .Values.controller.logFormat
+  "HTTP_ENDPOINT" (printf ":%d" (int .Values.controller.httpPort))
+  "LEADER_ELECTION_ENABLED" (toJson $election.enabled)
+  "LEADER_ELECTION_LEASE_LOCK_NAMESPACE" .Release.Namespace
+  "LEADER_ELECTION_LEASE_LOCK_NAME" (include "compute-domains.lease" .)
+  "LEADER_ELECTION_LEASE_DURATION" $election.leaseDuration
+  "LEADER_ELECTION_RENEW_DEADLINE" $election.renewDeadline
+  "LEADER_ELECTION_RETRY_PERIOD" $election.retryPeriod
+  "LOG_VERBOSITY_CD_DAEMON" (toJson .Values.daemon.logVerbosity)
+  "CD_DAEMON_SERVICE_ACCOUNT_NAME" (include "compute-domains.daemon" .)
+  "CD_DAEMON_RESOURCES" (include "compute-domains.resources" .Values.daemon.resources)
+  "CD_DAEMON_PRIORITY_CLASS_NAME" .Values.daemon.priorityClassName
+  "CD_DAEMON_IMAGE_PULL_POLICY" .Values.image.pullPolicy
+  "CD_DAEMON_IMAGE_PULL_SECRET_NAMES" (join "," $secrets)
+  "CD_DAEMON_HTTP_PORT" (toJson .Values.daemon.httpPort)
+  | toJson }}
+{{- end }}
+
+{{/* Requests and limits as JSON, with every quantity a string. */}}
+{{- define "compute-domains.resources" -}}
+{{- $resources := dict }}
+{{- range $kind, $quantities := . }}
+{{- $strings := dict }}
+{{- range $name, $value := $quantities }}
+{{- $_ := set $strings $name (kindIs "string" $value | ternary $value (toJson $value)) }}
+{{- end }}
+{{- $_ := set $resources $kind $strings }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}
