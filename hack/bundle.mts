@@ -39,9 +39,11 @@ const DEFERRED: Readonly<Record<string, string>> = {
   'socks-proxy-agent':
     'export function SocksProxyAgent(...args) { return new (require("socks-proxy-agent").SocksProxyAgent)(...args); }',
   'jsonpath-plus': 'export function JSONPath(...args) { return require("jsonpath-plus").JSONPath(...args); }',
-  'openid-client': ['discovery', 'refreshTokenGrant', 'None', 'ClientSecretPost', 'ClientSecretBasic']
-    .map((name) => `export function ${name}(...args) { return require("openid-client").${name}(...args); }`)
-    .join('\n'),
+  './oidc_auth.js': `export class OpenIDConnectAuth {
+    get real() { return this.loaded ??= new (require("./oidc_auth.js").OpenIDConnectAuth)(); }
+    isAuthProvider(user) { return user.authProvider?.name === "oidc"; }
+    applyAuthentication(...args) { return this.real.applyAuthentication(...args); }
+  }`,
 };
 
 const slimKubeConfig: Plugin = {

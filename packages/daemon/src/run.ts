@@ -1,6 +1,7 @@
 import { dnsNames } from '@compute-domains/api/names';
 import type { KubeClient } from '@compute-domains/kube/client';
 import { connect } from '@compute-domains/kube/connect';
+import { persist } from '@compute-domains/kube/retry';
 import { systemClock as clock, untilAborted } from '@compute-domains/service/clock';
 import { serveEndpoint } from '@compute-domains/service/endpoint';
 import { UsageError } from '@compute-domains/service/errors';
@@ -13,7 +14,6 @@ import { imexPaths, loadConfig, replaceFile } from './imex/files.ts';
 import type { Identity } from './membership/identity.ts';
 import type { Member } from './membership/member.ts';
 import { announcePod, type PodStanding } from './membership/own-pod.ts';
-import { persist } from './membership/retry.ts';
 import { type DaemonMetrics, daemonMetrics } from './metrics.ts';
 
 interface NodeRole {

@@ -35,7 +35,7 @@ export interface CallOptions {
 }
 
 export interface Selection extends Collection {
-  readonly labelSelector?: string;
+  readonly labelSelector?: string | undefined;
   readonly fieldSelector?: string;
   readonly metadataOnly?: boolean;
 }

@@ -23,6 +23,8 @@ export class Store<T extends KubeObject> {
   readonly #options: StoreOptions<T>;
   readonly #items = new Map<string, T>();
   readonly #groups = new Map<string, Map<string, T>>();
+  /** The UIDs of objects known to be gone, by key, until the watch has caught up with that. */
+  readonly #buried = new Map<string, string>();
   #version = '';
 
   constructor(options: StoreOptions<T>) {
@@ -52,6 +54,8 @@ export class Store<T extends KubeObject> {
     // A list older than the watch's position means that etcd was restored: then nothing known is worth keeping.
     const rewound = isNewer(this.#version, version);
     this.#version = version;
+    for (const [key, uid] of this.#buried)
+      if (rewound || listed.get(key)?.metadata.uid !== uid) this.#buried.delete(key);
     for (const key of new Set([...this.#items.keys(), ...listed.keys()])) {
       const known = this.#items.get(key)?.metadata.resourceVersion;
       const item = listed.get(key);
@@ -64,6 +68,7 @@ export class Store<T extends KubeObject> {
   observe(version: string, named?: Named, item?: T): void {
     this.#version = version;
     if (!named) return;
+    if (!item) this.#buried.delete(keyOf(named));
     const known = this.get(named)?.metadata.resourceVersion;
     if (known === undefined || isNewer(version, known) || (!item && version === known)) this.#set(keyOf(named), item);
   }
@@ -78,11 +83,14 @@ export class Store<T extends KubeObject> {
 
   /** Drops an object that a request found gone, unless another has taken its name since. */
   forget({ metadata }: KubeObject): void {
-    if (this.get(metadata)?.metadata.uid === metadata.uid) this.#set(keyOf(metadata), undefined);
+    if (this.get(metadata)?.metadata.uid !== metadata.uid) return;
+    this.#buried.set(keyOf(metadata), metadata.uid);
+    this.#set(keyOf(metadata), undefined);
   }
 
   #set(key: string, item: T | undefined): void {
     const { groupOf, onChange } = this.#options;
+    if (item && this.#buried.get(key) === item.metadata.uid) return;
     const before = this.#items.get(key);
     const oldGroup = before && groupOf(before);
     const newGroup = item && groupOf(item);

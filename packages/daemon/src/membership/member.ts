@@ -3,6 +3,7 @@ import { isStale } from '@compute-domains/kube/api-error';
 import { Cache } from '@compute-domains/kube/cache';
 import type { KubeClient } from '@compute-domains/kube/client';
 import { fieldEquals } from '@compute-domains/kube/resource';
+import { persist } from '@compute-domains/kube/retry';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
@@ -21,7 +22,6 @@ import {
   silenceEndsAt,
 } from './pace.ts';
 import { type LocalState, type MembershipPlan, planLeave, planMembership, sameReport, writeFor } from './plan.ts';
-import { persist } from './retry.ts';
 
 export interface MemberOptions {
   readonly self: Identity;

@@ -1,8 +1,8 @@
-import { isStale, retryAfterOf, severityOf } from '@compute-domains/kube/api-error';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 import { messageOf } from '@compute-domains/service/errors';
 import type { Logger } from '@compute-domains/service/log';
+import { isStale, retryAfterOf, severityOf } from './api-error.ts';
 
 const AFTER_ERROR: Backoff = { firstMs: 200, maxMs: 5000 };
 const AFTER_STALE: Backoff = { firstMs: 10, maxMs: 1000 };

@@ -1,0 +1,167 @@
+import type { Clique } from '@compute-domains/api/clique';
+import { type DomainDaemonSet, parseDaemonSet } from '@compute-domains/api/daemon-set';
+import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP } from '@compute-domains/api/names';
+import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
+import { hasCode } from '@compute-domains/kube/api-error';
+import { Cache } from '@compute-domains/kube/cache';
+import type { CallOptions, KubeClient, Selection } from '@compute-domains/kube/client';
+import {
+  CRDS,
+  DAEMON_SETS,
+  fieldEquals,
+  type KubeObject,
+  NODES,
+  type ObjectRef,
+  PODS,
+  type Resource,
+} from '@compute-domains/kube/resource';
+import type { Clock } from '@compute-domains/service/clock';
+import type { Logger } from '@compute-domains/service/log';
+import type { DomainView, MetadataOnly } from './plan/view.ts';
+import {
+  type CrdSummary,
+  domainOf,
+  domainOfTemplate,
+  type LabelledNode,
+  parseMetadata,
+  projectClique,
+  projectCrd,
+  projectDomain,
+  projectNode,
+} from './projections.ts';
+
+export interface ClusterOptions {
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly log: Logger;
+  /** The driver namespace and the additional ones. */
+  readonly namespaces: readonly string[];
+  readonly templates: Resource;
+  readonly onChange: (domainUID: string) => void;
+  /** Called after each list, each fault of a watch, and each change of the CRD. */
+  readonly onSync: (resource: Resource, fault?: unknown) => void;
+}
+
+type AnyCache = Pick<Cache<KubeObject>, 'run' | 'synced' | 'groups' | 'get' | 'absorb' | 'refresh' | 'forget'>;
+
+const DOMAIN_CRD = `${DOMAINS.plural}.${GROUP}`;
+
+/** The controller's caches, and the live reads that confirm what they suggest. */
+export class Cluster {
+  readonly #options: ClusterOptions;
+  readonly #caches: { readonly selection: Selection; readonly cache: AnyCache }[] = [];
+  readonly #crd: Cache<CrdSummary>;
+  readonly #domains: Cache<ComputeDomain>;
+  readonly #templates: Cache<MetadataOnly>;
+  readonly #nodes: Cache<LabelledNode>;
+  readonly #daemonSets: readonly Cache<DomainDaemonSet>[];
+  readonly #cliques: readonly Cache<Clique>[];
+  readonly #pods: readonly Cache<DaemonPod>[];
+  #crdIsForbidden = false;
+
+  constructor(options: ClusterOptions) {
+    this.#options = options;
+    const labelled = (resource: Resource, namespace?: string): Selection => ({
+      resource,
+      namespace,
+      labelSelector: DOMAIN_LABEL,
+    });
+    const { namespaces, templates } = options;
+    this.#domains = this.#watch({ resource: DOMAINS }, projectDomain, ({ metadata }) => metadata.uid);
+    this.#templates = this.#watch({ ...labelled(templates), metadataOnly: true }, parseMetadata, domainOfTemplate);
+    this.#nodes = this.#watch({ ...labelled(NODES), metadataOnly: true }, projectNode, (node) => node.domainUID);
+    this.#daemonSets = namespaces.map((name) => this.#watch(labelled(DAEMON_SETS, name), parseDaemonSet, domainOf));
+    this.#cliques = namespaces.map((name) => this.#watch(labelled(CLIQUES, name), projectClique, domainOf));
+    this.#pods = namespaces.map((name) => this.#watch(labelled(PODS, name), parseDaemonPod, (pod) => pod.domainUID));
+    this.#crd = new Cache({
+      ...options,
+      selection: { resource: CRDS, fieldSelector: fieldEquals('metadata.name', DOMAIN_CRD) },
+      parse: projectCrd,
+      groupOf: () => DOMAIN_CRD,
+      onChange: () => options.onSync(CRDS),
+      onSync: (fault) => {
+        this.#crdIsForbidden ||= hasCode(fault, 403);
+        options.onSync(CRDS, fault);
+      },
+    });
+  }
+
+  /** The resources whose first list is still to come. */
+  get unsynced(): string[] {
+    const waiting = this.#caches.filter(({ cache }) => !cache.synced).map(({ selection }) => selection.resource.plural);
+    return [...new Set(waiting), ...(this.#crd.synced || this.#crdIsForbidden ? [] : [CRDS.plural])];
+  }
+
+  /** A stock status suits either CRD, so it is the choice when the CRD cannot be read. */
+  get flavor(): CrdFlavor {
+    return this.#crd.get({ name: DOMAIN_CRD })?.flavor ?? 'stock';
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    await Promise.all([this.#crd, ...this.#caches.map(({ cache }) => cache)].map((cache) => cache.run(signal)));
+  }
+
+  /** Every UID that anything names, dead or alive. */
+  domainUIDs(): Set<string> {
+    return new Set(this.#caches.flatMap(({ cache }) => cache.groups()));
+  }
+
+  domain(uid: string): ComputeDomain | undefined {
+    return this.#domains.group(uid)[0];
+  }
+
+  view(uid: string): DomainView {
+    return {
+      uid,
+      domain: this.domain(uid),
+      daemonSets: this.#daemonSets.flatMap((cache) => cache.group(uid)),
+      templates: this.#templates.group(uid),
+      cliques: this.#cliques.flatMap((cache) => cache.group(uid)),
+      pods: this.#pods.flatMap((cache) => cache.group(uid)),
+      nodes: this.#nodes.group(uid),
+    };
+  }
+
+  cacheOf({ resource, namespace }: ObjectRef): AnyCache {
+    const covers = (selection: Selection): boolean =>
+      selection.resource.plural === resource.plural && (selection.namespace ?? namespace) === namespace;
+    const found = this.#caches.find(({ selection }) => covers(selection));
+    if (!found) throw new Error(`no cache holds ${resource.plural} in ${namespace}`);
+    return found.cache;
+  }
+
+  /** The domain's pods as the server has them now: on one node, or on all. */
+  async livePods(uid: string, nodeName: string | undefined, call: CallOptions): Promise<DaemonPod[]> {
+    const labelSelector = `${DOMAIN_LABEL}=${uid}`;
+    const fieldSelector = nodeName === undefined ? undefined : fieldEquals('spec.nodeName', nodeName);
+    const lists = this.#options.namespaces.map(async (namespace, position) => {
+      const { items } = await this.#options.client.list(
+        { resource: PODS, namespace, labelSelector, fieldSelector },
+        parseDaemonPod,
+        call,
+      );
+      // Otherwise a lagging watch would raise the same suspicion, and cost the same list, on every pass.
+      for (const pod of items) this.#pods[position]?.remember(pod);
+      return items;
+    });
+    return (await Promise.all(lists)).flat();
+  }
+
+  /** An object cannot be fetched by UID, so this lists the domains' metadata. */
+  async liveDomainUIDs(call: CallOptions): Promise<Set<string>> {
+    const uidOf = (raw: unknown): string => parseMetadata(raw).metadata.uid;
+    return new Set((await this.#options.client.list({ resource: DOMAINS, metadataOnly: true }, uidOf, call)).items);
+  }
+
+  #watch<T extends KubeObject>(
+    selection: Selection,
+    parse: (raw: unknown) => T,
+    groupOf: (item: T) => string | undefined,
+  ): Cache<T> {
+    const onSync = (fault?: unknown): void => this.#options.onSync(selection.resource, fault);
+    const cache = new Cache({ ...this.#options, selection, parse, groupOf, onSync });
+    this.#caches.push({ selection, cache });
+    return cache;
+  }
+}

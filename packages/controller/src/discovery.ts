@@ -1,0 +1,12 @@
+import type { KubeClient } from '@compute-domains/kube/client';
+import { UsageError } from '@compute-domains/service/errors';
+import { CLAIM_API_VERSIONS, type ClaimApiVersion } from './manifests/claim-template.ts';
+
+export async function newestClaimApi(client: KubeClient, signal: AbortSignal): Promise<ClaimApiVersion | undefined> {
+  for (const apiVersion of CLAIM_API_VERSIONS) if (await client.serves(apiVersion, { signal })) return apiVersion;
+  return undefined;
+}
+
+export const NO_CLAIM_API = new UsageError(
+  `the API server offers none of ${CLAIM_API_VERSIONS.join(', ')}: turn Dynamic Resource Allocation on`,
+);

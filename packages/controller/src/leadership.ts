@@ -1,0 +1,92 @@
+import { oneLine } from '@compute-domains/api/text';
+import { severityOf } from '@compute-domains/kube/api-error';
+import type { Term } from '@compute-domains/kube/election';
+import { type Outcome, WorkQueue } from '@compute-domains/kube/queue';
+import { messageOf } from '@compute-domains/service/errors';
+import type { Fields, Logger } from '@compute-domains/service/log';
+import type { DomainContext } from './context.ts';
+import { DomainKeeper } from './domain-keeper.ts';
+import type { ControllerMetrics, LeaderState } from './metrics.ts';
+import type { DomainSummary } from './reporter.ts';
+
+const WORKERS = 16;
+
+export type LeadershipParts = Omit<DomainContext, 'uid' | 'call'> & { readonly metrics: ControllerMetrics };
+
+/** The work of one term: a queue of domain UIDs and a keeper for each. Nothing is carried into the next term. */
+export class Leadership implements LeaderState {
+  readonly #parts: LeadershipParts;
+  readonly #term: Term;
+  readonly #queue: WorkQueue;
+  readonly #keepers = new Map<string, DomainKeeper>();
+
+  constructor(parts: LeadershipParts, term: Term) {
+    this.#parts = parts;
+    this.#term = term;
+    this.#queue = new WorkQueue({
+      clock: parts.clock,
+      workers: WORKERS,
+      reconcile: (uid) => this.#reconcile(uid),
+      onError: (uid, error) =>
+        this.#keepers
+          .get(uid)
+          ?.context.log[severityOf(error)]('cannot reconcile; retrying', { error: messageOf(error) }),
+    });
+  }
+
+  get queueDepth(): number {
+    return this.#queue.depth;
+  }
+
+  summaries(): DomainSummary[] {
+    return [...this.#keepers.values()].flatMap((keeper) => keeper.summary ?? []);
+  }
+
+  enqueue(uid: string): void {
+    this.#queue.add(uid);
+  }
+
+  enqueueAll(): void {
+    for (const uid of this.#parts.cluster.domainUIDs()) this.enqueue(uid);
+  }
+
+  run(): Promise<void> {
+    this.enqueueAll();
+    return this.#queue.run(this.#term.signal);
+  }
+
+  async #reconcile(uid: string): Promise<Outcome> {
+    const { clock, metrics } = this.#parts;
+    const keeper =
+      this.#keepers.get(uid) ??
+      new DomainKeeper({ ...this.#parts, uid, log: this.#logFor(uid), call: this.#term }, metrics.timeToReady);
+    this.#keepers.set(uid, keeper);
+    const startedAt = clock.now();
+    try {
+      const outcome = await keeper.reconcile();
+      if (keeper.isDone) this.#keepers.delete(uid);
+      return outcome;
+    } finally {
+      metrics.timeReconcile(clock.now() - startedAt);
+    }
+  }
+
+  /** Names the domain as soon as, and for as long as, its name is known. */
+  #logFor(uid: string): Logger {
+    const { log, cluster } = this.#parts;
+    let domain = oneLine(uid);
+    const named = (fields?: Fields): Fields => {
+      const metadata = cluster.domain(uid)?.metadata;
+      if (metadata) domain = `${metadata.namespace}/${metadata.name}`;
+      return { domain, ...fields };
+    };
+    named();
+    return {
+      debug: (message, fields) => log.debug(message, named(fields)),
+      info: (message, fields) => log.info(message, named(fields)),
+      warn: (message, fields) => log.warn(message, named(fields)),
+      error: (message, fields) => log.error(message, named(fields)),
+      child: (fields) => log.child(named(fields)),
+    };
+  }
+}
