@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/env/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 SHELL := /usr/bin/env bash
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help tools deps build lint format typecheck test test-unit test-e2e demo up chaos bench clean
+.PHONY: help tools deps build lint format typecheck test test-unit test-e2e test-nodes image demo up chaos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,15 @@ test-unit: deps ## Unit tests, property tests and the simulation
 
 test-e2e: build ## The end-to-end suite; ARGS="imex" picks files
 	vitest run --project e2e $(ARGS)
+
+test-nodes: ## Install the chart on three real kubelets (root)
+	@reason=$$(e2e/nodes/rig/preflight.sh) || { echo "Real nodes cannot run here: $$reason." >&2; exit 1; }
+	@$(MAKE) --no-print-directory build
+	@hack/node-tools.sh
+	vitest run --project nodes --reporter verbose $(ARGS)
+
+image: build ## Build the image; IMAGE, PLATFORMS, BASE_IMAGE and BUILDER adjust it
+	@hack/image.sh
 
 demo: build ## Form a domain on a local control plane, break it, delete it
 	@exec node e2e/demo/demo.ts

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Builds the image from the bundles in dist.
+#   IMAGE       its name (compute-domains:<version>)
+#   PLATFORMS   such as linux/amd64,linux/arm64 (this machine's)
+#   BASE_IMAGE  the base (the Dockerfile's)
+#   BUILDER     docker, podman or buildah (the first that works)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fail() {
+  echo "hack/image.sh: $*" >&2
+  exit 1
+}
+
+find_builder() {
+  # A docker client is often installed where no engine runs.
+  if docker info >/dev/null 2>&1; then echo docker; else command -v podman || command -v buildah; fi
+}
+
+image=${IMAGE:-compute-domains:$(node -p 'require("./package.json").version')}
+builder=${BUILDER:-$(find_builder)} || fail "building the image needs a running Docker engine, podman or buildah"
+command -v "$builder" >/dev/null || fail "BUILDER: $builder is not on PATH"
+
+options=(--tag "$image")
+if [[ ${PLATFORMS:-} == *,* && $(basename "$builder") != docker ]]; then
+  # These add to a list of the same name, so the last build's images would stay in it.
+  "$builder" manifest rm "$image" >/dev/null 2>&1 || true
+  options=(--manifest "$image")
+fi
+if [ -n "${PLATFORMS:-}" ]; then options+=(--platform "$PLATFORMS"); fi
+if [ -n "${BASE_IMAGE:-}" ]; then options+=(--build-arg "BASE_IMAGE=$BASE_IMAGE"); fi
+
+"$builder" build "${options[@]}" .
+echo "Built $image"
