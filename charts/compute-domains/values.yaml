@@ -53,7 +53,7 @@ daemon:
   resources:
     requests:
       cpu: 10m
-      memory: 96Mi
+      memory: 128Mi
   priorityClassName: system-node-critical
   imagePullSecrets: []
 

@@ -1,6 +1,6 @@
 {{/* The prefix of every name. It leaves room for the longest suffix within the 63 characters of a Service's name. */}}
 {{- define "compute-domains.prefix" -}}
-{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- $name := hasPrefix .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Chart.Name .Release.Name) -}}
 {{- $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
 {{- end }}
 

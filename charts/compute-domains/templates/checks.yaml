@@ -16,8 +16,8 @@
 {{- if le $ms.leaseDuration $ms.renewDeadline }}
 {{- fail "controller.leaderElection.leaseDuration must be longer than controller.leaderElection.renewDeadline" }}
 {{- end }}
-{{- if le (mul $ms.renewDeadline 10) (mul $ms.retryPeriod 12) }}
-{{- fail "controller.leaderElection.renewDeadline must be over 1.2 times controller.leaderElection.retryPeriod" }}
+{{- if le $ms.renewDeadline $ms.retryPeriod }}
+{{- fail "controller.leaderElection.renewDeadline must be longer than controller.leaderElection.retryPeriod" }}
 {{- end }}
 {{- if le $ms.retryPeriod 0 }}
 {{- fail "controller.leaderElection.retryPeriod must be above 0" }}

@@ -1,0 +1,44 @@
+/** The chart as the real Helm renders it. */
+import { execFileSync } from 'node:child_process';
+import path from 'node:path';
+import { parseAllDocuments } from 'yaml';
+
+export const CHART: string = path.resolve(import.meta.dirname, '../../charts/compute-domains');
+
+export interface Manifest {
+  readonly kind: string;
+  readonly metadata: { readonly name: string; readonly namespace?: string };
+}
+
+export interface Release {
+  readonly name?: string;
+  readonly namespace?: string;
+  readonly flags?: readonly string[];
+}
+
+/** Values that switch on every optional object. */
+export const EVERYTHING = {
+  additionalNamespaces: ['old'],
+  networkPolicy: { enabled: true },
+  monitoring: {
+    serviceMonitor: { enabled: true },
+    daemonPodMonitor: { enabled: true },
+    alerts: { enabled: true },
+    dashboard: { enabled: true },
+  },
+} as const;
+
+/** Throws with Helm's message when it refuses the values. */
+export function render(values: object = {}, release: Release = {}): Manifest[] {
+  const { name = 'compute-domains', namespace = 'driver', flags = [] } = release;
+  const withImage = { ...values, image: { repository: 'example.test/cd', ...Reflect.get(values, 'image') } };
+  const output = execFileSync('helm', ['template', name, CHART, '--namespace', namespace, '--values', '-', ...flags], {
+    input: JSON.stringify(withImage),
+    encoding: 'utf8',
+    stdio: 'pipe',
+  });
+  // Kubernetes reads YAML 1.1, where more bare words are booleans and numbers.
+  return parseAllDocuments(output, { version: '1.1' })
+    .map((document): Manifest => document.toJS())
+    .filter(Boolean);
+}

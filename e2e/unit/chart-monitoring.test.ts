@@ -1,0 +1,108 @@
+import { spawnSync } from 'node:child_process';
+import { globSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import path from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { EVERYTHING, render } from '../chart/render.ts';
+
+const root = path.resolve(import.meta.dirname, '../..');
+const folder = mkdtempSync(path.join(tmpdir(), 'alerts-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+const objects = render(EVERYTHING);
+const find = (kind) => objects.find((object) => object.kind === kind);
+const { groups } = find('PrometheusRule').spec;
+const dashboard = JSON.parse(find('ConfigMap').data['compute-domains.json']);
+const queries = dashboard.panels.flatMap(({ targets }) => targets.map(({ expr }) => expr));
+
+/** Runs promtool from PATH or from Debian, and skips the test aloud where there is neither. */
+function promtool(context, args, files) {
+  let program = 'promtool';
+  if (spawnSync(program, ['--version']).error) {
+    const unpacked = spawnSync(`${root}/hack/unpack-debian.sh`, [`${root}/.tools/promtool`, 'promtool']);
+    if (unpacked.status !== 0) {
+      console.warn(`SKIPPED: "${context.task.name}". Put promtool on PATH. ${unpacked.stderr}`);
+      context.skip('no promtool');
+    }
+    program = `${root}/.tools/promtool/usr/bin/promtool`;
+  }
+  for (const [name, content] of Object.entries(files)) writeFileSync(path.join(folder, name), JSON.stringify(content));
+  const { status, stdout, stderr } = spawnSync(program, args, { cwd: folder, encoding: 'utf8' });
+  expect(status, stdout + stderr).toBe(0);
+}
+
+test('the monitors select the controller, by a port that it has', () => {
+  const pod = find('Deployment').spec.template;
+  const [port] = find('Service').spec.ports;
+  expect(pod.metadata.labels).toMatchObject(find('Service').spec.selector);
+  expect(find('Service').metadata.labels).toMatchObject(find('ServiceMonitor').spec.selector.matchLabels);
+  expect(find('ServiceMonitor').spec.endpoints[0].port).toBe(port.name);
+  expect(pod.spec.containers[0].ports[0].name).toBe(port.targetPort);
+  expect(find('PodMonitor').spec.namespaceSelector.matchNames).toEqual(['driver', 'old']);
+});
+
+test('every metric in an alert or a panel is one that the programs define', () => {
+  const source = globSync(`${root}/packages/*/src/**/*.ts`).map((file) => readFileSync(file, 'utf8'));
+  const defined = source.join().match(/(?<=PREFIX}|counter\(\s*')\w+/g);
+  const used = JSON.stringify([groups, dashboard]).match(/(?<=compute_domains_)\w+/g);
+  expect(used.length).toBeGreaterThan(15);
+  for (const name of used) expect(defined).toContain(name.replace(/_bucket$/, ''));
+});
+
+test("the dashboard's queries are valid PromQL", (context) => {
+  const rules = queries.map((query, index) => ({
+    record: `query_${index}`,
+    expr: query.replaceAll('$namespace', '.*').replaceAll('$__rate_interval', '1m'),
+  }));
+  promtool(context, ['check', 'rules', 'panels.json'], { 'panels.json': { groups: [{ name: 'panels', rules }] } });
+});
+
+test('each alert fires on its fault, in time, and on nothing else', (context) => {
+  const requests = (code) => `api_requests_total{namespace="driver",verb="patch",code="${code}"}`;
+  const domains = (reason) => `domains{namespace="driver",status="NotReady",reason="${reason}"}`;
+  const restarts = (cause) => `imex_restarts_total{namespace="old",node="n1",cause="${cause}"}`;
+  const leader = (pod, namespace = 'driver') => `leader{namespace="${namespace}",pod="${pod}"}`;
+  const led = { [leader('a')]: '1x30', [leader('b')]: '0x30' };
+  // The series, one sample a minute, and the alerts that fire at given minutes.
+  const cases = {
+    'a takeover': [
+      { [leader('a')]: '1x9 0x20', [leader('b')]: '0x11 1x18' },
+      { 11: [], 20: [] },
+    ],
+    'only standbys': [{ [leader('a')]: '0x30' }, { 4: [], 6: ['NoLeader'] }],
+    'a leader elsewhere': [{ [leader('a', 'other')]: '1x30' }, { 6: ['NoLeader'] }],
+    'nodes at fault': [
+      { ...led, [domains('NodesNotReady')]: '2x30' },
+      { 14: [], 16: ['NotReady'] },
+    ],
+    'a fault that passes': [{ ...led, [domains('NodesNotReady')]: '1x10 0x20' }, { 16: [] }],
+    'queued jobs': [{ ...led, [domains('NoNodesJoined')]: '5x30', [domains('WaitingForNodes')]: '5x30' }, { 30: [] }],
+    'a stuck deletion': [
+      { ...led, [domains('Deleting')]: '1x30' },
+      { 14: [], 16: ['StuckDeleting'] },
+    ],
+    'lost races': [{ ...led, [requests(409)]: '0+60x30', [requests(422)]: '0+60x30' }, { 30: [] }],
+    'rare errors': [{ ...led, [requests(200)]: '0+100x30', [requests(500)]: '0+1x30' }, { 30: [] }],
+    refusals: [
+      { ...led, [requests(200)]: '0+60x30', [requests(403)]: '0+60x30' },
+      { 10: [], 20: ['APIErrors'] },
+    ],
+    'a crash loop': [{ ...led, [restarts('exited')]: '0+1x30' }, { 10: ['IMEXCrashing'] }],
+    'one crash': [{ ...led, [restarts('exited')]: '0x5 1x25', [restarts('index_changed')]: '0+1x30' }, { 10: [] }],
+  };
+  const tests = Object.entries(cases).map(([name, [series, firing]]) => ({
+    name,
+    interval: '1m',
+    input_series: Object.entries(series).map(([metric, values]) => ({ series: `compute_domains_${metric}`, values })),
+    promql_expr_test: Object.entries(firing).map(([minute, alerts]) => ({
+      expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
+      eval_time: `${minute}m`,
+      exp_samples: alerts.map((alert) => ({ labels: `{alertname="ComputeDomains${alert}"}`, value: 1 })),
+    })),
+  }));
+  const covered = Object.values(cases).flatMap(([, firing]) => Object.values(firing).flat());
+  expect(new Set(covered).size).toBe(groups[0].rules.length);
+
+  promtool(context, ['check', 'rules', 'rules.json'], { 'rules.json': { groups } });
+  promtool(context, ['test', 'rules', 'tests.json'], { 'tests.json': { rule_files: ['rules.json'], tests } });
+});
