@@ -1,6 +1,6 @@
 /** Bundles the executables. Run it from the repository's root. */
 import { existsSync } from 'node:fs';
-import { chmod, copyFile, mkdir, rename, writeFile } from 'node:fs/promises';
+import { mkdir, rename, writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { build, type Plugin } from 'esbuild';
 
@@ -23,7 +23,6 @@ const EXECUTABLES: readonly Executable[] = [
     nodeFlags: ['--max-semi-space-size=4'],
   },
   { entry: 'packages/kubectl/src/main.ts', outfile: 'dist/kubectl-computedomain', nodeFlags: [] },
-  { entry: 'e2e/stand-in/imex.ts', outfile: '.build/stand-in/nvidia-imex', nodeFlags: [] },
 ];
 
 /** KubeConfig imports these for its generated API classes, which the programs never make. */
@@ -62,15 +61,6 @@ const slimKubeConfig: Plugin = {
   },
 };
 
-/** By rename, so that a program that is starting never reads half a file. */
-async function install(outfile: string, write: (file: string) => Promise<void>): Promise<void> {
-  const partial = `${outfile}.${process.pid}`;
-  await mkdir(path.dirname(outfile), { recursive: true });
-  await write(partial);
-  await chmod(partial, 0o755);
-  await rename(partial, outfile);
-}
-
 for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
   if (!existsSync(entry)) continue;
   const { outputFiles } = await build({
@@ -87,6 +77,9 @@ for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
     plugins: [slimKubeConfig],
     write: false,
   });
-  await install(outfile, (file) => writeFile(file, outputFiles.map(({ text }) => text).join('')));
+  // By rename, so that a program that is starting never reads half a file.
+  const partial = `${outfile}.${process.pid}`;
+  await mkdir(path.dirname(outfile), { recursive: true });
+  await writeFile(partial, outputFiles.map(({ text }) => text).join(''), { mode: 0o755 });
+  await rename(partial, outfile);
 }
-await install('.build/stand-in/nvidia-imex-ctl', (file) => copyFile('e2e/stand-in/nvidia-imex-ctl', file));

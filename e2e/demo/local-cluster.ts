@@ -1,0 +1,25 @@
+import { constants } from 'node:os';
+import { startCluster } from '../harness/cluster.ts';
+import type { SimNode } from '../harness/sim-node.ts';
+import { World } from '../harness/world.ts';
+
+const CLIQUES = 2;
+const NODES_PER_CLIQUE = 4;
+
+export interface LocalCluster {
+  readonly world: World;
+  readonly nodes: readonly SimNode[];
+}
+
+/** A control plane, the built controller and two cliques of simulated nodes. All of it ends with this process. */
+export async function startLocalCluster(): Promise<LocalCluster> {
+  // Exiting runs the harness's exit hooks, which kill every child and remove every file.
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const)
+    process.on(signal, () => process.exit(128 + constants.signals[signal]));
+  process.stdout.on('error', () => process.exit(1));
+  const world = await World.create(await startCluster());
+  await world.startController({ env: { LEADER_ELECTION_ENABLED: 'true' } });
+  const nodes: SimNode[] = [];
+  for (let rack = 1; rack <= CLIQUES; rack++) nodes.push(...(await world.addNodes(NODES_PER_CLIQUE, rack)));
+  return { world, nodes };
+}

@@ -1,0 +1,29 @@
+import path from 'node:path';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DIST, tool } from '../harness/paths.ts';
+import { startLocalCluster } from './local-cluster.ts';
+
+function quoted(text: string): string {
+  return `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+console.log('Starting a control plane, the controller and two cliques of simulated nodes on loopback...');
+const { world } = await startLocalCluster();
+console.log(`
+The cluster is up. In another terminal:
+
+  export KUBECONFIG=${quoted(world.plane.kubeconfig)}
+  export PATH=${quoted(`${path.dirname(tool('kubectl'))}:${DIST}`)}:"$PATH"
+  kubectl apply -f docs/examples/domain.yaml
+
+No workloads run here, so label the nodes yourself, as NVIDIA's kubelet plugin would:
+
+  kubectl label nodes --all ${DOMAIN_LABEL}="$(kubectl get computedomain training -o jsonpath='{.metadata.uid}')"
+  kubectl computedomain wait training
+
+The logs of the controller and the daemons follow. Ctrl-C stops everything and removes its files.
+`);
+
+setInterval(() => {
+  for (const { source, line } of world.logs.splice(0)) console.log(`${source}: ${line}`);
+}, 200);

@@ -1,0 +1,264 @@
+/** The eight invariants of docs/reliability.md. It shares no logic with the product, only its types. */
+import { isIP } from 'node:net';
+import type { Clique, Entry } from '@compute-domains/api/clique';
+import type { DaemonRecord, History } from './history.ts';
+import type { ImexRun } from './imex-journal.ts';
+
+export interface Violation {
+  readonly invariant: number;
+  readonly message: string;
+  /** It happened, so waiting cannot mend it. The others describe a state that may yet settle. */
+  readonly permanent: boolean;
+}
+
+type Check = (history: History) => Iterable<string>;
+
+/** The harness hears of a write later than it happens. */
+const WATCH_LAG_MS = 5000;
+/** A write that a fault held up can land this long after it was true. */
+const LATE_WRITE_MS = 35_000;
+
+const CHECKS: readonly { invariant: number; always?: Check; atEnd?: Check }[] = [
+  { invariant: 1, always: badClaims, atEnd: sharedIndices },
+  { invariant: 2, always: liveEntriesPruned, atEnd: wrongNodeIDs },
+  { invariant: 3, always: unfoundedReady, atEnd: lingeringReady },
+  { invariant: 4, always: needlessRestarts },
+  { invariant: 5, atEnd: staleNames },
+  { invariant: 6, atEnd: ({ final }) => final.lateWrites.map((write) => `still writing: ${write}`) },
+  { invariant: 7, always: loggedConflicts },
+  { invariant: 8, always: foreignChanges, atEnd: leftovers },
+];
+
+export function checkInvariants(history: History): Violation[] {
+  return CHECKS.flatMap(({ invariant, always, atEnd }) => [
+    ...[...(always?.(history) ?? [])].map((message) => ({ invariant, message, permanent: true })),
+    ...[...(atEnd?.(history) ?? [])].map((message) => ({ invariant, message, permanent: false })),
+  ]);
+}
+
+function* productWrites({
+  cliqueChanges,
+  tampered,
+}: History): Iterable<{ at: number; before: Entry[]; after: Entry[] }> {
+  for (const { at, before, after } of cliqueChanges) {
+    if (!after || tampered.has(after.metadata.resourceVersion)) continue;
+    yield { at, before: before?.metadata.uid === after.metadata.uid ? before.daemons : [], after: after.daemons };
+  }
+}
+
+function entryOf(entries: readonly Entry[] | undefined, node: string): Entry | undefined {
+  return entries?.find(({ nodeName }) => nodeName === node);
+}
+
+function isCliqueOf({ domainUID, cliqueID }: DaemonRecord, clique: Clique | undefined): boolean {
+  return clique?.metadata.name === `${domainUID}.${cliqueID}`;
+}
+
+function* liveDaemons({
+  daemons,
+  final,
+}: History): Iterable<{ daemon: DaemonRecord; imex?: ImexRun; entries: Entry[] }> {
+  for (const daemon of daemons.filter(({ endedAt }) => endedAt === undefined)) {
+    const entries = final.cliques.find((clique) => isCliqueOf(daemon, clique))?.daemons ?? [];
+    yield { daemon, entries, imex: daemon.imexRuns.find(({ running }) => running) };
+  }
+}
+
+function* badClaims(history: History): Iterable<string> {
+  for (const { before, after } of productWrites(history)) {
+    for (const { nodeName, index } of after.filter((entry) => entryOf(before, entry.nodeName)?.index !== entry.index)) {
+      if (index === undefined || index < 0 || index >= history.maxNodes)
+        yield `${nodeName} took index ${index}, which is out of range`;
+      if (after.some((other) => other.nodeName !== nodeName && other.index === index))
+        yield `${nodeName} took index ${index}, which was taken`;
+    }
+  }
+  for (const { after } of history.domainChanges) {
+    const names = after?.status?.nodes?.map(({ name }) => name) ?? [];
+    if (new Set(names).size < names.length) yield `the status of ${after?.metadata.name} listed a node twice`;
+  }
+}
+
+function* sharedIndices(history: History): Iterable<string> {
+  const seen = new Set<string>();
+  for (const { daemon, imex } of liveDaemons(history)) {
+    const slot = `node ID ${imex?.nodeID} of ${daemon.domainUID}.${daemon.cliqueID}`;
+    if (imex?.nodeID !== undefined && seen.has(slot)) yield `two IMEXes run as ${slot}`;
+    seen.add(slot);
+  }
+}
+
+function* liveEntriesPruned(history: History): Iterable<string> {
+  for (const { at, before, after } of productWrites(history)) {
+    for (const { nodeName, ipAddress } of before.filter((entry) => !entryOf(after, entry.nodeName))) {
+      const runs = history.daemons.filter(
+        ({ node, ip, startedAt }) => node === nodeName && ip === ipAddress && startedAt < at,
+      );
+      const wasLive = runs.some(
+        ({ dismissedAt = Infinity, endedAt = Infinity }) => Math.min(dismissedAt, endedAt) > at,
+      );
+      const justLeft = runs.some(({ endedAt = Infinity }) => endedAt < at && endedAt > at - WATCH_LAG_MS);
+      if (wasLive && !justLeft) yield `the entry of ${nodeName} was removed while its daemon ran`;
+    }
+  }
+}
+
+function* wrongNodeIDs(history: History): Iterable<string> {
+  for (const { daemon, imex, entries } of liveDaemons(history)) {
+    const index = entryOf(entries, daemon.node)?.index;
+    if (imex?.nodeID !== undefined && imex.nodeID !== index)
+      yield `IMEX on ${daemon.node} is node ${imex.nodeID}, but its index is ${index}`;
+  }
+}
+
+interface Claim {
+  readonly node: string;
+  readonly ip: string;
+  readonly index: number | undefined;
+}
+
+function readyEntries(entries: readonly Entry[]): Claim[] {
+  return entries
+    .filter(({ status }) => status === 'Ready')
+    .map(({ nodeName, ipAddress, index }) => ({ node: nodeName, ip: ipAddress, index }));
+}
+
+function readyRows(domain: History['final']['domains'][number] | undefined): Claim[] {
+  const rows = domain?.status?.nodes?.filter(({ status }) => status === 'Ready') ?? [];
+  return rows.map(({ name, ipAddress, index }) => ({ node: name, ip: ipAddress, index }));
+}
+
+/** Whether a daemon, and on a fabric an IMEX with that node ID, stood behind a claim of Ready. */
+function isBacked(
+  history: History,
+  { node, ip, index }: Claim,
+  daemonFits: (daemon: DaemonRecord) => boolean,
+  imexFits: (imex: ImexRun) => boolean,
+): boolean {
+  if (!history.final.nodes.some(({ name }) => name === node)) return true;
+  return history.daemons
+    .filter((daemon) => daemon.node === node && daemon.ip === ip && daemonFits(daemon))
+    .some(
+      ({ cliqueID, imexRuns }) => cliqueID === '' || imexRuns.some((imex) => imex.nodeID === index && imexFits(imex)),
+    );
+}
+
+function* unfoundedReady(history: History): Iterable<string> {
+  const changes = [
+    ...[...productWrites(history)].map(({ at, before, after }) => ({
+      at,
+      before: readyEntries(before),
+      after: readyEntries(after),
+    })),
+    ...history.domainChanges.map(({ at, before, after }) => ({
+      at,
+      before: readyRows(before),
+      after: readyRows(after),
+    })),
+  ];
+  // The status may briefly repeat what a scenario forged.
+  const forged = history.cliqueChanges.filter(
+    ({ after }) => after && history.tampered.has(after.metadata.resourceVersion),
+  );
+  const excused = new Set(
+    forged.flatMap(({ after }) => readyEntries(after?.daemons ?? []).map((claim) => JSON.stringify(claim))),
+  );
+  for (const { at, before, after } of changes) {
+    const known = new Set(before.map((claim) => JSON.stringify(claim)));
+    for (const claim of after.filter(
+      (ready) => !known.has(JSON.stringify(ready)) && !excused.has(JSON.stringify(ready)),
+    )) {
+      const wasAlive = ({ endedAt = Infinity }: DaemonRecord): boolean => endedAt > at - LATE_WRITE_MS;
+      // The stand-in's clock ticks in hundredths of a second.
+      const wasUp = ({ upAt = Infinity, sigtermAt = Infinity }: ImexRun): boolean =>
+        upAt < at + 20 && sigtermAt > at - LATE_WRITE_MS;
+      if (!isBacked(history, claim, wasAlive, wasUp))
+        yield `${claim.node} turned Ready at index ${claim.index} with no IMEX behind it`;
+    }
+  }
+}
+
+function* lingeringReady(history: History): Iterable<string> {
+  const { cliques, domains, nodes } = history.final;
+  const isDead = ({ node }: Claim): boolean => nodes.some(({ name, isDead }) => name === node && isDead);
+  const claims = [
+    ...cliques
+      .flatMap(({ daemons }) => readyEntries(daemons).filter((claim) => !isDead(claim)))
+      .map((claim) => ({ claim, place: 'clique' })),
+    ...domains.flatMap(readyRows).map((claim) => ({ claim, place: 'status' })),
+  ];
+  for (const { claim, place } of claims) {
+    if (
+      !isBacked(
+        history,
+        claim,
+        ({ endedAt }) => endedAt === undefined,
+        ({ running }) => running,
+      )
+    ) {
+      yield `${claim.node} is Ready in its ${place} with no IMEX behind it`;
+    }
+  }
+  for (const { metadata, status } of domains) {
+    if (status?.status === 'Ready' && status.nodes?.some((row) => row.status !== 'Ready'))
+      yield `${metadata.name} is Ready with a node that is not`;
+  }
+}
+
+function* needlessRestarts({ daemons, cliqueChanges }: History): Iterable<string> {
+  for (const daemon of daemons) {
+    const { node, dismissedAt = Infinity, endedAt, imexRuns } = daemon;
+    if (endedAt !== undefined && endedAt < dismissedAt && imexRuns.length > 0)
+      yield `the daemon on ${node} ended unasked, and its IMEX with it`;
+    for (const { nodeID, startedAt, sigtermAt } of imexRuns) {
+      if (nodeID === undefined || sigtermAt === undefined || sigtermAt > dismissedAt - WATCH_LAG_MS) continue;
+      const lostIndex = cliqueChanges.some(({ at, after }) => {
+        if (at < startedAt - WATCH_LAG_MS || !isCliqueOf(daemon, after)) return false;
+        const own = entryOf(after?.daemons, node);
+        return own ? own.index !== nodeID : after?.daemons.some(({ index }) => index === nodeID) && at > startedAt;
+      });
+      if (!lostIndex) yield `IMEX on ${node} was stopped although index ${nodeID} was still its own`;
+    }
+  }
+}
+
+function* staleNames(history: History): Iterable<string> {
+  for (const { daemon, imex, entries } of liveDaemons(history)) {
+    if (!imex) continue;
+    const hosts = history.final.nodes.find(({ name }) => name === daemon.node)?.hosts ?? [];
+    for (let index = 0; index < history.maxNodes; index++) {
+      const rivals = entries
+        .filter((entry) => entry.index === index && isIP(entry.ipAddress))
+        .map(({ ipAddress }) => ipAddress);
+      // NVIDIA's daemon leaves an empty slot out of the file.
+      const [listed, resolved] = [hosts[index], imex.addresses[index]].map((address) => address || '127.0.0.2');
+      if (!(rivals.length > 0 ? rivals : ['127.0.0.2']).includes(listed ?? ''))
+        yield `the hosts file of ${daemon.node} has ${listed} in slot ${index}`;
+      else if (resolved !== listed) yield `IMEX on ${daemon.node} has not looked slot ${index} up since it changed`;
+    }
+  }
+}
+
+const CONFLICT =
+  /conflict|has been modified|already exists|testing value|test failed|rejected our request|precondition/i;
+
+function* loggedConflicts({ logs }: History): Iterable<string> {
+  for (const { source, line } of logs) {
+    const isComplaint =
+      /^\S+ (ERROR|WARN) |"level":"(error|warn)"/.test(line) && !line.includes('TemplateNameConflict');
+    if (isComplaint && CONFLICT.test(line)) yield `${source} complained of a conflict: ${line}`;
+  }
+}
+
+function foreignChanges({ final }: History): string[] {
+  return final.foreign
+    .filter(({ was, is }) => was !== is)
+    .map(({ what, is }) => `${what} is not ours, and was ${is ? 'changed' : 'deleted'}`);
+}
+
+function leftovers({ final }: History): string[] {
+  const alive = new Set(final.domains.map(({ metadata }) => metadata.uid));
+  return final.dependents
+    .filter(({ domainUID }) => !alive.has(domainUID))
+    .map(({ what }) => `${what} has outlived its domain`);
+}

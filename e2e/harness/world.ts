@@ -1,0 +1,273 @@
+import { type Clique, parseClique } from '@compute-domains/api/clique';
+import { parseDomain } from '@compute-domains/api/domain';
+import { CLIQUES, DEFAULT_MAX_NODES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { newestClaimApi } from '@compute-domains/controller/discovery';
+import { claimTemplates } from '@compute-domains/controller/manifests/claim-template';
+import {
+  DAEMON_SETS,
+  type KubeObject,
+  NODES,
+  type ObjectRef,
+  PODS,
+  type Resource,
+  refTo,
+} from '@compute-domains/kube/resource';
+import { type Api, inParallel } from './api.ts';
+import type { ControlPlane } from './control-plane.ts';
+import { type ControllerOptions, ControllerProcess } from './controller-process.ts';
+import { DomainHandle } from './domain-handle.ts';
+import type { History } from './history.ts';
+import { isWrite, type SeenRequest } from './interceptor.ts';
+import { checkInvariants, type Violation } from './invariants.ts';
+import { type Link, openLink } from './link.ts';
+import { sinceBoot } from './proc.ts';
+import { parseMeta, Recorder } from './recorder.ts';
+import type { SimNode } from './sim-node.ts';
+import { Simulator } from './simulator.ts';
+import { until } from './wait.ts';
+
+export type LinkedController = ControllerProcess & { readonly link: Link };
+
+export interface DomainOptions {
+  readonly name?: string;
+  readonly namespace?: string;
+  readonly numNodes?: number;
+  readonly templateName?: string;
+  readonly allocationMode?: string;
+}
+
+/** How long nothing may be written before a scenario counts as settled. */
+const QUIET_MS = 1200;
+
+export function cliqueID(rack: number): string {
+  return `6a130f54-faaa-4b8f-847f-be44ab70f917.${rack}`;
+}
+
+/** The cast of one scenario on a cluster: controllers, simulated nodes and domains, and the record of all they do. */
+export class World {
+  readonly plane: ControlPlane;
+  readonly api: Api;
+  readonly templates: Resource;
+  readonly recorder: Recorder;
+  readonly simulator: Simulator;
+  readonly controllers: LinkedController[] = [];
+  /** The output of every daemon and controller. */
+  readonly logs: { source: string; line: string }[] = [];
+  /** The slots of a clique, for the invariants. Starting a controller sets it. */
+  maxNodes: number = DEFAULT_MAX_NODES;
+  readonly #tampered = new Set<string>();
+  readonly #foreign: { ref: ObjectRef; version: string }[] = [];
+  #domainCount = 0;
+
+  private constructor(plane: ControlPlane, templates: Resource, readiness: 'probe' | 'journal') {
+    this.plane = plane;
+    this.api = plane.api;
+    this.templates = templates;
+    this.recorder = new Recorder(plane.api.client, templates);
+    this.simulator = new Simulator(plane, { readiness, onLine: (source, line) => this.logs.push({ source, line }) });
+  }
+
+  static async create(plane: ControlPlane, readiness: 'probe' | 'journal' = 'probe'): Promise<World> {
+    const apiVersion = await newestClaimApi(plane.api.client, new AbortController().signal);
+    const world = new World(plane, claimTemplates(apiVersion ?? 'resource.k8s.io/v1'), readiness);
+    await world.recorder.start();
+    return world;
+  }
+
+  /** Starts a controller behind a link of its own and waits until it is ready. `prepare` can set faults up first. */
+  async startController(
+    options: Pick<ControllerOptions, 'env' | 'args'> & { prepare?: (link: Link) => void } = {},
+  ): Promise<LinkedController> {
+    const name = `controller-${this.controllers.length}`;
+    const link = await openLink(this.plane);
+    options.prepare?.(link);
+    const onLine = (line: string): void => void this.logs.push({ source: name, line });
+    const process = await ControllerProcess.start(this.plane, { ...options, name, server: link.tcp.url, onLine });
+    const controller = Object.assign(process, { link });
+    this.controllers.push(controller);
+    this.maxNodes = Number(options.env?.MAX_NODES_PER_IMEX_DOMAIN ?? this.maxNodes);
+    await controller.untilReady();
+    return controller;
+  }
+
+  /** Adds nodes named `rack<rack>-node<n>`, each behind a link of its own; rack `none` has no fabric. */
+  async addNodes(count: number, rack: number | 'none' = 1): Promise<SimNode[]> {
+    const prefix = rack === 'none' ? 'no-fabric-node' : `rack${rack}-node`;
+    const first = [...this.simulator.nodes.keys()].filter((name) => name.startsWith(prefix)).length + 1;
+    const nodes: SimNode[] = [];
+    for (let number = first; number < first + count; number++) {
+      const name = `${prefix}${String(number).padStart(2, '0')}`;
+      nodes.push(await this.simulator.addNode(name, rack === 'none' ? '' : cliqueID(rack), await openLink(this.plane)));
+    }
+    return nodes;
+  }
+
+  async createDomain(options: DomainOptions = {}): Promise<DomainHandle> {
+    const { name = `domain-${++this.#domainCount}`, namespace = 'default', numNodes, allocationMode } = options;
+    const channel = { resourceClaimTemplate: { name: options.templateName ?? `${name}-channel` }, allocationMode };
+    return this.adopt(
+      await this.api.create({ resource: DOMAINS, namespace }, { metadata: { name }, spec: { numNodes, channel } }),
+    );
+  }
+
+  /** A handle for a domain that was created some other way. */
+  adopt(raw: unknown): DomainHandle {
+    return new DomainHandle(parseDomain(raw), this.api, this.recorder);
+  }
+
+  /** Creates a domain over the nodes and waits until it is Ready. */
+  async formDomain(nodes: readonly SimNode[], options: DomainOptions = {}): Promise<DomainHandle> {
+    const domain = await this.createDomain({ numNodes: nodes.length, ...options });
+    await domain.add(nodes);
+    await domain.untilReady(nodes);
+    return domain;
+  }
+
+  /** Edits a clique as a stranger would. The invariants do not hold that version against the programs. */
+  async tamper(clique: ObjectRef, change: (clique: Clique) => void): Promise<void> {
+    const stored = await this.api.edit<Clique>(clique, (object) =>
+      change(Object.assign(object, { daemons: object.daemons ?? [] })),
+    );
+    this.#tampered.add(parseClique(stored).metadata.resourceVersion);
+  }
+
+  /** Declares that a clique was written by the scenario, given the reply to that write. */
+  excuse(rawClique: unknown): void {
+    this.#tampered.add(parseClique(rawClique).metadata.resourceVersion);
+  }
+
+  /** Declares an object as someone else's, given the reply that created it. It must not change. */
+  protect(resource: Resource, raw: unknown): void {
+    const object = parseMeta(raw);
+    this.#foreign.push({ ref: refTo(resource, object), version: object.metadata.resourceVersion });
+  }
+
+  /** Every request of every program, as its link saw it. */
+  requests(): (SeenRequest & { source: string })[] {
+    const linked = [...this.controllers, ...[...this.simulator.nodes.values()].filter(({ hasLink }) => hasLink)];
+    return linked.flatMap(({ name, link }) => link.http.requests.map((request) => ({ ...request, source: name })));
+  }
+
+  /** The lines that were logged at level error. */
+  errors(): string[] {
+    return this.logs
+      .filter(({ line }) => /^\S+ ERROR |"level":"error"/.test(line))
+      .map(({ source, line }) => `${source}: ${line}`);
+  }
+
+  async violations(): Promise<Violation[]> {
+    return checkInvariants(await this.#history());
+  }
+
+  /** Waits until all eight invariants hold, and throws with the violations if they do not come to. */
+  async settle(timeoutMs = 60_000): Promise<void> {
+    const startedAt = sinceBoot();
+    const describe = (violations: Violation[]): string =>
+      violations.map(({ invariant, message }) => `\n  ${invariant}: ${message}`).join('');
+    const check = async (): Promise<boolean> => {
+      const violations = await this.violations();
+      if (violations.length > 0) throw new Error(describe(violations));
+      return sinceBoot() - startedAt >= QUIET_MS;
+    };
+    await until('the invariants to hold', check, { timeoutMs, intervalMs: 200 });
+  }
+
+  /** Deletes every domain, and waits until the programs have left nothing of them. */
+  async deleteDomains(): Promise<void> {
+    await inParallel(await this.api.list({ resource: DOMAINS, metadataOnly: true }), (raw) => this.adopt(raw).delete());
+    await until('what the domains left to go', () => {
+      const left = this.#dependents();
+      if (left.length > 0) throw new Error(left.map(({ what }) => what).join(', '));
+      return true;
+    });
+  }
+
+  /** Ends the programs and empties the cluster by force, so that the next scenario can use it. */
+  async close(): Promise<void> {
+    await Promise.all([...this.controllers.map((controller) => controller.kill()), this.simulator.stop()]);
+    for (const { link } of this.controllers) link.close();
+    this.recorder.stop();
+    for (const resource of [DOMAINS, NODES, DAEMON_SETS, this.templates, PODS, CLIQUES]) {
+      await inParallel(await this.api.list({ resource, metadataOnly: true }), async (raw) => {
+        const object = parseMeta(raw);
+        const ref = refTo(resource, object);
+        if (object.metadata.finalizers)
+          await this.api.merge(ref, { metadata: { finalizers: null } }).catch(() => undefined);
+        await this.api.delete(ref, { gracePeriodSeconds: 0 });
+      });
+    }
+  }
+
+  #dependents(): History['final']['dependents'] {
+    const { daemonSets, templates, cliques, nodes, pods } = this.recorder;
+    const isForeign = ({ metadata }: KubeObject): boolean =>
+      this.#foreign.some(({ version }) => version === metadata.resourceVersion);
+    const labelled = Object.entries({ daemonSets, templates, cliques, nodes }).flatMap(([kind, { current }]) =>
+      current
+        .filter((object) => !isForeign(object))
+        .map(({ metadata }) => ({ what: `${kind}/${metadata.name}`, domainUID: metadata.labels?.[DOMAIN_LABEL] })),
+    );
+    const all = [
+      ...labelled,
+      ...pods.current.map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
+    ];
+    return all.flatMap(({ what, domainUID }) => (domainUID ? { what, domainUID } : []));
+  }
+
+  async #history(): Promise<History> {
+    const foreign = await Promise.all(
+      this.#foreign.map(async ({ ref, version }) => {
+        const raw = await this.api.get(ref);
+        return {
+          what: `${ref.resource.plural}/${ref.name}`,
+          was: version,
+          is: raw ? parseMeta(raw).metadata.resourceVersion : undefined,
+        };
+      }),
+    );
+    const nodes = [...this.simulator.nodes.values()];
+    const imexRuns = new Map(nodes.map((node) => [node.name, node.imexRuns()]));
+    const { cliques, domains } = this.recorder;
+    const quietFrom = sinceBoot() - QUIET_MS;
+    // Nothing tells the controller when a refusal ends, so it must keep asking; a refused create changes nothing.
+    const isRetryOfRefusal = ({ method, code }: SeenRequest): boolean =>
+      method === 'POST' && (code === 403 || code === 422);
+    const lateRequests = this.requests().filter(
+      (request) => request.at > quietFrom && isWrite(request) && !isRetryOfRefusal(request),
+    );
+    const lateChanges = [...cliques.changes, ...domains.changes].filter(({ at }) => at > quietFrom);
+    return {
+      maxNodes: this.maxNodes,
+      cliqueChanges: cliques.changes,
+      domainChanges: domains.changes,
+      tampered: this.#tampered,
+      logs: this.logs,
+      daemons: this.simulator.runs.map(({ child: { pid }, ...run }) => ({
+        ...run,
+        pid,
+        imexRuns:
+          imexRuns
+            .get(run.node)
+            ?.filter(
+              ({ daemonPid, startedAt }) =>
+                daemonPid === pid && startedAt > run.startedAt - 50 && startedAt < (run.endedAt ?? Infinity) + 50,
+            ) ?? [],
+      })),
+      final: {
+        domains: domains.current,
+        cliques: cliques.current,
+        nodes: nodes.map((node) => ({
+          name: node.name,
+          hosts: node.imex() ? node.hosts() : [],
+          isDead: !node.kubeletIsUp,
+        })),
+        dependents: this.#dependents(),
+        foreign,
+        lateWrites: [
+          ...lateRequests.map(({ source, method, path }) => `${source} ${method} ${path}`),
+          ...lateChanges.map(({ before, after }) => `a change of ${(after ?? before)?.metadata.name}`),
+        ],
+      },
+    };
+  }
+}
