@@ -1,0 +1,79 @@
+import { hasCode } from '@compute-domains/kube/api-error';
+import type { KubeClient, Selection } from '@compute-domains/kube/client';
+import type { Resource } from '@compute-domains/kube/resource';
+
+const CLAIM_API_VERSIONS = ['resource.k8s.io/v1', 'resource.k8s.io/v1beta2', 'resource.k8s.io/v1beta1'];
+
+/** Undefined when the user is not allowed. Any other fault is thrown: a guess in its place could say Ready wrongly. */
+export async function ifAllowed<T>(request: Promise<T>): Promise<T | undefined> {
+  try {
+    return await request;
+  } catch (error) {
+    if (hasCode(error, 403)) return undefined;
+    throw error;
+  }
+}
+
+/** Undefined when the user is not allowed. A kind that the cluster does not serve has no objects. */
+export async function listIfAllowed<T>(
+  client: KubeClient,
+  selection: Selection,
+  parse: (raw: unknown) => T | undefined,
+): Promise<T[] | undefined> {
+  const parseOrSkip = (raw: unknown): T | undefined => {
+    try {
+      return parse(raw);
+    } catch {
+      // The controller leaves a malformed object out too.
+      return undefined;
+    }
+  };
+  try {
+    return (await ifAllowed(client.list(selection, parseOrSkip)))?.items;
+  } catch (error) {
+    if (hasCode(error, 404)) return [];
+    throw error;
+  }
+}
+
+/** The objects of several namespaces; undefined unless every one of them may be read. */
+export async function listInAll<T>(
+  client: KubeClient,
+  namespaces: readonly string[],
+  selection: Selection,
+  parse: (raw: unknown) => T | undefined,
+): Promise<T[] | undefined> {
+  const lists = await Promise.all(
+    namespaces.map((namespace) => listIfAllowed(client, { ...selection, namespace }, parse)),
+  );
+  return lists.includes(undefined) ? undefined : lists.flatMap((list) => list ?? []);
+}
+
+export interface Search<T> {
+  readonly found: readonly T[];
+  /** False when only some namespaces could be read, so that finding nothing proves nothing. */
+  readonly exhaustive: boolean;
+}
+
+/** Across the cluster, or where that is not allowed, in those of the given namespaces that are. */
+export async function search<T>(
+  client: KubeClient,
+  fallbacks: readonly string[],
+  selection: Selection,
+  parse: (raw: unknown) => T | undefined,
+): Promise<Search<T>> {
+  const everywhere = await listIfAllowed(client, selection, parse);
+  if (everywhere) return { found: everywhere, exhaustive: true };
+  const lists = await Promise.all(
+    [...new Set(fallbacks)].map((namespace) => listIfAllowed(client, { ...selection, namespace }, parse)),
+  );
+  return { found: lists.flatMap((list) => list ?? []), exhaustive: false };
+}
+
+/** A kind of `resource.k8s.io` in the newest version served; undefined when Dynamic Resource Allocation is off. */
+export async function claimResource(client: KubeClient, kind: string, plural: string): Promise<Resource | undefined> {
+  for (const apiVersion of CLAIM_API_VERSIONS) {
+    if (await client.serves(apiVersion)) return { apiVersion, kind, plural };
+  }
+  return undefined;
+}

@@ -1,0 +1,64 @@
+import type { KubeClient } from '@compute-domains/kube/client';
+import { LEASES, type Resource } from '@compute-domains/kube/resource';
+import { systemClock as clock, sleep } from '@compute-domains/service/clock';
+import { type ControllerLease, type Controllers, keyOf } from '../report/controllers.ts';
+import type { Session } from '../session.ts';
+import { ifAllowed, listInAll, type Search, search } from './access.ts';
+import { parseControllerDeployment, parseControllerLease } from './objects.ts';
+
+const DEPLOYMENTS: Resource = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };
+
+/** The lease names of this chart and of NVIDIA's, for a controller that no Deployment runs. */
+const USUAL_LEASE = /(compute-domain|dra-driver.*nvidia|nvidia.*dra-driver).*controller$/;
+const USUAL_DRIVER_NAMESPACES = ['dra-driver-nvidia-gpu', 'nvidia-dra-driver-gpu', 'gpu-operator', 'nvidia'];
+
+/** Where to look for the driver when the user may not read across the cluster. */
+export function likelyNamespaces({ driverNamespace, homeNamespace }: Session): string[] {
+  return driverNamespace ? [driverNamespace] : [...USUAL_DRIVER_NAMESPACES, homeNamespace];
+}
+
+/** Looks in the driver's namespaces first, which spares a list of every Deployment in the cluster. */
+export async function readControllers(session: Session, driverNamespaces: readonly string[]): Promise<Controllers> {
+  const { client } = session;
+  const fallbacks = [...driverNamespaces, ...likelyNamespaces(session)];
+  const nearby = await listInAll(client, driverNamespaces, { resource: DEPLOYMENTS }, parseControllerDeployment);
+  const deployments = nearby?.some(({ readyReplicas }) => readyReplicas > 0)
+    ? { found: nearby, exhaustive: true }
+    : await search(client, fallbacks, { resource: DEPLOYMENTS }, parseControllerDeployment);
+
+  const named = new Set(deployments.found.map(({ lease }) => lease));
+  const leases: Search<ControllerLease> = await search(
+    client,
+    [...deployments.found.map(({ namespace }) => namespace), ...fallbacks],
+    // Every node has a lease there.
+    { resource: LEASES, fieldSelector: 'metadata.namespace!=kube-node-lease' },
+    (raw) => {
+      const lease = parseControllerLease(raw, clock.date());
+      return named.has(keyOf(lease)) || USUAL_LEASE.test(lease.name) ? lease : undefined;
+    },
+  );
+  const anyLive = leases.found.some(({ live }) => live);
+  return {
+    deployments: deployments.found,
+    leases: anyLive ? leases.found : await Promise.all(leases.found.map((lease) => observeRenewal(client, lease))),
+    exhaustive: deployments.exhaustive && leases.exhaustive,
+  };
+}
+
+const POLL_MS = 250;
+const LONGEST_OBSERVATION_MS = 5000;
+
+/** A lease looks expired to a laptop whose clock is wrong. One that is renewed while we look is live all the same. */
+async function observeRenewal(client: KubeClient, lease: ControllerLease): Promise<ControllerLease> {
+  const { namespace, name, holder, renewTime, durationMs } = lease;
+  // By default a leader renews 7.5 times in one duration.
+  const until = clock.now() + Math.min(LONGEST_OBSERVATION_MS, durationMs / 5);
+  while (holder !== '' && clock.now() < until) {
+    await sleep(clock, POLL_MS);
+    const raw = await ifAllowed(client.get({ resource: LEASES, namespace, name }));
+    if (raw === undefined) break;
+    const current = parseControllerLease(raw, clock.date());
+    if (current.renewTime !== renewTime) return { ...current, live: current.holder !== '' };
+  }
+  return lease;
+}

@@ -1,0 +1,42 @@
+import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
+import { DOMAINS, GROUP } from '@compute-domains/api/names';
+import { firstFew } from '@compute-domains/api/text';
+import { hasCode } from '@compute-domains/kube/api-error';
+import type { KubeClient, Selection } from '@compute-domains/kube/client';
+import { fieldEquals } from '@compute-domains/kube/resource';
+import { UsageError } from '@compute-domains/service/errors';
+import type { Session } from '../session.ts';
+import { ifAllowed } from './access.ts';
+
+export function listDomains({ client, namespace }: Session): Promise<ComputeDomain[]> {
+  return select(client, { namespace });
+}
+
+export async function findDomain({ client, namespace }: Session, name: string): Promise<ComputeDomain> {
+  const fieldSelector = fieldEquals('metadata.name', name);
+  const namespacesOf = (domains: readonly ComputeDomain[]): string =>
+    firstFew(domains.map(({ metadata }) => metadata.namespace ?? ''));
+  if (namespace === undefined) {
+    const [domain, ...others] = await select(client, { fieldSelector });
+    if (!domain) throw new UsageError(`ComputeDomain "${name}" not found in any namespace`);
+    if (others.length === 0) return domain;
+    throw new UsageError(`ComputeDomain "${name}" exists in ${namespacesOf([domain, ...others])}; choose one with -n`);
+  }
+  const raw = await client.get({ resource: DOMAINS, namespace, name });
+  if (raw !== undefined) return parseDomain(raw);
+  // A missing object and a missing CRD are both a 404; only a list tells them apart.
+  const namesakes =
+    (await ifAllowed(select(client, { fieldSelector }))) ??
+    (await ifAllowed(select(client, { namespace, fieldSelector })));
+  const hint = namesakes?.length ? `; there is one in ${namespacesOf(namesakes)}` : '';
+  throw new UsageError(`ComputeDomain "${name}" not found in namespace "${namespace}"${hint}`);
+}
+
+async function select(client: KubeClient, selection: Omit<Selection, 'resource'>): Promise<ComputeDomain[]> {
+  try {
+    return (await client.list({ ...selection, resource: DOMAINS }, parseDomain)).items;
+  } catch (error) {
+    if (!hasCode(error, 404)) throw error;
+    throw new UsageError(`the cluster has no CRD ${DOMAINS.plural}.${GROUP}; install the chart, or check --context`);
+  }
+}

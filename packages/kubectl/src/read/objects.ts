@@ -1,0 +1,117 @@
+/** Parsers for the objects that only the plugin reads. Each returns undefined for one that does not concern it. */
+import { type Meta, metaSchema } from '@compute-domains/api/meta';
+import { CONTROLLER_NAME } from '@compute-domains/api/names';
+import { READY_REASONS } from '@compute-domains/api/reasons';
+import * as v from 'valibot';
+import type { ControllerDeployment, ControllerLease } from '../report/controllers.ts';
+import type { ReadyEvent, WorkloadPod } from '../report/snapshot.ts';
+
+const text = v.optional(v.string());
+
+export function parseMeta(raw: unknown): Meta {
+  return v.parse(v.object({ metadata: metaSchema }), raw).metadata;
+}
+
+const eventSchema = v.object({
+  metadata: metaSchema,
+  involvedObject: v.object({ uid: v.string() }),
+  source: v.object({ component: v.literal(CONTROLLER_NAME) }),
+  reason: v.picklist(READY_REASONS),
+  message: v.optional(v.string(), ''),
+});
+
+export function parseReadyEvent(raw: unknown): ReadyEvent | undefined {
+  const event = v.safeParse(eventSchema, raw);
+  if (!event.success) return undefined;
+  const { metadata, involvedObject, reason, message } = event.output;
+  return { domainUID: involvedObject.uid, resourceVersion: metadata.resourceVersion, reason, message };
+}
+
+const workloadSchema = v.object({
+  metadata: metaSchema,
+  spec: v.object({
+    nodeName: text,
+    resourceClaims: v.optional(v.array(v.object({ resourceClaimTemplateName: text })), []),
+  }),
+  status: v.object({
+    phase: text,
+    conditions: v.optional(v.array(v.object({ type: v.string(), message: text })), []),
+  }),
+});
+
+export function parseWorkloadPod(raw: unknown, templateName: string): WorkloadPod | undefined {
+  const { metadata, spec, status } = v.parse(workloadSchema, raw);
+  const claims = spec.resourceClaims.some((claim) => claim.resourceClaimTemplateName === templateName);
+  if (!claims || status.phase === 'Succeeded' || status.phase === 'Failed') return undefined;
+  const schedulerSays = status.conditions.find(({ type }) => type === 'PodScheduled')?.message;
+  return { name: metadata.name, nodeName: spec.nodeName, schedulerSays };
+}
+
+const words = v.optional(v.array(v.string()), []);
+const deploymentSchema = v.object({
+  metadata: metaSchema,
+  spec: v.object({
+    replicas: v.optional(v.number(), 1),
+    template: v.object({
+      spec: v.object({
+        containers: v.array(
+          v.object({
+            command: words,
+            args: words,
+            env: v.optional(v.array(v.object({ name: v.string(), value: text })), []),
+          }),
+        ),
+      }),
+    }),
+  }),
+  status: v.optional(v.object({ readyReplicas: v.optional(v.number(), 0) }), {}),
+});
+
+/** By its command, which this project and NVIDIA share, since names and labels differ from chart to chart. */
+export function parseControllerDeployment(raw: unknown): ControllerDeployment | undefined {
+  const { metadata, spec, status } = v.parse(deploymentSchema, raw);
+  const { name, namespace = '' } = metadata;
+  for (const { command, args, env } of spec.template.spec.containers) {
+    const line = [...command, ...args].join(' ');
+    if (!/(^|[\s/])compute-domain-controller(\s|$)/.test(line)) continue;
+    const setting = (flag: string, fallback: string): string => {
+      const given = new RegExp(`\\s--?${flag}(?:[= ]([^-\\s]\\S*)|(?=\\s|$))`).exec(line);
+      if (given) return given[1] ?? 'true';
+      const variable = env.findLast((entry) => entry.name === flag.toUpperCase().replaceAll('-', '_'));
+      // The only setting that charts take from a field is the pod's own namespace.
+      return (variable && (variable.value ?? (flag.endsWith('namespace') ? namespace : ''))) || fallback;
+    };
+    const elects = /^(1|t|true)$/i.test(setting('leader-election-enabled', 'false'));
+    const leaseNamespace = setting('leader-election-lease-lock-namespace', 'default');
+    const leaseName = setting('leader-election-lease-lock-name', 'nvidia-compute-domain-controller');
+    const lease = elects ? `${leaseNamespace}/${leaseName}` : undefined;
+    return { namespace, name, replicas: spec.replicas, readyReplicas: status.readyReplicas, lease };
+  }
+  return undefined;
+}
+
+const leaseSchema = v.object({
+  metadata: metaSchema,
+  spec: v.optional(
+    v.object({
+      holderIdentity: v.optional(v.string(), ''),
+      leaseDurationSeconds: v.optional(v.number(), 15),
+      renewTime: v.nullish(v.string(), ''),
+    }),
+    {},
+  ),
+});
+
+export function parseControllerLease(raw: unknown, now: Date): ControllerLease {
+  const { metadata, spec } = v.parse(leaseSchema, raw);
+  const durationMs = spec.leaseDurationSeconds * 1000;
+  return {
+    namespace: metadata.namespace ?? '',
+    name: metadata.name,
+    // The holder is `<pod>-<uuid>`.
+    holder: spec.holderIdentity.replace(/[-_][0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/, ''),
+    renewTime: spec.renewTime,
+    durationMs,
+    live: spec.holderIdentity !== '' && Math.abs(now.getTime() - Date.parse(spec.renewTime)) <= durationMs,
+  };
+}

@@ -1,0 +1,110 @@
+import { findCondition } from '@compute-domains/api/domain';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { BLOCKED_REASONS, READY_REASONS, type ReadyReason } from '@compute-domains/api/reasons';
+import type { Finding } from '@compute-domains/api/roster';
+import { countOf, firstFew } from '@compute-domains/api/text';
+import { judgeNodes } from '@compute-domains/api/verdict';
+import type { DomainSummary } from './documents.ts';
+import type { Membership } from './membership.ts';
+import type { Snapshot } from './snapshot.ts';
+
+export type Judgement = Pick<DomainSummary, 'status' | 'reason' | 'message'>;
+
+const READY: readonly ReadyReason[] = ['AllNodesReady', 'NoNodesRequired', 'HostManaged'];
+/** What the controller alone can know, as it alone has tried to create the children. */
+const SET_UP: readonly ReadyReason[] = ['TemplateNameConflict', 'ChildRefused', 'Provisioning'];
+
+/** Ready needs both the stored status and everything else that the user may read to say so. */
+export function judgeDomain(snapshot: Snapshot, membership: Membership, minNodes: number): Judgement {
+  const { domain, controller } = snapshot;
+  const hindrance = findHindrance(snapshot);
+  if (hindrance) return notReady(hindrance);
+  if (!domain.status) return notReady({ reason: 'StatusMissing', message: 'no controller has written its status yet' });
+  if (isHostManaged(snapshot)) return ready({ reason: 'HostManaged', message: 'the hosts run IMEX themselves' });
+
+  const judgement = judgeMembers(snapshot, membership);
+  if (judgement.status !== 'Ready') return judgement;
+  if (membership.source !== 'daemons' && controller.state === 'Down') {
+    const message = 'its status says Ready, but no controller keeps that up to date';
+    return { status: 'Unknown', reason: 'ControllerDown', message };
+  }
+  const { readyNodes } = membership.counts;
+  // A Ready status vouches for numNodes even when its list is truncated.
+  if (Math.max(readyNodes, domain.spec?.numNodes ?? 0) >= minNodes) return judgement;
+  return notReady({
+    reason: readyNodes === 0 ? 'NoNodesJoined' : 'WaitingForNodes',
+    message: `${readyNodes} of ${countOf(minNodes, 'node')} ready`,
+  });
+}
+
+function judgeMembers(snapshot: Snapshot, { source, roster, complete }: Membership): Judgement {
+  const { domain } = snapshot;
+  const saysReady = domain.status?.status === 'Ready';
+  const word = controllersWord(snapshot);
+  const seen = judgeNodes(roster, domain.spec?.numNodes ?? 0);
+  if (source === 'status' && word && (findCondition(domain.status, 'Ready') || !complete)) {
+    return saysReady ? ready(word) : notReady(word);
+  }
+  if (saysReady) {
+    if (!complete) return ready({ reason: 'AllNodesReady', message: 'its status says Ready' });
+    return seen.ready ? ready(seen) : notReady(seen);
+  }
+  // A node that cannot join has no entry and no row: only its pod shows it.
+  if (source !== 'daemons' && word && BLOCKED_REASONS.some((reason) => reason === word.reason)) return notReady(word);
+  if (!seen.ready && complete) return notReady(seen);
+  if (source === 'daemons') {
+    return notReady({ reason: 'StatusStale', message: 'no node holds it back, but its status still says NotReady' });
+  }
+  return notReady(word ?? { reason: 'ReasonUnknown', message: 'its status says NotReady and gives no reason' });
+}
+
+/** What makes a domain NotReady whatever its nodes do. */
+function findHindrance(snapshot: Snapshot): Finding<ReadyReason> | undefined {
+  const { domain, template, daemonSets } = snapshot;
+  const { namespace, uid, deletionTimestamp, finalizers = [] } = domain.metadata;
+  const word = controllersWord(snapshot);
+  if (deletionTimestamp !== undefined) {
+    const message = `the domain is being deleted; it is held by ${firstFew(finalizers)}`;
+    return word?.reason === 'Deleting' ? word : { reason: 'Deleting', message };
+  }
+  if (!domain.spec) return { reason: 'InvalidSpec', message: domain.specProblem ?? 'spec: missing' };
+
+  const name = `ResourceClaimTemplate ${namespace}/${domain.spec.channel.resourceClaimTemplate.name}`;
+  if (typeof template === 'object' && template.labels?.[DOMAIN_LABEL] !== uid) {
+    return { reason: 'TemplateNameConflict', message: `${name} exists and does not belong to this domain` };
+  }
+  if (word && SET_UP.includes(word.reason)) return word;
+  if (!domain.status) return undefined;
+  if (template === 'missing' || template?.deletionTimestamp) {
+    return { reason: 'Provisioning', message: `waiting for ${name}` };
+  }
+  if (daemonSets?.every(({ metadata }) => metadata.deletionTimestamp) && !isHostManaged(snapshot)) {
+    return { reason: 'Provisioning', message: 'waiting for its DaemonSet' };
+  }
+  return undefined;
+}
+
+/** The reason that the controller last gave, unless the status has since said the opposite. */
+function controllersWord({ domain, events }: Snapshot): Finding<ReadyReason> | undefined {
+  const said = findCondition(domain.status, 'Ready') ?? events?.at(-1);
+  const reason = READY_REASONS.find((known) => known === said?.reason);
+  if (!said || !reason || READY.includes(reason) !== (domain.status?.status === 'Ready')) return undefined;
+  return { reason, message: said.message };
+}
+
+/** NVIDIA's CRD stores no reason, but in no other mode is a domain Ready without a DaemonSet. */
+export function isHostManaged(snapshot: Snapshot): boolean {
+  const { domain, daemonSets } = snapshot;
+  const word = controllersWord(snapshot);
+  if (word) return word.reason === 'HostManaged';
+  if (domain.status?.status !== 'Ready' || domain.status.nodes?.length) return false;
+  return daemonSets?.length === 0;
+}
+
+function ready({ reason, message }: Omit<Judgement, 'status'>): Judgement {
+  return { status: 'Ready', reason, message };
+}
+
+function notReady({ reason, message }: Omit<Judgement, 'status'>): Judgement {
+  return { status: 'NotReady', reason, message };
+}

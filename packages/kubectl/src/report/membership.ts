@@ -1,0 +1,95 @@
+import type { Clique } from '@compute-domains/api/clique';
+import { type ComputeDomain, findCondition, type StatusNode } from '@compute-domains/api/domain';
+import { MAX_NODES_LIMIT } from '@compute-domains/api/names';
+import { ENTRY_REASONS, type NodeReason, PEER_REASONS } from '@compute-domains/api/reasons';
+import { buildRoster, type Finding, type Member } from '@compute-domains/api/roster';
+import { compareText } from '@compute-domains/api/text';
+import { countNodes, type NodeCounts } from '@compute-domains/api/verdict';
+import type { Source } from './documents.ts';
+import type { Snapshot } from './snapshot.ts';
+
+export interface Membership {
+  readonly source: Source;
+  readonly roster: readonly Member[];
+  readonly counts: NodeCounts;
+  /** Whether the roster has every node that has joined. */
+  readonly complete: boolean;
+  readonly maxNodes: number | undefined;
+}
+
+/** The nodes of a domain, from the best source that the user may read. */
+export function membershipOf({ domain, daemonSets, cliques, pods, labelledNodes }: Snapshot): Membership {
+  const { status } = domain;
+  const rows = status?.nodes ?? [];
+  const numNodes = domain.spec?.numNodes ?? 0;
+  const maxNodes = daemonSets?.[0]?.maxNodes;
+  const from = (source: Source, roster: readonly Member[], complete = true): Membership => ({
+    source,
+    roster,
+    counts: countNodes(roster, numNodes),
+    complete,
+    maxNodes,
+  });
+  if (cliques && pods) {
+    const preClique = cliques.length === 0 && (daemonSets?.some(({ usesCliques }) => !usesCliques) ?? true);
+    const roster = buildRoster({
+      cliques,
+      pods,
+      labelledNodes: labelledNodes ?? [],
+      selfReported: preClique ? rows : [],
+      // Without the DaemonSet, a guess that is too low would put sound entries in the wrong.
+      maxNodes: maxNodes ?? MAX_NODES_LIMIT,
+    });
+    return from('daemons', roster);
+  }
+  if (cliques && cliques.length > 0) return from('cliques', rosterWithoutPods(cliques, rows));
+
+  const listed = from('status', rosterWithoutPods([], rows));
+  const { readyNodes, joinedNodes, expectedNodes = numNodes, cliques: cliqueCount = 0 } = status ?? {};
+  if (readyNodes === undefined || joinedNodes === undefined) {
+    // Fewer nodes than this always fit, and the caveat would only alarm.
+    return { ...listed, complete: !(mayBeTruncated(domain) && numNodes > SURELY_FITS) };
+  }
+  const counts = { readyNodes, joinedNodes, expectedNodes, cliques: cliqueCount };
+  return { ...listed, counts, complete: rows.length >= joinedNodes };
+}
+
+/** The controller's budget of 1 MiB, over a row with the longest name, address and clique ID. */
+const SURELY_FITS = 2000;
+
+/** On NVIDIA's CRD nothing marks a truncated list. But one never has a Ready node with a clique. */
+export function mayBeTruncated({ status }: ComputeDomain): boolean {
+  if (findCondition(status, 'Ready')) return false;
+  return !status?.nodes?.some((row) => row.status === 'Ready' && row.cliqueID !== '');
+}
+
+const LISTED_NOT_READY: Finding<NodeReason> = {
+  reason: 'DaemonNotReady',
+  message: "the domain's status lists it as NotReady",
+};
+
+/** The controller has seen the pods that we cannot, so a node is Ready only if neither it nor the entry objects. */
+function rosterWithoutPods(cliques: readonly Clique[], rows: readonly StatusNode[]): Member[] {
+  const members = new Map<string, Member>();
+  for (const row of rows) {
+    const problem = row.status === 'Ready' ? undefined : LISTED_NOT_READY;
+    members.set(row.name, { name: row.name, row, pod: undefined, problem });
+  }
+  for (const entry of cliques.flatMap(({ daemons }) => daemons)) {
+    const { nodeName: name, ipAddress, cliqueID, index } = entry;
+    const reported: Finding<NodeReason> = {
+      reason: ENTRY_REASONS.find((reason) => reason === entry.reason) ?? 'DaemonNotReady',
+      message: entry.message ?? 'the daemon reports NotReady',
+    };
+    const problem = entry.status === 'Ready' ? members.get(name)?.problem : reported;
+    const peerReason = problem ? undefined : PEER_REASONS.find((reason) => reason === entry.peerReason);
+    members.set(name, {
+      name,
+      row: { name, ipAddress, cliqueID, index, status: problem ? 'NotReady' : 'Ready' },
+      pod: undefined,
+      problem,
+      peerProblem: peerReason && { reason: peerReason, message: entry.peerMessage ?? '' },
+    });
+  }
+  return [...members.values()].sort((a, b) => compareText(a.name, b.name));
+}

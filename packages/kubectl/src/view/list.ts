@@ -1,0 +1,29 @@
+import type { DomainList, DomainSummary } from '../report/documents.ts';
+import { shortDuration, table } from './layout.ts';
+import { drawNote, drawStatusWord, drawUnseen } from './parts.ts';
+import type { Style } from './style.ts';
+
+export function drawList(list: DomainList, style: Style, withNamespace: boolean, now: Date): string[] {
+  const age = ({ creationTimestamp }: DomainSummary): string =>
+    creationTimestamp ? shortDuration(now.getTime() - Date.parse(creationTimestamp)) : '-';
+  const columns: [shown: boolean, title: string, cell: (item: DomainSummary) => string][] = [
+    [withNamespace, 'NAMESPACE', ({ namespace }) => namespace],
+    [true, 'NAME', ({ name }) => name],
+    [true, 'STATUS', (item) => drawStatusWord(item, style)],
+    [true, 'NODES', ({ readyNodes, expectedNodes }) => `${readyNodes}/${expectedNodes}`],
+    [true, 'CLIQUES', ({ cliques }) => String(cliques)],
+    [true, 'REASON', ({ reason }) => reason],
+    [true, 'AGE', age],
+    [style.wide, 'MESSAGE', ({ message }) => message],
+  ];
+  const shown = columns.filter(([isShown]) => isShown);
+  return table([shown.map(([, title]) => title), ...list.items.map((item) => shown.map(([, , cell]) => cell(item)))]);
+}
+
+/** For stderr, so that the table stays a table. */
+export function drawListNotes({ controller, unseen }: DomainList, style: Style): string[] {
+  return [
+    ...(controller?.state === 'Down' ? drawNote(`${controller.message}.`, style) : []),
+    ...drawUnseen(unseen, style),
+  ];
+}

@@ -1,0 +1,116 @@
+import { MAX_NODES_LIMIT } from '@compute-domains/api/names';
+import { countOf } from '@compute-domains/api/text';
+import type { DomainReport, NodeReport } from '../report/documents.ts';
+import { groupBy } from '../report/group.ts';
+import { chunks, hanging, padded, paragraphs } from './layout.ts';
+import type { Mark, Style } from './style.ts';
+
+interface Row {
+  readonly label: string;
+  readonly nodes: readonly NodeReport[];
+  readonly worst: Mark;
+}
+
+/** Worst first. */
+const LEGEND: readonly (readonly [Mark, string])[] = [
+  ['notReady', 'not ready'],
+  ['starting', 'starting'],
+  ['degraded', 'ready, link fault'],
+  ['ready', 'ready'],
+  ['empty', 'free slot'],
+];
+const severity = (mark: Mark): number => LEGEND.findIndex(([known]) => known === mark);
+
+/** With the headline and the nodes that are not ready, about one screen. */
+const MOST_ROWS = 24;
+const ROWS_WHEN_FOLDED = 10;
+const WIDTH_IN_A_PIPE = 120;
+const MAP_GROUP = 10;
+
+/**
+ * A row per clique and a cell per index. With more cliques than a screen holds, a map has one cell for each, and the
+ * rows are those of the cliques that most need a look.
+ */
+export function drawPicture(report: DomainReport, style: Style): string[] {
+  const labels = cliqueLabels(report.nodes, style);
+  const placed = report.nodes.filter(({ status, cliqueID }) => status !== 'Joining' && cliqueID);
+  const byName = new Intl.Collator('en', { numeric: true });
+  const rows = [...groupBy(placed, ({ cliqueID }) => cliqueID ?? '')]
+    .sort(([a], [b]) => byName.compare(a, b))
+    .map(([id, nodes]): Row => ({ label: labels.get(id) ?? id, nodes, worst: worstOf(nodes) }));
+  if (rows.length === 0) return [];
+
+  // An index beyond all reason is an InvalidEntry, which the list of nodes shows; it must not stretch the picture.
+  const highest = placed.reduce((max, { index }) => (index && index < MAX_NODES_LIMIT ? Math.max(max, index) : max), 0);
+  const slots = report.slotsPerClique ?? highest + 1;
+  const width = Number.isFinite(style.width) ? style.width : WIDTH_IN_A_PIPE;
+  const legend = LEGEND.filter(
+    ([mark]) => mark === 'ready' || mark === 'empty' || placed.some((node) => markOf(node) === mark),
+  ).map(([mark, meaning]) => `${style.mark(mark)} ${style.paint('faint', meaning)}`);
+  if (style.wide || rows.length <= MOST_ROWS) return [...drawRows(rows, slots, width, style), legend.join('  ')];
+
+  const ranked = rows.toSorted((a, b) => severity(a.worst) - severity(b.worst) || a.nodes.length - b.nodes.length);
+  const hidden = ranked.slice(ROWS_WHEN_FOLDED);
+  const troubled = hidden.filter(({ worst }) => worst !== 'ready').length;
+  const state = troubled > 0 ? `${troubled} of them with a node that needs a look` : 'every node in them ready';
+  const more = `and ${hidden.length} more cliques, ${state}; -o wide draws them all`;
+  return paragraphs(drawMap(rows, width, style), [
+    ...drawRows(ranked.slice(0, ROWS_WHEN_FOLDED), slots, width, style),
+    ...hanging('', more, style.width),
+    legend.join('  '),
+  ]);
+}
+
+/** A clique ID is some 40 characters, most of them a UUID. They are shortened only if they stay distinct. */
+export function cliqueLabels(nodes: readonly NodeReport[], style: Style): Map<string, string> {
+  const ids = [...new Set(nodes.flatMap(({ cliqueID }) => cliqueID || []))];
+  const dots = style.unicode ? '…' : '~';
+  const forms = [
+    (id: string): string => id.replace(/^([0-9a-f]{8})-[0-9a-f-]{27}(?=\.)/i, `$1${dots}`),
+    (id: string): string => id.replace(/^[0-9a-f-]{28}([0-9a-f]{8})(?=\.)/i, `${dots}$1`),
+  ];
+  const form = style.wide ? undefined : forms.find((shorten) => new Set(ids.map(shorten)).size === ids.length);
+  return new Map(ids.map((id) => [id, form ? form(id) : id]));
+}
+
+function markOf({ status, reason, peerReason }: NodeReport): Mark {
+  if (status === 'Ready') return peerReason && peerReason !== 'PeerLinksUnknown' ? 'degraded' : 'ready';
+  return reason === 'IMEXStarting' ? 'starting' : 'notReady';
+}
+
+function worstOf(nodes: readonly NodeReport[]): Mark {
+  return nodes.map(markOf).reduce<Mark>((a, b) => (severity(b) < severity(a) ? b : a), 'empty');
+}
+
+function drawRows(rows: readonly Row[], slots: number, width: number, style: Style): string[] {
+  const tally = ({ nodes }: Row): string =>
+    `${nodes.filter(({ status }) => status === 'Ready').length}/${nodes.length}`;
+  const labelWidth = rows.reduce((max, { label }) => Math.max(max, label.length), 'CLIQUE'.length) + 2;
+  const tallyWidth = rows.reduce((max, row) => Math.max(max, tally(row).length), 'READY'.length) + 2;
+  const room = width - labelWidth - tallyWidth;
+  const cellWidth = slots * 2 <= room + 1 ? 2 : 1;
+  // Whole tens, so that the ruler still tells the index on the lines that a long row wraps onto.
+  const perLine = slots * cellWidth <= room + cellWidth - 1 ? slots : Math.max(10, Math.floor(room / 10) * 10);
+  const step = 10 / cellWidth;
+  const ruler = Array.from({ length: Math.ceil(perLine / step) }, (_, n) => String(n * step).padEnd(10)).join('');
+  const header = `${padded('CLIQUE', labelWidth)}${padded('READY', tallyWidth)}${ruler.trimEnd()}`;
+  const lines = rows.flatMap((row) => {
+    const holders = groupBy(row.nodes, ({ index }) => index ?? 0);
+    const cells = Array.from({ length: slots }, (_, index) => style.mark(worstOf(holders.get(index) ?? [])));
+    return chunks(cells, perLine).map((part, line) => {
+      const [label, count] = line === 0 ? [row.label, tally(row)] : ['', style.paint('faint', `+${line * perLine}`)];
+      return padded(label, labelWidth) + padded(count, tallyWidth) + part.join(' '.repeat(cellWidth - 1));
+    });
+  });
+  return [style.paint('faint', header), ...lines];
+}
+
+function drawMap(rows: readonly Row[], width: number, style: Style): string[] {
+  const cells = rows.map(({ worst }) => style.mark(worst));
+  const groups = chunks(cells, MAP_GROUP).map((group) => group.join(''));
+  const perLine = Math.max(1, Math.min(10, Math.floor((width + 1) / (MAP_GROUP + 1))));
+  return [
+    style.paint('faint', `${countOf(rows.length, 'clique')}, each drawn as its worst node`),
+    ...chunks(groups, perLine).map((line) => line.join(' ')),
+  ];
+}

@@ -1,0 +1,65 @@
+import type { DomainSummary } from '../report/documents.ts';
+import { shortDuration } from './layout.ts';
+import type { Style } from './style.ts';
+
+export interface Progress {
+  readonly summary: DomainSummary;
+  readonly elapsedMs: number;
+  /** Why the summary could not be brought up to date. */
+  readonly fault: string | undefined;
+}
+
+const WIDEST_BAR = 40;
+const NARROWEST_BAR = 10;
+/** In a pipe, counts that keep changing make a line this often. Another reason makes one at once. */
+const LINE_INTERVAL_MS = 2000;
+const ERASE_LINE = '\r\x1b[K';
+
+function describe({ summary, fault }: Progress): string {
+  return `${summary.readyNodes}/${summary.expectedNodes} nodes ready, ${fault ?? summary.reason}`;
+}
+
+/** One line that never reaches the last column, since a wrapped line could not be erased. */
+export function drawBar(progress: Progress, style: Style): string {
+  const { readyNodes, joinedNodes, expectedNodes } = progress.summary;
+  const size = Math.max(NARROWEST_BAR, Math.min(WIDEST_BAR, style.width - 56));
+  const cells = (count: number): number => Math.min(size, Math.floor((size * count) / Math.max(1, expectedNodes)));
+  const [ready, joined] = [cells(readyNodes), cells(Math.max(readyNodes, joinedNodes))];
+  const [full = '', half = '', blank = ''] = style.unicode ? '█▒·' : '#o.';
+  const bar =
+    style.paint('good', full.repeat(ready)) +
+    style.paint('warn', half.repeat(joined - ready)) +
+    style.paint('faint', blank.repeat(size - joined));
+  const text = `${describe(progress)} (${shortDuration(progress.elapsedMs)})`;
+  return `[${bar}] ${text.slice(0, Math.max(0, style.width - size - 4))}`;
+}
+
+/** A bar that is redrawn on a terminal; elsewhere, a plain line when there is news. */
+export class ProgressDisplay {
+  readonly #stream: Pick<NodeJS.WritableStream, 'write'>;
+  readonly #style: Style;
+  #shown: Progress | undefined;
+
+  constructor(stream: Pick<NodeJS.WritableStream, 'write'>, style: Style) {
+    this.#stream = stream;
+    this.#style = style;
+  }
+
+  show(progress: Progress): void {
+    if (this.#style.live) this.#stream.write(ERASE_LINE + drawBar(progress, this.#style));
+    else if (this.#isNews(progress))
+      this.#stream.write(`${shortDuration(progress.elapsedMs)}: ${describe(progress)}\n`);
+    else return;
+    this.#shown = progress;
+  }
+
+  end(): void {
+    if (this.#style.live && this.#shown) this.#stream.write(ERASE_LINE);
+  }
+
+  #isNews(progress: Progress): boolean {
+    const shown = this.#shown;
+    if (!shown || shown.summary.reason !== progress.summary.reason || shown.fault !== progress.fault) return true;
+    return describe(shown) !== describe(progress) && progress.elapsedMs - shown.elapsedMs >= LINE_INTERVAL_MS;
+  }
+}
