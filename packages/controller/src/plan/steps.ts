@@ -42,6 +42,10 @@ function setFinalizers(action: string, resource: Resource, object: MetadataOnly,
   const body = [
     { op: 'test', path: pointer('metadata', 'uid'), value: object.metadata.uid },
     { op: 'test', path, value: object.metadata.finalizers ?? null },
+    // A deletion that the cache has yet to show must read as a conflict: the server refuses new finalizers after it.
+    ...(finalizers.includes(FINALIZER)
+      ? [{ op: 'test', path: pointer('metadata', 'deletionTimestamp'), value: null } as const]
+      : []),
     { op: 'add', path, value: finalizers },
   ] as const;
   return { action, subject, write: { verb: 'patch', target: subject, body } };
