@@ -61,11 +61,10 @@ function chooseIndex(
   running: number | undefined,
 ): number | undefined {
   const taken = takenIndices(clique?.daemons.filter((other) => other !== entry) ?? []);
-  // A running IMEX does not give way to someone else's duplicate: a peer's fault must not restart it.
-  if (isIndexInRange(entry?.index, self.maxNodes) && (entry.index === running || !taken.has(entry.index))) {
-    return entry.index;
-  }
-  if (running !== undefined && !taken.has(running)) return running;
+  // A running IMEX gives way only when its index has really gone to another node: not to someone else's duplicate, and
+  // not to an entry for this node that an earlier pod or a late write has left with another index.
+  if (running !== undefined && (entry?.index === running || !taken.has(running))) return running;
+  if (isIndexInRange(entry?.index, self.maxNodes) && !taken.has(entry.index)) return entry.index;
   return lowestFreeIndex(taken, self.maxNodes);
 }
 
