@@ -1,0 +1,64 @@
+import assert from 'node:assert';
+import { CLIQUES, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
+import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/resource';
+import type { Daemon } from './daemon.ts';
+import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './stage.ts';
+import type { World } from './world.ts';
+
+/** Compares the store of a world that has come to rest with what really runs in it. */
+export function checkConvergence(world: World): void {
+  const domain = world.server.get(DOMAIN);
+  if (!domain || domain.metadata.deletionTimestamp) checkTornDown(world);
+  else checkFormed(world);
+}
+
+function checkTornDown(world: World): void {
+  const { server, machines } = world;
+  assert(!server.get(DOMAIN)?.metadata.finalizers?.includes(FINALIZER), 'the domain was never released');
+  for (const resource of [DAEMON_SETS, TEMPLATES, CLIQUES, NODES]) {
+    const left = server.list(resource).filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID);
+    assert(left.length === 0, `${resource.plural} outlived the domain`);
+  }
+  assert(!machines.some(({ daemon }) => daemon), 'a daemon outlived the domain');
+  world.reach('domain torn down');
+}
+
+function checkFormed(world: World): void {
+  const { server, machines, shape } = world;
+  const children = [...server.list(DAEMON_SETS), ...server.list(TEMPLATES)];
+  assert(children.length === 3 && !children.some(({ metadata }) => metadata.deletionTimestamp), 'a child is missing');
+
+  const daemons = machines.flatMap(({ daemon }) => daemon ?? []);
+  daemons.forEach(checkDaemon);
+  for (const { nodeName, ipAddress, cliqueID, status } of server.list(CLIQUES).flatMap((c) => c.daemons ?? [])) {
+    const machine = machines.find(({ name }) => name === nodeName);
+    assert(machine?.podIdentity, `the entry of ${nodeName} outlived its pod`);
+    // Nothing tells a dead node from one that is cut off, so its entry may stay as it was.
+    if (!machine.powered) continue;
+    const { podIP, cliqueID: ownClique } = machine.podIdentity;
+    assert(podIP === ipAddress && ownClique === cliqueID, `the entry of ${nodeName} is from an earlier pod`);
+    assert(status === 'Ready' && machine.daemon?.imexReady, `the entry of ${nodeName} is ${status}`);
+  }
+
+  const { status, nodes = [] } = server.get(DOMAIN)?.status ?? {};
+  const serving = daemons.filter(({ imexReady }) => imexReady);
+  assert.deepStrictEqual(
+    nodes.filter((row) => row.status === 'Ready').map(({ name, ipAddress, index }) => [name, ipAddress, index]),
+    serving.map(({ self, index }) => [self.nodeName, self.podIP, index]),
+    'the Ready rows are not the nodes with a ready IMEX',
+  );
+  if (machines.every(({ powered }) => powered)) {
+    const isWhole = serving.length === server.list(PODS).length && serving.length >= shape.numNodes;
+    assert(status === (isWhole ? 'Ready' : 'NotReady'), `the domain is ${status}`);
+  }
+}
+
+function checkDaemon({ self, index, book, stored }: Daemon): void {
+  const entries = stored?.daemons ?? [];
+  const entry = entries.find(({ nodeName }) => nodeName === self.nodeName);
+  assert(entry || entries.length === MAX_NODES, `${self.nodeName} never joined a clique with room`);
+  assert(entry?.index === index, `the IMEX of ${self.nodeName} has node ID ${index}, not ${entry?.index}`);
+  const slots = (holders: Iterable<(typeof entries)[number]>): string[] =>
+    [...holders].map((holder) => `${holder.index} ${holder.ipAddress}`).sort();
+  assert.deepStrictEqual(slots(book.holders.values()), slots(entries), `the hosts file of ${self.nodeName} is wrong`);
+}

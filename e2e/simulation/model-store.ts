@@ -1,0 +1,120 @@
+import type { Entry } from '@compute-domains/api/clique';
+import type { CrdFlavor, DomainStatus } from '@compute-domains/api/domain';
+import type { Meta } from '@compute-domains/api/meta';
+import { ApiError } from '@compute-domains/kube/api-error';
+import type { Collection, ObjectRef, Resource } from '@compute-domains/kube/resource';
+import type { Write } from '@compute-domains/kube/write';
+import { jsonPatch, mergePatch, overWire } from './patches.ts';
+
+export interface Stored {
+  readonly metadata: Meta & { readonly ownerReferences?: readonly { readonly uid: string }[] };
+  readonly daemons?: readonly Entry[];
+  readonly status?: Partial<DomainStatus>;
+}
+
+export interface Change {
+  readonly plural: string;
+  readonly version: string;
+  readonly before: Stored | undefined;
+  readonly after: Stored | undefined;
+}
+
+const conflict = (message: string): ApiError => new ApiError(409, 'Conflict', message);
+
+/** The rules of the API server that a guard rests on: versions, UIDs, patch tests and finalizers. */
+export class ModelStore {
+  /** Every change in order. A watch is a position in it. */
+  readonly history: Change[] = [];
+  readonly #flavor: CrdFlavor;
+  readonly #objects = new Map<string, Map<string, Stored>>();
+
+  constructor(flavor: CrdFlavor) {
+    this.#flavor = flavor;
+  }
+
+  get version(): string {
+    return String(this.history.length);
+  }
+
+  get({ resource, name }: ObjectRef): Stored | undefined {
+    return this.#objects.get(resource.plural)?.get(name);
+  }
+
+  list({ plural }: Resource): Stored[] {
+    return [...(this.#objects.get(plural)?.values() ?? [])];
+  }
+
+  /** Returns the reply, or the refusal. */
+  write(sent: Write): Stored | ApiError {
+    const write = { ...sent, body: overWire(sent.body) } as Write;
+    if (write.verb === 'create') return this.#create(write.target, write.body as Stored);
+    const { target } = write;
+    const current = this.get(target);
+    if (!current) return new ApiError(404, 'NotFound', `${target.name} not found`);
+    if (write.verb === 'delete') {
+      if (write.body.preconditions.uid !== current.metadata.uid) return conflict('another UID');
+      const metadata = { ...current.metadata, deletionTimestamp: '2030-01-01T00:00:00Z' };
+      return this.#replace(target, current, { ...current, metadata });
+    }
+    if (write.verb === 'patch') {
+      const patched = jsonPatch(current, write.body) as Stored | undefined;
+      return patched ? this.#replace(target, current, patched) : new ApiError(422, 'Conflict', 'a test failed');
+    }
+    const body = write.body as Partial<Stored>;
+    const { uid = current.metadata.uid, resourceVersion = current.metadata.resourceVersion } = body.metadata ?? {};
+    if (uid !== current.metadata.uid || resourceVersion !== current.metadata.resourceVersion) {
+      return conflict('the object has been modified');
+    }
+    if (write.verb === 'merge') return this.#replace(target, current, mergePatch(current, body) as Stored);
+    if (write.verb === 'apply') return this.#replace(target, current, { ...current, status: body.status });
+    return this.#replace(target, current, { ...body, metadata: { ...current.metadata, ...body.metadata } });
+  }
+
+  /** What a user or another controller does: it has just read the object, so it meets no conflict. */
+  edit(target: ObjectRef, patch: object): void {
+    this.write({ verb: 'merge', target, body: patch });
+  }
+
+  remove(target: ObjectRef): void {
+    const uid = this.get(target)?.metadata.uid;
+    if (uid) this.write({ verb: 'delete', target, body: { preconditions: { uid } } });
+  }
+
+  #create({ resource, namespace }: Collection, body: Stored): Stored | ApiError {
+    const target = { resource, name: body.metadata.name };
+    if (this.get(target)) return new ApiError(409, 'AlreadyExists', `${target.name} already exists`);
+    const uid = body.metadata.uid ?? `uid-${this.history.length}`;
+    return this.#commit(target, undefined, this.#prune({ ...body, metadata: { ...body.metadata, namespace, uid } }));
+  }
+
+  #replace(target: ObjectRef, current: Stored, wanted: Stored): Stored | ApiError {
+    const { deletionTimestamp, finalizers = [] } = current.metadata;
+    if (deletionTimestamp && wanted.metadata.finalizers?.some((finalizer) => !finalizers.includes(finalizer))) {
+      return new ApiError(422, 'Invalid', 'no new finalizers can be added if the object is being deleted');
+    }
+    const next = this.#prune(wanted);
+    return JSON.stringify(next) === JSON.stringify(current) ? current : this.#commit(target, current, next);
+  }
+
+  #prune(object: Stored): Stored {
+    const { finalizers } = object.metadata;
+    const metadata = { ...object.metadata, finalizers: finalizers?.length ? finalizers : undefined };
+    if (this.#flavor === 'extended' || !object.daemons) return { ...object, metadata };
+    const daemons = object.daemons.map(({ nodeName, ipAddress, cliqueID, index, status }) => {
+      return { nodeName, ipAddress, cliqueID, index, status };
+    });
+    return { ...object, metadata, daemons };
+  }
+
+  #commit({ resource: { plural }, name }: ObjectRef, before: Stored | undefined, next: Stored): Stored {
+    const version = String(this.history.length + 1);
+    const stored = { ...next, metadata: { ...next.metadata, resourceVersion: version } };
+    const isGone = stored.metadata.deletionTimestamp && !stored.metadata.finalizers;
+    const objects = this.#objects.get(plural) ?? new Map<string, Stored>();
+    this.#objects.set(plural, objects);
+    if (isGone) objects.delete(name);
+    else objects.set(name, stored);
+    this.history.push({ plural, version, before, after: isGone ? undefined : stored });
+    return stored;
+  }
+}
