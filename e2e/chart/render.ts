@@ -1,9 +1,7 @@
 /** The chart as the real Helm renders it. */
 import { execFileSync } from 'node:child_process';
-import path from 'node:path';
 import { parseAllDocuments } from 'yaml';
-
-export const CHART: string = path.resolve(import.meta.dirname, '../../charts/compute-domains');
+import { CHART, tool } from '../harness/paths.ts';
 
 export interface Manifest {
   readonly kind: string;
@@ -32,11 +30,15 @@ export const EVERYTHING = {
 export function render(values: object = {}, release: Release = {}): Manifest[] {
   const { name = 'compute-domains', namespace = 'driver', flags = [] } = release;
   const withImage = { ...values, image: { repository: 'example.test/cd', ...Reflect.get(values, 'image') } };
-  const output = execFileSync('helm', ['template', name, CHART, '--namespace', namespace, '--values', '-', ...flags], {
-    input: JSON.stringify(withImage),
-    encoding: 'utf8',
-    stdio: 'pipe',
-  });
+  const output = execFileSync(
+    tool('helm'),
+    ['template', name, CHART, '--namespace', namespace, '--values', '-', ...flags],
+    {
+      input: JSON.stringify(withImage),
+      encoding: 'utf8',
+      stdio: 'pipe',
+    },
+  );
   // Kubernetes reads YAML 1.1, where more bare words are booleans and numbers.
   return parseAllDocuments(output, { version: '1.1' })
     .map((document): Manifest => document.toJS())

@@ -5,7 +5,8 @@ import { parseCommandLine, variableOf } from '@compute-domains/service/flags';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import manifest from '../../package.json' with { type: 'json' };
-import { CHART, EVERYTHING, render } from '../chart/render.ts';
+import { EVERYTHING, render } from '../chart/render.ts';
+import { CHART, tool } from '../harness/paths.ts';
 
 const read = (file) => parse(readFileSync(`${CHART}/${file}`, 'utf8'));
 const ofKind = (objects, kind) => objects.filter((object) => object.kind === kind);
@@ -14,7 +15,7 @@ const envOf = (objects) => Object.fromEntries(podOf(objects).containers[0].env.m
 const nested = (path, value) => path.split('.').reduceRight((inner, key) => ({ [key]: inner }), value);
 
 test("Helm's linter passes it, and its versions are the package's", () => {
-  const report = execFileSync('helm', ['lint', '--strict', CHART, '--set', 'image.repository=cd']).toString();
+  const report = execFileSync(tool('helm'), ['lint', '--strict', CHART, '--set', 'image.repository=cd']).toString();
   expect(report).toContain('0 chart(s) failed');
   expect(read('Chart.yaml')).toMatchObject({ version: manifest.version, appVersion: manifest.version });
 });

@@ -5,7 +5,8 @@ import { mkdir, mkdtemp, rm } from 'node:fs/promises';
 import path from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
-import { ROOT, writeConfigFiles } from './config-files.ts';
+import { ROOT } from '../../harness/paths.ts';
+import { writeConfigFiles } from './config-files.ts';
 
 export const NODES: readonly string[] = ['node-1', 'node-2', 'node-3'];
 export const IMAGE_REPOSITORY = 'localhost/compute-domains';

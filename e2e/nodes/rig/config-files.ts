@@ -2,9 +2,9 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { mkdir, writeFile } from 'node:fs/promises';
 import path from 'node:path';
+import { ROOT, STAND_IN } from '../../harness/paths.ts';
 import type { PluginSettings } from '../plugin/settings.ts';
 
-export const ROOT: string = path.resolve(import.meta.dirname, '../../..');
 export const DRIVER_NAMESPACE = 'nvidia-dra-driver';
 export const CLIQUE_ID = '7c1f5a52-3b0e-4d6a-9e41-0d2f8c6b1a77.1';
 
@@ -30,7 +30,7 @@ export async function writeConfigFiles(folder: string, nodes: readonly string[])
       cliqueID: CLIQUE_ID,
       server: SERVER,
       token: pluginToken,
-      imexFolder: path.join(ROOT, '.build/stand-in'),
+      imexFolder: STAND_IN,
     };
     files.set(`${node}/plugin.json`, JSON.stringify(plugin));
     files.set(`${node}/kubelet.json`, JSON.stringify(KUBELET));
