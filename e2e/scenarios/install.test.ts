@@ -1,0 +1,118 @@
+/** The manual's commands that need no kubelet, with the real Helm. Those that need one run in e2e/nodes. */
+import { mkdirSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { commandsUnder } from '../chart/manual.ts';
+import { EVERYTHING, render } from '../chart/render.ts';
+import { outputOf } from '../harness/child.ts';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
+import { ControlPlane } from '../harness/control-plane.ts';
+import { readCrds } from '../harness/crds.ts';
+import { ROOT, tool } from '../harness/paths.ts';
+
+let plane: ControlPlane;
+let driverChart: string;
+
+function workload(kind, name, command, { labels, serviceAccountName, replicas } = {}) {
+  const pod = { serviceAccountName, containers: [{ name: 'main', image: 'none', command }] };
+  const template = { metadata: { labels: { app: name } }, spec: pod };
+  const spec = { replicas, selector: { matchLabels: { app: name } }, template };
+  return JSON.stringify({ apiVersion: 'apps/v1', kind, metadata: { name, labels }, spec });
+}
+
+/** As much of NVIDIA's chart as the manual and the install notes touch. */
+function writeDriverChart(folder) {
+  const controller = workload('Deployment', 'driver-controller', ['compute-domain-controller'], { replicas: 'N' });
+  const files = {
+    'Chart.yaml': JSON.stringify({ apiVersion: 'v2', name: 'driver', version: '0.0.0' }),
+    'values.yaml': JSON.stringify({ controller: { replicas: 1 } }),
+    'templates/controller.yaml': controller.replace('"N"', '{{ .Values.controller.replicas }}'),
+    'templates/plugin.yaml': workload('DaemonSet', 'driver-plugin', ['compute-domain-kubelet-plugin']),
+    ...Object.fromEntries(readCrds('stock').map((crd) => [`crds/${crd.metadata.name}.yaml`, JSON.stringify(crd)])),
+  };
+  for (const [name, text] of Object.entries(files)) {
+    mkdirSync(path.dirname(path.join(folder, name)), { recursive: true });
+    writeFileSync(path.join(folder, name), text);
+  }
+  return folder;
+}
+
+function shell(script) {
+  const env = {
+    ...plane.env,
+    PATH: `${path.dirname(tool('helm'))}:${plane.env.PATH}`,
+    NAMESPACE: DRIVER_NAMESPACE,
+    DRIVER_RELEASE: 'driver',
+    DRIVER_CHART: driverChart,
+    REPOSITORY: 'example.test/compute-domains',
+    VERSION: '1.0',
+  };
+  return outputOf({ command: 'env', args: ['--chdir', ROOT, 'bash', '-euc', script], env });
+}
+
+const inDriver = (args, input) => plane.mustKubectl(['-n', DRIVER_NAMESPACE, ...args], input);
+const replicas = () =>
+  inDriver(['get', 'deployments', '-o', 'jsonpath={range .items[*]}{.metadata.name}={.spec.replicas} {end}']);
+const hasOurCrds = async () => (await plane.mustKubectl(['get', 'crds', '-o', 'json'])).includes('cdomain');
+const [, applyCrds, install] = /^(kubectl .*?\n)(helm .*)$/s.exec(commandsUnder('Install the chart')[0]);
+
+beforeAll(async () => {
+  plane = await ControlPlane.start();
+  driverChart = writeDriverChart(path.join(plane.dir, 'driver'));
+});
+afterAll(() => plane?.stop());
+
+test("a new cluster: the chart leaves NVIDIA's CRDs alone, and says what its own would add", async () => {
+  await shell(commandsUnder('New cluster')[0]);
+  const notes = await shell(install);
+
+  expect(await replicas()).toBe('compute-domains-controller=2 driver-controller=0 ');
+  expect(await hasOurCrds()).toBe(false);
+  expect(notes).toContain("The cluster has NVIDIA's CRDs");
+  expect(notes).not.toContain('WARNING');
+});
+
+test('the API server accepts the examples and the optional objects', async () => {
+  const builtIn = render({ ...EVERYTHING, additionalNamespaces: [] }, { namespace: DRIVER_NAMESPACE }).filter(
+    ({ apiVersion }) => !apiVersion.startsWith('monitoring.coreos.com'),
+  );
+  const dryRun = ['apply', '--server-side', '--force-conflicts', '--dry-run=server', '--validate=strict', '-f'];
+  const applied = await inDriver([...dryRun, '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items: builtIn }));
+  expect(applied.match(/^(networkpolicy|service|configmap)\b/gm)).toHaveLength(4);
+  expect(await inDriver([...dryRun, path.join(ROOT, 'docs/examples')])).toContain('deployment.apps/training');
+});
+
+test("a rollback swaps the controllers, and lists the DaemonSets that still need the chart's account", async () => {
+  const [swap, listOurs] = commandsUnder("Roll back to NVIDIA's controller");
+  for (const [name, serviceAccountName] of Object.entries({ ours: DAEMON_ACCOUNT, theirs: 'theirs' })) {
+    const labels = { [DOMAIN_LABEL]: name };
+    await inDriver(['create', '-f', '-'], workload('DaemonSet', name, [], { labels, serviceAccountName }));
+  }
+
+  await shell(swap);
+  expect(await replicas()).toBe('compute-domains-controller=0 driver-controller=1 ');
+  expect(await shell(listOurs)).toBe('ours\n');
+});
+
+test("an uninstall leaves NVIDIA's release whole", async () => {
+  await shell(commandsUnder('Uninstall')[0]);
+  expect(await replicas()).toBe('driver-controller=1 ');
+  expect(await inDriver(['get', 'leases,serviceaccounts,roles', '-o', 'name'])).toBe('');
+  expect((await plane.mustKubectl(['get', 'crds', '-o', 'name'])).trim().split('\n')).toHaveLength(2);
+});
+
+test('the notes warn of a second controller, and of a namespace without the plugin', async () => {
+  const dryRun = `${install.trim()} --dry-run=server`;
+  expect(await shell(dryRun)).toContain('WARNING: Deployment driver-controller runs another');
+  expect(await shell(`NAMESPACE=default; ${dryRun}`)).toContain("WARNING: NVIDIA's kubelet plugin was not found");
+});
+
+test("a migration stops NVIDIA's controller and extends its CRDs", async () => {
+  await shell(commandsUnder("Migrate from NVIDIA's controller")[0]);
+  const notes = await shell(applyCrds + install);
+
+  expect(await replicas()).toBe('compute-domains-controller=2 driver-controller=0 ');
+  expect(await hasOurCrds()).toBe(true);
+  expect(notes).not.toMatch(/WARNING|NVIDIA's CRDs/);
+});

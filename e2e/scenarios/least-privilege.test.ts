@@ -1,0 +1,259 @@
+import { randomUUID } from 'node:crypto';
+import path from 'node:path';
+import {
+  CLIQUE_LABEL,
+  CLIQUES,
+  cliqueName,
+  DOMAIN_LABEL,
+  DOMAINS,
+  daemonSetName,
+  MAX_NODES_LIMIT,
+  MEMBERS_ANNOTATION,
+} from '@compute-domains/api/names';
+import { type ObjectRef, PODS } from '@compute-domains/kube/resource';
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { Api, clientFor } from '../harness/api.ts';
+import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/cluster.ts';
+import type { ControlPlane } from '../harness/control-plane.ts';
+import { installCrds } from '../harness/crds.ts';
+import { writeKubeconfig } from '../harness/kubeconfig.ts';
+
+const OLD_NAMESPACE = 'old-driver';
+const domainUID = randomUUID();
+const clients: Api[] = [];
+let plane: ControlPlane;
+
+beforeAll(async () => {
+  plane = await startCluster({ additionalNamespaces: [OLD_NAMESPACE] });
+});
+afterAll(async () => {
+  for (const { client } of clients) client.close();
+  await plane?.stop();
+});
+
+async function apiWith(token) {
+  const file = writeKubeconfig(path.join(plane.dir, randomUUID()), {
+    server: plane.server,
+    caFile: plane.caFile,
+    token,
+  });
+  clients.push(new Api(await clientFor(file, 'test')));
+  return clients.at(-1);
+}
+
+/** A daemon's pod, and a client with the token that its kubelet would give it. */
+async function daemonOn(nodeName, { namespace = DRIVER_NAMESPACE, prefix = daemonSetName(domainUID) } = {}) {
+  const { metadata } = await plane.api.create(
+    { resource: PODS, namespace },
+    {
+      metadata: { generateName: `${prefix}-`, labels: { [DOMAIN_LABEL]: domainUID } },
+      spec: { nodeName, serviceAccountName: DAEMON_ACCOUNT, containers: [{ name: 'daemon', image: 'daemon' }] },
+    },
+  );
+  return {
+    api: await apiWith(await plane.api.token(namespace, DAEMON_ACCOUNT, metadata)),
+    pod: { resource: PODS, namespace, name: metadata.name },
+    owner: { apiVersion: 'v1', kind: 'Pod', name: metadata.name, uid: metadata.uid },
+  };
+}
+
+const entry = (nodeName, index) => ({ nodeName, index, ipAddress: '10.0.0.1', cliqueID: 'c.1', status: 'NotReady' });
+
+function newClique(daemons, ownerReferences, uid = domainUID) {
+  const cliqueID = `${randomUUID()}.1`;
+  const labels = { [DOMAIN_LABEL]: uid, [CLIQUE_LABEL]: cliqueID };
+  return { metadata: { name: cliqueName(uid, cliqueID), labels, ownerReferences }, daemons };
+}
+
+/** 403 and not 422, which a daemon would take for a lost race and retry. */
+const expectRefusal = (request, reason) =>
+  expect(request).rejects.toMatchObject({ code: 403, message: expect.stringContaining(reason) });
+
+describe.each([
+  ['ours', DRIVER_NAMESPACE],
+  ['stock', OLD_NAMESPACE],
+])('on %s CRDs in %s, a daemon', (crds, namespace) => {
+  const cliques = { resource: CLIQUES, namespace };
+  let me: Awaited<ReturnType<typeof daemonOn>>;
+  let peer: typeof me;
+  let clique: ObjectRef;
+
+  beforeAll(async () => {
+    await installCrds(plane.api, crds);
+    [me, peer] = [await daemonOn('mine', { namespace }), await daemonOn('theirs', { namespace })];
+  });
+  beforeEach(async () => {
+    const body = newClique([entry('theirs', 0), entry('mine', 1)], [peer.owner, me.owner]);
+    body.metadata.labels.team = 'vision';
+    body.metadata.annotations = { note: 'kept' };
+    await plane.api.create(cliques, body);
+    clique = { ...cliques, name: body.metadata.name };
+  });
+
+  test('creates a clique, which a peer joins and which it leaves', async () => {
+    const { metadata } = await me.api.create(cliques, newClique([entry('mine', 0)], [me.owner]));
+    const ref = { ...cliques, name: metadata.name };
+    await peer.api.edit(ref, (object) => {
+      object.daemons.push(entry('theirs', 1));
+      object.metadata.ownerReferences.push(peer.owner);
+      object.metadata.annotations = { [MEMBERS_ANNOTATION]: '2' };
+    });
+    await me.api.edit(ref, ({ daemons }) => Object.assign(daemons[0], { status: 'Ready' }));
+    await me.api.edit(ref, ({ daemons }) => daemons.shift());
+    expect((await plane.api.get(ref)).daemons).toEqual([entry('theirs', 1)]);
+  });
+
+  test('restores the labels that spell the name', async () => {
+    const { labels } = (await plane.api.get(clique)).metadata;
+    await plane.api.merge(clique, { metadata: { labels: { [DOMAIN_LABEL]: null, [CLIQUE_LABEL]: null } } });
+    expect((await me.api.merge(clique, { metadata: { labels } })).metadata.labels).toEqual(labels);
+  });
+
+  test('writes to the largest clique within the cost limit of the policy', async () => {
+    const indices = Array.from({ length: MAX_NODES_LIMIT - 1 }, (_, index) => index);
+    // Of a kind that the garbage collector cannot look up, so that it leaves them in place.
+    const owners = indices.map((index) => ({ ...peer.owner, kind: 'Peer', name: `pod-${index}`, uid: randomUUID() }));
+    const body = newClique(
+      indices.map((index) => entry(`node-${index}`, index)),
+      owners,
+    );
+    await plane.api.create(cliques, body);
+    const ref = { ...cliques, name: body.metadata.name };
+    const stored = await me.api.edit(ref, (object) => {
+      object.daemons.push(entry('mine', indices.length));
+      object.metadata.ownerReferences.push(me.owner);
+    });
+    await plane.api.delete(ref);
+    expect(stored.daemons).toHaveLength(MAX_NODES_LIMIT);
+    expect(stored.metadata.ownerReferences).toHaveLength(MAX_NODES_LIMIT);
+  });
+
+  test.each([
+    ['mark a peer Ready', (c) => Object.assign(c.daemons[0], { status: 'Ready' }), 'entry of its own node'],
+    ["change a peer's address", (c) => Object.assign(c.daemons[0], { ipAddress: '10.6.6.6' }), 'entry of its own node'],
+    ['remove a peer', (c) => c.daemons.shift(), 'entry of its own node'],
+    ['remove the list', (c) => delete c.daemons, 'entry of its own node'],
+    ['add another node', (c) => c.daemons.push(entry('third', 2)), 'entry of its own node'],
+    ['rename its entry', (c) => Object.assign(c.daemons[1], { nodeName: 'third' }), 'entry of its own node'],
+    ["remove a peer's owner reference", (c) => c.metadata.ownerReferences.shift(), 'owner reference'],
+    ['move the clique', (c) => Object.assign(c.metadata.labels, { [DOMAIN_LABEL]: 'other' }), 'labels'],
+    ['hide the clique', (c) => delete c.metadata.labels[DOMAIN_LABEL], 'labels'],
+    ["remove someone's label", (c) => delete c.metadata.labels.team, 'labels'],
+    ["change someone's annotation", (c) => Object.assign(c.metadata.annotations, { note: 'x' }), 'annotations'],
+    ['add a finalizer', (c) => Object.assign(c.metadata, { finalizers: ['example.test/x'] }), 'finalizers'],
+  ])('cannot %s', async (_, change, reason) => {
+    await expectRefusal(me.api.edit(clique, change), reason);
+  });
+
+  test("cannot reach a peer's entry by a patch, or delete the clique", async () => {
+    await expectRefusal(me.api.merge(clique, { daemons: [entry('mine', 1)] }), 'entry of its own node');
+    await expectRefusal(me.api.delete(clique), 'cannot delete');
+  });
+
+  test("cannot create a clique with another node's entry, or in another domain", async () => {
+    await expectRefusal(me.api.create(cliques, newClique([entry('theirs', 0)])), 'entry of its own node');
+    await expectRefusal(me.api.create(cliques, newClique([entry('mine', 0)], [], randomUUID())), 'its own domain');
+  });
+
+  test('whose pod has a generated name is still held to its own entry', async () => {
+    const { api } = await daemonOn('mine', { namespace, prefix: 'training-x7k2p' });
+    await api.edit(clique, ({ daemons }) => Object.assign(daemons[1], { status: 'Ready' }));
+    await expectRefusal(api.merge(clique, { daemons: [] }), 'entry of its own node');
+  });
+
+  test('writes nothing with a token that is bound to no pod', async () => {
+    const api = await apiWith(await plane.api.token(namespace, DAEMON_ACCOUNT));
+    await expectRefusal(api.create(cliques, newClique([])), 'bound to a pod');
+    await expectRefusal(api.merge(me.pod, { metadata: { labels: { [CLIQUE_LABEL]: 'x' } } }), 'its own pod');
+  });
+
+  test("sets its own pod's clique label, and no other pod's", async () => {
+    const label = (value) => ({ metadata: { labels: { [CLIQUE_LABEL]: value } } });
+    for (const value of ['', 'c.1', 'c.1']) {
+      expect((await me.api.merge(me.pod, label(value))).metadata.labels[CLIQUE_LABEL]).toBe(value);
+    }
+    await expectRefusal(me.api.merge(peer.pod, label('c.1')), 'its own pod');
+    const neighbour = await daemonOn('mine', { namespace });
+    await expectRefusal(me.api.merge(neighbour.pod, label('c.1')), 'its own pod');
+  });
+
+  test.each([
+    ['domain label', { metadata: { labels: { [DOMAIN_LABEL]: null } } }],
+    ['other labels', { metadata: { labels: { app: 'x' } } }],
+    ['annotations', { metadata: { annotations: { a: 'x' } } }],
+    ['finalizers', { metadata: { finalizers: ['example.test/x'] } }],
+    ['spec', { spec: { activeDeadlineSeconds: 1 } }],
+  ])("cannot change its pod's %s", async (_, patch) => {
+    await expectRefusal(me.api.merge(me.pod, patch), 'only the clique label');
+  });
+
+  test('alone is held to the policies', async () => {
+    const controller = await apiWith(await plane.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT));
+    expect((await controller.merge(clique, { daemons: [] })).daemons).toEqual([]);
+    expect((await plane.api.merge(me.pod, { metadata: { labels: { by: 'admin' } } })).metadata.labels.by).toBe('admin');
+  });
+});
+
+describe('RBAC', () => {
+  /** Which of the requests, each `verb resource[/subresource] namespace`, the user may make. */
+  async function allowed(user, requests) {
+    const groups = { computedomains: DOMAINS, computedomaincliques: CLIQUES, daemonsets: { apiVersion: 'apps/v1' } };
+    const reviews = {
+      apiVersion: 'authorization.k8s.io/v1',
+      kind: 'SubjectAccessReview',
+      plural: 'subjectaccessreviews',
+    };
+    const granted = [];
+    for (const request of requests) {
+      const [verb, target, namespace] = request.split(' ');
+      const [resource, subresource] = target.split('/');
+      const group = groups[resource]?.apiVersion.split('/')[0];
+      const spec = { user, resourceAttributes: { verb, group, resource, subresource, namespace } };
+      if ((await plane.api.create({ resource: reviews }, { spec })).status.allowed) granted.push(request);
+    }
+    return granted;
+  }
+  const account = (name) => `system:serviceaccount:${DRIVER_NAMESPACE}:${name}`;
+
+  test('gives the daemon nothing on domains, nodes or other namespaces', async () => {
+    const granted = [`watch computedomaincliques ${DRIVER_NAMESPACE}`, `patch pods ${DRIVER_NAMESPACE}`];
+    const refused = [
+      ...['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'].flatMap((verb) =>
+        ['computedomains', 'computedomains/status', 'nodes', 'secrets'].map(
+          (kind) => `${verb} ${kind} ${DRIVER_NAMESPACE}`,
+        ),
+      ),
+      ...['list pods', 'create pods', 'delete pods', 'patch pods/status'].map((what) => `${what} ${DRIVER_NAMESPACE}`),
+      'patch pods default',
+      'list computedomaincliques',
+      `patch computedomaincliques ${OLD_NAMESPACE}`,
+    ];
+    expect(await allowed(account(DAEMON_ACCOUNT), [...granted, ...refused])).toEqual(granted);
+  });
+
+  test("lets the controller create DaemonSets in the driver's namespace only", async () => {
+    const granted = [`create daemonsets ${DRIVER_NAMESPACE}`, `delete daemonsets ${OLD_NAMESPACE}`];
+    const refused = [
+      `create daemonsets ${OLD_NAMESPACE}`,
+      'patch daemonsets kube-system',
+      'list pods',
+      `get secrets ${DRIVER_NAMESPACE}`,
+      'delete nodes',
+      'delete computedomains default',
+    ];
+    expect(await allowed(account(CONTROLLER_ACCOUNT), [...granted, ...refused])).toEqual(granted);
+  });
+
+  const READ = ['watch computedomains default', 'list computedomaincliques default'];
+  const WRITE = ['create computedomains default', 'patch computedomains default', 'delete computedomains default'];
+  const NEVER = ['patch computedomains/status default', 'update computedomaincliques default', 'list computedomains'];
+
+  test.each([
+    ['view', READ],
+    ['edit', [...READ, ...WRITE]],
+    ['admin', [...READ, ...WRITE]],
+  ])('extends the built-in %s role', async (role, granted) => {
+    await plane.mustKubectl(['create', 'rolebinding', role, '-n', 'default', '--clusterrole', role, '--user', role]);
+    await expect.poll(() => allowed(role, [...READ, ...WRITE, ...NEVER])).toEqual(granted);
+  });
+});
