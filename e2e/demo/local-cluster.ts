@@ -1,4 +1,4 @@
-import { constants } from 'node:os';
+import { exitOnSignals } from '../harness/child.ts';
 import { startCluster } from '../harness/cluster.ts';
 import type { SimNode } from '../harness/sim-node.ts';
 import { World } from '../harness/world.ts';
@@ -13,10 +13,7 @@ export interface LocalCluster {
 
 /** A control plane, the built controller and two cliques of simulated nodes. All of it ends with this process. */
 export async function startLocalCluster(): Promise<LocalCluster> {
-  // Exiting runs the harness's exit hooks, which kill every child and remove every file.
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const)
-    process.on(signal, () => process.exit(128 + constants.signals[signal]));
-  process.stdout.on('error', () => process.exit(1));
+  exitOnSignals();
   const world = await World.create(await startCluster());
   await world.startController({ env: { LEADER_ELECTION_ENABLED: 'true' } });
   const nodes: SimNode[] = [];

@@ -1,4 +1,5 @@
 import { type ChildProcess, spawn } from 'node:child_process';
+import { constants } from 'node:os';
 import { LineSplitter } from '@compute-domains/service/lines';
 import { descendantsOf } from './proc.ts';
 
@@ -18,6 +19,14 @@ const running = new Set<Child>();
 process.on('exit', () => {
   for (const child of running) child.killNow();
 });
+
+/** Exiting runs the hooks that kill every child and remove every file; dying of a signal would not. */
+export function exitOnSignals(): void {
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+    process.on(signal, () => process.exit(128 + constants.signals[signal]));
+  }
+  process.stdout.on('error', () => process.exit(1));
+}
 
 /** A process in a group of its own, which ends with all that it started, as a container does. */
 export class Child {

@@ -11,6 +11,7 @@ export interface SeenRequest {
   readonly method: string;
   readonly path: string;
   readonly isWatch: boolean;
+  readonly authorization: string | undefined;
   /** Once the API server or a rule has answered. */
   code?: number;
 }
@@ -126,6 +127,7 @@ export class Interceptor {
       method: headers[':method'] ?? '',
       path,
       isWatch: path.includes('watch=true'),
+      authorization: headers.authorization,
     };
     this.requests.push(request);
     const chunks: Buffer[] = [];
@@ -142,7 +144,7 @@ export class Interceptor {
       stream.respond({
         ':status': treatment.answer,
         'content-type': 'application/json',
-        'retry-after': treatment.retryAfterSeconds,
+        'retry-after': treatment.retryAfterSeconds?.toString(),
       });
       stream.end(JSON.stringify(status(treatment.answer)));
       return;

@@ -1,0 +1,178 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { DOMAINS } from '@compute-domains/api/names';
+import { expect } from 'vitest';
+import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
+import { SHORT_LEASE } from '../harness/controller-process.ts';
+import { isWrite, times } from '../harness/interceptor.ts';
+import { useCluster } from '../harness/scenario.ts';
+import { until } from '../harness/wait.ts';
+import { cliqueID } from '../harness/world.ts';
+
+const scenario = useCluster();
+
+async function formed(world, env = {}) {
+  const controller = await world.startController({ env });
+  const [first, second] = await world.addNodes(2);
+  const domain = await world.formDomain([first], { numNodes: 0 });
+  return { controller, first, second, domain };
+}
+
+function expectNoRestart(world) {
+  expect(world.controllers.map(({ exit }) => exit)).toEqual([undefined]);
+  const nodes = [...world.simulator.nodes.values()];
+  expect(world.simulator.runs).toHaveLength(nodes.length);
+  expect(nodes.map((node) => node.imexRuns().length)).toEqual(nodes.map(() => 1));
+}
+
+scenario('a watch gets 410 or an in-stream error, and objects are deleted and recreated in the gap', async (world) => {
+  const { controller, first, second, domain } = await formed(world);
+  for (const code of [410, 500]) {
+    const namesake = await world.createDomain({ name: `namesake-${code}`, numNodes: 1 });
+    await namesake.untilReason('NoNodesJoined');
+    const links = [controller.link, first.link];
+    const resumes = links.map((link) => link.http.stallWatches(/./));
+    const oldClique = domain.cliques[0].metadata.uid;
+    await world.api.delete(domain.cliqueRef(cliqueID(1)));
+    await world.api.merge(namesake.ref, { metadata: { finalizers: null } });
+    await namesake.delete();
+    const successor = await world.createDomain({ name: `namesake-${code}`, numNodes: 0 });
+
+    for (const link of links) link.http.failWatches(/./, code);
+    for (const resume of resumes) resume();
+
+    await successor.untilReason('NoNodesRequired');
+    await until('the clique to return', () => domain.cliques[0] && domain.cliques[0].metadata.uid !== oldClique);
+  }
+  await domain.add([second]);
+  await domain.untilReady([first, second]);
+  expectNoRestart(world);
+});
+
+scenario('connections go silent without closing: they are replaced within 30 s', async (world) => {
+  const { controller, first, second, domain } = await formed(world);
+  for (const { link } of [controller, first]) {
+    link.tcp.silence();
+    link.tcp.open();
+  }
+
+  await domain.add([second]);
+
+  await Promise.all([
+    until('the daemon to learn of its peer', () => second.pod && first.hosts().includes(second.pod.ip), {
+      timeoutMs: 30_000,
+    }),
+    domain.untilReady([first, second], 30_000),
+  ]);
+  expectNoRestart(world);
+});
+
+scenario('429 with Retry-After is honoured', async (world) => {
+  const { controller, first, second, domain } = await formed(world);
+  await world.settle();
+  const targets = [
+    [controller, ({ path }) => path.includes('/status')],
+    [second, ({ method, path }) => method !== 'GET' && path.includes('cliques')],
+  ];
+  for (const [{ link }, matches] of targets)
+    link.http.intercept(times(1, matches, { answer: 429, retryAfterSeconds: 2 }));
+
+  await domain.add([second]);
+
+  await domain.untilReady([first, second]);
+  for (const [{ link }, matches] of targets) {
+    const requests = link.http.requests.filter(matches);
+    const refused = requests.findIndex(({ code }) => code === 429);
+    expect(requests[refused + 1].at - requests[refused].at).toBeGreaterThanOrEqual(2000);
+  }
+  expect(world.errors()).toEqual([]);
+});
+
+scenario('5xx: retries back off, with jitter, and nothing is blanked meanwhile', async (world) => {
+  const { controller, first, domain } = await formed(world);
+  const joiners = [world.simulator.nodes.get('rack1-node02'), ...(await world.addNodes(2))];
+  const isLabelling = ({ method, path }) => method === 'PATCH' && path.includes('/pods/');
+  for (const { link } of joiners) link.http.intercept(times(4, isLabelling, { answer: 503 }));
+  controller.link.http.intercept(times(4, isWrite, { answer: 500 }));
+  const from = world.recorder.domains.changes.length;
+
+  await domain.add(joiners);
+
+  await domain.untilReady([first, ...joiners]);
+  const gaps = joiners.flatMap(({ link }) => {
+    const tries = link.http.requests.filter(isLabelling);
+    return tries.slice(1).map(({ at }, position) => (at - tries[position].at) / (200 * 2 ** position));
+  });
+  expect(gaps).toHaveLength(12);
+  expect(Math.min(...gaps)).toBeGreaterThan(0.49);
+  expect(Math.min(...gaps)).toBeLessThan(0.99);
+  for (const { after } of world.recorder.domains.changes.slice(from)) {
+    expect(after.status.nodes).toContainEqual(expect.objectContaining({ name: first.name, status: 'Ready' }));
+  }
+});
+
+scenario('every write lands but its first reply is lost: no duplicate', async (world) => {
+  const loseFirstReplies = ({ http }) => {
+    const seen = new Set();
+    http.intercept(({ method, path }) => {
+      if (!isWrite({ method, path }) || seen.has(method + path)) return undefined;
+      seen.add(method + path);
+      return { loseReply: true };
+    });
+  };
+  await world.startController({ prepare: loseFirstReplies });
+  const nodes = await world.addNodes(3);
+  for (const { link } of nodes) loseFirstReplies(link);
+
+  const domain = await world.formDomain(nodes);
+
+  expect(domain.cliques.flatMap(({ daemons }) => daemons.map(({ index }) => index)).sort()).toEqual([0, 1, 2]);
+  expect(
+    [world.recorder.daemonSets.changes, world.recorder.templates.changes].map(
+      (changes) => changes.filter(({ before }) => !before).length,
+    ),
+  ).toEqual([1, 2]);
+  expect((await world.api.get(domain.ref)).metadata.finalizers).toHaveLength(1);
+  expect(world.errors()).toEqual([]);
+  expectNoRestart(world);
+});
+
+scenario('the token rotates: it is used without a restart', async (world) => {
+  const { controller, first, domain } = await formed(world);
+  const { pod } = first;
+  const rotations = [
+    [controller, `${controller.kubeconfig}.token`, await world.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT)],
+    [
+      first,
+      `${first.dir}/kubeconfig-${pod.uid}.token`,
+      await world.api.token(DRIVER_NAMESPACE, DAEMON_ACCOUNT, { name: pod.ref.name, uid: pod.uid }),
+    ],
+  ];
+  for (const [{ link }, file, token] of rotations) {
+    const expired = `Bearer ${readFileSync(file, 'utf8')}`;
+    writeFileSync(file, `${token}\n`);
+    link.http.intercept(({ authorization }) => (authorization === expired ? { answer: 401 } : undefined));
+  }
+
+  first.setImexFaults({ exitAtStart: 'after the rotation' });
+  first.killImex();
+
+  await expect.poll(() => domain.condition().message).toContain('after the rotation');
+  first.setImexFaults();
+  await domain.untilReady([first]);
+  expect(world.simulator.runs).toHaveLength(1);
+});
+
+scenario('the API server is killed and returns: all catch up without a restart', async (world) => {
+  const { controller, first, second, domain } = await formed(world, SHORT_LEASE);
+
+  await world.plane.killApiServer();
+  await until('the lease to lapse', async () => !(await controller.isLeader()));
+  expect(first.pod.isReady).toBe(true);
+  await world.plane.startApiServer();
+
+  await until('the CRDs to be served', () => world.api.list({ resource: DOMAINS }));
+  await domain.add([second]);
+  await domain.untilReady([first, second], 120_000);
+  await until('the daemon to learn of its peer', () => first.hosts().includes(second.pod.ip));
+  expectNoRestart(world);
+});

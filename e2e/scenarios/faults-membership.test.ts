@@ -1,0 +1,324 @@
+import { readFileSync } from 'node:fs';
+import { expect } from 'vitest';
+import { isWrite } from '../harness/interceptor.ts';
+import { useCluster } from '../harness/scenario.ts';
+import { until } from '../harness/wait.ts';
+import { cliqueID } from '../harness/world.ts';
+
+const scenario = useCluster();
+const RACK = cliqueID(1);
+
+async function formed(world, count, env = {}) {
+  const controller = await world.startController({ env });
+  const added = await world.addNodes(count);
+  const domain = await world.formDomain(added, { numNodes: 0 });
+  const nodes = added.toSorted((a, b) => domain.entry(a).index - domain.entry(b).index);
+  return { controller, domain, nodes, ref: domain.cliqueRef(RACK) };
+}
+
+const identities = (domain, nodes) => nodes.map((node) => [domain.entry(node)?.index, node.imex()?.pid]);
+const erase = (node) => (clique) => {
+  clique.daemons = clique.daemons.filter(({ nodeName }) => nodeName !== node.name);
+};
+
+/** The versions of a node's entry from now on, with repeats folded. */
+function follow(world, node) {
+  const from = world.recorder.cliques.changes.length;
+  return () =>
+    world.recorder.cliques.changes
+      .slice(from)
+      .map(({ after }) => after?.daemons.find(({ nodeName }) => nodeName === node.name))
+      .map((entry) => (entry ? `${entry.status}@${entry.index}` : 'absent'))
+      .filter((state, position, states) => state !== states[position - 1]);
+}
+
+scenario(
+  'the clique is deleted under running daemons: it returns, and each keeps its index and its IMEX',
+  async (world) => {
+    const { domain, nodes, ref } = await formed(world, 4);
+    await world.settle();
+    const before = identities(domain, nodes);
+    const signals = nodes.map((node) => node.imex().signalsAt.length);
+    const { uid } = domain.cliques[0].metadata;
+
+    await world.api.delete(ref);
+
+    await until(
+      'a new, whole clique',
+      () => domain.cliques[0]?.metadata.uid !== uid && domain.cliques[0]?.daemons.length === 4,
+    );
+    await domain.untilReady(nodes);
+    await world.settle();
+    expect(identities(domain, nodes)).toEqual(before);
+    expect(nodes.map((node) => node.imex().signalsAt.length)).toEqual(signals);
+  },
+);
+
+scenario(
+  'an entry is erased while a lower index is free: the daemon takes its old index back, Ready at once',
+  async (world) => {
+    const { domain, nodes, ref } = await formed(world, 2);
+    await domain.remove([nodes[0]]);
+    await domain.untilReady([nodes[1]]);
+    await until('the garbage collector', () => domain.cliques[0].metadata.ownerReferences.length === 1);
+    const states = follow(world, nodes[1]);
+
+    await world.tamper(ref, erase(nodes[1]));
+
+    await expect.poll(states).toEqual(['absent', 'Ready@1']);
+    expect(nodes[1].imexRuns()).toHaveLength(1);
+  },
+);
+
+scenario('its index has gone to someone else: NotReady, a new index, IMEX restarted', async (world) => {
+  const { domain, nodes, ref } = await formed(world, 2);
+  const [loser, bystander] = nodes;
+  const [newcomer] = await world.addNodes(1);
+  loser.link.tcp.cut();
+  await world.tamper(ref, erase(loser));
+  await domain.add([newcomer]);
+  await domain.untilReady([bystander, newcomer]);
+  expect(domain.entry(newcomer).index).toBe(0);
+  const states = follow(world, loser);
+
+  loser.link.tcp.open();
+
+  await domain.untilReady([...nodes, newcomer]);
+  await expect.poll(states).toEqual(['NotReady@2', 'Ready@2']);
+  expect(loser.imexRuns().map(({ nodeID }) => nodeID)).toEqual([0, 2]);
+});
+
+scenario(
+  "a daemon is killed and its pod force-deleted: the entry goes, and its address leaves every peer's hosts file",
+  async (world) => {
+    const { domain, nodes } = await formed(world, 3);
+    const [victim, ...peers] = nodes;
+    const { pod } = victim;
+    await until('the peers to know it', () => peers.every((peer) => peer.hosts().includes(pod.ip)));
+
+    victim.startsContainers = false;
+    await pod.endContainer('SIGKILL');
+    await world.api.delete(pod.ref, { gracePeriodSeconds: 0 });
+
+    await until('the entry to go', () => !domain.entry(victim) && !domain.row(victim));
+    await until('the address to go', () => peers.every((peer) => peer.hosts()[0] === '127.0.0.2'));
+  },
+);
+
+scenario("a daemon's container restarts: not Ready while it is down, the same index afterwards", async (world) => {
+  const { domain, nodes } = await formed(world, 2);
+  await domain.remove([nodes[0]]);
+  const node = nodes[1];
+  await domain.untilReady([node]);
+
+  node.startsContainers = false;
+  await node.pod.endContainer('SIGKILL');
+
+  await expect.poll(() => domain.entry(node)).toMatchObject({ status: 'NotReady', reason: 'DaemonDown', index: 1 });
+  await expect.poll(() => domain.row(node).status).toBe('NotReady');
+  node.startsContainers = true;
+  await domain.untilReady([node]);
+  expect(node.imex().nodeID).toBe(1);
+});
+
+scenario("the controller's pod watch lags while a daemon joins: the entry survives", async (world) => {
+  const { controller, domain, nodes } = await formed(world, 1);
+  const [joiner] = await world.addNodes(1);
+  const states = follow(world, joiner);
+  const resume = controller.link.http.stallWatches(/\/pods/);
+  const podLists = () =>
+    controller.link.http.requests.filter(({ path, isWatch, code }) => /\/pods/.test(path) && !isWatch && code).length;
+  const before = podLists();
+
+  await domain.add([joiner]);
+  await until('the controller to read the pod live', () => podLists() > before);
+  await until('the entry to be Ready', () => domain.entry(joiner)?.status === 'Ready');
+  await world.settle();
+  resume();
+
+  await domain.untilReady([...nodes, joiner]);
+  expect(states().filter((state) => state !== 'absent')).toEqual(['NotReady@1', 'Ready@1']);
+});
+
+scenario('a node returns in another clique: the old entry goes, and the node is listed once', async (world) => {
+  const { domain, nodes } = await formed(world, 2);
+  const [mover, stayer] = nodes;
+
+  mover.cliqueID = cliqueID(2);
+  await mover.pod.endContainer('SIGKILL');
+
+  await expect.poll(() => domain.row(mover)).toMatchObject({ cliqueID: cliqueID(2), status: 'Ready' });
+  await expect
+    .poll(() => domain.cliques.map(({ daemons }) => daemons.map(({ nodeName }) => nodeName)))
+    .toEqual([[stayer.name], [mover.name]]);
+});
+
+scenario('a node returns in another domain: the old entry goes, and the node is listed once', async (world) => {
+  const { domain, nodes } = await formed(world, 2);
+  const [mover, stayer] = nodes;
+  const other = await world.createDomain();
+
+  mover.startsContainers = false;
+  await mover.pod.endContainer('SIGKILL');
+  const oldPod = mover.pod;
+  await other.add([mover]);
+  await oldPod.done;
+  mover.startsContainers = true;
+
+  await other.untilReady([mover]);
+  await domain.untilReady([stayer]);
+  expect(domain.entry(mover)).toBeUndefined();
+});
+
+scenario(
+  'a whole clique gets SIGTERM at once: each goes NotReady, stops IMEX, removes its entry and exits 0',
+  async (world) => {
+    const { controller, domain, nodes } = await formed(world, 8);
+    await controller.kill();
+    const states = nodes.map((node) => follow(world, node));
+    const firstRequest = nodes.map((node) => node.link.http.requests.length);
+    for (const node of nodes) node.startsContainers = false;
+
+    // The harness sends SIGKILL at the end of the grace period.
+    const exits = await Promise.all(nodes.map(({ pod }) => pod.endContainer('SIGTERM')));
+
+    expect(exits.map(({ code }) => code)).toEqual(nodes.map(() => 0));
+    await until('an empty clique', () => domain.cliques[0].daemons.length === 0);
+    for (const [index, node] of nodes.entries()) {
+      expect(states[index]().slice(-2)).toEqual([`NotReady@${index}`, 'absent']);
+      const [withdrawal, removal] = node.link.http.requests
+        .slice(firstRequest[index])
+        .filter((request) => isWrite(request) && request.code === 200);
+      const [{ sigtermAt }] = node.imexRuns();
+      // The stand-in's clock ticks in hundredths of a second.
+      expect(sigtermAt).toBeGreaterThan(withdrawal.at - 20);
+      expect(sigtermAt).toBeLessThan(removal.at + 20);
+    }
+    expect(world.errors()).toEqual([]);
+    await world.startController();
+  },
+);
+
+scenario('one daemon more than the clique holds: it waits, says why, and joins when a slot frees', async (world) => {
+  const { domain, nodes } = await formed(world, 2, { MAX_NODES_PER_IMEX_DOMAIN: '2' });
+  const [extra] = await world.addNodes(1);
+
+  await domain.add([extra]);
+
+  expect((await domain.untilReason('CliqueFull')).message).toContain(extra.name);
+  await expect.poll(() => extra.pod.daemon.lines.join('\n')).toContain('the clique is full');
+  expect(await (await fetch(`http://${extra.pod.ip}:8081/readyz`)).text()).toContain('the clique is full');
+  await world.settle();
+  expect(extra.imexRuns()).toEqual([]);
+  await domain.remove([nodes[0]]);
+  await domain.untilReady([nodes[1], extra]);
+  expect(domain.entry(extra).index).toBe(0);
+});
+
+scenario(
+  'foreign entries have a bad index or no IP for an address: peers keep running, skip them and report them',
+  async (world) => {
+    const { controller, domain, nodes, ref } = await formed(world, 2);
+    await until('the peers to know each other', () =>
+      nodes.every((node) => node.hosts().filter((ip) => ip !== '127.0.0.2').length === 2),
+    );
+    await controller.kill();
+    const before = {
+      identities: identities(domain, nodes),
+      hosts: nodes.map((node) => readFileSync(node.hostsFile, 'utf8')),
+    };
+    const foreign = [
+      { nodeName: 'duplicate', ipAddress: '127.1.0.1', index: 0 },
+      { nodeName: 'too-high', ipAddress: '127.1.0.2', index: 18 },
+      { nodeName: 'negative', ipAddress: '127.1.0.3', index: -4 },
+      { nodeName: 'no-index', ipAddress: '127.1.0.4' },
+      { nodeName: 'no-address', ipAddress: '127.1.0.5 localhost\n127.1.0.6', index: 5 },
+    ].map((entry) => ({ ...entry, cliqueID: RACK, status: 'Ready', unknownToUs: true }));
+
+    await world.tamper(ref, (clique) => clique.daemons.unshift(...foreign));
+
+    const reports = (node) => node.pod.daemon.lines.filter((line) => line.includes('skipping an entry')).length;
+    await expect.poll(() => nodes.map(reports)).toEqual([5, 5]);
+    await world.settle();
+    expect(nodes.map((node) => readFileSync(node.hostsFile, 'utf8'))).toEqual(before.hosts);
+    await world.startController();
+    await until('the controller to prune them', () => domain.cliques[0].daemons.length === 2);
+    expect(identities(domain, nodes)).toEqual(before.identities);
+  },
+);
+
+scenario('two peers swap indices and the set of IPs stays the same: every hosts file follows', async (world) => {
+  const { domain, nodes, ref } = await formed(world, 3);
+  const [a, b, c] = nodes.map(({ pod }) => pod.ip);
+
+  await world.tamper(ref, ({ daemons }) => {
+    for (const entry of daemons.filter(({ index }) => index < 2)) entry.index = 1 - entry.index;
+  });
+
+  await expect.poll(() => nodes.map((node) => node.hosts().slice(0, 3))).toEqual(nodes.map(() => [b, a, c]));
+  await expect
+    .poll(() => nodes.map((node) => node.imexRuns().map(({ nodeID }) => nodeID)))
+    .toEqual([[0, 1], [1, 0], [2]]);
+  await domain.untilReady(nodes);
+});
+
+scenario(
+  "a node loses power, and only its pod's Ready condition turns False: the status shows it NotReady",
+  async (world) => {
+    const { domain, nodes } = await formed(world, 2);
+    const [dead, alive] = nodes;
+
+    dead.kubeletIsUp = false;
+    await dead.pod.endContainer('SIGKILL');
+    await world.api.merge(
+      { ...dead.pod.ref, subresource: 'status' },
+      { status: { conditions: [{ type: 'Ready', status: 'False' }] } },
+    );
+
+    expect((await domain.untilReason('NodesNotReady')).message).toContain(dead.name);
+    expect([domain.row(dead).status, domain.row(alive).status]).toEqual(['NotReady', 'Ready']);
+    await world.settle();
+    dead.kubeletIsUp = true;
+    await domain.untilReady(nodes);
+  },
+);
+
+scenario('a daemon outlives its force-deleted pod: it does not fight the controller over the entry', async (world) => {
+  const { domain, nodes } = await formed(world, 2);
+  const [zombie] = nodes;
+  const { pod } = zombie;
+  const { daemon } = pod;
+  const states = follow(world, zombie);
+
+  zombie.kubeletIsUp = false;
+  pod.dismiss();
+  await world.api.delete(pod.ref, { gracePeriodSeconds: 0 });
+
+  // It learns that its pod is gone either by name, or because the token that was bound to the pod is void.
+  await until(
+    'the daemon to notice',
+    () => daemon.exit || daemon.lines.some((line) => line.includes('cannot label the pod')),
+  );
+  await expect.poll(() => states().filter((state) => state !== 'Ready@0')).toEqual(['absent']);
+  zombie.kubeletIsUp = true;
+  await until('a new pod', () => zombie.pod && zombie.pod !== pod);
+  await domain.untilReady(nodes);
+});
+
+scenario(
+  'IMEX fails while its daemon is cut off: the controller withdraws the Ready that the daemon cannot',
+  async (world) => {
+    const { domain, nodes } = await formed(world, 1);
+    const [node] = nodes;
+
+    node.link.tcp.cut();
+    node.setImexFaults({ exitAtStart: 'no GPU' });
+    node.killImex();
+
+    await expect.poll(() => domain.row(node).status).toBe('NotReady');
+    await expect.poll(() => domain.entry(node)).toMatchObject({ status: 'NotReady', reason: 'DaemonDown' });
+    node.setImexFaults();
+    node.link.tcp.open();
+    await domain.untilReady(nodes);
+  },
+);
