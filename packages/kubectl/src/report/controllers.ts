@@ -52,9 +52,11 @@ export function judgeControllers({ deployments, leases, exhaustive }: Controller
         : `nobody holds lease ${keyOf(lease)}`,
     ),
   ];
-  if (signs.length > 0) return { state: 'Down', message: `no controller is leading: ${firstFew(signs)}` };
+  // The chart creates its lease empty, so one that was never held is no sign of a controller.
+  const hasRun = deployments.length > 0 || leases.some(({ renewTime }) => renewTime !== '');
+  if (hasRun) return { state: 'Down', message: `no controller is leading: ${firstFew(signs)}` };
   // One that runs outside the cluster, without a lease, leaves no sign; so this is not Down.
-  const message = exhaustive ? 'no Deployment or lease of a controller was found' : NOT_ALLOWED;
+  const message = exhaustive ? 'no Deployment runs a controller, and none has held a lease' : NOT_ALLOWED;
   return { state: 'Unknown', message };
 }
 

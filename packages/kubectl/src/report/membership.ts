@@ -47,8 +47,9 @@ export function membershipOf({ domain, daemonSets, cliques, pods, labelledNodes 
   const listed = from('status', rosterWithoutPods([], rows));
   const { readyNodes, joinedNodes, expectedNodes = numNodes, cliques: cliqueCount = 0 } = status ?? {};
   if (readyNodes === undefined || joinedNodes === undefined) {
-    // Fewer nodes than this always fit, and the caveat would only alarm.
-    return { ...listed, complete: !(mayBeTruncated(domain) && numNodes > SURELY_FITS) };
+    // Every small domain starts with no Ready node listed, and there the caveat would only alarm.
+    const isSuspect = numNodes > SURELY_FITS || (status?.status === 'Ready' && rows.length < numNodes);
+    return { ...listed, complete: !(isSuspect && mayBeTruncated(domain)) };
   }
   const counts = { readyNodes, joinedNodes, expectedNodes, cliques: cliqueCount };
   return { ...listed, counts, complete: rows.length >= joinedNodes };

@@ -1,0 +1,263 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
+import { DOMAIN_LABEL, GROUP } from '@compute-domains/api/names';
+import { CRDS, NODES } from '@compute-domains/kube/resource';
+import { expect } from 'vitest';
+import { parse } from 'yaml';
+import { outputOf } from '../harness/child.ts';
+import { DRIVER_NAMESPACE } from '../harness/cluster.ts';
+import { SHORT_LEASE } from '../harness/controller-process.ts';
+import { installCrds } from '../harness/crds.ts';
+import { writeKubeconfig } from '../harness/kubeconfig.ts';
+import { openRelay } from '../harness/link.ts';
+import { CHART, ROOT, tool } from '../harness/paths.ts';
+import { useCluster } from '../harness/scenario.ts';
+import { until } from '../harness/wait.ts';
+import { plugin, pluginOnTerminal, startPlugin, viewerOf } from '../operator/plugin.ts';
+
+const scenario = useCluster();
+
+const ESCAPE = '\x1b';
+const json = async (plane, args, env) => JSON.parse((await plugin(plane, [...args, '-o', 'json'], env)).stdout);
+
+scenario('list, status and why show a domain, healthy and broken, to an administrator and a tenant', async (world) => {
+  const { plane } = world;
+  await world.startController({ env: SHORT_LEASE });
+  const nodes = [...(await world.addNodes(2, 1)), ...(await world.addNodes(1, 2))];
+  await plane.mustKubectl(['create', 'namespace', 'other']);
+  await world.createDomain({ name: 'no', namespace: 'other', numNodes: 2 });
+  const domain = await world.formDomain(nodes, { name: 'train' });
+  const tenant = await viewerOf(plane, ['default']);
+
+  expect(await plugin(plane, ['status', 'train'])).toEqual({
+    code: 0,
+    stderr: '',
+    stdout: `default/train is Ready (AllNodesReady): 3 of 3 nodes ready in 2 cliques
+
+CLIQUE       READY  0         5         10        15
+6a130f54~.1  2/2    # # . . . . . . . . . . . . . . . .
+6a130f54~.2  1/1    # . . . . . . . . . . . . . . . . .
+# ready  . free slot
+`,
+  });
+  expect((await plugin(plane, ['list', '-A'])).stdout).toMatch(
+    /^NAMESPACE +NAME +STATUS +NODES +CLIQUES +REASON +AGE\ndefault +train +Ready +3\/3 +2 +AllNodesReady +\w+\nother +no +NotReady +0\/2 +0 +NoNodesJoined +\w+\n$/,
+  );
+  const yaml = (await plugin(plane, ['why', 'no', '-A', '-oyaml'])).stdout;
+  expect(parse(yaml, { version: '1.1' })).toEqual(await json(plane, ['why', 'cdomain/no', '-n=other']));
+  expect(await json(plane, ['why', 'train'], tenant)).toMatchObject({ status: 'Ready', source: 'status' });
+
+  const failing = nodes.slice(1);
+  for (const node of failing) node.setImexFaults({ exitAtStart: 'NV_ERR_IN_USE' });
+  for (const node of failing) node.killImex();
+  await until('the causes', () => failing.every((node) => domain.entry(node).message?.includes('NV_ERR_IN_USE')));
+  await until('the status', () => domain.object.status.readyNodes === 1 && /NV_ERR/.test(domain.condition().message));
+
+  const why = await plugin(plane, ['why', 'train', '--context', 'local']);
+  expect(why.code).toBe(1);
+  expect(why.stdout).toMatch(
+    /^X IMEXExited on 2 nodes\n {2}- rack1-node02, rack2-node01: .*NV_ERR_IN_USE\n {2}Next: /m,
+  );
+  expect(why.stdout).toContain(
+    `kubectl logs -n ${DRIVER_NAMESPACE} pod/${nodes[1].pod.ref.name} --tail=50 --context=local`,
+  );
+
+  const coloured = await pluginOnTerminal(plane, ['status', 'train']);
+  const plain = await pluginOnTerminal(plane, ['status', 'train'], { NO_COLOR: '1' });
+  expect(coloured.stdout).toContain(`${ESCAPE}[31m✗`);
+  expect(plain.stdout).not.toContain(ESCAPE);
+  expect(plain.stdout).toMatch(/\.2 +0\/1 +✗ · /);
+  expect(plain.stdout).toMatch(/^rack2-node01 .* 0 +IMEXExited/m);
+
+  const tenantsWhy = await plugin(plane, ['why', 'train'], tenant);
+  expect(tenantsWhy.code).toBe(1);
+  expect(tenantsWhy.stdout).toContain('NV_ERR_IN_USE');
+  expect(tenantsWhy.stdout).toContain('Could not see cliques, daemon pods, node labels and the controller');
+  expect(await plugin(plane, ['list'], tenant)).toMatchObject({
+    stdout: expect.stringMatching(/train +NotReady +1\/3/),
+    stderr: expect.stringContaining('Could not see'),
+  });
+  const operator = await viewerOf(plane, ['default', DRIVER_NAMESPACE]);
+  expect(await json(plane, ['why', 'train', '--driver-namespace', DRIVER_NAMESPACE], operator)).toMatchObject({
+    source: 'daemons',
+    causes: [{ reason: 'IMEXExited' }],
+  });
+  for (const node of failing) node.setImexFaults();
+  await domain.untilReady(nodes);
+});
+
+scenario('wait ends when enough nodes are ready, and with the causes when time is up', async (world) => {
+  const { plane } = world;
+  await world.startController();
+  const nodes = await world.addNodes(2);
+  const domain = await world.formDomain(nodes.slice(0, 1), { name: 'train', numNodes: 0 });
+  expect((await plugin(plane, ['wait', 'train', '--timeout=0'])).code).toBe(0);
+
+  const timedOut = await pluginOnTerminal(plane, ['wait', 'train', '--nodes=2', '--timeout=2s'], { NO_COLOR: '1' });
+  expect(timedOut.code).toBe(1);
+  expect(timedOut.stdout).toContain(
+    `\r${ESCAPE}[K[${'█'.repeat(20)}${'·'.repeat(20)}] 1/2 nodes ready, WaitingForNodes`,
+  );
+  expect(timedOut.stdout).toMatch(/timed out waiting for default\/train.*✗ WaitingForNodes\s+- 1 of 2 nodes joined/s);
+
+  const doomed = await world.createDomain({ name: 'doomed', numNodes: 1 });
+  const waits = [
+    startPlugin(plane, ['wait', 'train', '--nodes', '2']),
+    startPlugin(plane, ['wait', 'train', '--nodes', '2'], await viewerOf(plane, ['default'])),
+    startPlugin(plane, ['wait', 'doomed', '--timeout=-1s']),
+  ];
+  await until('the first lines', () => waits.every(({ lines }) => lines.length > 0));
+  await doomed.delete();
+  expect((await waits.pop().exited).code).toBeGreaterThan(0);
+  await domain.add(nodes);
+  for (const { exited, lines } of waits) {
+    expect((await exited).code).toBe(0);
+    expect(lines[0]).toMatch(/^\d+s: 1\/2 nodes ready, WaitingForNodes$/);
+    expect(lines).toContain('default/train is Ready (AllNodesReady): 2 of 2 nodes ready in 1 clique');
+    expect(lines.join()).not.toContain(ESCAPE);
+  }
+});
+
+scenario(
+  'a Ready that a dead controller left behind is not believed, nor is text from the cluster obeyed',
+  async (world) => {
+    const { plane } = world;
+    const controller = await world.startController({ env: SHORT_LEASE });
+    const [node] = await world.addNodes(1);
+    const domain = await world.formDomain([node], { name: 'train' });
+    await controller.stop();
+    await world.createDomain({ name: 'new' });
+    expect(await json(plane, ['why', 'train'])).toMatchObject({
+      status: 'Ready',
+      causes: [{ reason: 'ControllerDown', blocking: false }],
+    });
+
+    node.setImexFaults({ state: 'WAITING_FOR_RECOVERY' });
+    await until('the entry', () => domain.entry(node).status === 'NotReady');
+    const hostile = `${ESCAPE}]0;title\x07${ESCAPE}[2Jev\u009bil\r\n\u202eline`;
+    await world.tamper(domain.cliqueRef(node.cliqueID), ({ daemons }) =>
+      daemons.push({ nodeName: hostile, ipAddress: hostile, cliqueID: hostile, index: 1, message: hostile }),
+    );
+    expect(domain.object.status.status).toBe('Ready');
+    const report = await json(plane, ['why', 'train']);
+    expect([report.status, report.reason]).toEqual(['NotReady', 'NodesNotReady']);
+    expect(report.causes.map(({ reason }) => reason)).toEqual([
+      'IMEXNotReady',
+      'DaemonPodMissing',
+      'ControllerDown',
+      'StatusStale',
+    ]);
+    expect((await plugin(plane, ['wait', 'train', '--timeout=0'])).code).toBe(1);
+    expect(await plugin(plane, ['list'])).toMatchObject({
+      stdout: expect.stringMatching(/new +NotReady .* StatusMissing .*\ntrain +NotReady /),
+      stderr: expect.stringContaining('no controller is leading'),
+    });
+    for (const args of [['why'], ['status', '-o', 'wide'], ['status', '-o', 'yaml']]) {
+      const { stdout } = await plugin(plane, [...args, 'train']);
+      expect(stdout).toMatch(/ev ?\w* line/);
+      expect(stdout.replaceAll('\n', '')).not.toMatch(/[\p{Cc}\p{Cf}]/u);
+    }
+    node.setImexFaults();
+    await world.startController();
+    await domain.untilReady([node]);
+  },
+);
+
+scenario('doctor finds what is missing, a second controller and stale labels', async (world) => {
+  const { api, plane } = world;
+  const results = async (env) => {
+    const { code, stdout } = await plugin(plane, ['doctor', '-o', 'json'], env);
+    const { checks } = JSON.parse(stdout);
+    return { code, checks, brief: checks.map(({ name, result }) => `${name} ${result}`).join(', ') };
+  };
+  await api.create({ resource: NODES }, { metadata: { name: 'left-over', labels: { [DOMAIN_LABEL]: 'dead-uid' } } });
+  const template = ['template', 'compute-domains', CHART, '-n', DRIVER_NAMESPACE, '--set', 'image.repository=x'];
+  const args = [...template, '--show-only', 'templates/controller.yaml'];
+  await plane.mustKubectl(['create', '-f', '-'], await outputOf({ command: tool('helm'), args, env: plane.env }));
+  const ill = await results();
+  expect(ill).toMatchObject({
+    code: 1,
+    brief: 'CRDs Pass, DeviceClasses Fail, Leader Fail, SingleController Pass, NodeLabels Fail',
+  });
+  for (const name of ['Leader', 'NodeLabels']) {
+    await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
+  }
+
+  await plane.mustKubectl(['create', '-f', path.join(ROOT, 'e2e/nodes/plugin/device-classes.yaml')]);
+  const controller = await world.startController({ env: SHORT_LEASE });
+  await until('a leader', () => controller.isLeader());
+  expect(await results()).toMatchObject({
+    code: 0,
+    brief: 'CRDs Pass, DeviceClasses Pass, Leader Pass, SingleController Pass, NodeLabels Pass',
+  });
+
+  await plane.mustKubectl([
+    'create',
+    'deployment',
+    'theirs',
+    '--image=x',
+    '--',
+    'compute-domain-controller',
+    '-v',
+    '4',
+  ]);
+  expect(await plugin(plane, ['doctor'])).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(
+      /^Fail +SingleController +controllers compete: .*Deployment default\/theirs \(no lease\)/m,
+    ),
+  });
+  await plane.mustKubectl(['scale', 'deployment', 'theirs', '--replicas=0']);
+  expect((await results()).code).toBe(0);
+  await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
+  expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
+    'CRDs Unknown, DeviceClasses Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown',
+  );
+});
+
+scenario('each failure to get an answer is one line, with exit code 2', async (world) => {
+  const { api, plane } = world;
+  const expectLine = async (args, line, env) =>
+    expect(await plugin(plane, args, env)).toEqual({
+      code: 2,
+      stdout: '',
+      stderr: expect.stringMatching(new RegExp(`^error: ${line}\n$`)),
+    });
+  const domain = await world.createDomain({ name: 'train', namespace: 'kube-public' });
+  await expectLine(
+    ['why', 'train'],
+    'ComputeDomain "train" not found in namespace "default"; there is one in kube-public',
+  );
+  await expectLine(
+    ['list', '-A'],
+    'access refused: .*cannot list resource "computedomains".*',
+    await viewerOf(plane, []),
+  );
+  await expectLine(['list', '--context', 'nope'], 'kubeconfig .*: it has no context "nope"');
+
+  const access = { server: plane.server, caFile: plane.caFile, token: 'expired' };
+  const expired = writeKubeconfig(path.join(plane.dir, 'expired'), access);
+  await expectLine(
+    ['doctor', '--kubeconfig', expired],
+    'the cluster at .* does not accept your credentials; log in again',
+  );
+  const relay = await openRelay(plane);
+  const behindRelay = path.join(plane.dir, 'behind-relay');
+  writeFileSync(behindRelay, readFileSync(plane.kubeconfig, 'utf8').replace(plane.server, relay.url));
+  relay.hold();
+  await expectLine(['list', '--request-timeout=200ms'], 'cannot reach the cluster at .*: no answer within 0.2s', {
+    KUBECONFIG: behindRelay,
+  });
+  relay.close();
+  await expectLine(['wait', 'train'], 'cannot reach the cluster at .*: connection refused', {
+    KUBECONFIG: behindRelay,
+  });
+
+  await domain.delete();
+  const crd = { resource: CRDS, name: `computedomains.${GROUP}` };
+  await api.delete(crd);
+  await until('the CRD to go', async () => !(await api.get(crd)));
+  await expectLine(['status', 'train'], `the cluster has no CRD ${crd.name}; install the chart, or check --context`);
+  expect((await plugin(plane, ['doctor'])).stdout).toMatch(/^Fail +CRDs +no CRD for ComputeDomain$/m);
+  await installCrds(api, 'ours');
+});

@@ -1,0 +1,66 @@
+import { parseClique } from '@compute-domains/api/clique';
+import { parseDomain } from '@compute-domains/api/domain';
+import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
+import { parseDaemonPod } from '@compute-domains/api/pod';
+import { NOT_ALLOWED } from '../src/report/controllers.ts';
+import { reportDomain } from '../src/report/domain-report.ts';
+import { statusOnly } from '../src/report/snapshot.ts';
+
+const meta = (name, labels = {}) => ({
+  name,
+  namespace: 'driver',
+  uid: `uid-${name}`,
+  resourceVersion: '1',
+  labels: { [DOMAIN_LABEL]: 'uid-train', ...labels },
+});
+
+export const rackID = (rack) => `${String(rack).padStart(8, '0')}-faaa-4b8f-847f-be44ab70f917.7`;
+export const DOWN = { state: 'Down', message: 'no controller is leading' };
+
+export function condition(reason, message = 'as stored', type = 'Ready') {
+  return { type, status: 'False', reason, message, lastTransitionTime: '2026-01-01T00:00:00Z' };
+}
+
+/** What an administrator sees of a domain on stock CRDs whose status says Ready. `entries` overrides by node number. */
+export function seen({ size = 2, slots = 18, numNodes = size, entries = {}, status = {}, ...rest } = {}) {
+  const daemons = Array.from({ length: size }, (_, n) => ({
+    nodeName: `node-${n}`,
+    ipAddress: `10.0.${n >> 8}.${n & 255}`,
+    cliqueID: rackID(Math.floor(n / slots)),
+    index: n % slots,
+    status: 'Ready',
+    ...entries[n],
+  }));
+  const nodes = daemons.map((entry) => ({ ...entry, name: entry.nodeName, status: 'Ready' }));
+  return {
+    domain: parseDomain({
+      metadata: { ...meta('train'), namespace: 'team' },
+      spec: { numNodes, channel: { resourceClaimTemplate: { name: 'channel' } } },
+      status: status && { status: 'Ready', nodes, ...status },
+    }),
+    daemonSets: [{ metadata: meta('set'), maxNodes: slots, usesCliques: true }],
+    cliques: [...Map.groupBy(daemons, ({ cliqueID }) => cliqueID)].map(([id, members]) =>
+      parseClique({ metadata: meta(id, { [CLIQUE_LABEL]: id }), daemons: members }),
+    ),
+    pods: daemons.map(({ nodeName, ipAddress, cliqueID }, n) =>
+      parseDaemonPod({
+        metadata: meta(`pod-${n}`, { [CLIQUE_LABEL]: cliqueID }),
+        spec: { nodeName },
+        status: { podIP: ipAddress, conditions: [{ type: 'Ready', status: 'True' }] },
+      }),
+    ),
+    labelledNodes: daemons.map(({ nodeName }) => nodeName),
+    template: meta('channel'),
+    events: [],
+    workload: undefined,
+    controller: { state: 'Live', message: 'it leads' },
+    ...rest,
+  };
+}
+
+export function byTenant({ domain, template, events }) {
+  return { ...statusOnly(domain), template, events, controller: { state: 'Unknown', message: NOT_ALLOWED } };
+}
+
+export const exited = (message = 'no GPU') => ({ status: 'NotReady', reason: 'IMEXExited', message });
+export const report = (snapshot, minNodes = 0) => reportDomain(snapshot, { kubectl: ['kubectl'], minNodes });
