@@ -36,15 +36,14 @@ const RIGHTS: Readonly<Record<string, readonly V1PolicyRule[]>> = {
 };
 
 /** Accounts for NVIDIA's two programs. They are ordinary ones, subject to RBAC and flow control like ours. */
-export async function installPeerAccounts(plane: ControlPlane): Promise<void> {
-  const namespace = DRIVER_NAMESPACE;
+export async function installPeerAccounts(plane: ControlPlane, namespace: string = DRIVER_NAMESPACE): Promise<void> {
   const items = Object.entries(RIGHTS).flatMap(([name, rules]) => [
     { apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name, namespace } },
     { apiVersion: `${RBAC}/v1`, kind: 'ClusterRole', metadata: { name }, rules },
     {
       apiVersion: `${RBAC}/v1`,
       kind: 'ClusterRoleBinding',
-      metadata: { name },
+      metadata: { name: `${name}-${namespace}` },
       roleRef: { apiGroup: RBAC, kind: 'ClusterRole', name },
       subjects: [{ kind: 'ServiceAccount', name, namespace }],
     },
