@@ -48,6 +48,11 @@ export function hasCode(error: unknown, ...codes: readonly number[]): error is A
   return error instanceof ApiError && codes.includes(error.code);
 }
 
+/** The API server itself says that there is no such object. A proxy with nowhere to send a request answers 404 too. */
+export function isAbsent(error: unknown): boolean {
+  return hasCode(error, 404) && error.reason === 'NotFound';
+}
+
 /** Someone else wrote first. */
 export function isConflict(error: unknown): boolean {
   return error instanceof ApiError && (error.code === 409 || error.reason === 'Conflict');

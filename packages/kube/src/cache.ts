@@ -2,7 +2,7 @@ import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 import { messageOf } from '@compute-domains/service/errors';
 import type { Logger } from '@compute-domains/service/log';
-import { ApiError, hasCode, retryAfterOf, severityOf } from './api-error.ts';
+import { ApiError, hasCode, isAbsent, retryAfterOf, severityOf } from './api-error.ts';
 import type { CallOptions, KubeClient, Selection } from './client.ts';
 import type { KubeObject } from './resource.ts';
 import { type Named, Store, type StoreOptions } from './store.ts';
@@ -91,8 +91,12 @@ export class Cache<T extends KubeObject> extends Store<T> {
   async refresh({ namespace, name }: Named, options: CallOptions): Promise<T | undefined> {
     const { client, selection } = this.#options;
     const before = this.get({ namespace, name });
-    const raw = await client.get({ resource: selection.resource, namespace, name }, options);
-    if (raw !== undefined) return this.absorb(raw);
+    try {
+      return this.absorb(await client.fetch({ resource: selection.resource, namespace, name }, options));
+    } catch (error) {
+      // The store never takes a forgotten UID back, so a wrong verdict here would blind it to a live object for good.
+      if (!isAbsent(error)) throw error;
+    }
     if (before) this.forget(before);
     return undefined;
   }

@@ -92,6 +92,11 @@ export class KubeClient {
     return this.#read(target.resource.plural, pathOf(target), options);
   }
 
+  /** Like `get`, but a 404 rejects too, for callers to whom it matters who sent it. */
+  fetch(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
+    return this.#call({ verb: 'get', resource: target.resource.plural, method: 'GET', path: pathOf(target) }, options);
+  }
+
   /** Whether the server offers a group and version, such as `resource.k8s.io/v1`. */
   async serves(apiVersion: string, options: CallOptions = {}): Promise<boolean> {
     return (await this.#read('discovery', `/apis/${apiVersion}`, options)) !== undefined;

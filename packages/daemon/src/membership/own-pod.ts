@@ -1,5 +1,5 @@
 import { metaSchema } from '@compute-domains/api/meta';
-import { hasCode, isConflict, isReplaced } from '@compute-domains/kube/api-error';
+import { isAbsent, isConflict, isReplaced } from '@compute-domains/kube/api-error';
 import type { KubeClient } from '@compute-domains/kube/client';
 import * as v from 'valibot';
 import type { PodIdentity } from './identity.ts';
@@ -15,7 +15,7 @@ export async function announcePod(client: KubeClient, pod: PodIdentity, signal: 
     const { metadata } = v.parse(replySchema, await client.write(labelPod(pod), { signal }));
     return metadata.deletionTimestamp ? 'terminating' : 'live';
   } catch (error) {
-    if (hasCode(error, 404) || isReplaced(error) || (isConflict(error) && /UID/.test(String(error)))) return 'gone';
+    if (isAbsent(error) || isReplaced(error) || (isConflict(error) && /UID/.test(String(error)))) return 'gone';
     throw error;
   }
 }
