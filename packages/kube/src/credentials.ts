@@ -5,6 +5,7 @@ import path from 'node:path';
 import { createSecureContext } from 'node:tls';
 import { fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
 import type { Environment } from '@compute-domains/service/flags';
+import { decodeText } from '@compute-domains/service/text-file';
 // The package's index would load every generated API class, at twice the memory of a whole daemon.
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import { load } from 'js-yaml';
@@ -98,14 +99,11 @@ function loadFiles(list: string): Loaded {
 }
 
 function readText(file: string): string {
-  let bytes: Buffer;
   try {
-    bytes = readFileSync(file);
+    return decodeText(readFileSync(file));
   } catch (error) {
     throw new Error(fileFault(error));
   }
-  // PowerShell's `>` writes UTF-16, and kubectl reads it.
-  return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf16le' : 'utf8').replace(/^\uFEFF/, '');
 }
 
 function toCredentials({ config, tokenFiles }: Loaded): Credentials {

@@ -35,7 +35,9 @@ export function renderConfig(template: string, { podIP, nodesPath, overrides }: 
     else refuse(`expected KEY=value or a comment, found ${JSON.stringify(oneLine(line, 80))}`);
   }
   // IMEX would fall back to a list of nodes that is not ours, as after a write of the template that was cut short.
-  if (!lines.has(NODES_FILE_KEY)) throw new Error(`it does not set ${NODES_FILE_KEY}`);
+  if (lines.get(NODES_FILE_KEY) !== `${NODES_FILE_KEY}=${nodesPath}`) {
+    throw new Error(`it does not set ${NODES_FILE_KEY} to {{ .IMEXDaemonNodesConfigPath }}`);
+  }
   for (const [key, value] of overrides) lines.set(key, `${key}=${value}`);
   return `${[...lines.values()].join('\n')}\n`;
 }

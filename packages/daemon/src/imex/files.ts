@@ -1,6 +1,7 @@
 import { closeSync, ftruncateSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { codeOf, fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
+import { decodeText } from '@compute-domains/service/text-file';
 import { type ConfigValues, renderConfig } from './config.ts';
 import { renderHosts } from './hosts.ts';
 
@@ -20,8 +21,7 @@ export function imexPaths(directory: string): ImexPaths {
 
 export function readTextFile(file: string): string {
   try {
-    const bytes = readFileSync(file);
-    return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf16le' : 'utf8');
+    return decodeText(readFileSync(file));
   } catch (error) {
     throw new UsageError(`cannot read ${file}: ${fileFault(error)}`);
   }
