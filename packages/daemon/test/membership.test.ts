@@ -1,0 +1,186 @@
+import { ApiError } from '@compute-domains/kube/api-error';
+import * as fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { CLIQUE_ID, clique, DOMAIN_UID, entry, frozen } from '../../api/test/fixtures.ts';
+import { holds } from '../../service/test/property.ts';
+import { EMPTY_BOOK, planAddressBook } from '../src/membership/address-book.ts';
+import { announcePod } from '../src/membership/own-pod.ts';
+import { imexIndexFor, JOINING, planLeave, planMembership, writeFor } from '../src/membership/plan.ts';
+
+const self = frozen({
+  podName: 'pod',
+  podNamespace: 'driver',
+  podUID: 'pod-of-node-2',
+  cliqueID: CLIQUE_ID,
+  domainUID: DOMAIN_UID,
+  domainLabel: 'team/training',
+  nodeName: 'node-2',
+  podIP: '10.0.0.2',
+  maxNodes: 4,
+});
+const READY = frozen({ status: 'Ready' });
+
+function plan(stored, running, report = running === undefined ? JOINING : READY, pruned = undefined) {
+  const planned = planMembership({ self, clique: stored, local: { index: running, report }, pruned });
+  return { ...planned, imex: imexIndexFor(planned, running), write: writeFor(planned, self, stored) };
+}
+
+describe('a daemon that starts', () => {
+  test('creates an absent clique with its labels and owner, and holds IMEX back until it has', () => {
+    const { write, imex } = plan(undefined);
+    expect([write.verb, imex]).toEqual(['create', undefined]);
+    expect(write.body).toMatchObject({
+      metadata: {
+        name: 'domain-uid.cluster.1',
+        labels: {
+          'resource.nvidia.com/computeDomain': DOMAIN_UID,
+          'resource.nvidia.com/computeDomain.cliqueID': CLIQUE_ID,
+        },
+        ownerReferences: [{ apiVersion: 'v1', kind: 'Pod', name: 'pod', uid: self.podUID }],
+      },
+      daemons: [entry(2, { index: 0, status: 'NotReady' })],
+    });
+  });
+
+  test('claims the lowest free index from the version that it read, and leaves the rest alone', () => {
+    const others = [entry(0, { novel: true }), entry(3)];
+    expect(plan({ ...clique(others), novel: true }).write.body).toMatchObject({
+      metadata: {
+        resourceVersion: '7',
+        ownerReferences: [{ uid: 'pod-of-node-0' }, { uid: 'pod-of-node-3' }, { uid: self.podUID }],
+      },
+      daemons: [...others, { nodeName: 'node-2', index: 1 }],
+      novel: true,
+    });
+  });
+
+  test("inherits its node's index, but not its predecessor's Ready or findings", () => {
+    const { daemons } = plan(clique([entry(2, { ipAddress: '10.9.9.9', peerReason: 'VersionMismatch' })], ['old']))
+      .write.body;
+    expect(daemons).toEqual([entry(2, JOINING)]);
+  });
+
+  test('waits in a full clique, and withdraws a Ready that it cannot stand behind', () => {
+    const others = [0, 1, 2, 3].map((index) => entry(10 + index, { index }));
+    expect(plan(clique(others))).toEqual({ kind: 'full' });
+    const { body } = plan(clique([...others, entry(2, { index: 9 })])).write;
+    expect(body).toContainEqual({ op: 'add', path: '/daemons/4/status', value: 'NotReady' });
+  });
+
+  test('never claims an index that is taken or out of range, whatever the clique holds', () => {
+    const entries = fc.uniqueArray(
+      fc.tuple(fc.nat(5), fc.option(fc.integer({ min: -1, max: 5 }), { nil: undefined })),
+      {
+        selector: ([node]) => node,
+      },
+    );
+    return holds(entries, (pairs) => {
+      const { kind, index } = plan(clique(pairs.map(([node, index]) => entry(node, { index }))));
+      const free = [0, 1, 2, 3].filter((slot) => !pairs.some(([node, held = 0]) => node !== 2 && held === slot));
+      expect(kind === 'full' ? [] : free).toEqual(free);
+      if (kind !== 'full') expect(free).toContain(index);
+    });
+  });
+});
+
+describe('a running IMEX', () => {
+  test.each([
+    ['the clique is deleted', undefined],
+    ['its entry is erased while a lower index is free', clique([entry(3)])],
+    [
+      'an earlier pod has written another index into its entry',
+      clique([entry(2, { index: 0, ipAddress: '10.9.9.9' })]),
+    ],
+    ['a late write of its own has', clique([entry(2, { index: 0 })])],
+  ])('keeps its index, and is Ready at once, when %s', (_, stored) => {
+    expect(plan(stored, 2)).toMatchObject({ kind: 'claim', index: 2, report: READY, imex: 2 });
+  });
+
+  test("does not give way to someone else's duplicate", () => {
+    expect(plan(clique([entry(0, { index: 2 }), entry(2)]), 2)).toMatchObject({
+      kind: 'member',
+      imex: 2,
+      write: undefined,
+    });
+  });
+
+  test('stops when its index has gone to someone else, and its new entry is NotReady', () => {
+    expect(plan(clique([entry(0, { index: 2 })]), 2)).toMatchObject({ index: 0, report: JOINING, imex: undefined });
+  });
+
+  test('follows a swap of indices, and is NotReady under the new one', () => {
+    const swapped = clique([entry(0, { index: 2 }), entry(2, { index: 0 })]);
+    expect(plan(swapped, 2)).toMatchObject({ kind: 'member', imex: 0, report: JOINING, outdated: true });
+  });
+});
+
+describe('a change of status', () => {
+  test('guards the entry and not the object', () => {
+    const { body } = plan(clique([entry(0), entry(2, JOINING)]), 2).write;
+    expect(body.filter(({ op }) => op === 'test').map(({ path, value }) => [path, value])).toEqual([
+      ['/daemons/1/nodeName', 'node-2'],
+      ['/daemons/1/ipAddress', '10.0.0.2'],
+      ['/daemons/1/index', 2],
+    ]);
+  });
+
+  test('is not repeated for details that the CRD drops, but is for the status itself', () => {
+    expect(plan(clique([entry(2, { status: 'NotReady' })]), 2, JOINING).outdated).toBe(true);
+    expect(plan(clique([entry(2, { status: 'NotReady' })]), 2, JOINING, JOINING).outdated).toBe(false);
+    expect(plan(clique([entry(2)]), 2, JOINING, JOINING).outdated).toBe(true);
+  });
+});
+
+describe('a daemon that leaves', () => {
+  test('goes NotReady, then removes its entry', () => {
+    const stored = clique([entry(0), entry(2)]);
+    expect(planLeave(self, stored, 'withdraw').body).toContainEqual({
+      op: 'add',
+      path: '/daemons/1/status',
+      value: 'NotReady',
+    });
+    expect(planLeave(self, stored, 'remove').body.at(-1)).toEqual({ op: 'remove', path: '/daemons/1' });
+  });
+
+  test.each(['withdraw', 'remove'])("does not %s its successor's entry", (stage) => {
+    expect(planLeave(self, clique([entry(2, { ipAddress: '10.9.9.9' })]), stage)).toBeUndefined();
+  });
+});
+
+describe("a daemon's pod", () => {
+  const standingAfter = (error) => announcePod({ write: () => Promise.reject(error) }, self, undefined);
+
+  test('is gone when the API server says so', async () => {
+    expect(await standingAfter(new ApiError(404, 'NotFound', 'pods "pod" not found'))).toBe('gone');
+  });
+
+  test.each([404, 503])("is not gone, and IMEX not stopped, on a proxy's %d", async (code) => {
+    await expect(standingAfter(new ApiError(code, '', 'no backend'))).rejects.toThrow('no backend');
+  });
+});
+
+describe('the address book', () => {
+  const book = (entries, previous = EMPTY_BOOK, reforming = false) =>
+    planAddressBook({ self, index: 2, entries: frozen(entries), previous, reforming });
+  const slots = ({ holders }) => Object.fromEntries([...holders].map(([index, { nodeName }]) => [index, nodeName]));
+
+  test.each([
+    ['is out of range', { index: 4 }],
+    ['has no IP address', { ipAddress: '10.0.0.1 evil' }],
+    ['has our index', { index: 2 }],
+    ['has our address', { ipAddress: self.podIP }],
+  ])('skips and reports an entry that %s', (_, changes) => {
+    const planned = book([entry(1, changes), entry(3)]);
+    expect([slots(planned), [...planned.faults.keys()]]).toEqual([{ 2: 'node-2', 3: 'node-3' }, ['node-1']]);
+  });
+
+  test('keeps a sitting peer against a newcomer with its index', () => {
+    expect(slots(book([entry(0, { index: 3 }), entry(3)], book([entry(3)])))[3]).toBe('node-3');
+  });
+
+  test('keeps missing peers only while the clique forms again', () => {
+    const previous = book([entry(0), entry(3)]);
+    expect(slots(book([entry(0, { index: 1 })], previous, true))).toEqual({ 1: 'node-0', 2: 'node-2', 3: 'node-3' });
+    expect(slots(book([], previous, false))).toEqual({ 2: 'node-2' });
+  });
+});

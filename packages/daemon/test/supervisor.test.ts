@@ -1,0 +1,148 @@
+import { silentLogger } from '@compute-domains/service/log';
+import { describe, expect, test, vi } from 'vitest';
+import { PausedClock } from '../../service/test/paused-clock.ts';
+import { probeImex } from '../src/imex/ctl.ts';
+import { startImex } from '../src/imex/process.ts';
+import { Supervisor } from '../src/imex/supervisor.ts';
+
+vi.mock('../src/imex/ctl.ts', () => ({ probeImex: vi.fn() }));
+vi.mock('../src/imex/process.ts', () => ({ startImex: vi.fn() }));
+
+const READY = { kind: 'ready' };
+const INITIALIZING = { kind: 'notReady', up: false, message: 'IMEX answers INITIALIZING' };
+const IMEX_DEAF_MS = 5000;
+
+/** A supervisor under index 0, over processes that end only when the test says so. */
+async function start(answer = READY) {
+  const rig = { clock: new PausedClock(), answer, processes: [], signals: [], restarts: [], probes: 0 };
+  probeImex.mockImplementation(async () => {
+    rig.probes++;
+    return rig.answer;
+  });
+  startImex.mockImplementation(() => {
+    const process = { stop: vi.fn(), refreshPeers: () => rig.signals.push(rig.clock.now()), at: rig.clock.now() };
+    process.ended = new Promise((resolve) => {
+      process.end = resolve;
+    });
+    rig.processes.push(process);
+    return process;
+  });
+  const hooks = {
+    onChange() {},
+    onSignal() {},
+    beforeStart: () => true,
+    onRestart: (cause) => rig.restarts.push(cause),
+  };
+  rig.imex = new Supervisor({ clock: rig.clock, log: silentLogger, configPath: 'config', ...hooks });
+  rig.imex.setIndex(0);
+  await rig.clock.advance(2000);
+  return rig;
+}
+
+describe('IMEX', () => {
+  test('is never restarted for failing its probes, however long', async () => {
+    const rig = await start();
+    rig.answer = { kind: 'failed', message: 'hangs' };
+    await rig.clock.advance(120_000);
+    expect(rig.imex.problem).toEqual({ reason: 'ProbeFailed', message: 'hangs' });
+    rig.answer = READY;
+    rig.imex.setIndex(0);
+    await rig.clock.advance(2000);
+    expect([rig.imex.problem, rig.processes.length, rig.processes[0].stop.mock.calls]).toEqual([undefined, 1, []]);
+  });
+
+  test('is NotReady as soon as it ends, and is started again', async () => {
+    const { clock, imex, processes, restarts } = await start();
+    processes[0].end('exited with 1');
+    await clock.advance(0);
+    expect(imex.problem).toEqual({ reason: 'IMEXExited', message: 'exited with 1' });
+    await clock.advance(5000);
+    expect([imex.problem, restarts]).toEqual([undefined, ['exited']]);
+  });
+
+  test('that keeps exiting is started ever more slowly, and keeps its error text', async () => {
+    const { clock, imex, processes } = await start(INITIALIZING);
+    for (let second = 0; second < 120; second++) {
+      processes.at(-1).end('NV_ERR_IN_USE');
+      await clock.advance(1000);
+      expect(imex.problem.message).toBe('NV_ERR_IN_USE');
+    }
+    expect(processes.length).toBeGreaterThan(5);
+    expect(processes.at(-1).at - processes.at(-2).at).toBeGreaterThan(10_000);
+  });
+
+  test('under a new index starts only when the old one has gone', async () => {
+    const { clock, imex, processes, restarts } = await start();
+    imex.setIndex(1);
+    await clock.advance(8000);
+    expect([imex.problem?.reason, processes.length, processes[0].stop.mock.calls.length]).toEqual([
+      'IMEXStarting',
+      1,
+      1,
+    ]);
+    processes[0].end('stopped');
+    await clock.advance(2000);
+    expect([imex.problem, restarts]).toEqual([undefined, ['index_changed']]);
+  });
+
+  test('is not made Ready by a late answer about its predecessor', async () => {
+    const rig = await start();
+    const late = Promise.withResolvers();
+    rig.answer = late.promise;
+    await rig.clock.advance(10_000);
+    rig.answer = new Promise(() => {});
+    rig.processes[0].end('killed');
+    await rig.clock.advance(5000);
+    late.resolve(READY);
+    await rig.clock.advance(0);
+    expect([rig.processes.length, rig.imex.problem?.reason]).toEqual([2, 'IMEXExited']);
+  });
+});
+
+describe('a signal', () => {
+  test('is not sent while the names stay the same, and a ready IMEX is probed sparingly', async () => {
+    const rig = await start();
+    await rig.clock.advance(60_000);
+    expect(rig.signals).toEqual([]);
+    expect(rig.probes).toBeLessThan(20);
+  });
+
+  test('waits until IMEX is up', async () => {
+    const rig = await start(INITIALIZING);
+    rig.imex.namesChanged();
+    await rig.clock.advance(30_000);
+    expect(rig.signals).toEqual([]);
+    rig.answer = READY;
+    await rig.clock.advance(5000);
+    expect(rig.signals).toHaveLength(1);
+  });
+
+  test.each([100, 1000, 4900, 5400])(
+    'follows the last of changes %d ms apart, outside the deaf window',
+    async (gap) => {
+      const { clock, imex, signals } = await start();
+      for (let change = 0; change < 8; change++) {
+        await clock.advance(gap);
+        imex.namesChanged();
+      }
+      const lastChange = clock.now();
+      await clock.advance(20_000);
+      expect(signals.at(-1)).toBeGreaterThan(lastChange);
+      expect(signals.slice(1).filter((at, before) => at - signals[before] <= IMEX_DEAF_MS)).toEqual([]);
+    },
+  );
+
+  test('counts the window from when a stalled IMEX answers again', async () => {
+    const rig = await start();
+    rig.imex.namesChanged();
+    await rig.clock.advance(1000);
+    rig.answer = { kind: 'failed', message: 'hangs' };
+    rig.imex.namesChanged();
+    await rig.clock.advance(30_000);
+    rig.answer = READY;
+    await rig.clock.advance(IMEX_DEAF_MS);
+    expect(rig.signals).toHaveLength(1);
+    await rig.clock.advance(IMEX_DEAF_MS);
+    expect(rig.signals).toHaveLength(2);
+  });
+});

@@ -1,0 +1,94 @@
+import * as fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { holds } from '../../service/test/property.ts';
+import { Store } from '../src/store.ts';
+
+const A = { name: 'a' };
+const item = (version, { uid = 'first', group = 'g', name = 'a' } = {}) =>
+  Object.freeze({ metadata: Object.freeze({ name, uid, resourceVersion: String(version) }), group });
+
+function storeWith(items, version) {
+  const changes = [];
+  const store = new Store({ groupOf: ({ group }) => group || undefined, onChange: (group) => changes.push(group) });
+  store.replace(items, String(version));
+  changes.length = 0;
+  return { store, changes };
+}
+
+test('a reply is seen at once, and the watch catching up with it is no change', () => {
+  const { store, changes } = storeWith([item(8)], 8);
+  store.remember(item(10));
+  store.observe('9', A, item(9));
+  store.observe('10', A, item(10));
+  expect([store.get(A), changes]).toEqual([item(10), ['g']]);
+});
+
+test('a late reply does not bring back what the watch has seen deleted', () => {
+  const { store } = storeWith([item(1)], 1);
+  store.observe('3', A, undefined);
+  store.remember(item(2));
+  expect(store.get(A)).toBeUndefined();
+});
+
+test('neither a late event nor an earlier list brings back what a request found gone', () => {
+  const { store } = storeWith([item(1)], 1);
+  store.forget(item(1));
+  store.observe('2', A, item(2));
+  store.replace([item(3)], '3');
+  expect(store.get(A)).toBeUndefined();
+  store.observe('5', A, item(5, { uid: 'second' }));
+  expect(store.get(A).metadata.uid).toBe('second');
+});
+
+test("an object's deletion does not take its namesake", () => {
+  const { store } = storeWith([item(1)], 1);
+  store.remember(item(3, { uid: 'second' }));
+  store.observe('2', A, undefined);
+  store.forget(item(1));
+  expect(store.get(A).metadata.uid).toBe('second');
+});
+
+test('a list drops what it lacks, keeps what is newer than it, and reports only differences', () => {
+  const [same, gone, newer] = [item(1), item(2, { name: 'b', group: 'gone' }), item(9, { name: 'c' })];
+  const { store, changes } = storeWith([same, gone], 2);
+  store.remember(newer);
+  store.replace([same], '5');
+  expect([store.group('g'), store.groups(), changes]).toEqual([[same, newer], ['g'], ['g', 'gone']]);
+});
+
+test('a list from a restored backup replaces everything', () => {
+  const { store } = storeWith([item(50), item(60, { name: 'b' })], 100);
+  store.replace([item(7)], '20');
+  expect(store.group('g')).toEqual([item(7)]);
+});
+
+test('an object that changes group is news to both, and one without a group is not kept', () => {
+  const { store, changes } = storeWith([item(1)], 1);
+  store.observe('2', A, item(2, { group: 'h' }));
+  store.observe('3', A, item(3, { group: '' }));
+  expect([changes, store.groups(), store.get(A)]).toEqual([['g', 'h', 'h'], [], undefined]);
+});
+
+test('whatever mix of replies and lists it heard, it agrees with the server once the watch has caught up', () => {
+  const action = fc.tuple(fc.constantFrom('write', 'write', 'delete', 'watch', 'reply', 'missing', 'list'), fc.nat());
+  return holds(fc.array(action, { maxLength: 40, size: 'max' }), (actions) => {
+    const { store } = storeWith([], 0);
+    const history = [undefined];
+    const watch = () => {
+      const version = Number(store.version) + 1;
+      if (version < history.length) store.observe(String(version), A, history[version]);
+    };
+    for (const [name, number] of actions) {
+      const [current, past] = [history.at(-1), history[number % history.length]];
+      if (name === 'write')
+        history.push(item(history.length, { uid: current?.metadata.uid ?? `uid-${history.length}` }));
+      if (name === 'delete' && current) history.push(undefined);
+      if (name === 'watch') watch();
+      if (name === 'reply' && past) store.remember(past);
+      if (name === 'missing' && !current && store.get(A)) store.forget(store.get(A));
+      if (name === 'list') store.replace(current ? [current] : [], String(history.length - 1));
+    }
+    history.forEach(watch);
+    expect(store.get(A)).toBe(history.at(-1));
+  });
+});
