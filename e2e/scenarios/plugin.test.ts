@@ -34,9 +34,9 @@ scenario('list, status and why show a domain, healthy and broken, to an administ
     stderr: '',
     stdout: `default/train is Ready (AllNodesReady): 3 of 3 nodes ready in 2 cliques
 
-CLIQUE       READY  0         5         10        15
-6a130f54~.1  2/2    # # . . . . . . . . . . . . . . . .
-6a130f54~.2  1/1    # . . . . . . . . . . . . . . . . .
+CLIQUE      READY  0         5         10        15
+6a130f54~1  2/2    # # . . . . . . . . . . . . . . . .
+6a130f54~2  1/1    # . . . . . . . . . . . . . . . . .
 # ready  . free slot
 `,
   });
@@ -58,15 +58,13 @@ CLIQUE       READY  0         5         10        15
   expect(why.stdout).toMatch(
     /^X IMEXExited on 2 nodes\n {2}- rack1-node02, rack2-node01: .*NV_ERR_IN_USE\n {2}Next: /m,
   );
-  expect(why.stdout).toContain(
-    `kubectl logs -n ${DRIVER_NAMESPACE} pod/${nodes[1].pod.ref.name} --tail=50 --context=local`,
-  );
+  expect(why.stdout).toContain(`kubectl logs -n ${DRIVER_NAMESPACE} pod/${nodes[1].pod.ref.name} --context=local`);
 
   const coloured = await pluginOnTerminal(plane, ['status', 'train']);
   const plain = await pluginOnTerminal(plane, ['status', 'train'], { NO_COLOR: '1' });
   expect(coloured.stdout).toContain(`${ESCAPE}[31m✗`);
   expect(plain.stdout).not.toContain(ESCAPE);
-  expect(plain.stdout).toMatch(/\.2 +0\/1 +✗ · /);
+  expect(plain.stdout).toMatch(/…2 +0\/1 +✗ · /);
   expect(plain.stdout).toMatch(/^rack2-node01 .* 0 +IMEXExited/m);
 
   const tenantsWhy = await plugin(plane, ['why', 'train'], tenant);

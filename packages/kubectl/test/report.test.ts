@@ -113,7 +113,7 @@ describe('causes', () => {
       { message: 'no GPU', nodes: ['node-2', 'node-3'] },
       { message: 'rare', nodes: ['node-1'] },
     ]);
-    expect(causes[0].nextStep.command).toEqual(['kubectl', 'logs', '-n', 'driver', 'pod/pod-2', '--tail=50']);
+    expect(causes[0].nextStep.command).toEqual(['kubectl', 'logs', '-n', 'driver', 'pod/pod-2']);
   });
 
   test('a domain short of nodes is explained by its workload', () => {

@@ -19,8 +19,8 @@ const broken = (size, entries, more) => report(seen({ size, entries, status: { s
 test('each state has its own shape, at its own index', () => {
   const entries = { 1: exited(), 2: STARTING, 3: { peerReason: 'PeersDisconnected' }, 4: { index: 15 } };
   expect(drawPicture(broken(5, entries), pipe)).toEqual([
-    'CLIQUE       READY  0         5         10        15',
-    '00000000~.7  3/5    # X o ! . . . . . . . . . . . # . .',
+    'CLIQUE      READY  0         5         10        15',
+    '00000000~7  3/5    # X o ! . . . . . . . . . . . # . .',
     'X not ready  o starting  ! ready, link fault  # ready  . free slot',
   ]);
 });
@@ -39,7 +39,7 @@ test('5,000 nodes fit a screen, and the one failure among many starts is on it',
   const lines = drawStatus(domain, terminal(80, { NO_COLOR: '1' }));
   expect(lines.length).toBeLessThan(42);
   expect(Math.max(...lines.map(widthOf))).toBeLessThanOrEqual(80);
-  expect(lines.find((line) => line.includes('….7'))).toMatch(/^00000240….7 +17\/18 +● ✗ ●/);
+  expect(lines.find((line) => line.includes('…7'))).toMatch(/^00000240…7 +17\/18 +● ✗ ●/);
   expect(lines.find((line) => line.startsWith('node-'))).toMatch(/^node-4321 .* IMEXExited/);
   expect(drawPicture(domain, wide)).toHaveLength(278 + 2);
 });

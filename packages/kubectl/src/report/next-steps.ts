@@ -15,7 +15,7 @@ const podCommand =
   (verb: string, ...flags: string[]): Lookup =>
   ({ node }) =>
     node?.pod ? [verb, '-n', node.pod.namespace, `pod/${node.pod.name}`, ...flags] : undefined;
-const logs = podCommand('logs', '--tail=50');
+const logs = podCommand('logs');
 const describePod = podCommand('describe');
 const doctor: Lookup = () => ['computedomain', 'doctor'];
 const none: Lookup = () => undefined;
@@ -79,7 +79,7 @@ const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup
     "Correct the image name or the pull secret, or the node's path to the registry.",
     describePod,
   ],
-  DaemonPodFailing: ['Read why the daemon ends.', podCommand('logs', '--previous', '--tail=50')],
+  DaemonPodFailing: ['Read why the daemon ends.', podCommand('logs', '--previous')],
   CliqueFull: [
     'Place fewer nodes in this clique, or raise imex.maxNodesPerClique and create the domain again.',
     getClique,

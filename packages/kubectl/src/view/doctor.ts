@@ -11,7 +11,7 @@ export function drawDiagnosis({ checks }: Diagnosis, style: Style): string[] {
   const nameWidth = Math.max(...checks.map(({ name }) => name.length)) + 2;
   const lines = checks.flatMap(({ name, result, message, nextStep }) => [
     ...hanging(padded(style.paint(TONES[result], result), resultWidth) + padded(name, nameWidth), message, style.width),
-    ...(nextStep ? drawNextStep(nextStep, ' '.repeat(resultWidth + 2), style) : []),
+    ...(nextStep ? drawNextStep(nextStep, ' '.repeat(resultWidth + nameWidth), style) : []),
   ]);
   const count = (wanted: Check['result']): number => checks.filter(({ result }) => result === wanted).length;
   const tally = [

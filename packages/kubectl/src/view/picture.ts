@@ -8,6 +8,7 @@ import type { Mark, Style } from './style.ts';
 interface Row {
   readonly label: string;
   readonly nodes: readonly NodeReport[];
+  readonly ready: number;
   readonly worst: Mark;
 }
 
@@ -37,7 +38,14 @@ export function drawPicture(report: DomainReport, style: Style): string[] {
   const byName = new Intl.Collator('en', { numeric: true });
   const rows = [...groupBy(placed, ({ cliqueID }) => cliqueID ?? '')]
     .sort(([a], [b]) => byName.compare(a, b))
-    .map(([id, nodes]): Row => ({ label: labels.get(id) ?? id, nodes, worst: worstOf(nodes) }));
+    .map(
+      ([id, nodes]): Row => ({
+        label: labels.get(id) ?? id,
+        nodes,
+        ready: nodes.filter(({ status }) => status === 'Ready').length,
+        worst: worstOf(nodes),
+      }),
+    );
   if (rows.length === 0) return [];
 
   // An index beyond all reason is an InvalidEntry, which the list of nodes shows; it must not stretch the picture.
@@ -49,7 +57,7 @@ export function drawPicture(report: DomainReport, style: Style): string[] {
   ).map(([mark, meaning]) => `${style.mark(mark)} ${style.paint('faint', meaning)}`);
   if (style.wide || rows.length <= MOST_ROWS) return [...drawRows(rows, slots, width, style), legend.join('  ')];
 
-  const ranked = rows.toSorted((a, b) => severity(a.worst) - severity(b.worst) || a.nodes.length - b.nodes.length);
+  const ranked = rows.toSorted((a, b) => severity(a.worst) - severity(b.worst) || a.ready - b.ready);
   const hidden = ranked.slice(ROWS_WHEN_FOLDED);
   const troubled = hidden.filter(({ worst }) => worst !== 'ready').length;
   const state = troubled > 0 ? `${troubled} of them with a node that needs a look` : 'every node in them ready';
@@ -66,8 +74,8 @@ export function cliqueLabels(nodes: readonly NodeReport[], style: Style): Map<st
   const ids = [...new Set(nodes.flatMap(({ cliqueID }) => cliqueID || []))];
   const dots = style.unicode ? '…' : '~';
   const forms = [
-    (id: string): string => id.replace(/^([0-9a-f]{8})-[0-9a-f-]{27}(?=\.)/i, `$1${dots}`),
-    (id: string): string => id.replace(/^[0-9a-f-]{28}([0-9a-f]{8})(?=\.)/i, `${dots}$1`),
+    (id: string): string => id.replace(/^([0-9a-f]{8})-[0-9a-f-]{27}\./i, `$1${dots}`),
+    (id: string): string => id.replace(/^[0-9a-f-]{28}([0-9a-f]{8}\.)/i, `${dots}$1`),
   ];
   const form = style.wide ? undefined : forms.find((shorten) => new Set(ids.map(shorten)).size === ids.length);
   return new Map(ids.map((id) => [id, form ? form(id) : id]));
@@ -83,8 +91,7 @@ function worstOf(nodes: readonly NodeReport[]): Mark {
 }
 
 function drawRows(rows: readonly Row[], slots: number, width: number, style: Style): string[] {
-  const tally = ({ nodes }: Row): string =>
-    `${nodes.filter(({ status }) => status === 'Ready').length}/${nodes.length}`;
+  const tally = ({ ready, nodes }: Row): string => `${ready}/${nodes.length}`;
   const labelWidth = rows.reduce((max, { label }) => Math.max(max, label.length), 'CLIQUE'.length) + 2;
   const tallyWidth = rows.reduce((max, row) => Math.max(max, tally(row).length), 'READY'.length) + 2;
   const room = width - labelWidth - tallyWidth;
