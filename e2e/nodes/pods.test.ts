@@ -6,7 +6,7 @@ import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { commandsUnder } from '../chart/manual.ts';
-import { ROOT } from '../harness/paths.ts';
+import { DIST, ROOT } from '../harness/paths.ts';
 import { PLUGIN_FOLDER } from './plugin/devices.ts';
 import { IMAGE_REPOSITORY, LOGS, NODES, NodeCluster } from './rig/cluster.ts';
 import { DRIVER_NAMESPACE } from './rig/config-files.ts';
@@ -163,6 +163,12 @@ test('the IMEXes reach each other by name over the pod network', async () => {
   expect(await metricsOf(pods['node-1'])).toMatch(/^compute_domains_daemon_ready 1$/m);
 });
 
+test('the kubectl plugin finds the installation and the domain healthy', async () => {
+  const plugin = (...args) => cluster.run([path.join(DIST, 'kubectl-computedomain'), ...args]);
+  expect(await plugin('doctor')).toContain((await leader()).metadata.name);
+  expect(await plugin('why', 'training')).toContain('Ready');
+});
+
 test('a deleted daemon pod is replaced, and its peers find the new address without restarting', async () => {
   const { metadata, status } = (await daemons())['node-2'];
   await inDriver('delete', 'pod', metadata.name);
@@ -269,4 +275,18 @@ test('deleting the domain and uninstalling leave nothing but the CRDs', async ()
     'apiservice.apiregistration.k8s.io/v1beta1.resource.nvidia.com',
   ]);
   expect(await list('nodes', '-l', DOMAIN_LABEL)).toEqual([]);
+});
+
+test('after an uninstall that came too early, installing again finishes the deletion', async () => {
+  const [install] = commandsUnder('Install the chart');
+  await shell(install);
+  await shell('kubectl apply -f docs/examples/domain.yaml');
+  await poll(async () => (await list('daemonsets', '-n', DRIVER_NAMESPACE)).length).toBe(1);
+  await shell('helm uninstall compute-domains -n "$NAMESPACE" --wait');
+  await poll(() => component('controller')).toEqual([]);
+  await kubectl('delete', 'computedomain', 'training', '--wait=false');
+  expect((await domain()).metadata.deletionTimestamp).toBeDefined();
+
+  await shell(install);
+  await poll(() => list('computedomains,daemonsets,resourceclaimtemplates', '-A')).toEqual([]);
 });
