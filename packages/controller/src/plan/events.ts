@@ -1,6 +1,7 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { CONTROLLER_NAME, DOMAINS } from '@compute-domains/api/names';
-import type { ReadyReason } from '@compute-domains/api/reasons';
+import type { NodeReason, ReadyReason } from '@compute-domains/api/reasons';
+import type { Finding } from '@compute-domains/api/roster';
 import { EVENTS } from '@compute-domains/kube/resource';
 import type { Write } from '@compute-domains/kube/write';
 import type { Assessment } from './assessment.ts';
@@ -21,6 +22,9 @@ export interface EventLedger {
 const BURST = 8;
 const TOKEN_MS = 60_000;
 const ROUTINE: readonly ReadyReason[] = ['Deleting', 'Provisioning', 'NoNodesJoined', 'WaitingForNodes'];
+const FORMING: readonly ReadyReason[] = ['Provisioning', 'NoNodesJoined', 'WaitingForNodes', 'NoNodesRequired'];
+/** How both a start and a fault look when NVIDIA's CRD has dropped the reason, or the kubelet has yet to probe. */
+const UNEXPLAINED: readonly NodeReason[] = ['DaemonNotReady', 'DaemonPodNotReady'];
 
 /** Starts from what the status shows, so that a new leader does not repeat its predecessor. */
 export function openLedger(domain: ComputeDomain, { verdict }: Assessment, now: number): EventLedger {
@@ -63,8 +67,10 @@ function currentNotices(
   said: ReadonlyMap<string, string>,
 ): Map<string, Notice> {
   const { ready, reason, message } = verdict;
-  const isStartup =
-    reason === 'NodesNotReady' && roster.every(({ problem }) => !problem || problem.reason.endsWith('Starting'));
+  const isForming = FORMING.some((earlier) => earlier === said.get('Ready'));
+  const isStarting = ({ reason }: Finding<NodeReason>): boolean =>
+    reason.endsWith('Starting') || (isForming && UNEXPLAINED.includes(reason));
+  const isStartup = reason === 'NodesNotReady' && roster.every(({ problem }) => !problem || isStarting(problem));
   const type = ready || isStartup || ROUTINE.includes(reason) ? 'Normal' : 'Warning';
   const notices = new Map<string, Notice>([['Ready', { type, reason, message }]]);
   if (peerLinks) notices.set('PeerLinksDegraded', { type: 'Warning', ...peerLinks });
