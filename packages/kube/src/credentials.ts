@@ -39,10 +39,18 @@ export async function loadCredentials({ kubeconfig, context, env }: CredentialSo
     // Unreadable or malformed keys must fail here, by name, and not in an endless retry.
     const { ca, cert, key } = await credentials.authorize();
     if (ca && !String(ca).includes('-----BEGIN')) throw new Error('the certificate authority is not in PEM form');
-    if (cert || key) createSecureContext({ cert, key });
+    if (cert || key) checkClientCertificate({ cert, key });
     return credentials;
   } catch (error) {
     throw error instanceof UsageError ? error : new UsageError(`${origin}: ${messageOf(error).split('\n')[0]}`);
+  }
+}
+
+function checkClientCertificate(pair: Pick<RequestOptions, 'cert' | 'key'>): void {
+  try {
+    createSecureContext(pair);
+  } catch (error) {
+    throw new Error(`the client certificate or its key is unusable: ${messageOf(error)}`);
   }
 }
 
@@ -115,6 +123,8 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
   if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
     throw new Error(`the server ${JSON.stringify(cluster.server)} is not an http or https URL`);
   }
+  // Not quoted, because it may hold a password.
+  if (cluster.proxyUrl && !URL.canParse(cluster.proxyUrl)) throw new Error('the proxy-url is not a URL');
   const server = new URL(cluster.server);
   if (!config.getCurrentUser()) {
     if (context.user) throw new Error(`it has no user ${JSON.stringify(context.user)}`);
@@ -124,6 +134,7 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
   // The library refuses plain HTTP, as in `kubectl proxy`, unless verification is off; there is nothing to verify.
   if (server.protocol === 'http:') config.clusters.unshift({ ...cluster, skipTLSVerify: true });
   const tokenFile = tokenFiles.get(context.user);
+  const plugin: string | undefined = config.getCurrentUser()?.exec?.command;
   let token = '';
   return {
     server,
@@ -131,11 +142,18 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
     proxied: Boolean(cluster.proxyUrl),
     async authorize(): Promise<RequestOptions> {
       const options: RequestOptions = {};
-      await config.applyToHTTPSOptions(options);
+      await config.applyToHTTPSOptions(options).catch((error: unknown) => Promise.reject(blame(plugin, error)));
       if (!tokenFile) return options;
       // A file caught in the middle of a rewrite is empty.
       token = readFileSync(tokenFile, 'utf8').trim() || token;
       return { ...options, headers: { ...options.headers, Authorization: `Bearer ${token}` } };
     },
   };
+}
+
+/** The library reports a plugin's failure as its bare stderr, which may be empty, or as a fault of JSON. */
+function blame(plugin: string | undefined, error: unknown): unknown {
+  const isAboutFile = error instanceof Error && 'syscall' in error && error.syscall === 'open';
+  if (plugin === undefined || isAboutFile) return error;
+  return new Error(`the credential plugin ${plugin} failed: ${messageOf(error).trim() || 'it gave no reason'}`);
 }
