@@ -1,0 +1,76 @@
+import { DOMAINS } from '@compute-domains/api/names';
+import { expect, onTestFinished, test } from 'vitest';
+import { startCluster } from '../harness/cluster.ts';
+import { ControllerProcess } from '../harness/controller-process.ts';
+
+const VERSIONS = ['v1', 'v1beta2', 'v1beta1'];
+const serving = (...served) => [
+  `--runtime-config=${VERSIONS.map((version) => `resource.k8s.io/${version}=${served.includes(version)}`).join(',')}`,
+];
+const templatesIn = (version) => ({
+  apiVersion: `resource.k8s.io/${version}`,
+  kind: 'ResourceClaimTemplate',
+  plural: 'resourceclaimtemplates',
+});
+
+test('the controller uses the newest resource.k8s.io, and follows upgrades that retire one', async () => {
+  const plane = await startCluster({ apiServerFlags: serving(), controllerManager: false });
+  onTestFinished(() => plane.stop());
+  const start = async () => {
+    const controller = await ControllerProcess.start(plane, { name: 'controller', server: plane.server });
+    onTestFinished(() => controller.kill());
+    return controller;
+  };
+  const upgradeTo = async (...versions) => {
+    await plane.killApiServer();
+    await plane.startApiServer(serving(...versions));
+  };
+  const ref = (name) => ({ resource: DOMAINS, namespace: 'default', name });
+
+  async function expectChildrenIn(version, deviceOf) {
+    const spec = { channel: { resourceClaimTemplate: { name: version } } };
+    const { metadata } = await plane.api.create(
+      { resource: DOMAINS, namespace: 'default' },
+      { metadata: { name: version }, spec },
+    );
+    await expect.poll(async () => (await plane.api.get(ref(version))).status?.status).toBe('Ready');
+    const labelSelector = `resource.nvidia.com/computeDomain=${metadata.uid}`;
+    const templates = await plane.api.list({ resource: templatesIn(version), labelSelector });
+    const config = (request, kind, more) => ({
+      requests: [request],
+      opaque: {
+        driver: 'compute-domain.nvidia.com',
+        parameters: { apiVersion: 'resource.nvidia.com/v1beta1', kind, domainID: metadata.uid, ...more },
+      },
+    });
+    expect(templates.map(({ spec }) => spec.spec.devices.requests)).toMatchObject([
+      [{ name: 'channel', ...deviceOf('compute-domain-default-channel.nvidia.com') }],
+      [{ name: 'daemon', ...deviceOf('compute-domain-daemon.nvidia.com') }],
+    ]);
+    expect(templates.map(({ spec }) => spec.spec.devices.config)).toEqual([
+      [config('channel', 'ComputeDomainChannelConfig', { allocationMode: 'Single' })],
+      [config('daemon', 'ComputeDomainDaemonConfig')],
+    ]);
+    for (const { metadata } of templates)
+      expect(metadata.managedFields).toMatchObject([{ apiVersion: `resource.k8s.io/${version}` }]);
+  }
+
+  const refusing = await start();
+  expect(await refusing.exited).toMatchObject({ code: 1 });
+  expect(refusing.lines.at(-1)).toMatch(/^compute-domain-controller: .*turn Dynamic Resource Allocation on$/);
+
+  await upgradeTo('v1beta1');
+  const controller = await start();
+  await expectChildrenIn('v1beta1', (deviceClassName) => ({ deviceClassName }));
+  await upgradeTo('v1beta2');
+  await expectChildrenIn('v1beta2', (deviceClassName) => ({ exactly: { deviceClassName } }));
+  await upgradeTo('v1beta1', 'v1');
+  await expectChildrenIn('v1', (deviceClassName) => ({ exactly: { deviceClassName } }));
+
+  expect(await plane.api.list({ resource: templatesIn('v1') })).toHaveLength(6);
+  for (const version of VERSIONS) await plane.api.delete(ref(version));
+  await expect.poll(() => plane.api.list({ resource: DOMAINS })).toEqual([]);
+  expect(await plane.api.list({ resource: templatesIn('v1') })).toEqual([]);
+  expect(controller.exit).toBeUndefined();
+  expect(controller.lines.filter((line) => line.includes('no longer served'))).toHaveLength(2);
+});
