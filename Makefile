@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/env/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 SHELL := /usr/bin/env bash
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help tools deps build lint format typecheck test test-unit test-e2e test-nodes image demo up chaos bench clean
+.PHONY: help tools deps build lint format docs typecheck test test-unit test-e2e test-nodes image demo up chaos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,6 +24,9 @@ lint: deps ## Lint all code, tests too
 
 format: deps ## Apply the formatter and safe lint fixes
 	biome check --write .
+
+docs: deps ## Rewrite the tables of docs/reference.md from the code
+	@node e2e/reference/main.ts
 
 typecheck: deps ## Type-check the source
 	tsc
