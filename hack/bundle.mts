@@ -1,5 +1,4 @@
 /** Bundles the executables. Run it from the repository's root. */
-import { existsSync } from 'node:fs';
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { build, type Plugin } from 'esbuild';
@@ -11,11 +10,12 @@ interface Executable {
 }
 
 const EXECUTABLES: readonly Executable[] = [
-  // One runs on every GPU node and mostly waits, so it trades the optimising compiler for memory.
+  // One runs on every GPU node and mostly waits, so it trades the compilers for memory. --lite-mode would do the
+  // same, but makes Node 20 print a warning.
   {
     entry: 'packages/daemon/src/main.ts',
     outfile: 'dist/compute-domain-daemon',
-    nodeFlags: ['--max-lazy', '--max-opt=0', '--max-semi-space-size=1'],
+    nodeFlags: ['--max-opt=0', '--optimize-for-size'],
   },
   {
     entry: 'packages/controller/src/main.ts',
@@ -45,15 +45,25 @@ const DEFERRED: Readonly<Record<string, string>> = {
   }`,
 };
 
-const slimKubeConfig: Plugin = {
-  name: 'slim-kubeconfig',
+/** The package's index also loads its cluster support, push gateway, default metrics and OpenTelemetry. */
+const PROM_CLIENT = ['Counter', 'Gauge', 'Histogram', 'Registry']
+  .map((name) => `export { default as ${name} } from "prom-client/lib/${name.toLowerCase()}.js";`)
+  .join('\n');
+
+const slimImports: Plugin = {
+  name: 'slim-imports',
   setup(bundler): void {
-    const replacements = { ...UNUSED, ...DEFERRED };
+    const replacements: Readonly<Record<string, string>> = { ...UNUSED, ...DEFERRED, 'prom-client': PROM_CLIENT };
     bundler.onResolve({ filter: /./, namespace: 'file' }, ({ path: request, importer, resolveDir }) =>
       importer.includes(path.join('@kubernetes', 'client-node')) && request in replacements
         ? { path: request, namespace: 'slim', pluginData: resolveDir }
         : undefined,
     );
+    bundler.onResolve({ filter: /^prom-client$/ }, ({ path: request, resolveDir }) => ({
+      path: request,
+      namespace: 'slim',
+      pluginData: resolveDir,
+    }));
     bundler.onLoad({ filter: /./, namespace: 'slim' }, ({ path: request, pluginData }) => ({
       contents: replacements[request],
       resolveDir: pluginData,
@@ -62,19 +72,17 @@ const slimKubeConfig: Plugin = {
 };
 
 for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
-  if (!existsSync(entry)) continue;
   const { outputFiles } = await build({
     entryPoints: [entry],
     bundle: true,
     platform: 'node',
     target: 'node20',
     format: 'cjs',
-    // V8 keeps the source in memory, at two bytes a character unless all of it is ASCII.
-    minifyWhitespace: true,
-    minifySyntax: true,
+    // V8 keeps the source in memory, at two bytes a character unless all of it, regular expressions too, is ASCII.
+    minify: true,
     legalComments: 'eof',
     banner: { js: nodeFlags.length > 0 ? `#!/usr/bin/env -S node ${nodeFlags.join(' ')}` : '#!/usr/bin/env node' },
-    plugins: [slimKubeConfig],
+    plugins: [slimImports],
     write: false,
   });
   // By rename, so that a program that is starting never reads half a file.
