@@ -65,10 +65,10 @@ export async function soak(world: World, { faults, seed, onRound }: SoakOptions)
     }
     await pause(dice.below(LONGEST_FAULT_MS));
     try {
+      const healedAt = performance.now();
       // All at once, since a daemon cannot finish leaving while its link is still cut.
       await Promise.all(heals.map((heal) => heal?.()));
       if (world.controllers.at(-1)?.exit) await world.startController({ env: SHORT_LEASE });
-      const healedAt = performance.now();
       await until('recovery', () => hasRecovered(world, domain, nodes), { timeoutMs: RECOVERY_TIMEOUT_MS });
       recoveriesMs.push(performance.now() - healedAt);
       if (round % ROUNDS_PER_SETTLE === 0 || left === 0) await world.settle();

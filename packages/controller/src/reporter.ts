@@ -69,7 +69,8 @@ export class Reporter {
     return this.#emitEvents(domain, assessment, this.#ledger);
   }
 
-  async #writeStatus(domain: ComputeDomain, { status }: DesiredStatus, mustUpdate: boolean): Promise<void> {
+  async #writeStatus(domain: ComputeDomain, desired: DesiredStatus, mustUpdate: boolean): Promise<void> {
+    const { status } = desired;
     const { cluster, uid, clock } = this.#context;
     const send = (write: Write): Promise<void> =>
       execute(this.#context, { action: 'report on', subject: refTo(DOMAINS, domain), write });
@@ -86,7 +87,7 @@ export class Reporter {
       const applied = cluster.domain(uid);
       if (applied && !isCurrent(applied.status, status)) await send(updateStatus(applied, status));
     }
-    this.#history = afterWrite(this.#history, sentAt, clock.now());
+    this.#history = afterWrite(this.#history, desired, sentAt, clock.now());
   }
 
   /** From the stored condition, so that the time is right even if another controller saw the domain turn NotReady. */

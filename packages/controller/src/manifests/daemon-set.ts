@@ -67,7 +67,7 @@ export function podTemplate(
           resources: { ...settings.daemonResources, claims: [{ name: DAEMON_CONTAINER }] },
           // It writes /etc/hosts.
           securityContext: { runAsUser: 0 },
-          readinessProbe: probe('/readyz', { periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 2 }),
+          readinessProbe: probe('/readyz', { periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 2 }),
           // Killing the container kills IMEX, so a busy node gets five minutes.
           livenessProbe: probe('/healthz', { periodSeconds: 30, timeoutSeconds: 10, failureThreshold: 10 }),
           // The daemon's one-line refusal then reaches the domain's status.

@@ -6,17 +6,20 @@ export interface WriteHistory {
   readonly lastAt: number;
   /** The spacing that a run of writes has built up. */
   readonly spacingMs: number;
+  /** When the bytes written so far are paid for. */
+  readonly paidAt: number;
 }
 
-export const NO_WRITES: WriteHistory = { lastAt: Number.NEGATIVE_INFINITY, spacingMs: 0 };
+export const NO_WRITES: WriteHistory = { lastAt: -Infinity, spacingMs: 0, paidAt: -Infinity };
 
-/** Every write goes to every GPU node, so a domain's status gets a byte rate. */
+/** Every write goes to every GPU node, so a domain's status gets a byte rate, with a few writes on credit. */
 const BYTES_PER_MS = 100;
-const LONGEST_HOLD_MS = 10_000;
-const FIRST_SPACING_MS = 20;
-const WIDEST_SPACING_MS = 2500;
+const WRITES_ON_CREDIT = 4;
+const LONGEST_HOLD_MS = 3000;
+const FIRST_SPACING_MS = 30;
+const SPACING_GROWTH = 4;
 /** A row that wrongly says Ready admits a workload that will fail. */
-const LONGEST_WITHDRAWAL_HOLD_MS = 500;
+const LONGEST_WITHDRAWAL_HOLD_MS = 1000;
 
 /** How long a change of the status should wait for others to share its write. The first after a calm never waits. */
 export function holdMs(
@@ -26,10 +29,16 @@ export function holdMs(
   now: number,
 ): number {
   if (current?.status !== desired.status.status) return 0;
-  const hold = (gapMs: number): number => Math.max(0, history.lastAt + gapMs - now);
-  const gapMs = Math.min(LONGEST_HOLD_MS, Math.max(history.spacingMs, desired.nodeBytes / BYTES_PER_MS));
-  if (hold(gapMs) === 0 || !withdrawsReady(current, desired)) return hold(gapMs);
-  return hold(Math.min(gapMs, LONGEST_WITHDRAWAL_HOLD_MS));
+  const { lastAt, spacingMs, paidAt } = history;
+  const costMs = costOf(desired);
+  const dueAt = Math.min(lastAt + LONGEST_HOLD_MS, Math.max(lastAt + spacingMs, paidAt - WRITES_ON_CREDIT * costMs));
+  if (dueAt <= now) return 0;
+  const withdrawalAt = lastAt + Math.min(costMs, LONGEST_WITHDRAWAL_HOLD_MS);
+  return Math.max(0, (withdrawsReady(current, desired) ? Math.min(dueAt, withdrawalAt) : dueAt) - now);
+}
+
+function costOf({ nodeBytes }: DesiredStatus): number {
+  return Math.min(LONGEST_HOLD_MS, nodeBytes / BYTES_PER_MS);
 }
 
 function withdrawsReady(current: DomainStatus, desired: DesiredStatus): boolean {
@@ -37,8 +46,14 @@ function withdrawsReady(current: DomainStatus, desired: DesiredStatus): boolean 
   return current.nodes?.some(({ name, status }) => status === 'Ready' && !stillReady.has(name)) ?? false;
 }
 
-/** Writes that had to wait for each other double the spacing; one that came on its own resets it. */
-export function afterWrite({ lastAt, spacingMs }: WriteHistory, sentAt: number, now: number): WriteHistory {
-  const inRun = sentAt - lastAt < spacingMs + Math.max(100, spacingMs / 2);
-  return { lastAt: now, spacingMs: inRun ? Math.min(WIDEST_SPACING_MS, spacingMs * 2) : FIRST_SPACING_MS };
+/** Writes that had to wait for each other widen the spacing; one that came on its own resets it. */
+export function afterWrite(history: WriteHistory, written: DesiredStatus, sentAt: number, now: number): WriteHistory {
+  const inRun = sentAt - history.lastAt < history.spacingMs + Math.max(150, history.spacingMs / 2);
+  const spacingMs = inRun ? Math.min(LONGEST_HOLD_MS, history.spacingMs * SPACING_GROWTH) : FIRST_SPACING_MS;
+  // Urgent writes skip the queue, but must not run up a debt that holds others back long after a storm.
+  const paidAt = Math.min(
+    Math.max(history.paidAt, now) + costOf(written),
+    now + (WRITES_ON_CREDIT + 1) * costOf(written),
+  );
+  return { lastAt: now, spacingMs, paidAt };
 }

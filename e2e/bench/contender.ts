@@ -1,0 +1,39 @@
+import type { Child } from '../harness/child.ts';
+import { startCluster } from '../harness/cluster.ts';
+import type { ControlPlane } from '../harness/control-plane.ts';
+import { ControllerProcess } from '../harness/controller-process.ts';
+import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer.ts';
+import type { Launcher } from '../harness/sim-node.ts';
+
+export type ContenderName = 'ours' | 'incumbent';
+
+/** One implementation, on a cluster of its own with its own CRDs. */
+export interface Contender {
+  readonly name: ContenderName;
+  readonly plane: ControlPlane;
+  readonly launcher: Launcher;
+  /** With default settings, but for the size of a clique. */
+  startController(maxNodes?: number): Promise<Child>;
+}
+
+export async function startContender(name: ContenderName, controllerManager: boolean): Promise<Contender> {
+  const envFor = (maxNodes = 18): Record<string, string> => ({ MAX_NODES_PER_IMEX_DOMAIN: String(maxNodes) });
+  if (name === 'ours') {
+    const plane = await startCluster({ controllerManager });
+    const startController = async (maxNodes?: number): Promise<Child> => {
+      const controller = await ControllerProcess.start(plane, {
+        name: 'controller',
+        server: plane.server,
+        env: envFor(maxNodes),
+      });
+      await controller.untilReady();
+      return controller;
+    };
+    return { name, plane, launcher: (command) => command, startController };
+  }
+  const plane = await startCluster({ controllerManager, crds: { folder: `${PEER_DIR}/crds` } });
+  await installPeerAccounts(plane);
+  const startController = (maxNodes?: number): Promise<Child> =>
+    startPeerController(plane, { server: plane.server, env: envFor(maxNodes) });
+  return { name, plane, launcher: peerLauncher(plane), startController };
+}

@@ -1,0 +1,108 @@
+import { setTimeout as pause } from 'node:timers/promises';
+import { CLIQUES } from '@compute-domains/api/names';
+import { type Command, outputOf } from '../harness/child.ts';
+import { BASE_PATH, DAEMON, STAND_IN } from '../harness/paths.ts';
+import { cpuSecondsOf, footprintOf } from '../harness/proc.ts';
+import type { SimNode } from '../harness/sim-node.ts';
+import { median } from '../harness/statistics.ts';
+import { until } from '../harness/wait.ts';
+import { cliqueID, World } from '../harness/world.ts';
+import type { Contender } from './contender.ts';
+import { writesTo } from './server-counters.ts';
+import type { Session, Suite } from './suite.ts';
+
+const CLIQUE_SIZE = 18;
+const IDLE_MS = 45_000;
+const EVENTS = 10_000;
+const TIMINGS = 10;
+
+/** Each of `runs` daemons in one full clique is one sample. */
+async function measure(contender: Contender, { runs, record }: Session): Promise<void> {
+  const { plane } = contender;
+  const world = await World.create(plane, 'journal');
+  const controller = await contender.startController();
+  const nodes: SimNode[] = [];
+  for (let number = 0; number < CLIQUE_SIZE; number++) {
+    nodes.push(
+      Object.assign(await world.simulator.addNode(`node-${number}`, cliqueID(1), plane.server), {
+        launcher: contender.launcher,
+      }),
+    );
+  }
+  const domain = await world.createDomain({ numNodes: nodes.length });
+  await domain.add(nodes);
+  await domain.untilReady(nodes, 180_000);
+  const sampled = nodes.slice(0, runs);
+  const pids = sampled.map(({ pod }) => pod?.daemon?.pid ?? 0);
+  const recordMemory = (when: string): void => {
+    for (const { privateMiB, rssMiB } of pids.map(footprintOf)) {
+      record(contender, {
+        [`Daemon private memory, ${when} (MiB)`]: privateMiB,
+        [`Daemon RSS, ${when} (MiB)`]: rssMiB,
+      });
+    }
+  };
+
+  if (contender.name === 'ours') {
+    await world.settle();
+    const [cpuBefore, writesBefore] = [
+      pids.map((pid) => cpuSecondsOf(pid, true)),
+      await writesTo(plane, CLIQUES.plural),
+    ];
+    // As the kubelet's readiness probe would.
+    const probes = setInterval(() => {
+      for (const { pod } of sampled)
+        void fetch(`http://${pod?.ip}:8081/readyz`, { headers: { connection: 'close' } }).then((reply) => reply.text());
+    }, 2000);
+    await pause(IDLE_MS);
+    clearInterval(probes);
+    const writes = (await writesTo(plane, CLIQUES.plural)) - writesBefore;
+    for (const [position, pid] of pids.entries()) {
+      const seconds = cpuSecondsOf(pid, true) - (cpuBefore[position] ?? 0);
+      record(contender, {
+        'Idle daemon CPU, probes included (% of a core)': (seconds / IDLE_MS) * 100_000,
+        'Idle clique writes': writes,
+      });
+    }
+    for (const node of sampled) {
+      const env = { PATH: `${STAND_IN}:${BASE_PATH}`, CLIQUE_ID: node.cliqueID, IMEX_DIR: node.imexDir };
+      record(contender, {
+        '`check` (ms)': await timeCommand({ command: DAEMON, args: ['check'], env }),
+        '`node -e 0` (ms)': await timeCommand({ command: 'node', args: ['-e', '0'], env }),
+      });
+    }
+  }
+  recordMemory('settled');
+
+  // The others are frozen, so that two cores can carry the events; their entries keep the clique at its real size.
+  await controller.kill();
+  world.recorder.stop();
+  for (const { pod } of nodes.slice(runs)) pod?.daemon?.signal('SIGSTOP');
+  for (let event = 1; event <= EVENTS; event++) {
+    const body = [{ op: 'add', path: '/metadata/annotations', value: { event: String(event) } }] as const;
+    await plane.api.client.write({ verb: 'patch', target: domain.cliqueRef(cliqueID(1)), body });
+    if (event === EVENTS / 5 || event === EVENTS) recordMemory(`after ${event.toLocaleString('en')} events`);
+  }
+  await until('the daemons to be the ones that started', () =>
+    sampled.every(({ pod }, position) => pod?.daemon?.pid === pids[position]),
+  );
+  await world.close();
+}
+
+async function timeCommand(command: Command): Promise<number> {
+  const timings: number[] = [];
+  while (timings.length < TIMINGS) {
+    const startedAt = performance.now();
+    await outputOf(command);
+    timings.push(performance.now() - startedAt);
+  }
+  return median(timings);
+}
+
+export const daemonCost: Suite = {
+  compares: true,
+  runsDaemons: true,
+  async run(session): Promise<void> {
+    for (const contender of session.contenders) await measure(contender, session);
+  },
+};

@@ -1,0 +1,78 @@
+import { setTimeout as pause } from 'node:timers/promises';
+import { CLIQUES } from '@compute-domains/api/names';
+import { openRelay } from '../harness/link.ts';
+import { cpuSecondsOf, sinceBoot } from '../harness/proc.ts';
+import type { SimNode } from '../harness/sim-node.ts';
+import { until } from '../harness/wait.ts';
+import { cliqueID, World } from '../harness/world.ts';
+import type { Contender } from './contender.ts';
+import { writesTo } from './server-counters.ts';
+import type { Sample, Suite } from './suite.ts';
+
+interface Shape {
+  readonly cliques: number;
+  readonly size: number;
+  readonly delayMs?: number;
+}
+
+/** For the start-up work of the daemons and the simulated kubelets to drain, before the clock starts. */
+const CALM_MS = 500;
+
+/** Real daemons wait behind a relay, are released in one instant, and form a domain. */
+async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape): Promise<Sample> {
+  const { plane } = contender;
+  const world = await World.create(plane, 'journal');
+  world.maxNodes = size;
+  const relay = await openRelay(plane);
+  const controller = await contender.startController(size);
+  try {
+    relay.hold();
+    relay.delayMs = delayMs;
+    const nodes: SimNode[] = [];
+    for (let number = 0; number < cliques * size; number++) {
+      const node = await world.simulator.addNode(`node-${number}`, cliqueID(number % cliques), relay.url);
+      nodes.push(Object.assign(node, { launcher: contender.launcher, startsContainers: false }));
+    }
+    const domain = await world.createDomain({ numNodes: nodes.length });
+    await domain.add(nodes);
+    await until('the pods', () => nodes.every(({ pod }) => pod));
+    const writesBefore = await writesTo(plane, CLIQUES.plural);
+    for (const node of nodes) node.startsContainers = true;
+    await until(
+      'the daemons to connect',
+      () => world.simulator.runs.length >= nodes.length && relay.held >= nodes.length,
+    );
+    await pause(CALM_MS);
+
+    const cpuBefore = cpuSecondsOf(plane.apiServerPid);
+    const releasedAt = sinceBoot();
+    relay.open();
+    const isFormed = (): boolean => domain.object?.status?.status === 'Ready' && domain.rows.length === nodes.length;
+    await until('the domain', isFormed, { timeoutMs: 300_000, intervalMs: 5 });
+    const [seconds, cpu] = [(sinceBoot() - releasedAt) / 1000, cpuSecondsOf(plane.apiServerPid) - cpuBefore];
+    const writes = (await writesTo(plane, CLIQUES.plural)) - writesBefore;
+
+    const broken = contender.name === 'ours' ? (await world.violations()).filter(({ invariant }) => invariant < 5) : [];
+    if (broken.length > 0) throw new Error(`invariants broken: ${JSON.stringify(broken)}`);
+    const label = `${cliques} × ${size}${delayMs ? `, ${delayMs} ms added` : ''}`;
+    return {
+      [`Release to Ready, ${label} (s)`]: seconds,
+      [`Clique writes per node, ${label}`]: writes / nodes.length,
+      [`API server CPU, ${label} (s)`]: cpu,
+    };
+  } finally {
+    await controller.kill();
+    await world.close();
+    relay.close();
+  }
+}
+
+export function formation(...shapes: readonly Shape[]): Suite {
+  return {
+    compares: true,
+    runsDaemons: true,
+    async run({ inTurn }): Promise<void> {
+      for (const shape of shapes) await inTurn((contender) => form(contender, shape));
+    },
+  };
+}

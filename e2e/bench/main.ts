@@ -1,0 +1,94 @@
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
+import { anyText, integerIn, listOf, oneOf, parseCommandLine } from '@compute-domains/service/flags';
+import { runProgram } from '@compute-domains/service/program';
+import * as v from 'valibot';
+import { exitOnSignals } from '../harness/child.ts';
+import { PEER_DIR } from '../harness/peer.ts';
+import { type Contender, startContender } from './contender.ts';
+import { daemonCost } from './daemon-cost.ts';
+import { fairness } from './fairness.ts';
+import { formation } from './formation.ts';
+import { joinStorm } from './join-storm.ts';
+import { loneJoin } from './lone-join.ts';
+import { simulatedMembers } from './members.ts';
+import { plot } from './plot.ts';
+import { addSample, formatNumber, markdownTable, type Results, resultsSchema } from './results.ts';
+import { statusAtScale } from './status-scale.ts';
+import type { Session, Suite } from './suite.ts';
+
+const SUITES: Readonly<Record<string, Suite>> = {
+  'form-18': formation({ cliques: 1, size: 18 }),
+  'form-4x18': formation({ cliques: 4, size: 18 }),
+  'form-72': formation({ cliques: 1, size: 72 }),
+  'slow-server': formation({ cliques: 1, size: 18, delayMs: 50 }),
+  'lone-join': loneJoin,
+  daemon: daemonCost,
+  status: statusAtScale(18, 2016, 5040, 20_160),
+  'join-storm': joinStorm,
+  'members-144': simulatedMembers(1, 144),
+  'members-2016': simulatedMembers(112, 18),
+  fairness,
+};
+
+const flags = {
+  only: {
+    name: 'only',
+    description: 'The suites to run, separated by commas.',
+    default: Object.keys(SUITES).join(),
+    parse: listOf(oneOf(Object.keys(SUITES))),
+  },
+  runs: { name: 'runs', description: 'Runs of each measurement.', default: '5', parse: integerIn(1, 15) },
+  out: {
+    name: 'out',
+    description: 'Folder for results.json, results.md and results.svg.',
+    default: '.build/bench',
+    parse: anyText,
+  },
+};
+
+async function runSuite(suite: Suite, runs: number): Promise<Results> {
+  const results: Results = {};
+  const ours = await startContender('ours', suite.runsDaemons);
+  const contenders = suite.compares && PEER_DIR ? [ours, await startContender('incumbent', suite.runsDaemons)] : [ours];
+  const record: Session['record'] = ({ name }, sample) => {
+    for (const [measure, value] of Object.entries(sample)) addSample(results, measure, name, value);
+    console.error(
+      `  ${name}: ${Object.entries(sample)
+        .map(([measure, value]) => `${measure} ${formatNumber(value)}`)
+        .join('; ')}`,
+    );
+  };
+  const inTurn: Session['inTurn'] = async (measure, among: readonly Contender[] = contenders) => {
+    for (let run = 0; run < runs; run++) for (const contender of among) record(contender, await measure(contender));
+  };
+  await suite.run({ contenders, ours, runs, record, inTurn });
+  await Promise.all(contenders.map(({ plane }) => plane.stop()));
+  return results;
+}
+
+runProgram('bench', async () => {
+  const options = parseCommandLine(
+    { name: 'bench', description: 'The benchmark.', flags },
+    process.argv.slice(2),
+    process.env,
+  )?.read(flags);
+  if (!options) return 0;
+  exitOnSignals();
+  if (!PEER_DIR) console.error("PEER_DIR is not set, so NVIDIA's programs are left out and there are no ratios.");
+  mkdirSync(options.out, { recursive: true });
+  const file = (extension: string): string => path.join(options.out, `results.${extension}`);
+  // The files keep the latest figures of the suites that this run leaves out.
+  const kept = existsSync(file('json')) ? v.parse(resultsSchema, JSON.parse(readFileSync(file('json'), 'utf8'))) : {};
+  const fresh: Results = {};
+  for (const [name, suite] of Object.entries(SUITES).filter(([key]) => options.only.includes(key))) {
+    console.error(name);
+    Object.assign(fresh, await runSuite(suite, options.runs));
+    const all = { ...kept, ...fresh };
+    writeFileSync(file('json'), `${JSON.stringify(all, null, 2)}\n`);
+    writeFileSync(file('md'), `${markdownTable(all)}\n`);
+    writeFileSync(file('svg'), plot(all));
+  }
+  console.log(`${markdownTable(fresh)}\n\nAlso in ${file('{json,md,svg}')}`);
+  return 0;
+});
