@@ -80,8 +80,6 @@ CLIQUE      READY  0         5         10        15
     source: 'daemons',
     causes: [{ reason: 'IMEXExited' }],
   });
-  for (const node of failing) node.setImexFaults();
-  await domain.untilReady(nodes);
 });
 
 scenario('wait ends when enough nodes are ready, and with the causes when time is up', async (world) => {
