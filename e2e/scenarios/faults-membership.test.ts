@@ -199,6 +199,28 @@ scenario(
   },
 );
 
+scenario(
+  'a full clique is deleted while a daemon waits for a slot: it takes no index from a running IMEX',
+  async (world) => {
+    const { domain, nodes, ref } = await formed(world, 2, { MAX_NODES_PER_IMEX_DOMAIN: '2' });
+    const [extra] = await world.addNodes(1);
+    await domain.add([extra]);
+    await until('it to wait', () => extra.pod?.daemon?.lines.some((line) => line.includes('the clique is full')));
+    const before = identities(domain, nodes);
+    const { uid } = domain.cliques[0].metadata;
+    // The members hear of the deletion well after the daemon that waits.
+    for (const { link } of nodes) link.tcp.delayMs = 600;
+
+    await world.api.delete(ref);
+
+    await until(
+      'a new, whole clique',
+      () => domain.cliques[0]?.metadata.uid !== uid && domain.cliques[0]?.daemons.length === 2,
+    );
+    expect(identities(domain, nodes)).toEqual(before);
+  },
+);
+
 scenario('one daemon more than the clique holds: it waits, says why, and joins when a slot frees', async (world) => {
   const { domain, nodes } = await formed(world, 2, { MAX_NODES_PER_IMEX_DOMAIN: '2' });
   const [extra] = await world.addNodes(1);

@@ -30,8 +30,6 @@ export interface FabricNodeOptions {
 
 const WITHDRAW_TIMEOUT_MS = 4000;
 const REMOVE_TIMEOUT_MS = 10_000;
-/** How long the peers of a clique that was deleted have to come back before their addresses are dropped. */
-const REFORM_GRACE_MS = 10_000;
 /** A forming clique changes many times a second, and IMEX reads the hosts file only when it is told to. */
 const HOSTS_GATHER_MS = 100;
 
@@ -45,8 +43,6 @@ export class FabricNode {
   readonly #working = new AbortController();
   #failure: unknown;
   #book: AddressBook = EMPTY_BOOK;
-  #cliqueUID: string | undefined;
-  #reformingUntil = 0;
   #peersDue = false;
 
   constructor(options: FabricNodeOptions) {
@@ -121,12 +117,6 @@ export class FabricNode {
     this.#imex.setIndex(imexIndexFor(plan, this.#imex.index));
     if (this.#imex.problem) this.#links.reset();
 
-    const uid = this.member.clique?.metadata.uid;
-    if (this.#cliqueUID !== undefined && this.#cliqueUID !== uid) {
-      this.#reformingUntil = clock.now() + REFORM_GRACE_MS;
-      clock.after(REFORM_GRACE_MS, () => this.#reconcile());
-    }
-    this.#cliqueUID = uid;
     if (this.#peersDue || this.#imex.index === undefined) return;
     this.#peersDue = true;
     clock.after(HOSTS_GATHER_MS, () => {
@@ -137,11 +127,11 @@ export class FabricNode {
 
   /** Writes the hosts file, after whatever else is given. A file that cannot be written ends the daemon. */
   #writeFiles(writeOthers?: () => void): boolean {
-    const { self, clock, log, hostsFile, names } = this.#options;
+    const { self, log, hostsFile, names } = this.#options;
     if (this.#working.signal.aborted) return false;
     const { clique } = this.member;
     const previous = this.#book;
-    const reforming = !clique || clock.now() < this.#reformingUntil;
+    const reforming = this.member.isReforming;
     this.#book = planAddressBook({
       self,
       index: this.#imex.index,

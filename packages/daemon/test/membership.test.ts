@@ -91,9 +91,16 @@ describe('a running IMEX', () => {
       'an earlier pod has written another index into its entry',
       clique([entry(2, { index: 0, ipAddress: '10.9.9.9' })]),
     ],
-    ['a late write of its own has', clique([entry(2, { index: 0 })])],
   ])('keeps its index, and is Ready at once, when %s', (_, stored) => {
     expect(plan(stored, 2)).toMatchObject({ kind: 'claim', index: 2, report: READY, imex: 2 });
+  });
+
+  test('follows its own entry to another index, and is not Ready there', () => {
+    expect(plan(clique([entry(2, { index: 0 })]), 2)).toMatchObject({
+      kind: 'member',
+      imex: 0,
+      report: { status: 'NotReady' },
+    });
   });
 
   test("does not give way to someone else's duplicate", () => {

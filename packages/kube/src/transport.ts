@@ -29,7 +29,7 @@ export class Transport {
   }
 
   async send(request: HttpRequest): Promise<HttpResponse> {
-    const options = await this.#credentials.authorize();
+    const options = await unlessAborted(this.#credentials.authorize(), request.signal);
     const session = this.#http1 ? undefined : await this.#connect(options, request.signal);
     request.signal.throwIfAborted();
     request.beforeSend?.();
@@ -85,7 +85,7 @@ export class Transport {
 }
 
 /** Stops waiting on abort, and leaves the shared work running for the others. */
-function unlessAborted(work: Promise<void>, signal: AbortSignal): Promise<void> {
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(signal.reason);
     if (signal.aborted) abort();

@@ -38,6 +38,8 @@ export interface MemberOptions {
 const RECLAIM: Backoff = { firstMs: 100, maxMs: 30_000 };
 const FREE_RECLAIMS = 3;
 const RECLAIM_MEMORY_MS = 10_000;
+/** How long the members of a clique that was deleted have to come back. */
+const REFORM_GRACE_MS = 10_000;
 /** How long a leaving daemon allows each peer behind it in the list. */
 const LEAVE_TURN_MS = 15;
 
@@ -48,6 +50,7 @@ export class Member {
   readonly #wakeup: Wakeup;
   #pruned: EntryReport | undefined;
   #latencyMs = INITIAL_LATENCY_MS;
+  #reformations = 0;
   #reclaims = 0;
   #joinedAt = Number.NEGATIVE_INFINITY;
 
@@ -67,13 +70,27 @@ export class Member {
       selection: { resource, namespace, fieldSelector: fieldEquals('metadata.name', name) },
       parse: parseClique,
       groupOf: () => name,
-      onChange: changed,
+      onChange: (_name, before, after) => {
+        if (before && before.metadata.uid !== after?.metadata.uid && before.daemons.length > 0) {
+          this.#reformations++;
+          clock.after(REFORM_GRACE_MS, () => {
+            this.#reformations--;
+            changed();
+          });
+        }
+        changed();
+      },
       onSync: changed,
     });
   }
 
   get clique(): Clique | undefined {
     return this.#cache.get(cliqueRef(this.#options.self));
+  }
+
+  /** The clique was just deleted under its members, so a missing peer is more likely on its way back than gone. */
+  get isReforming(): boolean {
+    return this.#reformations > 0;
   }
 
   get hasWorkWaiting(): boolean {
@@ -154,6 +171,11 @@ export class Member {
         pace = undefined;
         if (plan && writeFor(plan, self, this.clique)) await this.#write(signal);
         else await this.#wakeup.wait(Infinity, signal);
+        continue;
+      }
+      if (this.isReforming && this.#options.local().index === undefined) {
+        // An index that looks free may belong to a running IMEX, and taking it would restart that.
+        await this.#wakeup.wait(Infinity, signal);
         continue;
       }
       const conditions = this.#conditions();

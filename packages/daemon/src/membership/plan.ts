@@ -61,11 +61,13 @@ function chooseIndex(
   running: number | undefined,
 ): number | undefined {
   const taken = takenIndices(clique?.daemons.filter((other) => other !== entry) ?? []);
-  // A running IMEX gives way only when its index has really gone to another node: not to someone else's duplicate, and
-  // not to an entry for this node that an earlier pod or a late write has left with another index.
-  if (running !== undefined && (entry?.index === running || !taken.has(running))) return running;
-  if (isIndexInRange(entry?.index, self.maxNodes) && !taken.has(entry.index)) return entry.index;
-  return lowestFreeIndex(taken, self.maxNodes);
+  // A running IMEX does not give way to someone else's duplicate: a peer's fault must not restart it.
+  if (running !== undefined && entry?.index === running) return running;
+  const stated = isIndexInRange(entry?.index, self.maxNodes) && !taken.has(entry.index) ? entry.index : undefined;
+  const held = running !== undefined && !taken.has(running) ? running : undefined;
+  // Nor to an entry that an earlier pod of this node has left. Its own entry is the record, whoever renumbered it.
+  const chosen = entry?.ipAddress === self.podIP ? (stated ?? held) : (held ?? stated);
+  return chosen ?? lowestFreeIndex(taken, self.maxNodes);
 }
 
 function isIntact(self: Identity, clique: Clique, entry: Entry): boolean {
