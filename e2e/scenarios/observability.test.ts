@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import { expect } from 'vitest';
 import { installCrds } from '../harness/crds.ts';
-import { isWrite } from '../harness/interceptor.ts';
+import { isWrite, times } from '../harness/interceptor.ts';
 import { ROOT } from '../harness/paths.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
@@ -34,6 +34,7 @@ scenario(
     const domain = await world.createDomain({ numNodes: 1 });
     await domain.add([node]);
     await until('the cause', () => domain.condition()?.message.includes('NV_ERR_IN_USE'));
+    await expect.poll(() => eventsOf(world.api, domain.uid)).toContain('Warning NodesNotReady');
     const { reason, message } = domain.entry(node);
     expect(reason).toBe('IMEXExited');
     expect(message).toMatch(/NV_ERR_IN_USE x+…$/);
@@ -137,8 +138,10 @@ scenario(
 
     // The time counts from when the first controller saw it NotReady, which is over two settlings ago.
     const notReadyFor = (Date.now() - Date.parse(broken.condition().lastTransitionTime)) / 1000;
+    second.link.http.intercept(times(1, ({ path }) => path.includes('/broken/status'), { answer: 409 }));
     stuck.setImexFaults();
     await expect.poll(after).toMatchObject({ compute_domains_time_to_ready_seconds_count: 1 });
+    expect((await after())['compute_domains_api_conflicts_total{resource="computedomains"}']).toBe(1);
     expect((await after()).compute_domains_time_to_ready_seconds_sum).toBeGreaterThanOrEqual(notReadyFor);
 
     expect(samplesOf(await daemonMetrics(node))).toMatchObject({

@@ -15,6 +15,8 @@ export interface Notice {
 /** What was last said about a domain: the reason for each condition type, and how much more may be said. */
 export interface EventLedger {
   readonly said: ReadonlyMap<string, string>;
+  /** Whether the last word on Ready was a Warning. */
+  readonly warned: boolean;
   readonly tokens: number;
   readonly at: number;
 }
@@ -25,16 +27,25 @@ const ROUTINE: readonly ReadyReason[] = ['Deleting', 'Provisioning', 'NoNodesJoi
 const FORMING: readonly ReadyReason[] = ['Provisioning', 'NoNodesJoined', 'WaitingForNodes', 'NoNodesRequired'];
 /** How both a start and a fault look when NVIDIA's CRD has dropped the reason, or the kubelet has yet to probe. */
 const UNEXPLAINED: readonly NodeReason[] = ['DaemonNotReady', 'DaemonPodNotReady'];
+const FAILURES: readonly NodeReason[] = ['IMEXExited', 'ProbeFailed', 'DaemonDown', 'InvalidEntry'];
+
+/** A start and a failure share the reason NodesNotReady, so a start that fails is news although the reason stays. */
+function hasFailedNode({ verdict, roster }: Assessment): boolean {
+  return (
+    verdict.reason === 'NodesNotReady' && roster.some(({ problem }) => problem && FAILURES.includes(problem.reason))
+  );
+}
 
 /** Starts from what the status shows, so that a new leader does not repeat its predecessor. */
-export function openLedger(domain: ComputeDomain, { verdict }: Assessment, now: number): EventLedger {
+export function openLedger(domain: ComputeDomain, assessment: Assessment, now: number): EventLedger {
+  const { verdict } = assessment;
   const { status } = domain;
   const said = new Map(status?.conditions?.map(({ type, reason }) => [type, reason]));
   // NVIDIA's CRD stores no reason. An unchanged status is then taken for no news, unless it needs an operator.
   const unchanged = status?.status === (verdict.ready ? 'Ready' : 'NotReady');
   if (!said.has('Ready') && unchanged && (verdict.ready || ROUTINE.includes(verdict.reason)))
     said.set('Ready', verdict.reason);
-  return { said, tokens: BURST, at: now };
+  return { said, warned: hasFailedNode(assessment), tokens: BURST, at: now };
 }
 
 export interface EventPlan {
@@ -48,18 +59,21 @@ export function planEvents(ledger: EventLedger, assessment: Assessment, now: num
   const said = new Map(ledger.said);
   const notices: Notice[] = [];
   let tokens = Math.min(BURST, ledger.tokens + (now - ledger.at) / TOKEN_MS);
+  let { warned } = ledger;
   let againInMs: number | undefined;
   for (const [type, notice] of currentNotices(assessment, said)) {
-    if (notice.reason === said.get(type)) continue;
+    const hasWorsened = type === 'Ready' && !warned && hasFailedNode(assessment);
+    if (notice.reason === said.get(type) && !hasWorsened) continue;
     if (tokens < 1) {
       againInMs = (1 - tokens) * TOKEN_MS;
       break;
     }
     tokens--;
     said.set(type, notice.reason);
+    if (type === 'Ready') warned = notice.type === 'Warning';
     notices.push(notice);
   }
-  return { notices, ledger: { said, tokens, at: now }, againInMs };
+  return { notices, ledger: { said, warned, tokens, at: now }, againInMs };
 }
 
 function currentNotices(
