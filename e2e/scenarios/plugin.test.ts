@@ -20,6 +20,12 @@ const scenario = useCluster();
 const ESCAPE = '\x1b';
 const json = async (plane, args, env) => JSON.parse((await plugin(plane, [...args, '-o', 'json'], env)).stdout);
 
+function throughRelay(plane, relay) {
+  const file = path.join(plane.dir, `kubeconfig-via-${relay.port}`);
+  writeFileSync(file, readFileSync(plane.kubeconfig, 'utf8').replace(plane.server, relay.url));
+  return { KUBECONFIG: file };
+}
+
 scenario('list, status and why show a domain, healthy and broken, to an administrator and a tenant', async (world) => {
   const { plane } = world;
   await world.startController({ env: SHORT_LEASE });
@@ -97,14 +103,19 @@ scenario('wait ends when enough nodes are ready, and with the causes when time i
   expect(timedOut.stdout).toMatch(/timed out waiting for default\/train.*✗ WaitingForNodes\s+- 1 of 2 nodes joined/s);
 
   const doomed = await world.createDomain({ name: 'doomed', numNodes: 1 });
+  const relay = await openRelay(plane);
+  const cutOff = startPlugin(plane, ['wait', 'train', '--nodes', '2'], throughRelay(plane, relay));
   const waits = [
-    startPlugin(plane, ['wait', 'train', '--nodes', '2']),
+    cutOff,
     startPlugin(plane, ['wait', 'train', '--nodes', '2'], await viewerOf(plane, ['default'])),
     startPlugin(plane, ['wait', 'doomed', '--timeout=-1s']),
   ];
   await until('the first lines', () => waits.every(({ lines }) => lines.length > 0));
   await doomed.delete();
   expect((await waits.pop().exited).code).toBeGreaterThan(0);
+  relay.cut();
+  await until('the complaint', () => cutOff.lines.some((line) => line.includes('cannot reach the cluster')));
+  relay.open();
   await domain.add(nodes);
   for (const { exited, lines } of waits) {
     expect((await exited).code).toBe(0);
@@ -112,6 +123,7 @@ scenario('wait ends when enough nodes are ready, and with the causes when time i
     expect(lines).toContain('default/train is Ready (AllNodesReady): 2 of 2 nodes ready in 1 clique');
     expect(lines.join()).not.toContain(ESCAPE);
   }
+  relay.close();
 });
 
 scenario(
@@ -238,16 +250,15 @@ scenario('each failure to get an answer is one line, with exit code 2', async (w
     'the cluster at .* does not accept your credentials; log in again',
   );
   const relay = await openRelay(plane);
-  const behindRelay = path.join(plane.dir, 'behind-relay');
-  writeFileSync(behindRelay, readFileSync(plane.kubeconfig, 'utf8').replace(plane.server, relay.url));
+  const behindRelay = throughRelay(plane, relay);
   relay.hold();
-  await expectLine(['list', '--request-timeout=200ms'], 'cannot reach the cluster at .*: no answer within 0.2s', {
-    KUBECONFIG: behindRelay,
-  });
+  await expectLine(
+    ['list', '--request-timeout=200ms'],
+    'cannot reach the cluster at .*: no answer within 0.2s',
+    behindRelay,
+  );
   relay.close();
-  await expectLine(['wait', 'train'], 'cannot reach the cluster at .*: connection refused', {
-    KUBECONFIG: behindRelay,
-  });
+  await expectLine(['wait', 'train'], 'cannot reach the cluster at .*: connection refused', behindRelay);
 
   await domain.delete();
   const crd = { resource: CRDS, name: `computedomains.${GROUP}` };
