@@ -15,7 +15,7 @@ const EXECUTABLES: readonly Executable[] = [
   {
     entry: 'packages/daemon/src/main.ts',
     outfile: 'dist/compute-domain-daemon',
-    nodeFlags: ['--max-opt=0', '--optimize-for-size'],
+    nodeFlags: ['--max-opt=0', '--single-threaded', '--max-semi-space-size=1', '--expose-gc'],
   },
   {
     entry: 'packages/controller/src/main.ts',

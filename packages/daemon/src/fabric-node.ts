@@ -30,8 +30,8 @@ export interface FabricNodeOptions {
 
 const WITHDRAW_TIMEOUT_MS = 4000;
 const REMOVE_TIMEOUT_MS = 10_000;
-/** A forming clique changes many times a second, and IMEX reads the hosts file only when it is told to. */
-const HOSTS_GATHER_MS = 100;
+/** A forming clique changes many times a second, and a signal shuts IMEX's window; so changes share a write and a signal. */
+const HOSTS_GATHER_MS = 750;
 
 /** Joins the two halves of a daemon: the clique decides IMEX's index and peers, and IMEX decides the entry's status. */
 export class FabricNode {

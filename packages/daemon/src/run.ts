@@ -46,6 +46,8 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   const stopServing = await serveEndpoint({ ...settings, registry, whyNotReady: () => node.whyNotReady() });
 
   log.debug('starting', { version: VERSION, domainUID });
+  // Loading leaves over a MiB of garbage, and a heap this small and quiet would never reach a full collection.
+  globalThis.gc?.({ flavor: 'last-resort' });
   const standing = await node.run(shutdown);
   stopServing();
   client.close();
@@ -81,7 +83,7 @@ function withoutFabric({ self, client, log }: Parts): NodeRole {
     whyNotReady: () => whyNotReady,
     async run(signal: AbortSignal): Promise<PodStanding> {
       const standing = await persist({ clock, log, signal, task: 'label the pod' }, () =>
-        announcePod(client, self, signal),
+        announcePod(client, self, { signal }),
       );
       if (standing !== 'live') return standing ?? 'live';
       log.info('this node has no NVLink fabric, so it runs no IMEX');

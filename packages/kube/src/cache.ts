@@ -5,6 +5,7 @@ import type { Logger } from '@compute-domains/service/log';
 import { ApiError, hasCode, isAbsent, retryAfterOf, severityOf } from './api-error.ts';
 import type { CallOptions, KubeClient, Selection } from './client.ts';
 import type { KubeObject } from './resource.ts';
+import type { Skimmer } from './skimmer.ts';
 import { type Named, Store, type StoreOptions } from './store.ts';
 import type { WatchEvent } from './watch-stream.ts';
 
@@ -15,6 +16,8 @@ export interface CacheOptions<T> extends StoreOptions<T> {
   readonly selection: Selection;
   /** Validates an object and keeps the fields that are needed. One that it refuses is reported and left out. */
   readonly parse: (raw: unknown) => T;
+  /** Only for a selection of one object. */
+  readonly skimmer?: Skimmer;
   /** Called after each list, and after each fault with that fault. */
   readonly onSync?: (fault?: unknown) => void;
 }
@@ -55,7 +58,9 @@ export class Cache<T extends KubeObject> extends Store<T> {
           onSync?.();
         }
         const [since, from] = [clock.now(), this.version];
-        fault = await client.watch(selection, from, (event) => this.#onEvent(event), signal).catch((error) => error);
+        fault = await client
+          .watch(selection, from, (event) => this.#onEvent(event), signal, this.#options.skimmer)
+          .catch((error) => error);
         if (this.version !== from || (clock.now() - since > HEALTHY_WATCH_MS && !(fault instanceof ApiError))) {
           failures = 0;
           complaint = undefined;

@@ -1,9 +1,11 @@
 import { type Clock, withDeadline } from '@compute-domains/service/clock';
+import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
 import { hasCode, isConflict, toApiError } from './api-error.ts';
 import type { Credentials } from './credentials.ts';
 import { consume, type HttpResponse } from './exchange.ts';
 import { type Collection, type ObjectRef, pathOf } from './resource.ts';
+import type { Skimmer } from './skimmer.ts';
 import type { Throttle } from './throttle.ts';
 import { Transport } from './transport.ts';
 import { decodeWatch, type WatchEvent } from './watch-stream.ts';
@@ -127,7 +129,13 @@ export class KubeClient {
   }
 
   /** Streams changes after a version. It resolves when the server ends the watch, and rejects on any fault. */
-  watch(selection: Selection, after: string, onEvent: (event: WatchEvent) => void, signal: AbortSignal): Promise<void> {
+  watch(
+    selection: Selection,
+    after: string,
+    onEvent: (event: WatchEvent) => void,
+    signal: AbortSignal,
+    skimmer?: Skimmer,
+  ): Promise<void> {
     const { labelSelector, fieldSelector, resource } = selection;
     // Without pings, only a watch that fails to end on time reveals a silent connection.
     const timeoutSeconds = this.#transport.pings ? Math.round(300 * (1 + Math.random())) : 20;
@@ -139,7 +147,10 @@ export class KubeClient {
         { verb: 'watch', resource: resource.plural, method: 'GET', path, accept },
         deadline,
       );
-      await consume(reply.body, decodeWatch(onEvent));
+      const onFault = (error: unknown): void => void reply.body.destroy(new Error(messageOf(error)));
+      await consume(reply.body, decodeWatch(onEvent, skimmer && { skimmer, onFault })).finally(() =>
+        skimmer?.catchUp(),
+      );
     };
     return withDeadline(this.#options.clock, timeoutSeconds * 1000 + WATCH_GRACE_MS, stream, signal);
   }

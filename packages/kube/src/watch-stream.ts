@@ -1,6 +1,7 @@
 import { LineSplitter } from '@compute-domains/service/lines';
 import * as v from 'valibot';
 import { toApiError } from './api-error.ts';
+import type { Skimmer } from './skimmer.ts';
 
 /** Ten times the largest object that etcd stores by default. */
 export const MAX_WATCH_LINE_BYTES = 16 * 1024 * 1024;
@@ -23,18 +24,35 @@ export interface WatchEvent {
   readonly object: unknown;
 }
 
+export interface Skimming {
+  readonly skimmer: Skimmer;
+  /** Hears of a line that proves unreadable after its chunk has been consumed. */
+  readonly onFault: (error: unknown) => void;
+}
+
 /**
  * Returns the consumer of a watch's bytes. It throws on an in-stream error and on anything that it cannot read,
  * because skipping an event would leave a cache wrong for good.
  */
-export function decodeWatch(
-  onEvent: (event: WatchEvent) => void,
-  maxLineBytes: number = MAX_WATCH_LINE_BYTES,
-): (chunk: Buffer) => void {
-  const lines = new LineSplitter(maxLineBytes, {
-    onLine: (line) => line.trim() && onEvent(parseEvent(line)),
+export function decodeWatch(onEvent: (event: WatchEvent) => void, skimming?: Skimming): (chunk: Buffer) => void {
+  const read = (line: string): void => void (line.trim() && onEvent(parseEvent(line)));
+  const lines = new LineSplitter(MAX_WATCH_LINE_BYTES, {
+    onLine(line) {
+      if (!skimming || !line.startsWith('{"type":"MODIFIED"')) {
+        skimming?.skimmer.catchUp();
+        read(line);
+        return;
+      }
+      skimming.skimmer.offer(() => {
+        try {
+          read(line);
+        } catch (error) {
+          skimming.onFault(error);
+        }
+      });
+    },
     onOverflow() {
-      throw new Error(`the watch sent a line of over ${maxLineBytes} bytes`);
+      throw new Error(`the watch sent a line of over ${MAX_WATCH_LINE_BYTES} bytes`);
     },
   });
   return (chunk) => lines.push(chunk);

@@ -3,6 +3,8 @@ import type { Clock } from './clock.ts';
 /** Lets one loop sleep until something changes. A ring that comes while the loop is busy is not lost. */
 export class Wakeup {
   readonly #clock: Clock;
+  /** Its listener stays between waits: adding and removing one costs more than the rest of a wait. */
+  #signal: AbortSignal | undefined;
   #rung = false;
   #wake: (() => void) | undefined;
 
@@ -22,12 +24,15 @@ export class Wakeup {
   async wait(ms: number, signal?: AbortSignal): Promise<void> {
     if (!this.#rung && !signal?.aborted) {
       const cancel = Number.isFinite(ms) ? this.#clock.after(ms, this.ring) : undefined;
-      signal?.addEventListener('abort', this.ring);
+      if (signal !== this.#signal) {
+        this.#signal?.removeEventListener('abort', this.ring);
+        signal?.addEventListener('abort', this.ring);
+        this.#signal = signal;
+      }
       await new Promise<void>((resolve) => {
         this.#wake = resolve;
       });
       cancel?.();
-      signal?.removeEventListener('abort', this.ring);
     }
     this.#wake = undefined;
     this.#rung = false;

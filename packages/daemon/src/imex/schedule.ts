@@ -24,8 +24,6 @@ export interface Chore {
 
 /** IMEX ignores SIGUSR1 for 5 s after handling one. */
 const SIGNAL_SPACING_MS = 5250;
-/** A signal restarts every outgoing connection and shuts the window, so changes that come together share one. */
-const SIGNAL_GATHER_MS = 500;
 const READY_PROBE_MS = 5000;
 const FIRST_PROBE_MS = 250;
 const SLOWEST_UNREADY_PROBE_MS = 1000;
@@ -36,7 +34,7 @@ export function nextChore(progress: Progress): Chore | undefined {
   if (probing) return undefined;
   const probe: Chore = { kind: 'probe', at: nextProbeAt(progress) };
   if (!up || namesChangedAt === undefined || signalSeenAt === 'unconfirmed') return probe;
-  const at = Math.max(namesChangedAt + SIGNAL_GATHER_MS, (signalSeenAt ?? -Infinity) + SIGNAL_SPACING_MS);
+  const at = Math.max(namesChangedAt, (signalSeenAt ?? -Infinity) + SIGNAL_SPACING_MS);
   return at <= probe.at ? { kind: 'signal', at } : probe;
 }
 

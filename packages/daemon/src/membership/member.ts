@@ -4,6 +4,7 @@ import { Cache } from '@compute-domains/kube/cache';
 import type { KubeClient } from '@compute-domains/kube/client';
 import { fieldEquals } from '@compute-domains/kube/resource';
 import { persist } from '@compute-domains/kube/retry';
+import { Skimmer } from '@compute-domains/kube/skimmer';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
@@ -40,6 +41,8 @@ const FREE_RECLAIMS = 3;
 const RECLAIM_MEMORY_MS = 10_000;
 /** How long the members of a clique that was deleted have to come back. */
 const REFORM_GRACE_MS = 10_000;
+/** A forming clique sends every member every version, and parsing them all costs the cube of its size. */
+const SKIM_MS = 500;
 /** How long a leaving daemon allows each peer behind it in the list. */
 const LEAVE_TURN_MS = 15;
 
@@ -48,8 +51,10 @@ export class Member {
   readonly #options: MemberOptions;
   readonly #cache: Cache<Clique>;
   readonly #wakeup: Wakeup;
+  readonly #skimmer: Skimmer;
   #pruned: EntryReport | undefined;
   #latencyMs = INITIAL_LATENCY_MS;
+  #labelMs = 0;
   #reformations = 0;
   #reclaims = 0;
   #joinedAt = Number.NEGATIVE_INFINITY;
@@ -59,6 +64,7 @@ export class Member {
     const { resource, namespace, name } = cliqueRef(self);
     this.#options = options;
     this.#wakeup = new Wakeup(clock);
+    this.#skimmer = new Skimmer(clock, SKIM_MS);
     const changed = (): void => {
       if (this.#cache.synced) onChange();
       this.#wakeup.ring();
@@ -69,6 +75,7 @@ export class Member {
       log,
       selection: { resource, namespace, fieldSelector: fieldEquals('metadata.name', name) },
       parse: parseClique,
+      skimmer: this.#skimmer,
       groupOf: () => name,
       onChange: (_name, before, after) => {
         if (before && before.metadata.uid !== after?.metadata.uid && before.daemons.length > 0) {
@@ -115,12 +122,12 @@ export class Member {
 
   /** Joins and keeps the entry current until aborted, or until the pod turns out to be terminating or gone. */
   async keepEntry(signal: AbortSignal): Promise<PodStanding> {
-    const { self, client, clock, log } = this.#options;
+    const { clock, log } = this.#options;
     const retrying = { clock, log, signal };
     while (!signal.aborted) {
       // The label comes first, or the controller would take the entry for one from the node's former clique. And a
       // daemon that has outlived its pod must not put back the entry that the controller prunes.
-      const standing = await persist({ ...retrying, task: 'label the pod' }, () => announcePod(client, self, signal));
+      const standing = await persist({ ...retrying, task: 'label the pod' }, () => this.#announce(signal));
       if (standing !== 'live') return standing ?? 'live';
       await persist({ ...retrying, task: 'join the clique' }, (isRetry) => this.#join(isRetry, signal));
       this.#joinedAt = clock.now();
@@ -139,6 +146,7 @@ export class Member {
     const { self, client, clock, log } = this.#options;
     const done = await persist({ clock, log, signal, task: 'leave the clique' }, async (isRetry) => {
       if (stage === 'remove') await sleep(clock, this.#peersLeavingBehind() * LEAVE_TURN_MS, signal);
+      this.#skimmer.catchUp();
       // The cache cannot show that there is nothing to do: a write that the shutdown cut off may have landed.
       if (isRetry || !planLeave(self, this.clique, stage)) await this.#refresh(signal);
       const write = planLeave(self, this.clique, stage);
@@ -150,9 +158,23 @@ export class Member {
 
   /** A removal shifts the entries after it and fails their guards, so a clique that leaves together goes last first. */
   #peersLeavingBehind(): number {
+    this.#skimmer.catchUp();
     const entries = this.clique?.daemons ?? [];
     const position = entries.findIndex(({ nodeName }) => nodeName === this.#options.self.nodeName);
     return entries.slice(position + 1).filter(({ status }) => status !== 'Ready').length;
+  }
+
+  /** The label is also the first sample of the server's speed, timed from the send so as to leave connecting out. */
+  async #announce(signal: AbortSignal): Promise<PodStanding> {
+    const { self, client, clock } = this.#options;
+    let sentAt = clock.now();
+    const beforeSend = (): void => {
+      sentAt = clock.now();
+    };
+    const standing = await announcePod(client, self, { signal, beforeSend });
+    this.#labelMs = clock.now() - sentAt;
+    this.#latencyMs = learnLatency(this.#latencyMs, this.#labelMs);
+    return standing;
   }
 
   async #join(isRetry: boolean, signal: AbortSignal): Promise<void> {
@@ -163,6 +185,7 @@ export class Member {
     let lost: { from: Clique | undefined } | undefined;
     let wasFull = false;
     while (!signal.aborted) {
+      this.#skimmer.catchUp();
       const plan = this.plan();
       if (plan?.kind === 'member') return log.info('joined the clique', { index: plan.index });
       if (plan?.kind !== 'claim') {
@@ -179,7 +202,7 @@ export class Member {
         continue;
       }
       const conditions = this.#conditions();
-      if (!pace) pace = firstPace(this.clique, conditions);
+      if (!pace) pace = firstPace(this.clique, conditions, this.#labelMs);
       else pace = this.clique === seen ? afterSilence(pace, conditions) : afterChange(pace, conditions);
       seen = this.clique;
       if (conditions.now < pace.at) {
@@ -221,6 +244,7 @@ export class Member {
   #write(signal: AbortSignal, onlyAs?: MembershipPlan['kind']): Promise<void> {
     const { self, client, clock, onWrite } = this.#options;
     return client.inTurn(async () => {
+      this.#skimmer.catchUp();
       const plan = this.plan();
       const write = plan && (onlyAs ?? plan.kind) === plan.kind && writeFor(plan, self, this.clique);
       if (!write) return;

@@ -23,7 +23,7 @@ export interface Conditions {
 }
 
 /** A daemon that sees no rival still listens this long at most, so that the first of a crowd can be heard. */
-const LISTEN_MS = 50;
+const LISTEN_MS = 30;
 /** Turns are this many write latencies apart on average. */
 const TURN_LATENCIES = 2;
 /** So many turns without a write mean that there are fewer rivals than free slots. */
@@ -31,22 +31,32 @@ const QUIET_TURNS = 3;
 export const INITIAL_LATENCY_MS = 12;
 const MAX_LATENCY_MS = 1000;
 
-export function firstPace(clique: Clique | undefined, conditions: Conditions): Pace {
+/** A server that took this long over the daemon's first write is probably answering a whole rack. */
+const BUSY_SERVER_MS = 120;
+
+export function firstPace(clique: Clique | undefined, conditions: Conditions, firstWriteMs = 0): Pace {
   const { now, random } = conditions;
   const starting = clique?.daemons.some(
     ({ status, reason = 'IMEXStarting' }) => status !== 'Ready' && reason === 'IMEXStarting',
   );
-  if (starting) return crowdedPace(conditions);
+  if (starting || firstWriteMs > BUSY_SERVER_MS) return crowdedPace(conditions);
   return { at: now + (conditions.freeSlots > 1 ? random * LISTEN_MS : 0), crowded: false, heardAt: now };
 }
 
 /** A random turn in a window with room for every possible rival. */
-export function crowdedPace({ now, freeSlots, latencyMs, random }: Conditions): Pace {
-  return { at: now + random * freeSlots * TURN_LATENCIES * latencyMs, crowded: true, heardAt: now };
+export function crowdedPace(conditions: Conditions): Pace {
+  const { now, random } = conditions;
+  return { at: now + random * windowMs(conditions), crowded: true, heardAt: now };
 }
 
+function windowMs({ freeSlots, latencyMs }: Conditions): number {
+  return (freeSlots - 0.5) * TURN_LATENCIES * latencyMs;
+}
+
+/** A turn is drawn again when the first rival shows, and when so few slots are left that it lies outside the window. */
 export function afterChange(pace: Pace, conditions: Conditions): Pace {
-  return pace.crowded ? { ...pace, heardAt: conditions.now } : crowdedPace(conditions);
+  const { now } = conditions;
+  return pace.crowded && pace.at - now <= windowMs(conditions) ? { ...pace, heardAt: now } : crowdedPace(conditions);
 }
 
 /** Silence halves what is left of the wait, for all rivals alike, so that they keep their order. */

@@ -60,9 +60,9 @@ function chooseIndex(
   entry: Entry | undefined,
   running: number | undefined,
 ): number | undefined {
-  const taken = takenIndices(clique?.daemons.filter((other) => other !== entry) ?? []);
   // A running IMEX does not give way to someone else's duplicate: a peer's fault must not restart it.
   if (running !== undefined && entry?.index === running) return running;
+  const taken = takenIndices(clique?.daemons.filter((other) => other !== entry) ?? []);
   const stated = isIndexInRange(entry?.index, self.maxNodes) && !taken.has(entry.index) ? entry.index : undefined;
   const held = running !== undefined && !taken.has(running) ? running : undefined;
   // Nor to an entry that an earlier pod of this node has left. Its own entry is the record, whoever renumbered it.
