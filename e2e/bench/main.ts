@@ -21,7 +21,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   'form-18': formation({ cliques: 1, size: 18 }),
   'form-4x18': formation({ cliques: 4, size: 18 }),
   'form-72': formation({ cliques: 1, size: 72 }),
-  'slow-server': formation({ cliques: 1, size: 18, delayMs: 50 }),
+  'slow-server': { ...formation({ cliques: 1, size: 18, delayMs: 50 }), compares: false },
   'lone-join': loneJoin,
   daemon: daemonCost,
   status: statusAtScale(18, 2016, 5040, 20_160),

@@ -64,7 +64,8 @@ const WRITE_FORMS = {
 } as const;
 
 const REQUEST_TIMEOUT_MS = 30_000;
-const PAGE_SIZE = 500;
+/** Small enough for a page of pods to die young in the heap. */
+const PAGE_SIZE = 250;
 const MAX_REPLY_BYTES = 256 * 1024 * 1024;
 const WATCH_GRACE_MS = 5000;
 
@@ -158,7 +159,9 @@ export class KubeClient {
   /** Sends a write and returns the server's reply. */
   write({ verb, target, body }: Write, options: CallOptions = {}): Promise<unknown> {
     const fieldManager = verb === 'delete' ? undefined : this.#options.name;
-    const path = pathOf(target, { fieldManager, force: verb === 'apply' || undefined });
+    // The default only adds warnings that nobody reads, and costs the server a second parse of the body.
+    const fieldValidation = fieldManager && 'Ignore';
+    const path = pathOf(target, { fieldManager, fieldValidation, force: verb === 'apply' || undefined });
     return this.#call(
       { ...WRITE_FORMS[verb], resource: target.resource.plural, path, body: JSON.stringify(body) },
       options,
