@@ -21,6 +21,8 @@ build: deps ## Bundle the executables into dist
 
 lint: deps ## Lint all code, tests too
 	biome check --error-on-warnings .
+	shellcheck --severity=warning .ci/run hack/*.sh e2e/harness/*.sh e2e/nodes/rig/*.sh
+	for script in e2e/stand-in/*; do perl -wc $$script || exit 1; done
 
 format: deps ## Apply the formatter and safe lint fixes
 	biome check --write .
@@ -32,7 +34,8 @@ typecheck: deps ## Type-check the source
 	tsc
 
 test: lint typecheck build ## Lint, type check, unit tests and the end-to-end suite
-	vitest run --project unit --project e2e
+	vitest run --project unit
+	vitest run --project e2e
 
 test-unit: deps ## Unit tests, property tests and the simulation
 	vitest run --project unit $(ARGS)

@@ -4,7 +4,8 @@ const endToEnd = { testTimeout: 180_000, hookTimeout: 180_000, expect: { poll: {
 
 export default defineConfig({
   test: {
-    maxWorkers: 2,
+    // Scenarios mostly wait, on leases, signal windows and quiet spells.
+    maxWorkers: 3,
     projects: [
       {
         test: {
