@@ -1,4 +1,5 @@
 import { descendantsOf, footprintOf } from '../harness/proc.ts';
+import { median } from '../harness/statistics.ts';
 
 export interface Usage {
   readonly privateMiB: number;
@@ -21,15 +22,15 @@ export function usageOf(pid: number): Usage {
   return { privateMiB, descriptors, children: descendantsOf(pid).length };
 }
 
-/** Compares the low-water marks of the first and last samples, as any one may catch a probe or uncollected garbage. */
+/** Compares the medians of the first and last quarter, as any one sample may catch a probe or a dropped connection. */
 export function trendOf(name: string, samples: readonly Usage[]): Trend {
   const width = Math.max(1, Math.floor(samples.length / 4));
-  const lowest = (part: readonly Usage[]): Usage => ({
-    privateMiB: Math.min(...part.map(({ privateMiB }) => privateMiB)),
-    descriptors: Math.min(...part.map(({ descriptors }) => descriptors)),
-    children: Math.min(...part.map(({ children }) => children)),
+  const typical = (part: readonly Usage[]): Usage => ({
+    privateMiB: median(part.map(({ privateMiB }) => privateMiB)),
+    descriptors: median(part.map(({ descriptors }) => descriptors)),
+    children: median(part.map(({ children }) => children)),
   });
-  const [start, end] = [lowest(samples.slice(0, width)), lowest(samples.slice(-width))];
+  const [start, end] = [typical(samples.slice(0, width)), typical(samples.slice(-width))];
   const isFlat =
     end.privateMiB <= start.privateMiB * MEMORY_ALLOWANCE &&
     end.descriptors <= start.descriptors &&

@@ -56,7 +56,7 @@ describe('IMEX', () => {
     processes[0].end('exited with 1');
     await clock.advance(0);
     expect(imex.problem).toEqual({ reason: 'IMEXExited', message: 'exited with 1' });
-    await clock.advance(5000);
+    await clock.advance(10_000);
     expect([imex.problem, restarts]).toEqual([undefined, ['exited']]);
   });
 
@@ -92,7 +92,7 @@ describe('IMEX', () => {
     await rig.clock.advance(10_000);
     rig.answer = new Promise(() => {});
     rig.processes[0].end('killed');
-    await rig.clock.advance(5000);
+    await rig.clock.advance(10_000);
     late.resolve(READY);
     await rig.clock.advance(0);
     expect([rig.processes.length, rig.imex.problem?.reason]).toEqual([2, 'IMEXExited']);
@@ -113,7 +113,7 @@ describe('a signal', () => {
     await rig.clock.advance(30_000);
     expect(rig.signals).toEqual([]);
     rig.answer = READY;
-    await rig.clock.advance(5000);
+    await rig.clock.advance(10_000);
     expect(rig.signals).toHaveLength(1);
   });
 

@@ -24,7 +24,8 @@ export interface Chore {
 
 /** IMEX ignores SIGUSR1 for 5 s after handling one. */
 const SIGNAL_SPACING_MS = 5250;
-const READY_PROBE_MS = 5000;
+/** Only a hang waits for a probe, since an exit is seen at once; and the forks are most of an idle daemon's work. */
+const READY_PROBE_MS = 10_000;
 const FIRST_PROBE_MS = 250;
 const SLOWEST_UNREADY_PROBE_MS = 1000;
 
