@@ -2,9 +2,12 @@ import * as http from 'node:http';
 import type { ClientHttp2Session } from 'node:http2';
 import * as https from 'node:https';
 import type { Clock } from '@compute-domains/service/clock';
+import { messageOf } from '@compute-domains/service/errors';
 import type { Credentials } from './credentials.ts';
 import type { HttpRequest, HttpResponse } from './exchange.ts';
 import { openSession, sendHttp2 } from './http2.ts';
+
+const MOST_RESENDS = 5;
 
 /** Carries every request over one HTTP/2 connection, or over HTTP/1.1 where a proxy or the server requires it. */
 export class Transport {
@@ -28,7 +31,17 @@ export class Transport {
     return !this.#http1;
   }
 
-  async send(request: HttpRequest): Promise<HttpResponse> {
+  /** A refused stream was never processed, as when it crossed the server's GOAWAY, so even a write can be sent again. */
+  async send(request: HttpRequest, resends: number = MOST_RESENDS): Promise<HttpResponse> {
+    try {
+      return await this.#sendOnce(request);
+    } catch (error) {
+      if (resends === 0 || !messageOf(error).includes('NGHTTP2_REFUSED_STREAM')) throw error;
+      return this.send(request, resends - 1);
+    }
+  }
+
+  async #sendOnce(request: HttpRequest): Promise<HttpResponse> {
     const options = await unlessAborted(this.#credentials.authorize(), request.signal);
     const session = this.#http1 ? undefined : await this.#connect(options, request.signal);
     request.signal.throwIfAborted();
