@@ -1,3 +1,4 @@
+import { isAbsent } from '@compute-domains/kube/api-error';
 import { refTo } from '@compute-domains/kube/resource';
 import { signalQuietly } from '../harness/child.ts';
 import type { DomainHandle } from '../harness/domain-handle.ts';
@@ -87,7 +88,7 @@ export const FAULTS: readonly Fault[] = [
         clique.daemons = clique.daemons.filter(({ nodeName }) => nodeName !== node.name);
       });
       // An earlier fault of the round may have deleted the clique.
-      await erase.catch(() => undefined);
+      await erase.catch((error: unknown) => isAbsent(error) || Promise.reject(error));
       return undefined;
     },
   },
@@ -142,11 +143,12 @@ export const FAULTS: readonly Fault[] = [
     name: 'API server restarted',
     weight: 1,
     alone: true,
-    async inject({ world: { plane } }) {
+    async inject({ world }) {
+      const { plane } = world;
       // With it, because Kubernetes' own controllers back off for up to a minute, and they are not under test.
       await Promise.all([plane.killApiServer(), plane.stopControllerManager()]);
       return async () => {
-        await plane.startApiServer();
+        await world.restoreApiServer();
         plane.startControllerManager();
       };
     },

@@ -28,8 +28,8 @@ export interface History {
   readonly maxNodes: number;
   readonly cliqueChanges: readonly Change<Clique>[];
   readonly domainChanges: readonly Change<ComputeDomain>[];
-  /** The resource versions of cliques that the scenario itself wrote. */
-  readonly tampered: ReadonlySet<string>;
+  /** The versions of cliques that the scenario itself wrote. */
+  readonly tampered: readonly Clique[];
   readonly daemons: readonly DaemonRecord[];
   readonly logs: readonly { readonly source: string; readonly line: string }[];
   /** The state at the end. */

@@ -36,13 +36,27 @@ export function checkInvariants(history: History): Violation[] {
   ]);
 }
 
-function* productWrites({
-  cliqueChanges,
-  tampered,
-}: History): Iterable<{ at: number; before: Entry[]; after: Entry[] }> {
+interface ProductWrite {
+  readonly at: number;
+  readonly version: string;
+  readonly before: Entry[];
+  readonly after: Entry[];
+}
+
+function versionOf(clique: Clique | undefined): bigint {
+  return BigInt(clique?.metadata.resourceVersion ?? 0);
+}
+
+function* productWrites({ cliqueChanges, tampered }: History): Iterable<ProductWrite> {
   for (const { at, before, after } of cliqueChanges) {
-    if (!after || tampered.has(after.metadata.resourceVersion)) continue;
-    yield { at, before: before?.metadata.uid === after.metadata.uid ? before.daemons : [], after: after.daemons };
+    if (!after) continue;
+    const { uid, resourceVersion } = after.metadata;
+    // A watch that had to list again folds several writes into one change, so the programs answer only for what came
+    // after the scenario's last write in it.
+    const start = [before, ...tampered]
+      .filter((clique) => clique?.metadata.uid === uid && versionOf(clique) <= versionOf(after))
+      .reduce((newest, clique) => (versionOf(clique) > versionOf(newest) ? clique : newest), undefined);
+    yield { at, version: resourceVersion, before: start?.daemons ?? [], after: after.daemons };
   }
 }
 
@@ -89,7 +103,7 @@ function* sharedIndices(history: History): Iterable<string> {
 }
 
 function* liveEntriesPruned(history: History): Iterable<string> {
-  for (const { at, before, after } of productWrites(history)) {
+  for (const { at, version, before, after } of productWrites(history)) {
     for (const { nodeName, ipAddress } of before.filter((entry) => !entryOf(after, entry.nodeName))) {
       const runs = history.daemons.filter(
         ({ node, ip, startedAt }) => node === nodeName && ip === ipAddress && startedAt < at,
@@ -98,7 +112,8 @@ function* liveEntriesPruned(history: History): Iterable<string> {
         ({ dismissedAt = Infinity, endedAt = Infinity }) => Math.min(dismissedAt, endedAt) > at,
       );
       const justLeft = runs.some(({ endedAt = Infinity }) => endedAt < at && endedAt > at - WATCH_LAG_MS);
-      if (wasLive && !justLeft) yield `the entry of ${nodeName} was removed while its daemon ran`;
+      if (wasLive && !justLeft)
+        yield `the entry of ${nodeName} was removed while its daemon ran, in version ${version}`;
     }
   }
 }
@@ -157,11 +172,8 @@ function* unfoundedReady(history: History): Iterable<string> {
     })),
   ];
   // The status may briefly repeat what a scenario forged.
-  const forged = history.cliqueChanges.filter(
-    ({ after }) => after && history.tampered.has(after.metadata.resourceVersion),
-  );
   const excused = new Set(
-    forged.flatMap(({ after }) => readyEntries(after?.daemons ?? []).map((claim) => JSON.stringify(claim))),
+    history.tampered.flatMap(({ daemons }) => readyEntries(daemons).map((claim) => JSON.stringify(claim))),
   );
   for (const { at, before, after } of changes) {
     const known = new Set(before.map((claim) => JSON.stringify(claim)));

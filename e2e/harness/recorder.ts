@@ -26,6 +26,7 @@ export interface WithMeta {
 export class Track<T extends KubeObject> {
   readonly changes: Change<T>[] = [];
   readonly cache: Cache<T>;
+  #lists = 0;
 
   constructor(client: KubeClient, selection: Selection, parse: (raw: unknown) => T) {
     const onChange = (_: string, before?: T, after?: T): void =>
@@ -38,7 +39,17 @@ export class Track<T extends KubeObject> {
       parse,
       groupOf: () => '',
       onChange,
+      onSync: (fault) => {
+        if (!fault) this.#lists++;
+      },
     });
+  }
+
+  /** Lists, and then watches until aborted. It resolves after the list. */
+  async follow(signal: AbortSignal): Promise<void> {
+    const before = this.#lists;
+    void this.cache.run(signal);
+    await until('a list', () => this.#lists > before);
   }
 
   get current(): T[] {
@@ -59,7 +70,7 @@ export class Recorder {
   readonly templates: Track<WithMeta>;
   /** Only those that carry a domain's label. */
   readonly nodes: Track<WithMeta>;
-  readonly #life = new AbortController();
+  #life = new AbortController();
 
   constructor(client: KubeClient, templates: Resource) {
     this.domains = new Track(client, { resource: DOMAINS }, parseDomain);
@@ -70,10 +81,12 @@ export class Recorder {
     this.nodes = new Track(client, { resource: NODES, labelSelector: DOMAIN_LABEL, metadataOnly: true }, parseMeta);
   }
 
+  /** Call it again after an outage: left to back off, the watches would show an old state for up to 10 s. */
   async start(): Promise<void> {
+    this.stop();
+    this.#life = new AbortController();
     const tracks = [this.domains, this.cliques, this.pods, this.daemonSets, this.templates, this.nodes];
-    for (const { cache } of tracks) void cache.run(this.#life.signal);
-    await until('the first lists', () => tracks.every(({ cache }) => cache.synced));
+    await Promise.all(tracks.map((track) => track.follow(this.#life.signal)));
   }
 
   stop(): void {

@@ -55,7 +55,7 @@ export class World {
   readonly logs: { source: string; line: string }[] = [];
   /** The slots of a clique, for the invariants. Starting a controller sets it. */
   maxNodes: number = DEFAULT_MAX_NODES;
-  readonly #tampered = new Set<string>();
+  readonly #tampered: Clique[] = [];
   readonly #foreign: { ref: ObjectRef; version: string }[] = [];
   #domainCount = 0;
 
@@ -125,15 +125,24 @@ export class World {
 
   /** Edits a clique as a stranger would. The invariants do not hold that version against the programs. */
   async tamper(clique: ObjectRef, change: (clique: Clique) => void): Promise<void> {
-    const stored = await this.api.edit<Clique>(clique, (object) =>
-      change(Object.assign(object, { daemons: object.daemons ?? [] })),
-    );
-    this.#tampered.add(parseClique(stored).metadata.resourceVersion);
+    let read = '';
+    const stored = await this.api.edit<Clique>(clique, (object) => {
+      read = object.metadata.resourceVersion;
+      change(Object.assign(object, { daemons: object.daemons ?? [] }));
+    });
+    // An edit that changes nothing is answered with the version that a program wrote.
+    if (parseClique(stored).metadata.resourceVersion !== read) this.excuse(stored);
   }
 
   /** Declares that a clique was written by the scenario, given the reply to that write. */
   excuse(rawClique: unknown): void {
-    this.#tampered.add(parseClique(rawClique).metadata.resourceVersion);
+    this.#tampered.push(parseClique(rawClique));
+  }
+
+  /** Starts the API server after a kill, and waits until the record is current again. */
+  async restoreApiServer(): Promise<void> {
+    await this.plane.startApiServer();
+    await this.recorder.start();
   }
 
   /** Declares an object as someone else's, given the reply that created it. It must not change. */

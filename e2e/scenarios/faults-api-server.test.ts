@@ -1,5 +1,4 @@
 import { readFileSync, writeFileSync } from 'node:fs';
-import { DOMAINS } from '@compute-domains/api/names';
 import { expect } from 'vitest';
 import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
 import { SHORT_LEASE } from '../harness/controller-process.ts';
@@ -168,9 +167,8 @@ scenario('the API server is killed and returns: all catch up without a restart',
   await world.plane.killApiServer();
   await until('the lease to lapse', async () => !(await controller.isLeader()));
   expect(first.pod.isReady).toBe(true);
-  await world.plane.startApiServer();
+  await world.restoreApiServer();
 
-  await until('the CRDs to be served', () => world.api.list({ resource: DOMAINS }));
   await domain.add([second]);
   await domain.untilReady([first, second], 120_000);
   await until('the daemon to learn of its peer', () => first.hosts().includes(second.pod.ip));

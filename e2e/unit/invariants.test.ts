@@ -20,7 +20,7 @@ function healthy() {
     maxNodes: 2,
     cliqueChanges: [],
     domainChanges: [{ at: 200, before: undefined, after: domain }],
-    tampered: new Set(),
+    tampered: [],
     daemons: [0, 1].map((index) => ({
       node: `n${index}`,
       ip: IPS[index],
@@ -66,11 +66,7 @@ test.each([
   [1, 'listed a node twice', (history) => history.final.domains[0].status.nodes.push(row(0))],
   [1, 'two IMEXes run as node ID 0', (history) => Object.assign(history.daemons[1].imexRuns[0], { nodeID: 0 })],
   [2, 'removed while its daemon ran', blip(entry(0))],
-  [
-    2,
-    'is node 1, but its index is undefined',
-    (history, write) => history.tampered.add(write(300, entry(0)).metadata.resourceVersion),
-  ],
+  [2, 'is node 1, but its index is undefined', (history, write) => history.tampered.push(write(300, entry(0)))],
   [
     3,
     'turned Ready at index 1 with no IMEX',
@@ -119,7 +115,18 @@ test.each([
 
 test('what the scenario itself wrote is not held against the programs', () => {
   const { history, write } = healthy();
-  history.tampered.add(write(300, entry(0)).metadata.resourceVersion);
+  history.tampered.push(write(300, entry(0)));
   write(400, entry(0), entry(1));
   expect(checkInvariants(history)).toEqual([]);
+});
+
+test.each([
+  ['hides it from the record', [entry(0)], []],
+  ['holds a prune too', [], ['the entry of n0 was removed while its daemon ran, in version 310']],
+])("a gap in the watch around the scenario's write %s", (_, afterGap, messages) => {
+  const { history, write } = healthy();
+  history.tampered.push({ metadata: { name: 'u.c', uid: 'k', resourceVersion: '300' }, daemons: [entry(0)] });
+  write(310, ...afterGap);
+  write(400, entry(0), entry(1));
+  expect(checkInvariants(history).map(({ message }) => message)).toEqual(messages);
 });
