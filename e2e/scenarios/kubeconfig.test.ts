@@ -6,7 +6,7 @@ import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { DOMAINS } from '@compute-domains/api/names';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
 import { Child, outputOf } from '../harness/child.ts';
 import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/cluster.ts';
@@ -51,10 +51,15 @@ function save(content, name = `kubeconfig-${++count}`) {
   return file(name);
 }
 
-/** A domain that is created after the first lists takes a watch to be seen, and writes to come and go. */
-async function expectToWork(KUBECONFIG) {
+async function startController(KUBECONFIG) {
   const controller = await ControllerProcess.start(plane, { name: 'c', server: plane.server, env: { KUBECONFIG } });
   onTestFinished(() => controller.kill());
+  return controller;
+}
+
+/** A domain that is created after the first lists takes a watch to be seen, and writes to come and go. */
+async function expectToWork(KUBECONFIG) {
+  const controller = await startController(KUBECONFIG);
   await controller.untilReady();
   const name = `domain-${++count}`;
   const domains = { resource: DOMAINS, namespace: 'default' };
@@ -118,24 +123,39 @@ test('a proxy-url', async () => {
   expect([...targets]).toEqual([`${plane.subnet.host}:${API_PORT}`]);
 });
 
-test.each([
-  ['that expires', () => ({ expirationTimestamp: new Date(Date.now() + 3_600_000).toISOString() })],
-  ['that does not expire', () => ({})],
-])('an exec credential plugin is run once for a token %s', async (_, expiry) => {
+describe.each([
+  ['that expires', { expirationTimestamp: new Date(Date.now() + 3_600_000).toISOString() }],
+  ['that does not expire', {}],
+])('an exec credential plugin with a token %s', (_, expiry) => {
   const apiVersion = 'client.authentication.k8s.io/v1';
-  const credential = JSON.stringify({ apiVersion, kind: 'ExecCredential', status: { token, ...expiry() } });
-  const runs = save('');
-  const exec = {
-    apiVersion,
-    command: 'sh',
-    args: ['-c', 'echo run >> "$0"; echo "$CREDENTIAL"', runs],
-    env: [{ name: 'CREDENTIAL', value: credential }],
-    interactiveMode: 'Never',
-  };
+  const credential = (token) => JSON.stringify({ apiVersion, kind: 'ExecCredential', status: { token, ...expiry } });
 
-  await expectToWork(save(config({ user: { exec } })));
+  /** The plugin prints one file, and counts its runs in another. */
+  function plugin(firstToken) {
+    const [runs, answer] = [save(''), save(credential(firstToken))];
+    const args = ['-c', 'cat "$1"; echo run >> "$0"', runs, answer];
+    const kubeconfig = save(config({ user: { exec: { apiVersion, command: 'sh', args, interactiveMode: 'Never' } } }));
+    return { kubeconfig, answer, runs: () => readFileSync(runs, 'utf8') };
+  }
 
-  expect(readFileSync(runs, 'utf8')).toBe('run\n');
+  test('is run once', async () => {
+    const { kubeconfig, runs } = plugin(token);
+
+    await expectToWork(kubeconfig);
+
+    expect(runs()).toBe('run\n');
+  });
+
+  test('is run again when the server turns the token down', async () => {
+    const { kubeconfig, answer, runs } = plugin('revoked');
+    const controller = await startController(kubeconfig);
+    await until('the first run', runs);
+
+    writeFileSync(answer, credential(token));
+
+    await controller.untilReady();
+    expect(controller.lines.join('\n')).toContain('Unauthorized');
+  });
 });
 
 test('a client certificate in files beside the kubeconfig', async () => {

@@ -210,6 +210,7 @@ export class KubeClient {
     const { code, retryAfter } = reply;
     this.observer?.request(verb, resource, code);
     if (code >= 200 && code < 300) return reply;
+    if (code === 401) this.#options.credentials.forget();
     const error = toApiError({
       code,
       retryAfter,

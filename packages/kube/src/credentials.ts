@@ -18,6 +18,8 @@ export interface Credentials {
   readonly proxied: boolean;
   /** Headers and TLS settings for one request. Ask each time: tokens rotate. */
   authorize(): Promise<RequestOptions>;
+  /** Drops what a credential plugin gave. The server can stop accepting that before its expiry, or it may have none. */
+  forget(): void;
 }
 
 export interface CredentialSource {
@@ -148,6 +150,8 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
       token = readFileSync(tokenFile, 'utf8').trim() || token;
       return { ...options, headers: { ...options.headers, Authorization: `Bearer ${token}` } };
     },
+    // Setting the policy, here to its default, is the library's one public way to empty its cache.
+    forget: () => config.setExecCredentialPluginPolicy(undefined),
   };
 }
 
