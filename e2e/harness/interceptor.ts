@@ -19,6 +19,8 @@ export interface SeenRequest {
 export type Treatment =
   /** Answers in the server's place. */
   | { readonly answer: number; readonly retryAfterSeconds?: number }
+  /** The stream is turned away unread, as one is that crosses the server's GOAWAY. */
+  | { readonly refuse: true }
   /** The request lands, and its reply is lost. */
   | { readonly loseReply: true }
   /** The request waits. */
@@ -149,6 +151,7 @@ export class Interceptor {
       stream.end(JSON.stringify(status(treatment.answer)));
       return;
     }
+    if ('refuse' in treatment) return stream.close(http2.constants.NGHTTP2_REFUSED_STREAM);
     if ('sendAfter' in treatment) await treatment.sendAfter;
     const forwarded = upstream.request({ ...headers }, { endStream: chunks.length === 0 });
     forwarded.on('error', () => stream.close(http2.constants.NGHTTP2_INTERNAL_ERROR));

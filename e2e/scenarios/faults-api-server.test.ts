@@ -135,6 +135,18 @@ scenario('every write lands but its first reply is lost: no duplicate', async (w
   expectNoRestart(world);
 });
 
+scenario('a stream is refused unread: it is sent again, without a complaint', async (world) => {
+  await world.startController();
+  const [node] = await world.addNodes(1);
+  node.link.http.intercept(times(2, isWrite, { refuse: true }));
+
+  await world.formDomain([node]);
+
+  const labellings = node.link.http.requests.filter(({ path }) => path.includes('/pods/'));
+  expect(labellings.map(({ code }) => code)).toEqual([undefined, undefined, 200]);
+  expect(node.pod.daemon.lines.filter((line) => /^\S+ (WARN|ERROR) /.test(line))).toEqual([]);
+});
+
 scenario('the token rotates: it is used without a restart', async (world) => {
   const { controller, first, domain } = await formed(world);
   const { pod } = first;
