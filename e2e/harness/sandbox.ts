@@ -2,8 +2,8 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, wr
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import type { Command } from './child.ts';
+import { IMEX_CONFIG_TEMPLATE } from './imex-template.ts';
 import { BASE_PATH, CONTROLLER, DAEMON, STAND_IN } from './paths.ts';
-import { CONFIG_TEMPLATE } from './sim-node.ts';
 
 /** Nothing is ever sent there: the sandbox fails each connection before it is made. */
 export const SANDBOX_SERVER = '127.0.0.1:26999';
@@ -32,7 +32,7 @@ export class Sandbox {
   readonly dir: string = path.join(this.#root, 'files');
 
   constructor() {
-    this.write('imexd/imexd.cfg.tmpl', CONFIG_TEMPLATE);
+    this.write('imexd/imexd.cfg.tmpl', IMEX_CONFIG_TEMPLATE);
     this.write('hosts', '127.0.0.1\tlocalhost\n');
     this.write('kubeconfig', JSON.stringify(kubeconfigOf()));
     writeFileSync(this.#connectLog, '');

@@ -2,19 +2,9 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { type Command, signalQuietly } from './child.ts';
 import { type ImexFaults, type ImexRun, JOURNAL, readImexRuns, writeImexFaults } from './imex-journal.ts';
+import { IMEX_CONFIG_TEMPLATE } from './imex-template.ts';
 import type { Link } from './link.ts';
 import type { SimPod } from './sim-pod.ts';
-
-/** What NVIDIA's kubelet plugin would leave in /imexd, cut down to the keys that matter here. */
-export const CONFIG_TEMPLATE = `# Rendered by the daemon.
-LOG_LEVEL=4
-DAEMONIZE=0
-SERVER_PORT=50000
-IMEX_NODE_CONFIG_FILE={{ .IMEXDaemonNodesConfigPath }}
-IMEX_CMD_ENABLED=1
-IMEX_CMD_BIND_INTERFACE_IP={{ .IMEXCmdBindInterfaceIP }}
-IMEX_CMD_PORT=50005
-`;
 
 /** Turns a container's command into the process that runs it here. */
 export type Launcher = (command: Command, node: SimNode) => Command;
@@ -49,7 +39,7 @@ export class SimNode {
     this.#link = typeof route === 'string' ? undefined : route;
     this.server = typeof route === 'string' ? route : route.tcp.url;
     mkdirSync(this.imexDir, { recursive: true });
-    writeFileSync(path.join(this.imexDir, 'imexd.cfg.tmpl'), CONFIG_TEMPLATE);
+    writeFileSync(path.join(this.imexDir, 'imexd.cfg.tmpl'), IMEX_CONFIG_TEMPLATE);
     writeFileSync(path.join(this.imexDir, JOURNAL), '');
   }
 

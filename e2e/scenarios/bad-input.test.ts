@@ -4,8 +4,8 @@ import { createServer } from 'node:net';
 import path from 'node:path';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { Child } from '../harness/child.ts';
+import { IMEX_CONFIG_TEMPLATE } from '../harness/imex-template.ts';
 import { kubeconfigOf, SANDBOX_SERVER, Sandbox } from '../harness/sandbox.ts';
-import { CONFIG_TEMPLATE } from '../harness/sim-node.ts';
 import { until } from '../harness/wait.ts';
 
 const TEMPLATE = 'imexd/imexd.cfg.tmpl';
@@ -178,30 +178,34 @@ describe("IMEX's config template", () => {
   });
 
   test.each([
-    ['with an unknown placeholder', `${CONFIG_TEMPLATE}A={{ .NewField }}\n`, 'line 9: unknown placeholder .*NewField'],
-    ['with an open placeholder', CONFIG_TEMPLATE.replace('Path }}', 'Path'), 'line 5: .*closing'],
-    ['with a stray line', `${CONFIG_TEMPLATE}\u0000\u0001 stray\n`, 'line 9: expected KEY=value'],
+    [
+      'with an unknown placeholder',
+      `${IMEX_CONFIG_TEMPLATE}A={{ .NewField }}\n`,
+      'line 9: unknown placeholder .*NewField',
+    ],
+    ['with an open placeholder', IMEX_CONFIG_TEMPLATE.replace('Path }}', 'Path'), 'line 5: .*closing'],
+    ['with a stray line', `${IMEX_CONFIG_TEMPLATE}\u0000\u0001 stray\n`, 'line 9: expected KEY=value'],
     ['that is empty', '', 'IMEX_NODE_CONFIG_FILE'],
   ])('%s is refused', async (_, content, cause) => {
     box.write(TEMPLATE, content);
     await expectRefusal(box.daemon(), new RegExp(`imexd.cfg.tmpl: .*${cause}`));
   });
 
-  const windows = CONFIG_TEMPLATE.replaceAll('\n', '\r\n');
+  const windows = IMEX_CONFIG_TEMPLATE.replaceAll('\n', '\r\n');
   test.each([
-    ['as the plugin writes it', CONFIG_TEMPLATE],
+    ['as the plugin writes it', IMEX_CONFIG_TEMPLATE],
     ['with CRLF', windows],
-    ['with a BOM', `\uFEFF${CONFIG_TEMPLATE}`],
-    ['without a final newline', CONFIG_TEMPLATE.trimEnd()],
-    ['without spaces in its placeholders', CONFIG_TEMPLATE.replace(/\{\{ (\S+) \}\}/g, '{{$1}}')],
-    ['with tabs and spaces in its placeholders', CONFIG_TEMPLATE.replace(/\{\{ (\S+) \}\}/g, '{{ \t $1\t  }}')],
-    ["with Go's trim markers", CONFIG_TEMPLATE.replace(/\{\{ (\S+) \}\}/g, '{{- $1 }}')],
+    ['with a BOM', `\uFEFF${IMEX_CONFIG_TEMPLATE}`],
+    ['without a final newline', IMEX_CONFIG_TEMPLATE.trimEnd()],
+    ['without spaces in its placeholders', IMEX_CONFIG_TEMPLATE.replace(/\{\{ (\S+) \}\}/g, '{{$1}}')],
+    ['with tabs and spaces in its placeholders', IMEX_CONFIG_TEMPLATE.replace(/\{\{ (\S+) \}\}/g, '{{ \t $1\t  }}')],
+    ["with Go's trim markers", IMEX_CONFIG_TEMPLATE.replace(/\{\{ (\S+) \}\}/g, '{{- $1 }}')],
     ['in UTF-16 with CRLF and no final newline', Buffer.from(`\uFEFF${windows.trimEnd()}`, 'utf16le')],
   ])('%s gives the clean config', async (_, content) => {
     box.write(TEMPLATE, content);
     await expectAcceptance(box.daemon());
 
-    const bound = CONFIG_TEMPLATE.replace('{{ .IMEXCmdBindInterfaceIP }}', '127.0.0.9');
+    const bound = IMEX_CONFIG_TEMPLATE.replace('{{ .IMEXCmdBindInterfaceIP }}', '127.0.0.9');
     const clean = bound.replace('{{ .IMEXDaemonNodesConfigPath }}', box.file('imexd/nodes.cfg'));
     await expect.poll(() => readFileSync(box.file('imexd/imexd.cfg'), 'latin1')).toBe(clean);
   });

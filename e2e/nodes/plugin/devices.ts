@@ -2,6 +2,7 @@
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
+import { IMEX_CONFIG_TEMPLATE } from '../../harness/imex-template.ts';
 import type { Api } from './api.ts';
 import type { PluginSettings } from './settings.ts';
 
@@ -12,15 +13,6 @@ const GROUP_VERSION = 'resource.nvidia.com/v1beta1';
 const LABEL = 'resource.nvidia.com/computeDomain';
 const CDI_KIND = `${DRIVER}/claim`;
 const POLL_MS = 250;
-
-const IMEX_CONFIG_TEMPLATE = `# Written by the stand-in kubelet plugin.
-DAEMONIZE=0
-SERVER_PORT=50000
-IMEX_NODE_CONFIG_FILE={{ .IMEXDaemonNodesConfigPath }}
-IMEX_CMD_ENABLED=1
-IMEX_CMD_BIND_INTERFACE_IP={{ .IMEXCmdBindInterfaceIP }}
-IMEX_CMD_PORT=50005
-`;
 
 const PARAMETERS: Readonly<Record<string, { readonly kind: string; readonly optional: readonly string[] }>> = {
   'channel-0': { kind: 'ComputeDomainChannelConfig', optional: ['allocationMode'] },
