@@ -1,6 +1,7 @@
 import * as fc from 'fast-check';
 import * as v from 'valibot';
 import { expect, test } from 'vitest';
+import { holds } from '../../service/test/property.ts';
 import { cliqueSchema, entrySchema, parseClique } from '../src/clique.ts';
 
 const sound = () => ({
@@ -32,12 +33,12 @@ test('a sound clique is taken without a copy', () => {
 
 test('whatever one field holds, the quick check and the schema agree', () => {
   const value = fc.oneof(fc.constantFrom(undefined, null, 'NotReady', 1.5, 3, [], {}), fc.jsonValue({ maxDepth: 1 }));
-  const property = fc.property(fc.constantFrom(...paths), value, (path, spoiled) => {
+  const agree = ([path, spoiled]) => {
     const raw = sound();
     path.slice(0, -1).reduce((object, key) => object[key], raw)[path.at(-1)] = spoiled;
     const verdict = v.safeParse(cliqueSchema, raw);
     if (verdict.success) expect(parseClique(raw)).toEqual(verdict.output);
     else expect(() => parseClique(raw)).toThrow();
-  });
-  fc.assert(property, { seed: 1, numRuns: 2000 });
+  };
+  return holds(fc.tuple(fc.constantFrom(...paths), value), agree, 2000);
 });

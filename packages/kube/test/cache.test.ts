@@ -24,7 +24,7 @@ function start(...watches) {
   };
   const parts = { client, clock, log: silentLogger, selection: { resource: PODS } };
   const cache = new Cache({ ...parts, parse: (raw) => raw, groupOf: () => 'g', onChange: () => {} });
-  cache.run(stop.signal);
+  void cache.run(stop.signal);
   onTestFinished(() => stop.abort());
   return { cache, client, clock, calls };
 }

@@ -42,7 +42,7 @@ function contest() {
       await sleep(clock, windDownMs);
       record.to = clock.now();
     };
-    new Election({ client, clock, log: silentLogger, settings: { ...SETTINGS, identity } }).run(
+    void new Election({ client, clock, log: silentLogger, settings: { ...SETTINGS, identity } }).run(
       lead,
       candidate.stop.signal,
     );

@@ -1,5 +1,6 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { holds } from '../../service/test/property.ts';
 import { kubectlCommand } from '../src/report/next-steps.ts';
 import { byTenant, condition, DOWN, exited, report, seen } from './fixtures.ts';
 
@@ -56,8 +57,9 @@ describe('the verdict', () => {
       said: fc.constantFrom(undefined, 'AllNodesReady', 'NoNodesRequired', 'NodesNotReady', 'ChildRefused'),
       hidden: fc.subarray(['pods', 'daemonSets', 'labelledNodes', 'template', 'events']),
     });
-    fc.assert(
-      fc.property(input, ({ failed, numNodes, stored, said, hidden }) => {
+    return holds(
+      input,
+      ({ failed, numNodes, stored, said, hidden }) => {
         const { status, causes } = report(
           seen({
             size: failed.length,
@@ -69,8 +71,8 @@ describe('the verdict', () => {
         );
         if (stored === 'NotReady' || failed.includes(true)) expect(status).toBe('NotReady');
         expect(causes.some(({ blocking }) => blocking)).toBe(status !== 'Ready');
-      }),
-      { numRuns: 1000 },
+      },
+      1000,
     );
   });
 

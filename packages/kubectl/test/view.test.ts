@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { stripVTControlCharacters } from 'node:util';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { holds } from '../../service/test/property.ts';
 import { shellLine, shortDuration, widthOf } from '../src/view/layout.ts';
 import { drawPicture } from '../src/view/picture.ts';
 import { drawBar, ProgressDisplay } from '../src/view/progress.ts';
@@ -69,14 +70,12 @@ test('why counts the messages that it leaves out', () => {
 
 test('no text from the cluster brings a control character with it', () => {
   const piece = fc.constantFrom('\x1b[2J', '\x1b]0;', '\x07', '\x9b', '\r', '\n', '\u202e', '\0', 'a');
-  fc.assert(
-    fc.property(fc.string({ unit: piece, minLength: 1 }), (text) => {
-      const snapshot = seen({ entries: [{ nodeName: text, cliqueID: text, ipAddress: text }, exited(text)] });
-      for (const domain of [report(snapshot), report(byTenant(snapshot))]) {
-        expect([...drawStatus(domain, wide), ...drawWhy(domain, wide)].join('')).not.toMatch(/[\p{Cc}\p{Cf}]/u);
-      }
-    }),
-  );
+  return holds(fc.string({ unit: piece, minLength: 1 }), (text) => {
+    const snapshot = seen({ entries: [{ nodeName: text, cliqueID: text, ipAddress: text }, exited(text)] });
+    for (const domain of [report(snapshot), report(byTenant(snapshot))]) {
+      expect([...drawStatus(domain, wide), ...drawWhy(domain, wide)].join('')).not.toMatch(/[\p{Cc}\p{Cf}]/u);
+    }
+  });
 });
 
 test('a shell reads a suggested command back word for word', () => {

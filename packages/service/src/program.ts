@@ -5,7 +5,7 @@ import { escapeControls, UsageError } from './errors.ts';
 export function runProgram(name: string, main: () => Promise<number>): void {
   // A closed log pipe must not take a daemon, and its IMEX, down.
   process.stderr.on('error', () => {});
-  main()
+  void main()
     .catch((error: unknown) => {
       const text =
         error instanceof UsageError ? escapeControls(error.message) : (error instanceof Error && error.stack) || error;

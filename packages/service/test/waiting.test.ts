@@ -44,7 +44,7 @@ test('rings that come while the loop is busy end the next wait, and only that on
   wakeup.ring();
   await wakeup.wait(Infinity);
   const woke = vi.fn();
-  wakeup.wait(100).then(woke);
+  void wakeup.wait(100).then(woke);
   await clock.advance(99);
   expect(woke).not.toHaveBeenCalled();
   await clock.advance(1);
