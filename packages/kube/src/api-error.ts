@@ -5,7 +5,11 @@ const statusSchema = v.object({
   message: v.optional(v.string(), ''),
   code: v.optional(v.number()),
   details: v.optional(
-    v.object({ causes: v.optional(v.array(v.unknown())), retryAfterSeconds: v.optional(v.number()) }),
+    v.object({
+      name: v.optional(v.string()),
+      causes: v.optional(v.array(v.unknown())),
+      retryAfterSeconds: v.optional(v.number()),
+    }),
   ),
 });
 
@@ -41,7 +45,9 @@ export function toApiError({ code, body, retryAfter, wasJsonPatch }: Failure): A
   if (wasJsonPatch && code === 422 && !status?.details?.causes?.length) return new ApiError(code, 'Conflict', message);
   const seconds = Number(retryAfter ?? status?.details?.retryAfterSeconds);
   const retryAfterMs = seconds >= 0 ? Math.min(seconds, LONGEST_RETRY_AFTER_SECONDS) * 1000 : undefined;
-  return new ApiError(status?.code ?? code, status?.reason ?? '', message, retryAfterMs);
+  // A server that does not serve the route, as for a moment after a CRD changes, says NotFound too but names no object.
+  const reason = status?.reason === 'NotFound' && !status.details?.name ? '' : status?.reason;
+  return new ApiError(status?.code ?? code, reason ?? '', message, retryAfterMs);
 }
 
 export function hasCode(error: unknown, ...codes: readonly number[]): error is ApiError {

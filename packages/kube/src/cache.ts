@@ -42,7 +42,7 @@ export class Cache<T extends KubeObject> extends Store<T> {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { client, clock, selection, onSync } = this.#options;
+    const { client, clock, selection, skimmer, onSync } = this.#options;
     const log = this.#options.log.child({ resource: selection.resource.plural });
     let mustList = true;
     let failures = 0;
@@ -51,17 +51,23 @@ export class Cache<T extends KubeObject> extends Store<T> {
       let fault: unknown;
       try {
         if (mustList) {
+          const buried = this.buriedUIDs();
           const { items, resourceVersion } = await client.list(selection, (raw) => this.#parse(raw), { signal });
-          this.replace(items, resourceVersion);
+          this.replace(items, resourceVersion, buried);
           this.#synced = true;
           mustList = false;
           onSync?.();
         }
-        const [since, from] = [clock.now(), this.version];
+        const from = this.version;
+        // From the server's answer: an attempt to connect that takes long to fail is no healthy watch.
+        let openedAt = Infinity;
+        const onOpen = (): void => {
+          openedAt = clock.now();
+        };
         fault = await client
-          .watch(selection, from, (event) => this.#onEvent(event), signal, this.#options.skimmer)
+          .watch(selection, from, { signal, skimmer, onOpen, onEvent: (event) => this.#onEvent(event) })
           .catch((error) => error);
-        if (this.version !== from || (clock.now() - since > HEALTHY_WATCH_MS && !(fault instanceof ApiError))) {
+        if (this.version !== from || (clock.now() - openedAt > HEALTHY_WATCH_MS && !(fault instanceof ApiError))) {
           failures = 0;
           complaint = undefined;
         }
@@ -99,7 +105,7 @@ export class Cache<T extends KubeObject> extends Store<T> {
     try {
       return this.absorb(await client.fetch({ resource: selection.resource, namespace, name }, options));
     } catch (error) {
-      // The store never takes a forgotten UID back, so a wrong verdict here would blind it to a live object for good.
+      // A wrong verdict here would blind the store to a live object until its next list.
       if (!isAbsent(error)) throw error;
     }
     if (before) this.forget(before);

@@ -42,6 +42,14 @@ export interface Selection extends Collection {
   readonly metadataOnly?: boolean;
 }
 
+export interface WatchOptions {
+  readonly signal: AbortSignal;
+  readonly onEvent: (event: WatchEvent) => void;
+  /** Called once the server has accepted the watch. */
+  readonly onOpen?: () => void;
+  readonly skimmer?: Skimmer | undefined;
+}
+
 interface Call {
   readonly verb: string;
   readonly resource: string;
@@ -130,13 +138,7 @@ export class KubeClient {
   }
 
   /** Streams changes after a version. It resolves when the server ends the watch, and rejects on any fault. */
-  watch(
-    selection: Selection,
-    after: string,
-    onEvent: (event: WatchEvent) => void,
-    signal: AbortSignal,
-    skimmer?: Skimmer,
-  ): Promise<void> {
+  watch(selection: Selection, after: string, { signal, onEvent, onOpen, skimmer }: WatchOptions): Promise<void> {
     const { labelSelector, fieldSelector, resource } = selection;
     // Without pings, only a watch that fails to end on time reveals a silent connection.
     const timeoutSeconds = this.#transport.pings ? Math.round(300 * (1 + Math.random())) : 20;
@@ -148,6 +150,7 @@ export class KubeClient {
         { verb: 'watch', resource: resource.plural, method: 'GET', path, accept },
         deadline,
       );
+      onOpen?.();
       const onFault = (error: unknown): void => void reply.body.destroy(new Error(messageOf(error)));
       await consume(reply.body, decodeWatch(onEvent, skimmer && { skimmer, onFault })).finally(() =>
         skimmer?.catchUp(),

@@ -9,6 +9,7 @@ export interface StoreOptions<T> {
 export interface Named {
   readonly name: string;
   readonly namespace?: string | undefined;
+  readonly uid?: string | undefined;
 }
 
 function keyOf({ namespace, name }: Named): string {
@@ -48,14 +49,19 @@ export class Store<T extends KubeObject> {
     return [...this.#groups.keys()];
   }
 
-  /** Swaps a list in whole. */
-  replace(items: readonly T[], version: string): void {
+  /** The UIDs that requests have found gone. */
+  buriedUIDs(): ReadonlySet<string> {
+    return new Set(this.#buried.values());
+  }
+
+  /** Swaps a list in whole. It overrules what was found gone before it was asked for: a lost label can come back. */
+  replace(items: readonly T[], version: string, buriedEarlier?: ReadonlySet<string>): void {
     const listed = new Map(items.map((item) => [keyOf(item.metadata), item]));
     // A list older than the watch's position means that etcd was restored: then nothing known is worth keeping.
     const rewound = isNewer(this.#version, version);
     this.#version = version;
     for (const [key, uid] of this.#buried)
-      if (rewound || listed.get(key)?.metadata.uid !== uid) this.#buried.delete(key);
+      if (rewound || buriedEarlier?.has(uid) || listed.get(key)?.metadata.uid !== uid) this.#buried.delete(key);
     for (const key of new Set([...this.#items.keys(), ...listed.keys()])) {
       const known = this.#items.get(key)?.metadata.resourceVersion;
       const item = listed.get(key);
@@ -68,7 +74,7 @@ export class Store<T extends KubeObject> {
   observe(version: string, named?: Named, item?: T): void {
     this.#version = version;
     if (!named) return;
-    if (!item) this.#buried.delete(keyOf(named));
+    if (!item && this.#buried.get(keyOf(named)) === named.uid) this.#buried.delete(keyOf(named));
     const known = this.get(named)?.metadata.resourceVersion;
     if (known === undefined || isNewer(version, known) || (!item && version === known)) this.#set(keyOf(named), item);
   }

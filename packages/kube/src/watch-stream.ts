@@ -10,6 +10,7 @@ const identitySchema = v.object({
   metadata: v.object({
     name: v.optional(v.string(), ''),
     namespace: v.optional(v.string()),
+    uid: v.optional(v.string()),
     resourceVersion: v.string(),
   }),
 });

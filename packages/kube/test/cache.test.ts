@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { untilAborted } from '../../service/src/clock.ts';
+import { sleep, untilAborted } from '../../service/src/clock.ts';
 import { silentLogger } from '../../service/src/log.ts';
 import { PausedClock, settle } from '../../service/test/paused-clock.ts';
 import { ApiError } from '../src/api-error.ts';
@@ -17,9 +17,9 @@ function start(...watches) {
       calls.push('list');
       return { items: [item('1')], resourceVersion: '1' };
     },
-    async watch(_, from, onEvent, signal) {
+    async watch(_, from, { onEvent, signal }) {
       calls.push(`watch ${from}`);
-      return watches.length > 0 ? watches.shift()(onEvent) : untilAborted(signal);
+      return watches.length > 0 ? watches.shift()(onEvent, clock) : untilAborted(signal);
     },
   };
   const parts = { client, clock, log: silentLogger, selection: { resource: PODS } };
@@ -36,6 +36,13 @@ test('a broken connection resumes from the last bookmark, without a list', async
   });
   await clock.advance(10_000);
   expect(calls).toEqual(['list', 'watch 1', 'watch 9']);
+});
+
+test('an outage that shows only as slow failures to connect ends in a list, as etcd may have been restored', async () => {
+  const timeOut = (_, clock) => sleep(clock, 10_000).then(() => Promise.reject(new Error('timed out')));
+  const { clock, calls } = start(timeOut, timeOut);
+  await clock.advance(60_000);
+  expect(calls).toEqual(['list', 'watch 1', 'watch 1', 'list', 'watch 1']);
 });
 
 test.each([410, 500])('a %d of the server is followed by a list', async (code) => {

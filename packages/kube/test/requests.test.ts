@@ -21,7 +21,8 @@ describe('a failure', () => {
   });
 
   test('proves an object absent only when the API server itself says so', () => {
-    expect(isAbsent(toApiError({ code: 404, body: { reason: 'NotFound', code: 404 } }))).toBe(true);
+    const notFound = (details) => toApiError({ code: 404, body: { reason: 'NotFound', code: 404, details } });
+    expect([{ name: 'a' }, {}].map(notFound).map(isAbsent)).toEqual([true, false]);
     expect(isAbsent(toApiError({ code: 404, body: 'default backend - 404' }))).toBe(false);
   });
 

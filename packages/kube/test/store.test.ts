@@ -40,6 +40,23 @@ test('neither a late event nor an earlier list brings back what a request found 
   expect(store.get(A).metadata.uid).toBe('second');
 });
 
+test('a list that was asked for later does bring it back', () => {
+  const { store } = storeWith([item(1)], 1);
+  store.forget(item(1));
+  store.replace([item(3)], '3', store.buriedUIDs());
+  expect(store.get(A)).toEqual(item(3));
+});
+
+test('a watch that lags across two deletions does not bring the second object back', () => {
+  const { store } = storeWith([item(1)], 1);
+  const second = item(3, { uid: 'second' });
+  store.remember(second);
+  store.forget(second);
+  store.observe('2', { ...A, uid: 'first' }, undefined);
+  store.observe('3', second.metadata, second);
+  expect(store.get(A)).toBeUndefined();
+});
+
 test("an object's deletion does not take its namesake", () => {
   const { store } = storeWith([item(1)], 1);
   store.remember(item(3, { uid: 'second' }));
