@@ -1,4 +1,4 @@
-import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { expect } from 'vitest';
 import { BASE_PATH, STAND_IN } from '../harness/paths.ts';
 import { descendantsOf, isRunning, sinceBoot } from '../harness/proc.ts';
@@ -190,6 +190,31 @@ scenario('the ctl tool answers something else: NotReady with the answer, and no 
   await domain.untilReady([node]);
   expect(node.imexRuns()).toHaveLength(1);
 });
+
+scenario(
+  "another pod on the node overwrites the config: it is put back, and that pod's IMEX is not asked",
+  async (world) => {
+    await world.startController();
+    const [sick, sound] = await world.addNodes(2);
+    sick.setImexFaults({ state: 'WAITING_FOR_RECOVERY' });
+    const domain = await world.createDomain();
+    await domain.add([sick, sound]);
+    await until('both to answer', () => domain.entry(sick)?.reason === 'IMEXNotReady' && sound.pod?.isReady);
+    const file = `${sick.imexDir}/imexd.cfg`;
+    const config = readFileSync(file, 'utf8');
+
+    writeFileSync(file, config.replace(sick.pod.ip, sound.pod.ip));
+
+    await until('the config to be put back', () => readFileSync(file, 'utf8') === config);
+    const statuses = world.recorder.cliques.changes.flatMap(({ after }) =>
+      after.daemons.filter(({ nodeName }) => nodeName === sick.name).map(({ status }) => status),
+    );
+    expect(statuses).not.toContain('Ready');
+    sick.setImexFaults();
+    await domain.untilReady([sick, sound]);
+    expect(sick.imexRuns()).toHaveLength(1);
+  },
+);
 
 // A directory in the file's place stops root too, which no permission would.
 for (const [what, pathOf] of [

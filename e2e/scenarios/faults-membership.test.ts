@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { setTimeout as pause } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { isWrite } from '../harness/interceptor.ts';
 import { useCluster } from '../harness/scenario.ts';
@@ -220,6 +221,30 @@ scenario(
     expect(identities(domain, nodes)).toEqual(before);
   },
 );
+
+scenario('the members of a deleted clique take over 10 s to return: a waiting daemon takes no index', async (world) => {
+  const { domain, nodes, ref } = await formed(world, 3, { MAX_NODES_PER_IMEX_DOMAIN: '3' });
+  const [extra] = await world.addNodes(1);
+  await domain.add([extra]);
+  await until('it to wait', () => extra.pod?.daemon?.lines.some((line) => line.includes('the clique is full')));
+  await world.settle();
+  const before = identities(domain, nodes);
+  const signals = nodes[0].imex().signalsAt.length;
+  const { uid } = domain.cliques[0].metadata;
+  const resumes = nodes.slice(1).map(({ link }) => link.http.stallWatches(/./));
+
+  await world.api.delete(ref);
+
+  for (const [position, resume] of resumes.entries()) {
+    await until('a return', () => domain.cliques[0]?.metadata.uid !== uid && domain.entry(nodes[position]));
+    // The fault is the delay.
+    await pause(6000);
+    resume();
+  }
+  await until('the last return', () => domain.entry(nodes[2]));
+  expect(identities(domain, nodes)).toEqual(before);
+  expect(nodes[0].imex().signalsAt).toHaveLength(signals);
+});
 
 scenario('one daemon more than the clique holds: it waits, says why, and joins when a slot frees', async (world) => {
   const { domain, nodes } = await formed(world, 2, { MAX_NODES_PER_IMEX_DOMAIN: '2' });

@@ -1,6 +1,7 @@
 import assert from 'node:assert';
-import { type Clique, type EntryReport, parseClique } from '@compute-domains/api/clique';
+import { type Clique, type Entry, type EntryReport, parseClique } from '@compute-domains/api/clique';
 import { CLIQUES } from '@compute-domains/api/names';
+import { absenteesAfter } from '@compute-domains/daemon/membership/absentees';
 import { type AddressBook, EMPTY_BOOK, planAddressBook } from '@compute-domains/daemon/membership/address-book';
 import { cliqueRef, type Identity, nodeEntry } from '@compute-domains/daemon/membership/identity';
 import {
@@ -39,6 +40,7 @@ export class Daemon {
   readonly #stage: Stage;
   readonly #target: ObjectRef;
   #pruned: EntryReport | undefined;
+  #absentees: readonly Entry[] = [];
 
   constructor(self: Identity, stage: Stage) {
     this.self = self;
@@ -52,7 +54,10 @@ export class Daemon {
       selects: ({ metadata }) => metadata.name === this.#target.name,
       parse: readClique,
       groupOf: () => 'clique',
-      onChange: () => this.#reconcile(),
+      onChange: (_group, before, after) => {
+        this.#absentees = absenteesAfter(this.#absentees, self.nodeName, before, after);
+        this.#reconcile();
+      },
     });
     this.agents = [this.process, this.cache, { name: `${self.nodeName} IMEX`, step: () => this.#finishStarting() }];
     this.cache.relist();
@@ -69,6 +74,11 @@ export class Daemon {
   crashImex(): void {
     this.imexReady = false;
     this.process.wake();
+  }
+
+  giveUpAbsentees(): void {
+    this.#absentees = [];
+    this.#reconcile();
   }
 
   terminate(): void {
@@ -89,7 +99,13 @@ export class Daemon {
 
   #plan(): MembershipPlan {
     const local = { index: this.index, report: this.imexReady ? ({ status: 'Ready' } as const) : JOINING };
-    return planMembership({ self: this.self, clique: this.#clique, local, pruned: this.#pruned });
+    return planMembership({
+      self: this.self,
+      clique: this.#clique,
+      local,
+      pruned: this.#pruned,
+      absentees: this.#absentees,
+    });
   }
 
   #reconcile(): void {
@@ -106,7 +122,7 @@ export class Daemon {
       this.displaced = this.#wasTakenSince(this.#clique?.metadata.resourceVersion);
     }
     const entries = this.#clique?.daemons ?? [];
-    this.book = planAddressBook({ self, index, entries, previous: this.book, reforming: !this.#clique });
+    this.book = planAddressBook({ self, index, entries, previous: this.book, reforming: this.#absentees.length > 0 });
     const ownSlots = [...this.book.holders].filter(([, { ipAddress }]) => ipAddress === self.podIP);
     assert(
       index === undefined || (ownSlots.length === 1 && ownSlots[0]?.[0] === index),

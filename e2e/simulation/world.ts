@@ -85,6 +85,7 @@ export class World implements Stage {
 
   passTime(ms: number): void {
     this.now += ms;
+    for (const daemon of this.daemons) daemon.giveUpAbsentees();
     for (const { recheckAt, process } of this.controllers) if (recheckAt && recheckAt <= this.now) process.wake();
   }
 

@@ -5,7 +5,7 @@ import { type Clock, withDeadline } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
 import { syncHostsFile } from './imex/files.ts';
 import { LinkMonitor } from './imex/link-monitor.ts';
-import { Supervisor } from './imex/supervisor.ts';
+import { Supervisor, type SupervisorOptions } from './imex/supervisor.ts';
 import { type AddressBook, EMPTY_BOOK, planAddressBook } from './membership/address-book.ts';
 import type { Identity } from './membership/identity.ts';
 import { Member } from './membership/member.ts';
@@ -25,6 +25,7 @@ export interface FabricNodeOptions {
   readonly names: readonly string[];
   /** Writes IMEX's config and nodes file. */
   readonly writeConfig: () => void;
+  readonly restoreConfig: SupervisorOptions['restoreConfig'];
   readonly peerCheckIntervalMs: number;
 }
 
@@ -58,6 +59,7 @@ export class FabricNode {
       configPath,
       onChange: onLocalChange,
       beforeStart: () => this.#writeFiles(options.writeConfig),
+      restoreConfig: options.restoreConfig,
       onRestart: metrics.countRestart,
       onSignal: metrics.countSignal,
     });

@@ -10,7 +10,7 @@ import { VERSION } from '@compute-domains/service/version';
 import { Registry } from 'prom-client';
 import { FabricNode } from './fabric-node.ts';
 import { DAEMON_PROGRAM, type DaemonSettings } from './flags.ts';
-import { imexPaths, loadConfig, replaceFile } from './imex/files.ts';
+import { imexPaths, loadConfig, replaceFile, restoreFile } from './imex/files.ts';
 import type { Identity } from './membership/identity.ts';
 import type { Member } from './membership/member.ts';
 import { announcePod, type PodStanding } from './membership/own-pod.ts';
@@ -61,8 +61,8 @@ function withFabric(parts: Parts, settings: DaemonSettings): NodeRole {
   const config = loadConfig(paths, settings);
   const names = dnsNames(settings.domainUID, settings.dnsNameFormat, settings.maxNodes);
   const writeConfig = (): void => {
-    replaceFile(paths.nodes, `${names.join('\n')}\n`);
-    replaceFile(paths.config, config);
+    replaceFile(paths.nodes, `${names.join('\n')}\n`, settings.podUID);
+    replaceFile(paths.config, config, settings.podUID);
   };
   const { hostsFile, peerCheckIntervalMs } = settings;
   return new FabricNode({
@@ -72,6 +72,7 @@ function withFabric(parts: Parts, settings: DaemonSettings): NodeRole {
     hostsFile,
     names,
     writeConfig,
+    restoreConfig: () => restoreFile(paths.config, config, settings.podUID),
     peerCheckIntervalMs,
   });
 }

@@ -42,6 +42,12 @@ describe('a daemon that starts', () => {
     });
   });
 
+  test('leaves the indices of a deleted clique to their holders, and waits if there is no other', () => {
+    const planBeside = (...nodes) =>
+      planMembership({ self, local: { report: JOINING }, absentees: nodes.map((node) => entry(node)) });
+    expect([planBeside(0, 1), planBeside(0, 1, 2, 3)]).toMatchObject([{ kind: 'claim', index: 2 }, { kind: 'full' }]);
+  });
+
   test('claims the lowest free index from the version that it read, and leaves the rest alone', () => {
     const others = [entry(0, { novel: true }), entry(3)];
     expect(plan({ ...clique(others), novel: true }).write.body).toMatchObject({

@@ -31,6 +31,7 @@ async function start(answer = READY) {
     onChange() {},
     onSignal() {},
     beforeStart: () => true,
+    restoreConfig: () => rig.configIsOverwritten,
     onRestart: (cause) => rig.restarts.push(cause),
   };
   rig.imex = new Supervisor({ clock: rig.clock, log: silentLogger, configPath: 'config', ...hooks });
@@ -69,6 +70,43 @@ describe('IMEX', () => {
     }
     expect(processes.length).toBeGreaterThan(5);
     expect(processes.at(-1).at - processes.at(-2).at).toBeGreaterThan(10_000);
+  });
+
+  test('that runs long and hangs before each death is not taken for a crash loop', async () => {
+    const rig = await start();
+    for (let death = 0; death < 8; death++) {
+      rig.answer = { kind: 'failed', message: 'hangs' };
+      await rig.clock.advance(60_000);
+      rig.answer = READY;
+      rig.processes.at(-1).end('killed');
+      await rig.clock.advance(1000);
+      expect(rig.imex.problem).toBeUndefined();
+    }
+  });
+
+  test('whose tool says something new each time is reported ever more seldom, and Ready at once', async () => {
+    const rig = await start();
+    const reported = new Set();
+    for (let second = 0; second < 600; second++) {
+      rig.answer = { kind: 'failed', message: `it is ${second}` };
+      await rig.clock.advance(1000);
+      reported.add(rig.imex.problem?.message);
+    }
+    expect(reported.size).toBeGreaterThan(8);
+    expect(reported.size).toBeLessThan(16);
+    rig.answer = READY;
+    await rig.clock.advance(1000);
+    expect(rig.imex.problem).toBeUndefined();
+  });
+
+  test("is not Ready on an answer that may have come from another pod's IMEX", async () => {
+    const rig = await start(INITIALIZING);
+    Object.assign(rig, { answer: READY, configIsOverwritten: true });
+    await rig.clock.advance(5000);
+    expect(rig.imex.problem).toBeDefined();
+    rig.configIsOverwritten = false;
+    await rig.clock.advance(1000);
+    expect(rig.imex.problem).toBeUndefined();
   });
 
   test('under a new index starts only when the old one has gone', async () => {

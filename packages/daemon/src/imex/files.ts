@@ -37,18 +37,30 @@ export function loadConfig(paths: ImexPaths, values: Omit<ConfigValues, 'nodesPa
   }
 }
 
-/** By rename, because `check` may read the file at any moment. */
-export function replaceFile(file: string, content: string): void {
+/** By rename, because `check` may read the file at any moment. Another pod on the node may be writing it too. */
+export function replaceFile(file: string, content: string, podUID: string): void {
+  const draft = `${file}.${podUID}.new`;
   writing(file, () => {
-    writeFileSync(`${file}.new`, content);
-    renameSync(`${file}.new`, file);
+    writeFileSync(draft, content);
+    renameSync(draft, file);
   });
+}
+
+/** Returns whether the file had to be, and could be, put back. A failure is no reason to end a running IMEX. */
+export function restoreFile(file: string, content: string, podUID: string): boolean {
+  try {
+    if (readIfPresent(file)?.equals(Buffer.from(content))) return false;
+    replaceFile(file, content, podUID);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 /** Brings the hosts file up to date, and returns whether it had to change. */
 export function syncHostsFile(file: string, names: readonly string[], addresses: ReadonlyMap<number, string>): boolean {
   return writing(file, () => {
-    const current = readIfPresent(file);
+    const current = readIfPresent(file)?.toString('latin1');
     const wanted = renderHosts(current ?? '', names, addresses);
     if (wanted === current) return false;
     // It is a bind mount, so it cannot be renamed over. Truncating first would show a reader an empty file, and
@@ -64,9 +76,9 @@ export function syncHostsFile(file: string, names: readonly string[], addresses:
   });
 }
 
-function readIfPresent(file: string): string | undefined {
+function readIfPresent(file: string): Buffer | undefined {
   try {
-    return readFileSync(file, 'latin1');
+    return readFileSync(file);
   } catch (error) {
     if (codeOf(error) === 'ENOENT') return undefined;
     throw error;

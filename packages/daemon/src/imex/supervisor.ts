@@ -1,10 +1,11 @@
-import { type EntryReason, IMEX_STARTING } from '@compute-domains/api/reasons';
+import type { EntryReason } from '@compute-domains/api/reasons';
 import type { Finding } from '@compute-domains/api/roster';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import type { Clock } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
 import type { ProbeAnswer } from './answer.ts';
 import { probeImex } from './ctl.ts';
+import { type Diagnosis, rediagnose, STARTING } from './diagnosis.ts';
 import { type ImexProcess, startImex } from './process.ts';
 import { nextChore, type Progress } from './schedule.ts';
 
@@ -18,6 +19,8 @@ export interface SupervisorOptions {
   readonly onChange: () => void;
   /** Called last thing before each start, to write the files that IMEX reads. False calls the start off. */
   readonly beforeStart: () => boolean;
+  /** Puts the config back if another pod on the node has overwritten it, and returns whether it had to. */
+  readonly restoreConfig: () => boolean;
   readonly onRestart: (cause: RestartCause) => void;
   readonly onSignal: () => void;
 }
@@ -27,6 +30,7 @@ interface Running {
   readonly process: ImexProcess;
   readonly probes: AbortController;
   progress: Progress;
+  wasReady: boolean;
 }
 
 type State =
@@ -45,7 +49,7 @@ export class Supervisor {
   readonly #options: SupervisorOptions;
   #state: State = { kind: 'stopped', notBefore: 0 };
   #index: number | undefined;
-  #problem: Finding<EntryReason> | undefined = IMEX_STARTING;
+  #diagnosis: Diagnosis = STARTING;
   #crashes = 0;
   #cancelTimer: (() => void) | undefined;
 
@@ -60,7 +64,7 @@ export class Supervisor {
 
   /** Undefined exactly when IMEX runs under `index` and answered READY when last asked. */
   get problem(): Finding<EntryReason> | undefined {
-    return this.#problem;
+    return this.#diagnosis.problem;
   }
 
   get namesPending(): boolean {
@@ -71,7 +75,7 @@ export class Supervisor {
   setIndex(index: number | undefined): void {
     if (index === this.#index) return;
     this.#index = index;
-    this.#problem = IMEX_STARTING;
+    this.#diagnosis = STARTING;
     if (this.#state.kind === 'running') {
       const { process, probes } = this.#state;
       this.#options.log.info('stopping IMEX', { pid: process.pid });
@@ -121,7 +125,7 @@ export class Supervisor {
     const now = clock.now();
     const untimed = { spokeAt: undefined, namesChangedAt: undefined, signalSeenAt: undefined };
     const progress = { startedAt: now, probedAt: now, ready: false, up: false, probing: false, ...untimed };
-    const running: Running = { kind: 'running', process, probes: new AbortController(), progress };
+    const running: Running = { kind: 'running', process, probes: new AbortController(), progress, wasReady: false };
     this.#state = running;
     log.info('started IMEX', { index: this.#index, pid: process.pid, restartCause: cause });
     if (cause) onRestart(cause);
@@ -133,11 +137,10 @@ export class Supervisor {
     const { clock, log, onChange } = this.#options;
     if (this.#state === running) {
       running.probes.abort();
-      const { ready, startedAt } = running.progress;
-      this.#crashes = ready && clock.now() - startedAt > STABLE_MS ? 1 : this.#crashes + 1;
+      this.#crashes = running.wasReady && clock.now() - running.progress.startedAt > STABLE_MS ? 1 : this.#crashes + 1;
       const delay = backoffDelay(RESTART, this.#crashes);
       log.error('IMEX ended; restarting it', { detail: epitaph, delayMs: Math.round(delay) });
-      this.#problem = { reason: 'IMEXExited', message: epitaph };
+      this.#diagnose({ reason: 'IMEXExited', message: epitaph });
       this.#state = { kind: 'stopped', notBefore: clock.now() + delay, cause: 'exited' };
     } else {
       this.#state = { kind: 'stopped', notBefore: 0, cause: 'index_changed' };
@@ -147,34 +150,44 @@ export class Supervisor {
   }
 
   async #probe(running: Running): Promise<void> {
-    const { clock, log, configPath, onChange } = this.#options;
+    const { clock, log, configPath, restoreConfig, onChange } = this.#options;
     this.#advance(running, { probing: true, spokeAt: undefined });
+    restoreConfig();
     const answer = await probeImex(configPath, clock, running.probes.signal);
     // An answer about a process that has since ended, or is being stopped, must not make its successor Ready.
     if (this.#state !== running) return;
     const now = clock.now();
     const ready = answer.kind === 'ready';
+    // The tool may have read the other pod's config, and asked that pod's IMEX.
+    if (ready && restoreConfig()) return this.#advance(running, { probing: false, probedAt: now });
     const up = ready || (answer.kind === 'notReady' && answer.up);
     const problem = this.#problemAfter(
       answer,
       running.progress.up || now - running.progress.startedAt > STARTUP_GRACE_MS,
     );
-    if (problem?.message !== this.#problem?.message) {
+    running.wasReady ||= ready;
+    if (this.#diagnose(problem)) {
       if (problem) log.warn('IMEX is not ready', { detail: problem.message });
       else log.info('IMEX is ready', { index: this.#index });
     }
-    this.#problem = problem;
     const confirmed = up && running.progress.signalSeenAt === 'unconfirmed';
     this.#advance(running, { probing: false, probedAt: now, ready, up, ...(confirmed && { signalSeenAt: now }) });
     onChange();
+  }
+
+  /** Returns whether `problem` has changed. */
+  #diagnose(problem: Finding<EntryReason> | undefined): boolean {
+    const before = this.#diagnosis;
+    this.#diagnosis = rediagnose(before, problem, this.#options.clock.now());
+    return this.#diagnosis !== before;
   }
 
   #problemAfter(answer: ProbeAnswer, pastStartup: boolean): Finding<EntryReason> | undefined {
     if (answer.kind === 'ready') return undefined;
     const toolIsMissing = answer.message.endsWith('not found on PATH');
     // Keeping the cause of the last exit through a start spares a crash loop two writes a lap.
-    if (this.#problem && !pastStartup && !toolIsMissing && !(answer.kind === 'notReady' && answer.up))
-      return this.#problem;
+    if (this.problem && !pastStartup && !toolIsMissing && !(answer.kind === 'notReady' && answer.up))
+      return this.problem;
     return { reason: answer.kind === 'notReady' ? 'IMEXNotReady' : 'ProbeFailed', message: answer.message };
   }
 

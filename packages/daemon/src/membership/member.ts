@@ -9,6 +9,7 @@ import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
 import { Wakeup } from '@compute-domains/service/wakeup';
+import { Absentees } from './absentees.ts';
 import { cliqueRef, type Identity, nodeEntry } from './identity.ts';
 import { announcePod, type PodStanding } from './own-pod.ts';
 import {
@@ -39,8 +40,6 @@ export interface MemberOptions {
 const RECLAIM: Backoff = { firstMs: 100, maxMs: 30_000 };
 const FREE_RECLAIMS = 3;
 const RECLAIM_MEMORY_MS = 10_000;
-/** How long the members of a clique that was deleted have to come back. */
-const REFORM_GRACE_MS = 10_000;
 /** A forming clique sends every member every version, and parsing them all costs the cube of its size. */
 const SKIM_MS = 500;
 /** How long a leaving daemon allows each peer behind it in the list. */
@@ -52,10 +51,10 @@ export class Member {
   readonly #cache: Cache<Clique>;
   readonly #wakeup: Wakeup;
   readonly #skimmer: Skimmer;
+  readonly #absentees: Absentees;
   #pruned: EntryReport | undefined;
   #latencyMs = INITIAL_LATENCY_MS;
   #labelMs = 0;
-  #reformations = 0;
   #reclaims = 0;
   #joinedAt = Number.NEGATIVE_INFINITY;
 
@@ -69,6 +68,7 @@ export class Member {
       if (this.#cache.synced) onChange();
       this.#wakeup.ring();
     };
+    this.#absentees = new Absentees(self.nodeName, clock, changed);
     this.#cache = new Cache({
       client,
       clock,
@@ -78,13 +78,7 @@ export class Member {
       skimmer: this.#skimmer,
       groupOf: () => name,
       onChange: (_name, before, after) => {
-        if (before && before.metadata.uid !== after?.metadata.uid && before.daemons.length > 0) {
-          this.#reformations++;
-          clock.after(REFORM_GRACE_MS, () => {
-            this.#reformations--;
-            changed();
-          });
-        }
+        this.#absentees.follow(before, after);
         changed();
       },
       onSync: changed,
@@ -97,7 +91,7 @@ export class Member {
 
   /** The clique was just deleted under its members, so a missing peer is more likely on its way back than gone. */
   get isReforming(): boolean {
-    return this.#reformations > 0;
+    return this.#absentees.entries.length > 0;
   }
 
   get hasWorkWaiting(): boolean {
@@ -108,7 +102,8 @@ export class Member {
   plan(): MembershipPlan | undefined {
     const { self, local } = this.#options;
     if (!this.#cache.synced) return undefined;
-    return planMembership({ self, clique: this.clique, local: local(), pruned: this.#pruned });
+    const absentees = this.#absentees.entries;
+    return planMembership({ self, clique: this.clique, local: local(), pruned: this.#pruned, absentees });
   }
 
   /** Call when `local` has changed. */
@@ -194,11 +189,6 @@ export class Member {
         pace = undefined;
         if (plan && writeFor(plan, self, this.clique)) await this.#write(signal);
         else await this.#wakeup.wait(Infinity, signal);
-        continue;
-      }
-      if (this.isReforming && this.#options.local().index === undefined) {
-        // An index that looks free may belong to a running IMEX, and taking it would restart that.
-        await this.#wakeup.wait(Infinity, signal);
         continue;
       }
       const conditions = this.#conditions();

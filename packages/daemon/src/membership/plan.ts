@@ -27,6 +27,8 @@ export interface MembershipInput {
   readonly local: LocalState;
   /** The last report whose details the server dropped, as NVIDIA's CRD does. Sending it again would loop. */
   readonly pruned?: EntryReport | undefined;
+  /** Peers that lost their entries with the clique. Taking the index of one would restart its IMEX. */
+  readonly absentees?: readonly Entry[];
 }
 
 export type MembershipPlan =
@@ -43,9 +45,10 @@ export const LEAVING: EntryReport = {
   message: 'the daemon is shutting down',
 };
 
-export function planMembership({ self, clique, local, pruned }: MembershipInput): MembershipPlan {
+export function planMembership(input: MembershipInput): MembershipPlan {
+  const { self, clique, local, pruned } = input;
   const entry = nodeEntry(self, clique);
-  const index = chooseIndex(self, clique, entry, local.index);
+  const index = chooseIndex(input, entry);
   if (index === undefined) return { kind: 'full' };
   // Readiness belongs to one IMEX process, and that process to one index.
   const report = index === local.index ? local.report : JOINING;
@@ -55,10 +58,8 @@ export function planMembership({ self, clique, local, pruned }: MembershipInput)
 }
 
 function chooseIndex(
-  self: Identity,
-  clique: Clique | undefined,
+  { self, clique, local: { index: running }, absentees = [] }: MembershipInput,
   entry: Entry | undefined,
-  running: number | undefined,
 ): number | undefined {
   // A running IMEX does not give way to someone else's duplicate: a peer's fault must not restart it.
   if (running !== undefined && entry?.index === running) return running;
@@ -67,7 +68,7 @@ function chooseIndex(
   const held = running !== undefined && !taken.has(running) ? running : undefined;
   // Nor to an entry that an earlier pod of this node has left. Its own entry is the record, whoever renumbered it.
   const chosen = entry?.ipAddress === self.podIP ? (stated ?? held) : (held ?? stated);
-  return chosen ?? lowestFreeIndex(taken, self.maxNodes);
+  return chosen ?? lowestFreeIndex(new Set([...taken, ...takenIndices(absentees)]), self.maxNodes);
 }
 
 function isIntact(self: Identity, clique: Clique, entry: Entry): boolean {
