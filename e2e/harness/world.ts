@@ -1,3 +1,4 @@
+import { setTimeout as pause } from 'node:timers/promises';
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
 import { CLIQUES, DEFAULT_MAX_NODES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
@@ -38,6 +39,7 @@ export interface DomainOptions {
 
 /** How long nothing may be written before a scenario counts as settled. */
 const QUIET_MS = 1200;
+const SILENCE_MS = 16_000;
 
 export function cliqueID(rack: number): string {
   return `6a130f54-faaa-4b8f-847f-be44ab70f917.${rack}`;
@@ -139,6 +141,16 @@ export class World {
     this.#tampered.push(parseClique(rawClique));
   }
 
+  /** All that Kubernetes shows of a node without power is that its pod is not Ready. `kubeletIsUp` revives it. */
+  async cutPower(node: SimNode): Promise<void> {
+    const { pod } = node;
+    if (!pod) throw new Error(`${node.name} has no pod`);
+    node.kubeletIsUp = false;
+    await pod.endContainer('SIGKILL');
+    const status = { conditions: [{ type: 'Ready', status: 'False' }] };
+    await this.api.merge({ ...pod.ref, subresource: 'status' }, { status });
+  }
+
   /** Starts the API server after a kill, and waits until the record is current again. */
   async restoreApiServer(): Promise<void> {
     await this.plane.startApiServer();
@@ -155,6 +167,13 @@ export class World {
   requests(): (SeenRequest & { source: string })[] {
     const linked = [...this.controllers, ...[...this.simulator.nodes.values()].filter(({ hasLink }) => hasLink)];
     return linked.flatMap(({ name, link }) => link.http.requests.map((request) => ({ ...request, source: name })));
+  }
+
+  /** What the programs ask, leases apart, in a spell longer than any of their back-offs: `settle` would miss a slow loop. */
+  async requestsDuringSilence(): Promise<SeenRequest[]> {
+    const from = sinceBoot();
+    await pause(SILENCE_MS);
+    return this.requests().filter(({ at, path }) => at > from && !path.includes('/leases'));
   }
 
   /** The lines that were logged at level error. */

@@ -315,12 +315,7 @@ scenario(
     const { domain, nodes } = await formed(world, 2);
     const [dead, alive] = nodes;
 
-    dead.kubeletIsUp = false;
-    await dead.pod.endContainer('SIGKILL');
-    await world.api.merge(
-      { ...dead.pod.ref, subresource: 'status' },
-      { status: { conditions: [{ type: 'Ready', status: 'False' }] } },
-    );
+    await world.cutPower(dead);
 
     expect((await domain.untilReason('NodesNotReady')).message).toContain(dead.name);
     expect([domain.row(dead).status, domain.row(alive).status]).toEqual(['NotReady', 'Ready']);

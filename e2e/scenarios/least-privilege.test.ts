@@ -237,6 +237,7 @@ describe('RBAC', () => {
       `create daemonsets ${OLD_NAMESPACE}`,
       'patch daemonsets kube-system',
       'list pods',
+      'delete pods default',
       `get secrets ${DRIVER_NAMESPACE}`,
       'delete nodes',
       'delete computedomains default',

@@ -4,7 +4,7 @@ import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings } from '@compute-domains/controller/flags';
 import { assessDomain, type SetUpState } from '@compute-domains/controller/plan/assessment';
-import { type Doubts, settleDoubts } from '@compute-domains/controller/plan/repair';
+import { afterDemotions, type Doubts } from '@compute-domains/controller/plan/repair';
 import { planRepairPass } from '@compute-domains/controller/plan/repair-pass';
 import { planSetUp } from '@compute-domains/controller/plan/set-up';
 import { applyStatus, desiredStatus, isCurrent, updateStatus } from '@compute-domains/controller/plan/status';
@@ -156,7 +156,7 @@ export class Controller {
     if (confirmed.length === 0) this.#stage.reach('suspicion cleared by the live read');
     for (const { step, repairs } of confirmed) {
       if (!(yield* this.#execute(step))) continue;
-      this.#doubts = new Map([...this.#doubts, ...settleDoubts(repairs, now)]);
+      this.#doubts = afterDemotions(this.#doubts, repairs, now);
       if (repairs.prune.length > 0) this.#stage.reach('entry pruned');
       if (repairs.demote.length > 0) this.#stage.reach('entry demoted');
     }

@@ -59,9 +59,10 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomaincliques]
     verbs: [get, list, watch, patch, delete]
+  # It deletes only the daemon pods that a dead domain has left without an owner.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [get, list, watch, delete]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get, list, watch, patch, delete]

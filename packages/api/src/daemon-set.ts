@@ -6,6 +6,7 @@ import { DAEMON_CONTAINER } from './names.ts';
 /** What is kept of a domain's DaemonSet, whichever controller made it. */
 export interface DomainDaemonSet {
   readonly metadata: Meta;
+  readonly runsDaemon: boolean;
   readonly maxNodes: number | undefined;
   /** False when its daemons write `status.nodes` themselves: they have the gate off, or predate it. */
   readonly usesCliques: boolean;
@@ -37,10 +38,12 @@ const daemonSetSchema = v.object({
 export function parseDaemonSet(raw: unknown): DomainDaemonSet {
   const { metadata, spec, status } = v.parse(daemonSetSchema, raw);
   const { containers, resourceClaims } = spec.template.spec;
-  const env = containers.find(({ name }) => name === DAEMON_CONTAINER)?.env ?? [];
+  const daemon = containers.find(({ name }) => name === DAEMON_CONTAINER);
+  const env = daemon?.env ?? [];
   const variable = (name: string): string => env.find((entry) => entry.name === name)?.value ?? '';
   return {
     metadata,
+    runsDaemon: daemon !== undefined,
     maxNodes: Number.parseInt(variable('MAX_NODES_PER_IMEX_DOMAIN'), 10) || undefined,
     usesCliques: variable('FEATURE_GATES')
       .split(',')

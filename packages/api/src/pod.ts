@@ -15,6 +15,8 @@ export interface DaemonPod {
   readonly cliqueID: string | undefined;
   readonly ready: boolean;
   readonly terminating: boolean;
+  /** It has the daemon's container, and no DaemonSet or other owner. */
+  readonly ownerless: boolean;
   /** Its containers have ended for good. */
   readonly finished: boolean;
   /** The kubelet's last word on the daemon's container. Unlike `ready`, it stays put when the node goes silent. */
@@ -50,8 +52,12 @@ const podConditionSchema = v.object({
   lastTransitionTime: v.nullish(v.string()),
 });
 const podSchema = v.object({
-  metadata: metaSchema,
-  spec: v.object({ nodeName: text, affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })) }),
+  metadata: v.object({ ...metaSchema.entries, ownerReferences: v.optional(v.array(v.unknown())) }),
+  spec: v.object({
+    nodeName: text,
+    containers: v.optional(v.array(v.object({ name: v.string() })), []),
+    affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })),
+  }),
   status: v.optional(
     v.object({
       phase: text,
@@ -78,6 +84,7 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     cliqueID: metadata.labels?.[CLIQUE_LABEL],
     ready: condition('Ready')?.status === 'True',
     terminating: metadata.deletionTimestamp !== undefined,
+    ownerless: !metadata.ownerReferences?.length && spec.containers.some(({ name }) => name === DAEMON_CONTAINER),
     finished: status?.phase === 'Failed' || status?.phase === 'Succeeded',
     container: containerState(container),
     episode: [container?.restartCount, condition('Ready')?.lastTransitionTime].join('/'),

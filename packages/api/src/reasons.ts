@@ -26,6 +26,7 @@ export const READY_REASONS = [
   'NoNodesJoined',
   'WaitingForNodes',
   'NodesNotReady',
+  'DaemonPodMissing',
 ] as const;
 export type ReadyReason = (typeof READY_REASONS)[number];
 

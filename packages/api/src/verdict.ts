@@ -28,9 +28,10 @@ export function countNodes(roster: readonly Member[], numNodes: number): NodeCou
 
 /**
  * A domain is Ready with at least `numNodes` nodes, none NotReady. A node that cannot join counts as NotReady: with
- * `numNodes: 0` its domain would otherwise read Ready while the workload on it hangs.
+ * `numNodes: 0` its domain would otherwise read Ready while the workload on it hangs. So does one that has no pod and is
+ * named in `podless`, as having waited too long for it.
  */
-export function judgeNodes(roster: readonly Member[], numNodes: number): Verdict {
+export function judgeNodes(roster: readonly Member[], numNodes: number, podless?: ReadonlySet<string>): Verdict {
   const troubled = roster.filter(({ problem }) => problem);
   for (const reason of BLOCKED_REASONS) {
     const blocked = troubled.filter(({ problem }) => problem?.reason === reason);
@@ -49,6 +50,8 @@ export function judgeNodes(roster: readonly Member[], numNodes: number): Verdict
     return { ready: false, reason: joined === 0 ? 'NoNodesJoined' : 'WaitingForNodes', message };
   }
   if (notReady.length > 0) return { ready: false, reason: 'NodesNotReady', message: describe(notReady, 'not ready') };
+  const refused = troubled.filter(({ name, pod }) => !pod && podless?.has(name));
+  if (refused.length > 0) return { ready: false, reason: 'DaemonPodMissing', message: describe(refused, 'blocked') };
   if (joined === 0) return { ready: true, reason: 'NoNodesRequired', message: 'numNodes is 0 and no node has joined' };
   return { ready: true, reason: 'AllNodesReady', message: `${countOf(joined, 'node')} ready` };
 }

@@ -41,6 +41,7 @@ export function pod(n: number, changes: Partial<DaemonPod> = {}, uid = `pod-of-n
     cliqueID: CLIQUE_ID,
     ready: true,
     terminating: false,
+    ownerless: false,
     finished: false,
     container: 'ready',
     episode: '0/',

@@ -22,6 +22,7 @@ import type { DomainView, MetadataOnly } from './plan/view.ts';
 import {
   type CrdSummary,
   domainOf,
+  domainOfDaemonSet,
   domainOfTemplate,
   type LabelledNode,
   parseMetadata,
@@ -43,7 +44,10 @@ export interface ClusterOptions {
   readonly onSync: (resource: Resource, fault?: unknown) => void;
 }
 
-type AnyCache = Pick<Cache<KubeObject>, 'run' | 'synced' | 'groups' | 'get' | 'absorb' | 'refresh' | 'forget'>;
+type AnyCache = Pick<
+  Cache<KubeObject>,
+  'run' | 'synced' | 'groups' | 'get' | 'absorb' | 'refresh' | 'refreshGroup' | 'forget'
+>;
 
 const DOMAIN_CRD = `${DOMAINS.plural}.${GROUP}`;
 
@@ -71,7 +75,9 @@ export class Cluster {
     this.#domains = this.#watch({ resource: DOMAINS }, projectDomain, ({ metadata }) => metadata.uid);
     this.#templates = this.#watch({ ...labelled(templates), metadataOnly: true }, parseMetadata, domainOfTemplate);
     this.#nodes = this.#watch({ ...labelled(NODES), metadataOnly: true }, projectNode, (node) => node.domainUID);
-    this.#daemonSets = namespaces.map((name) => this.#watch(labelled(DAEMON_SETS, name), parseDaemonSet, domainOf));
+    this.#daemonSets = namespaces.map((name) =>
+      this.#watch(labelled(DAEMON_SETS, name), parseDaemonSet, domainOfDaemonSet),
+    );
     this.#cliques = namespaces.map((name) => this.#watch(labelled(CLIQUES, name), projectClique, domainOf));
     this.#pods = namespaces.map((name) => this.#watch(labelled(PODS, name), parseDaemonPod, (pod) => pod.domainUID));
     this.#crd = new Cache({
@@ -96,6 +102,11 @@ export class Cluster {
   /** A stock status suits either CRD, so it is the choice when the CRD cannot be read. */
   get flavor(): CrdFlavor {
     return this.#crd.get({ name: DOMAIN_CRD })?.flavor ?? 'stock';
+  }
+
+  /** Stored conditions prove that the CRD is ours, and a stock status would leave their Ready standing. */
+  flavorOf({ status }: ComputeDomain): CrdFlavor {
+    return this.#crdIsForbidden && status?.conditions ? 'extended' : this.flavor;
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -146,6 +157,12 @@ export class Cluster {
       return items;
     });
     return (await Promise.all(lists)).flat();
+  }
+
+  /** Brings all that the caches hold under a domain's label up to the server's state. */
+  async catchUp(uid: string, call: CallOptions): Promise<void> {
+    const labelled = this.#caches.filter(({ selection }) => selection.labelSelector === DOMAIN_LABEL);
+    await Promise.all(labelled.map(({ cache }) => cache.refreshGroup(uid, `${DOMAIN_LABEL}=${uid}`, call)));
   }
 
   /** An object cannot be fetched by UID, so this lists the domains' metadata. */

@@ -1,9 +1,8 @@
 import { retryAfterOf } from '@compute-domains/kube/api-error';
 import type { Outcome } from '@compute-domains/kube/queue';
 import type { DomainContext } from './context.ts';
-import { executeAll, gravest } from './execute.ts';
-import { claimTemplates } from './manifests/claim-template.ts';
-import { planTeardown } from './plan/teardown.ts';
+import { Dismantler } from './dismantler.ts';
+import { gravest } from './execute.ts';
 import { hasLeftovers, isTerminating } from './plan/view.ts';
 import { Provisioner } from './provisioner.ts';
 import { Repairer } from './repairer.ts';
@@ -11,22 +10,26 @@ import { type DomainSummary, Reporter } from './reporter.ts';
 
 /** A pass over a domain takes time in proportion to its nodes. Resting likewise keeps its share of the CPU fixed. */
 const REST_MS_PER_NODE = 0.01;
-/** The watch of the domains is behind the watch that named this UID. */
-const AWAIT_DOMAIN_MS = 2000;
 
-/** Reconciles one domain UID, alive or dead, during one term of leadership. */
+export interface KeeperHooks {
+  readonly onReady: (seconds: number) => void;
+  /** The status is due for a reason that no watch shows. */
+  readonly onObstacle: () => void;
+}
+
+/** Reconciles one domain UID, alive or dead, during one term of leadership. Its two passes may overlap. */
 export class DomainKeeper {
   readonly context: DomainContext;
   readonly #provisioner: Provisioner;
+  readonly #dismantler: Dismantler;
   readonly #reporter: Reporter;
   readonly #repairer: Repairer;
-  /** The domain was seen to go, or a live read showed it absent. A UID never returns. */
-  #diesIfAbsent = false;
 
-  constructor(context: DomainContext, onReady: (seconds: number) => void) {
+  constructor(context: DomainContext, { onReady, onObstacle }: KeeperHooks) {
     this.context = context;
-    this.#provisioner = new Provisioner(context);
-    this.#reporter = new Reporter(context, onReady);
+    this.#provisioner = new Provisioner(context, onObstacle);
+    this.#dismantler = new Dismantler(context);
+    this.#reporter = new Reporter(context, (view) => this.#provisioner.stateOf(view), onReady);
     this.#repairer = new Repairer(context);
   }
 
@@ -36,48 +39,34 @@ export class DomainKeeper {
 
   /** Nothing names the UID any more. */
   get isDone(): boolean {
+    if (this.context.cluster.domain(this.context.uid)) return false;
     const view = this.context.cluster.view(this.context.uid);
-    return !view.domain && !hasLeftovers(view) && view.pods.length === 0;
+    return !hasLeftovers(view) && view.pods.length === 0;
   }
 
-  async reconcile(): Promise<Outcome> {
-    const { cluster, uid, call } = this.context;
-    const domain = cluster.domain(uid);
-    if (domain && !isTerminating(domain)) return this.#maintain();
-    if (domain) this.#diesIfAbsent = true;
-    else if (!hasLeftovers(cluster.view(uid))) return {};
-    // Absence from a cache proves nothing: the plugin may label a node before this watch has shown the domain.
-    this.#diesIfAbsent ||= !(await cluster.liveDomainUIDs(call)).has(uid);
-    if (!this.#diesIfAbsent) return { againInMs: AWAIT_DOMAIN_MS, restMs: AWAIT_DOMAIN_MS / 10 };
-    return this.#inTurn([() => this.#reporter.run({ missing: [], outdated: [] }), () => this.#tearDown()]);
+  /** Makes the children of a live domain, and removes all that a dying or dead one leaves. */
+  async keepChildren(): Promise<Outcome> {
+    return this.#isLive() ? this.#outcome(await this.#provisioner.run()) : this.#dismantler.run();
   }
 
-  async #maintain(): Promise<Outcome> {
-    const { state, errors, retryAt } = await this.#provisioner.run();
-    // The status comes before the repairs: it already shows what they will remove as NotReady.
-    const stages = [async () => retryAt, () => this.#reporter.run(state), () => this.#repairer.run()];
-    return this.#inTurn(stages, [...errors]);
-  }
-
-  /** Each stage returns when it wants another pass. One that fails does not keep the next from running. */
-  async #inTurn(stages: readonly (() => Promise<number | undefined>)[], errors: unknown[] = []): Promise<Outcome> {
-    let againAt = Infinity;
-    for (const stage of stages) {
-      if (errors.some((error) => retryAfterOf(error) > 0)) break;
-      againAt = Math.min(againAt, (await stage().catch((error: unknown) => void errors.push(error))) ?? Infinity);
-    }
+  /** Keeps Ready true, in the status and then in the cliques: the status already shows what a repair will remove. */
+  async keepReadiness(): Promise<Outcome> {
+    const errors: unknown[] = [];
+    const note = (error: unknown): undefined => void errors.push(error);
+    const reportAt = await this.#reporter.run().catch(note);
+    const mayRepair = this.#isLive() && retryAfterOf(errors[0]) === 0;
+    const repairAt = mayRepair ? await this.#repairer.run().catch(note) : undefined;
     if (errors.length > 0) throw gravest(errors);
+    return this.#outcome(Math.min(reportAt ?? Infinity, repairAt ?? Infinity));
+  }
+
+  #isLive(): boolean {
+    const domain = this.context.cluster.domain(this.context.uid);
+    return domain !== undefined && !isTerminating(domain);
+  }
+
+  #outcome(againAt = Infinity): Outcome {
     const againInMs = Number.isFinite(againAt) ? againAt - this.context.clock.now() : undefined;
     return { againInMs, restMs: (this.summary?.counts.joinedNodes ?? 0) * REST_MS_PER_NODE };
-  }
-
-  async #tearDown(): Promise<undefined> {
-    const { cluster, uid, claimApiVersion } = this.context;
-    for (;;) {
-      const steps = planTeardown(cluster.view(uid), claimTemplates(claimApiVersion));
-      if (steps.length === 0) return undefined;
-      const failed = await executeAll(this.context, steps);
-      if (failed.length > 0) throw gravest(failed.map(({ error }) => error));
-    }
   }
 }

@@ -32,7 +32,9 @@ export async function execute(
     if (isStale(error)) await cache.refresh(subject, call);
     throw error;
   }
-  log[['create', 'update', 'delete'].includes(action) ? 'info' : 'debug'](`${action} ${describeRef(subject)}`);
+  log[['create', 'update', 'relabel', 'delete'].includes(action) ? 'info' : 'debug'](
+    `${action} ${describeRef(subject)}`,
+  );
   const { deletionTimestamp, finalizers = [] } = v.parse(replySchema, reply).metadata ?? {};
   const isGone = (write.verb === 'delete' || deletionTimestamp !== undefined) && finalizers.length === 0;
   if (!isGone) cache.absorb(reply);

@@ -9,33 +9,34 @@ import { DomainKeeper } from './domain-keeper.ts';
 import type { ControllerMetrics, LeaderState } from './metrics.ts';
 import type { DomainSummary } from './reporter.ts';
 
-const WORKERS = 16;
+const READINESS_WORKERS = 16;
+/** Admission can hold a child's write for many seconds. So few, with all their steps, leave the client room for a status. */
+const CHILDREN_WORKERS = 6;
+
+type Pass = (keeper: DomainKeeper) => Promise<Outcome>;
 
 export type LeadershipParts = Omit<DomainContext, 'uid' | 'call'> & { readonly metrics: ControllerMetrics };
 
-/** The work of one term: a queue of domain UIDs and a keeper for each. Nothing is carried into the next term. */
+/**
+ * The work of one term: a keeper for each domain UID, and two queues, so that no trouble with children delays the
+ * withdrawal of a Ready. Nothing is carried into the next term.
+ */
 export class Leadership implements LeaderState {
   readonly #parts: LeadershipParts;
   readonly #term: Term;
-  readonly #queue: WorkQueue;
+  readonly #readiness: WorkQueue;
+  readonly #children: WorkQueue;
   readonly #keepers = new Map<string, DomainKeeper>();
 
   constructor(parts: LeadershipParts, term: Term) {
     this.#parts = parts;
     this.#term = term;
-    this.#queue = new WorkQueue({
-      clock: parts.clock,
-      workers: WORKERS,
-      reconcile: (uid) => this.#reconcile(uid),
-      onError: (uid, error) =>
-        this.#keepers
-          .get(uid)
-          ?.context.log[severityOf(error)]('cannot reconcile; retrying', { error: messageOf(error) }),
-    });
+    this.#readiness = this.#queueOf(READINESS_WORKERS, (keeper) => keeper.keepReadiness());
+    this.#children = this.#queueOf(CHILDREN_WORKERS, (keeper) => keeper.keepChildren());
   }
 
   get queueDepth(): number {
-    return this.#queue.depth;
+    return this.#readiness.depth + this.#children.depth;
   }
 
   summaries(): DomainSummary[] {
@@ -43,27 +44,43 @@ export class Leadership implements LeaderState {
   }
 
   enqueue(uid: string): void {
-    this.#queue.add(uid);
+    this.#readiness.add(uid);
+    this.#children.add(uid);
   }
 
   enqueueAll(): void {
     for (const uid of this.#parts.cluster.domainUIDs()) this.enqueue(uid);
   }
 
-  run(): Promise<void> {
+  async run(): Promise<void> {
     this.enqueueAll();
-    return this.#queue.run(this.#term.signal);
+    await Promise.all([this.#readiness, this.#children].map((queue) => queue.run(this.#term.signal)));
   }
 
-  async #reconcile(uid: string): Promise<Outcome> {
+  #queueOf(workers: number, pass: Pass): WorkQueue {
+    return new WorkQueue({
+      clock: this.#parts.clock,
+      workers,
+      reconcile: (uid) => this.#reconcile(uid, pass),
+      onError: (uid, error) =>
+        this.#keepers
+          .get(uid)
+          ?.context.log[severityOf(error)]('cannot reconcile; retrying', { error: messageOf(error) }),
+    });
+  }
+
+  async #reconcile(uid: string, pass: Pass): Promise<Outcome> {
     const { clock, metrics } = this.#parts;
     const keeper =
       this.#keepers.get(uid) ??
-      new DomainKeeper({ ...this.#parts, uid, log: this.#logFor(uid), call: this.#term }, metrics.timeToReady);
+      new DomainKeeper(
+        { ...this.#parts, uid, log: this.#logFor(uid), call: this.#term },
+        { onReady: metrics.timeToReady, onObstacle: () => this.#readiness.add(uid) },
+      );
     this.#keepers.set(uid, keeper);
     const startedAt = clock.now();
     try {
-      const outcome = await keeper.reconcile();
+      const outcome = await pass(keeper);
       if (keeper.isDone) this.#keepers.delete(uid);
       return outcome;
     } finally {

@@ -1,5 +1,6 @@
 /** Parsers that keep only what the controller reads, since its caches hold several objects for each GPU node. */
 import { type Clique, parseClique } from '@compute-domains/api/clique';
+import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
 import { type ComputeDomain, type CrdFlavor, crdFlavor, parseDomain } from '@compute-domains/api/domain';
 import { metaSchema } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL, FINALIZER, TARGET_LABEL } from '@compute-domains/api/names';
@@ -51,4 +52,9 @@ export function domainOf({ metadata }: MetadataOnly): string | undefined {
 export function domainOfTemplate(template: MetadataOnly): string | undefined {
   const { labels, finalizers } = template.metadata;
   return labels?.[TARGET_LABEL] !== undefined || finalizers?.includes(FINALIZER) ? domainOf(template) : undefined;
+}
+
+/** Users may put the domain's label on a DaemonSet of their own, too. */
+export function domainOfDaemonSet(daemonSet: DomainDaemonSet): string | undefined {
+  return daemonSet.runsDaemon || daemonSet.metadata.finalizers?.includes(FINALIZER) ? domainOf(daemonSet) : undefined;
 }

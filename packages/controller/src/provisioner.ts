@@ -1,22 +1,18 @@
-import { isConflict, isRefusal } from '@compute-domains/kube/api-error';
+import { ApiError, isConflict, isRefusal } from '@compute-domains/kube/api-error';
 import type { ObjectRef } from '@compute-domains/kube/resource';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import type { DomainContext } from './context.ts';
-import { executeAll, type FailedStep } from './execute.ts';
+import { execute, executeAll, type FailedStep, gravest } from './execute.ts';
 import { describeRef, type SetUpState } from './plan/assessment.ts';
-import { planSetUp } from './plan/set-up.ts';
+import { planRelabel } from './plan/relabel.ts';
+import { planSetUp, type SetUpPlan } from './plan/set-up.ts';
 import type { Step } from './plan/steps.ts';
-import { isTerminating } from './plan/view.ts';
+import { type DomainView, isTerminating } from './plan/view.ts';
 
 interface Obstacle {
   readonly finding: NonNullable<SetUpState['obstacle']>;
   readonly tries: number;
-  readonly retryAt: number;
-}
-
-export interface Provisioned {
-  readonly state: SetUpState;
-  readonly errors: readonly unknown[];
+  /** Undefined for a failure that the work queue retries. */
   readonly retryAt: number | undefined;
 }
 
@@ -24,60 +20,75 @@ export interface Provisioned {
 const RETRY: Backoff = { firstMs: 1000, maxMs: 15_000 };
 /** Add the finalizer, release a child that was deleted by hand, create it again. */
 const MOST_ROUNDS = 3;
+const NOTHING: SetUpPlan = { steps: [], missing: [], outdated: [] };
 
 /** Creates and updates one domain's children, and remembers why it could not. */
 export class Provisioner {
   readonly #context: DomainContext;
+  readonly #onObstacle: () => void;
   /** By child. */
   readonly #obstacles = new Map<string, Obstacle>();
 
-  constructor(context: DomainContext) {
+  constructor(context: DomainContext, onObstacle: () => void) {
     this.#context = context;
+    this.#onObstacle = onObstacle;
   }
 
-  async run(): Promise<Provisioned> {
+  stateOf(view: DomainView): SetUpState {
+    const { missing, outdated } = this.#plan(view);
+    const findings = missing.flatMap((child) => this.#obstacles.get(describeRef(child))?.finding ?? []);
+    return { missing, outdated, obstacle: findings.find(({ reason }) => reason !== 'Provisioning') ?? findings[0] };
+  }
+
+  /** Returns when to try again what was refused. */
+  async run(): Promise<number> {
     const { cluster, uid } = this.#context;
     const errors: unknown[] = [];
-    for (let round = 0; ; round++) {
-      const view = cluster.view(uid);
-      const { domain } = view;
-      if (!domain?.spec || isTerminating(domain))
-        return { state: { missing: [], outdated: [] }, errors, retryAt: undefined };
-      const { steps, missing, outdated } = planSetUp(view, domain, domain.spec, this.#context);
+    for (let round = 0; round < MOST_ROUNDS && errors.length === 0; round++) {
+      const { steps, missing } = this.#plan(cluster.view(uid));
       const missingNames = missing.map(describeRef);
       for (const child of this.#obstacles.keys()) if (!missingNames.includes(child)) this.#obstacles.delete(child);
 
       const due: Step[] = [];
-      for (const step of round < MOST_ROUNDS && errors.length === 0 ? steps : []) {
+      for (const step of steps) {
         if (await this.#isDue(step).catch((error: unknown) => void errors.push(error))) due.push(step);
       }
-      if (due.length === 0) {
-        const obstacles = missingNames.flatMap((child) => this.#obstacles.get(child) ?? []);
-        const retryAt = obstacles.length > 0 ? Math.min(...obstacles.map((obstacle) => obstacle.retryAt)) : undefined;
-        return { state: { missing, outdated, obstacle: obstacles[0]?.finding }, errors, retryAt };
-      }
+      if (due.length === 0) break;
       for (const failure of await executeAll(this.#context, due)) {
         if (!(await this.#explain(failure).catch(() => false))) errors.push(failure.error);
       }
     }
+    if (errors.length > 0) throw gravest(errors);
+    return Math.min(...[...this.#obstacles.values()].map(({ retryAt }) => retryAt ?? Infinity));
   }
 
-  async #isDue({ subject }: Step): Promise<boolean> {
-    const obstacle = this.#obstacles.get(describeRef(subject));
-    if (!obstacle) return true;
+  #plan(view: DomainView): SetUpPlan {
+    const { domain } = view;
+    return domain?.spec && !isTerminating(domain) ? planSetUp(view, domain, domain.spec, this.#context) : NOTHING;
+  }
+
+  async #isDue(step: Step): Promise<boolean> {
+    const obstacle = this.#obstacles.get(describeRef(step.subject));
+    if (obstacle?.retryAt === undefined) return true;
     if (this.#context.clock.now() < obstacle.retryAt) return false;
     // A read is enough to see that the name is still taken.
-    return obstacle.finding.reason !== 'TemplateNameConflict' || !(await this.#noteIfTaken(subject));
+    return obstacle.finding.reason !== 'TemplateNameConflict' || !(await this.#lookAtNamesake(step));
   }
 
   /** Whether a failure is accounted for, and so no error. */
-  async #explain({ step: { subject, write }, error }: FailedStep): Promise<boolean> {
-    if (write.verb !== 'create') return false;
+  async #explain({ step, error }: FailedStep): Promise<boolean> {
+    const { subject, write } = step;
+    if (write.verb !== 'create' || !(error instanceof ApiError)) return false;
+    const { code, message } = error;
     // The child of an earlier try whose reply was lost is in the cache by now.
-    if (isConflict(error)) return this.#isOurs(subject) || this.#noteIfTaken(subject);
-    if (!isRefusal(error)) return false;
-    this.#note(subject, { reason: 'ChildRefused', message: `${describeRef(subject)} was refused: ${error.message}` });
-    return true;
+    if (isConflict(error)) return this.#isOurs(subject) || this.#lookAtNamesake(step);
+    // To a create, 404 means that the namespace is missing.
+    if (isRefusal(error) || code === 404) {
+      this.#note(subject, { reason: 'ChildRefused', message: `${describeRef(subject)} was refused: ${message}` });
+      return true;
+    }
+    this.#note(subject, { reason: 'Provisioning', message: `waiting for ${describeRef(subject)}: ${message}` });
+    return false;
   }
 
   #isOurs(subject: ObjectRef): boolean {
@@ -87,20 +98,26 @@ export class Provisioner {
     return [...daemonSets, ...templates].some((child) => child === cached);
   }
 
-  async #noteIfTaken(subject: ObjectRef): Promise<boolean> {
-    const { cluster, call } = this.#context;
-    if (!(await cluster.cacheOf(subject).refresh(subject, call)) || this.#isOurs(subject)) return false;
+  /** Returns whether an object has the child's name. It may be the child itself, without its label. */
+  async #lookAtNamesake(create: Step): Promise<boolean> {
+    const { client, cluster, uid, call } = this.#context;
+    const { subject } = create;
+    const namesake = await client.get(subject, call);
+    if (!namesake) return false;
+    cluster.cacheOf(subject).absorb(namesake);
+    if (this.#isOurs(subject)) return true;
+    const relabel = planRelabel(create, namesake, uid);
     const reason = subject.resource.kind === 'DaemonSet' ? 'ChildRefused' : 'TemplateNameConflict';
-    this.#note(subject, { reason, message: `${describeRef(subject)} exists and does not belong to this domain` });
+    if (relabel) await execute(this.#context, relabel);
+    else this.#note(subject, { reason, message: `${describeRef(subject)} exists and does not belong to this domain` });
     return true;
   }
 
   #note(subject: ObjectRef, finding: Obstacle['finding']): void {
     const tries = (this.#obstacles.get(describeRef(subject))?.tries ?? 0) + 1;
-    this.#obstacles.set(describeRef(subject), {
-      finding,
-      tries,
-      retryAt: this.#context.clock.now() + backoffDelay(RETRY, tries),
-    });
+    const retryAt =
+      finding.reason === 'Provisioning' ? undefined : this.#context.clock.now() + backoffDelay(RETRY, tries);
+    this.#obstacles.set(describeRef(subject), { finding, tries, retryAt });
+    this.#onObstacle();
   }
 }

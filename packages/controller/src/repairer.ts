@@ -1,7 +1,8 @@
 import { oneLine } from '@compute-domains/api/text';
+import { retryAfterOf } from '@compute-domains/kube/api-error';
 import type { DomainContext } from './context.ts';
 import { execute, executeAll, gravest } from './execute.ts';
-import { type Doubts, settleDoubts } from './plan/repair.ts';
+import { afterDemotions, type Doubts } from './plan/repair.ts';
 import { type ConfirmedRepair, planRepairPass } from './plan/repair-pass.ts';
 
 /** Takes out of one domain's cliques what no live daemon stands behind. */
@@ -26,6 +27,7 @@ export class Repairer {
     const errors = (await executeAll(this.#context, annotations)).map(({ error }) => error);
     for (const repair of inquiry?.confirm(await cluster.livePods(uid, inquiry.nodeName, call)) ?? []) {
       await this.#apply(repair).catch((error: unknown) => errors.push(error));
+      if (retryAfterOf(errors.at(-1)) > 0) break;
     }
     if (errors.length > 0) throw gravest(errors);
     return recheckAt;
@@ -34,7 +36,7 @@ export class Repairer {
   async #apply({ step, repairs }: ConfirmedRepair): Promise<void> {
     const { clock, log } = this.#context;
     await execute(this.#context, step);
-    if (repairs.demote.length > 0) this.#doubts = new Map([...this.#doubts, ...settleDoubts(repairs, clock.now())]);
+    this.#doubts = afterDemotions(this.#doubts, repairs, clock.now());
     for (const entry of repairs.prune) log.info('pruned the entry of a pod that is gone', about(entry));
     for (const { entry } of repairs.demote) {
       log.info('turned NotReady the entry of a daemon that is down', about(entry));

@@ -48,7 +48,7 @@ export function daemonSet(changes: Partial<Meta> = {}): DomainDaemonSet {
     [TEMPLATE_HASH_ANNOTATION]: templateHash(podTemplate(DOMAIN_UID, claimTemplateName, settings())),
   };
   const metadata = child({ annotations, ...changes });
-  return frozen({ metadata, maxNodes: 18, usesCliques: true, claimTemplateName, hasPods: false });
+  return frozen({ metadata, runsDaemon: true, maxNodes: 18, usesCliques: true, claimTemplateName, hasPods: false });
 }
 
 export function template(target: 'Daemon' | 'Workload', changes: Partial<Meta> = {}): MetadataOnly {

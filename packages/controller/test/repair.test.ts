@@ -3,7 +3,7 @@ import { silentLogger } from '@compute-domains/service/log';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, pod } from '../../api/test/fixtures.ts';
 import { PausedClock } from '../../service/test/paused-clock.ts';
-import { findRepairs, READINESS_GRACE_MS, repairClique, settleDoubts } from '../src/plan/repair.ts';
+import { afterDemotions, findRepairs, READINESS_GRACE_MS, repairClique } from '../src/plan/repair.ts';
 import { Repairer } from '../src/repairer.ts';
 import { view } from './fixtures.ts';
 
@@ -33,11 +33,12 @@ describe('a Ready entry', () => {
     ]);
   });
 
-  test('that its daemon has restored is not demoted again until the kubelet has news', () => {
-    const down = { ready: false, container: 'down' };
-    const settled = settleDoubts(find([pod(1, down)]), 0);
-    expect(fate(find([pod(1, down)], settled, 60_000))).toBe('kept');
-    expect(fate(find([pod(1, { ...down, episode: '1/' })], settled, 60_000))).toBe('demoted');
+  test('that keeps coming back is demoted twice, and then not until the kubelet has news', () => {
+    const down = [pod(1, { ready: false, container: 'down' })];
+    const once = afterDemotions(new Map(), find(down), 0);
+    const twice = afterDemotions(once, find(down, once, 1), 1);
+    expect([once, twice].map((doubts) => fate(find(down, doubts, 60_000)))).toEqual(['demoted', 'kept']);
+    expect(fate(find([{ ...down[0], episode: '1/' }], twice, 60_000))).toBe('demoted');
   });
 });
 

@@ -112,6 +112,16 @@ export class Cache<T extends KubeObject> extends Store<T> {
     return undefined;
   }
 
+  /** Reads one group from the server, by a selector that matches all of it, and brings the cache up to that. */
+  async refreshGroup(group: string, labelSelector: string, options: CallOptions): Promise<void> {
+    const { client, selection } = this.#options;
+    const before = this.group(group);
+    const { items } = await client.list({ ...selection, labelSelector }, (raw) => this.#parse(raw), options);
+    const listed = new Set(items.map(({ metadata }) => metadata.uid));
+    for (const item of before) if (!listed.has(item.metadata.uid)) this.forget(item);
+    for (const item of items) this.remember(item);
+  }
+
   #onEvent({ type, metadata, object }: WatchEvent): void {
     if (type === 'BOOKMARK') this.observe(metadata.resourceVersion);
     else this.observe(metadata.resourceVersion, metadata, type === 'DELETED' ? undefined : this.#parse(object));

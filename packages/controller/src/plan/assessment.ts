@@ -13,7 +13,9 @@ import { type DomainView, isTerminating } from './view.ts';
 export interface SetUpState {
   readonly missing: readonly ObjectRef[];
   readonly outdated: readonly DomainDaemonSet[];
-  readonly obstacle?: Finding<'TemplateNameConflict' | 'ChildRefused'> | undefined;
+  readonly obstacle?: Finding<'TemplateNameConflict' | 'ChildRefused' | 'Provisioning'> | undefined;
+  /** The labelled nodes that have waited too long for the DaemonSet to give them a pod. */
+  readonly podless?: ReadonlySet<string>;
 }
 
 /** All that the controller has to say about a domain. */
@@ -50,7 +52,7 @@ export function assessDomain(
   let verdict: Verdict;
   if (hindrance) verdict = { ready: false, reason: hindrance.reason, message: oneLine(hindrance.message, 1024) };
   else if (hostManaged) verdict = { ready: true, reason: 'HostManaged', message: 'the hosts run IMEX themselves' };
-  else verdict = judgeNodes(roster, numNodes);
+  else verdict = judgeNodes(roster, numNodes, setUp.podless);
   const counts = countNodes(roster, numNodes);
   return { verdict, roster, counts, peerLinks: judgePeerLinks(roster), outdated: setUp.outdated, preClique };
 }

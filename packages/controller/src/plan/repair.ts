@@ -9,8 +9,8 @@ import type { Step } from './steps.ts';
 export interface Doubt {
   readonly episode: string;
   readonly since: number;
-  /** The entry was turned NotReady. If it is Ready again in the same episode, the daemon lives and the kubelet lags. */
-  readonly settled: boolean;
+  /** How often the entry was turned NotReady. If it keeps coming back, the daemon lives and the kubelet lags. */
+  readonly demotions: number;
 }
 
 /** By pod UID. */
@@ -34,6 +34,8 @@ export interface Repairs {
 
 /** A daemon reports Ready before its kubelet has probed it and told the API server. */
 export const READINESS_GRACE_MS = 10_000;
+/** The last write of a dead daemon can land after the first. */
+const DEMOTIONS_WHEN_DOWN = 2;
 
 /**
  * The entries that no live daemon stands behind. What it finds in cached pods is only a suspicion: caches lag, and
@@ -55,9 +57,9 @@ export function findRepairs({ clique, pods, doubts, now }: RepairInput): Repairs
 
     const episode = episodeOf(pod);
     const earlier = doubts.get(pod.metadata.uid);
-    const doubt = earlier?.episode === episode ? earlier : { episode, since: now, settled: false };
-    if (doubt.settled || entry.status === 'Ready') remembered.set(pod.metadata.uid, doubt);
-    if (doubt.settled || entry.status !== 'Ready') continue;
+    const doubt = earlier?.episode === episode ? earlier : { episode, since: now, demotions: 0 };
+    if (doubt.demotions > 0 || entry.status === 'Ready') remembered.set(pod.metadata.uid, doubt);
+    if (doubt.demotions >= (authorIsDown ? DEMOTIONS_WHEN_DOWN : 1) || entry.status !== 'Ready') continue;
     const dueAt = doubt.since + (authorIsDown ? 0 : READINESS_GRACE_MS);
     if (dueAt <= now) demote.push({ entry, pod });
     else recheckAt = Math.min(recheckAt ?? dueAt, dueAt);
@@ -70,8 +72,12 @@ function episodeOf(pod: DaemonPod): string {
 }
 
 /** The doubts to remember once the repairs have been written. */
-export function settleDoubts({ demote }: Repairs, now: number): Doubts {
-  return new Map(demote.map(({ pod }) => [pod.metadata.uid, { episode: episodeOf(pod), since: now, settled: true }]));
+export function afterDemotions(doubts: Doubts, repairs: Repairs, now: number): Doubts {
+  const demoted = repairs.demote.map(({ pod }): [string, Doubt] => {
+    const demotions = (repairs.doubts.get(pod.metadata.uid)?.demotions ?? 0) + 1;
+    return [pod.metadata.uid, { episode: episodeOf(pod), since: now, demotions }];
+  });
+  return new Map([...doubts, ...demoted]);
 }
 
 export function suspectNodes({ prune, demote }: Repairs): string[] {

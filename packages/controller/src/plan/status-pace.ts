@@ -20,6 +20,7 @@ const FIRST_SPACING_MS = 30;
 const SPACING_GROWTH = 4;
 /** A row that wrongly says Ready admits a workload that will fail. */
 const LONGEST_WITHDRAWAL_HOLD_MS = 1000;
+const FIRST_STATUS_PATIENCE_MS = 5000;
 
 /** How long a change of the status should wait for others to share its write. The first after a calm never waits. */
 export function holdMs(
@@ -35,6 +36,11 @@ export function holdMs(
   if (dueAt <= now) return 0;
   const withdrawalAt = lastAt + Math.min(costMs, LONGEST_WITHDRAWAL_HOLD_MS);
   return Math.max(0, (withdrawsReady(current, desired) ? Math.min(dueAt, withdrawalAt) : dueAt) - now);
+}
+
+/** A missing child is made in moments, so the status waits before it says so; not long, if it has a Ready to withdraw. */
+export function setUpPatienceMs(current: DomainStatus | undefined): number {
+  return current ? LONGEST_WITHDRAWAL_HOLD_MS : FIRST_STATUS_PATIENCE_MS;
 }
 
 function costOf({ nodeBytes }: DesiredStatus): number {

@@ -115,10 +115,22 @@ export function sameRows(a: readonly StatusNode[], b: readonly StatusNode[]): bo
   return a.length === b.length && a.every((row, position) => same(row, b[position]));
 }
 
-/** Meets no conflict, and leaves the conditions of others alone. The UID keeps it off a namesake. */
-export function applyStatus(domain: ComputeDomain, status: DomainStatus): Write {
-  const { name, namespace, uid } = domain.metadata;
-  const body = { apiVersion: DOMAINS.apiVersion, kind: DOMAINS.kind, metadata: { name, namespace, uid }, status };
+export function sameReadiness(a: DomainStatus, b: DomainStatus | undefined): boolean {
+  return a.status === b?.status && sameRows(a.nodes ?? [], b.nodes ?? []);
+}
+
+/** Whether a write would call the domain, or any node, Ready that the stored status does not. */
+export function grantsReady(current: DomainStatus | undefined, desired: DesiredStatus['status']): boolean {
+  if (desired.status === 'Ready' && current?.status !== 'Ready') return true;
+  const ready = new Map(current?.nodes?.filter(({ status }) => status === 'Ready').map((row) => [row.name, row]));
+  return desired.nodes.some((row) => row.status === 'Ready' && ready.get(row.name)?.ipAddress !== row.ipAddress);
+}
+
+/** Leaves the conditions of others alone, and meets no conflict unless guarded. The UID keeps it off a namesake. */
+export function applyStatus(domain: ComputeDomain, status: DomainStatus, guarded = false): Write {
+  const { name, namespace, uid, resourceVersion } = domain.metadata;
+  const metadata = { name, namespace, uid, ...(guarded && { resourceVersion }) };
+  const body = { apiVersion: DOMAINS.apiVersion, kind: DOMAINS.kind, metadata, status };
   return { verb: 'apply', target: refTo(DOMAINS, domain, 'status'), body };
 }
 

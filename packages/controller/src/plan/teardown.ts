@@ -1,7 +1,7 @@
 import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, type Resource } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, PODS, type Resource } from '@compute-domains/kube/resource';
 import { hasFinalizer, releaseFinalizer, remove, type Step, unlabelNode } from './steps.ts';
-import { type DomainView, isTerminating } from './view.ts';
+import { type DomainView, isStranded, isTerminating } from './view.ts';
 
 /**
  * The next stage in removing a domain that is being deleted, or what a dead one left. Each stage follows from what
@@ -20,6 +20,7 @@ export function planTeardown(view: DomainView, templates: Resource): readonly St
     children
       .filter(({ object }) => hasFinalizer(object))
       .map(({ resource, object }) => releaseFinalizer(resource, object)),
+    view.pods.filter(isStranded).map((pod) => remove(PODS, pod)),
     view.cliques
       .filter((clique) => daemonsAreLeaving && !isTerminating(clique))
       .map((clique) => remove(CLIQUES, clique)),

@@ -25,6 +25,11 @@ export function isTerminating({ metadata }: MetadataOnly): boolean {
   return metadata.deletionTimestamp !== undefined;
 }
 
-export function hasLeftovers({ daemonSets, templates, cliques, nodes }: DomainView): boolean {
-  return [daemonSets, templates, cliques, nodes].some((objects) => objects.length > 0);
+/** A pod whose DaemonSet was deleted without it, and that nothing else will ever end. */
+export function isStranded({ ownerless, terminating }: DaemonPod): boolean {
+  return ownerless && !terminating;
+}
+
+export function hasLeftovers({ daemonSets, templates, cliques, nodes, pods }: DomainView): boolean {
+  return pods.some(isStranded) || [daemonSets, templates, cliques, nodes].some((objects) => objects.length > 0);
 }

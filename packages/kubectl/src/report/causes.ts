@@ -77,7 +77,10 @@ function nodeCauses({ summary, nodes }: CauseInput): Found[] {
     const alike = nodes.filter((node) => node.reason === reason);
     // With enough nodes, one more that is on its way does not hold the domain back.
     const counts =
-      isShort || BLOCKED_REASONS.some((r) => r === reason) || alike.some(({ status }) => status === 'NotReady');
+      isShort ||
+      reason === summary.reason ||
+      BLOCKED_REASONS.some((r) => r === reason) ||
+      alike.some(({ status }) => status === 'NotReady');
     return ofNodes(reason, summary.status !== 'Ready' && counts, alike, ({ message }) => message);
   });
 }

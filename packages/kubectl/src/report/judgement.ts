@@ -52,6 +52,9 @@ function judgeMembers(snapshot: Snapshot, { source, roster, complete }: Membersh
   // A node that cannot join has no entry and no row: only its pod shows it.
   if (source !== 'daemons' && word && BLOCKED_REASONS.some((reason) => reason === word.reason)) return notReady(word);
   if (!seen.ready && complete) return notReady(seen);
+  // Only the controller knows how long a node has gone without a pod.
+  const isPodless = source !== 'daemons' || roster.some(({ pod }) => !pod);
+  if (word?.reason === 'DaemonPodMissing' && isPodless) return notReady(word);
   if (source === 'daemons') {
     return notReady({ reason: 'StatusStale', message: 'no node holds it back, but its status still says NotReady' });
   }
