@@ -10,6 +10,7 @@ import { VERSION } from '@compute-domains/service/version';
 import { Registry } from 'prom-client';
 import { FabricNode } from './fabric-node.ts';
 import { DAEMON_PROGRAM, type DaemonSettings } from './flags.ts';
+import { keepGarbageDown } from './garbage.ts';
 import { imexPaths, loadConfig, replaceFile, restoreFile } from './imex/files.ts';
 import type { Identity } from './membership/identity.ts';
 import type { Member } from './membership/member.ts';
@@ -46,8 +47,7 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   const stopServing = await serveEndpoint({ ...settings, registry, whyNotReady: () => node.whyNotReady() });
 
   log.debug('starting', { version: VERSION, domainUID });
-  // Loading leaves over a MiB of garbage, and a heap this small and quiet would never reach a full collection.
-  globalThis.gc?.({ flavor: 'last-resort' });
+  keepGarbageDown(clock);
   const standing = await node.run(shutdown);
   stopServing();
   client.close();
