@@ -34,6 +34,7 @@ runProgram('chaos', async () => {
     trends.map(({ name, start, end, isFlat }) => ({
       process: name,
       'private MiB': `${start.privateMiB.toFixed(1)} -> ${end.privateMiB.toFixed(1)}`,
+      'live heap MiB': `${start.liveMiB.toFixed(2)} -> ${end.liveMiB.toFixed(2)}`,
       descriptors: `${start.descriptors} -> ${end.descriptors}`,
       children: `${start.children} -> ${end.children}`,
       flat: isFlat,

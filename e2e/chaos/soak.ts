@@ -2,12 +2,13 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { messageOf } from '@compute-domains/service/errors';
 import { SHORT_LEASE } from '../harness/controller-process.ts';
 import type { DomainHandle } from '../harness/domain-handle.ts';
+import { isWrite } from '../harness/interceptor.ts';
 import type { SimNode } from '../harness/sim-node.ts';
 import { until } from '../harness/wait.ts';
 import type { World } from '../harness/world.ts';
 import { Dice } from './dice.ts';
 import { FAULTS, type Fault, type Heal } from './faults.ts';
-import { type Trend, trendOf, type Usage, usageOf } from './footprints.ts';
+import { ALLOWANCES, Footprints, HEAP_PROBE, type Trend } from './footprints.ts';
 
 export interface SoakOptions {
   readonly faults: number;
@@ -29,23 +30,28 @@ const MOST_FAULTS_AT_ONCE = 8;
 const LONGEST_FAULT_MS = 1500;
 /** The invariants of a settled system need a quiet spell and IMEX's signal window, too long for every round. */
 const ROUNDS_PER_SETTLE = 5;
+/** By then the code for most faults has been loaded. */
+const WARM_UP_SHARE = 0.25;
 const RECOVERY_TIMEOUT_MS = 120_000;
 
 /** Injects rounds of overlapping faults into a domain of three cliques, and stops at the first violation. */
 export async function soak(world: World, { faults, seed, onRound }: SoakOptions): Promise<SoakReport> {
   const dice = new Dice(seed);
-  const elder = await world.startController({ env: SHORT_LEASE });
+  const elder = await world.startController({ env: { ...SHORT_LEASE, ...HEAP_PROBE } });
   await world.startController({ env: SHORT_LEASE });
   const racks: SimNode[][] = [];
   for (let rack = 1; rack <= CLIQUES; rack++) racks.push(await world.addNodes(NODES_PER_CLIQUE, rack));
   const nodes = racks.flat();
   const mortals = racks.flatMap((rack) => rack.slice(1));
+  const immortals = nodes.filter((node) => !mortals.includes(node));
+  for (const { env } of immortals) Object.assign(env, HEAP_PROBE);
   const domain = await world.formDomain(nodes);
   const survivors = [
-    elder,
-    ...nodes.filter((node) => !mortals.includes(node)).map(({ name, pod }) => ({ name, pid: pod?.daemon?.pid ?? 0 })),
+    new Footprints(elder.name, elder, ALLOWANCES.controller),
+    ...immortals.flatMap(({ name, pod }) => (pod?.daemon ? new Footprints(name, pod.daemon, ALLOWANCES.daemon) : [])),
   ];
-  const samples = survivors.map((): Usage[] => []);
+  const weighHeaps = (): Promise<unknown> => Promise.all(survivors.map((survivor) => survivor.weighHeap()));
+  let isWarm = false;
 
   const injected = new Map<string, number>();
   const recoveriesMs: number[] = [];
@@ -78,14 +84,24 @@ export async function soak(world: World, { faults, seed, onRound }: SoakOptions)
     for (const { invariant, message, permanent } of await world.violations()) {
       if (permanent) violations.push(`round ${round}: invariant ${invariant}: ${message}`);
     }
-    if (violations.length === 0)
-      for (const [position, { pid }] of survivors.entries()) samples[position]?.push(usageOf(pid));
+    if (violations.length === 0) {
+      for (const survivor of survivors) survivor.sample();
+      if (!isWarm && left <= faults * (1 - WARM_UP_SHARE)) {
+        await weighHeaps();
+        isWarm = true;
+      }
+    }
     const seconds = ((recoveriesMs[round - 1] ?? Number.NaN) / 1000).toFixed(1);
     onRound?.(
       `round ${round}, ${faults - left}/${faults}: ${drawn.map(({ name }) => name).join(', ')}; recovered in ${seconds} s`,
     );
   }
-  const trends = survivors.map(({ name }, position) => trendOf(name, samples[position] ?? []));
+  if (violations.length === 0) {
+    const writes = (await world.requestsDuringSilence()).filter(isWrite);
+    violations.push(...writes.map(({ method, path }) => `at the end: invariant 6: still writing: ${method} ${path}`));
+    await weighHeaps();
+  }
+  const trends = survivors.map((survivor) => survivor.trend());
   return { injected, violations, recoveriesMs, trends };
 }
 

@@ -22,14 +22,20 @@ export interface NodeRecord {
   readonly hosts: readonly string[];
   /** Its kubelet is down, so nothing can tell the controller that its daemon is. */
   readonly isDead: boolean;
+  /** The scenario has told its IMEX, or the ctl tool, to answer something other than READY. */
+  readonly imexIsUnready: boolean;
+  /** The IMEX processes that the scenario itself killed. */
+  readonly killedImexPids: readonly number[];
 }
 
 export interface History {
   readonly maxNodes: number;
   readonly cliqueChanges: readonly Change<Clique>[];
   readonly domainChanges: readonly Change<ComputeDomain>[];
-  /** The versions of cliques that the scenario itself wrote. */
-  readonly tampered: readonly Clique[];
+  /** The writes to cliques that the scenario itself made. */
+  readonly tampered: readonly { readonly before?: Clique; readonly after: Clique }[];
+  /** The deletions that the programs sent and the server carried out. */
+  readonly deletions: readonly { readonly at: number; readonly path: string }[];
   readonly daemons: readonly DaemonRecord[];
   readonly logs: readonly { readonly source: string; readonly line: string }[];
   /** The state at the end. */

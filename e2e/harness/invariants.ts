@@ -20,8 +20,11 @@ const LATE_WRITE_MS = 35_000;
 
 const CHECKS: readonly { invariant: number; always?: Check; atEnd?: Check }[] = [
   { invariant: 1, always: badClaims, atEnd: sharedIndices },
+  { invariant: 1, atEnd: doubleEntries },
+  { invariant: 2, always: liveObjectsDeleted },
   { invariant: 2, always: liveEntriesPruned, atEnd: wrongNodeIDs },
   { invariant: 3, always: unfoundedReady, atEnd: lingeringReady },
+  { invariant: 3, always: contradictoryStatuses },
   { invariant: 4, always: needlessRestarts },
   { invariant: 5, atEnd: staleNames },
   { invariant: 6, atEnd: ({ final }) => final.lateWrites.map((write) => `still writing: ${write}`) },
@@ -53,7 +56,7 @@ function* productWrites({ cliqueChanges, tampered }: History): Iterable<ProductW
     const { uid, resourceVersion } = after.metadata;
     // A watch that had to list again folds several writes into one change, so the programs answer only for what came
     // after the scenario's last write in it.
-    const start = [before, ...tampered]
+    const start = [before, ...tampered.map((edit) => edit.after)]
       .filter((clique) => clique?.metadata.uid === uid && versionOf(clique) <= versionOf(after))
       .reduce((newest, clique) => (versionOf(clique) > versionOf(newest) ? clique : newest), undefined);
     yield { at, version: resourceVersion, before: start?.daemons ?? [], after: after.daemons };
@@ -102,6 +105,27 @@ function* sharedIndices(history: History): Iterable<string> {
   }
 }
 
+function* doubleEntries({ final }: History): Iterable<string> {
+  const seen = new Set<string>();
+  for (const { metadata, daemons } of final.cliques) {
+    for (const { nodeName } of daemons) {
+      const place = `${nodeName} in ${metadata.name.split('.')[0]}`;
+      if (seen.has(place)) yield `two cliques hold ${place}`;
+      seen.add(place);
+    }
+  }
+}
+
+/** Cliques, DaemonSets and their pods have the domain's UID in their names, and any of them takes entries with it. */
+function* liveObjectsDeleted({ deletions, domainChanges }: History): Iterable<string> {
+  for (const { at, path } of deletions) {
+    const changes = domainChanges.filter(({ before, after }) => path.includes((before ?? after)?.metadata.uid ?? '?'));
+    const end = changes.find(({ after }) => !after || after.metadata.deletionTimestamp);
+    if (changes.length > 0 && (end?.at ?? Infinity) > at + WATCH_LAG_MS)
+      yield `${path} was deleted under a live domain`;
+  }
+}
+
 function* liveEntriesPruned(history: History): Iterable<string> {
   for (const { at, version, before, after } of productWrites(history)) {
     for (const { nodeName, ipAddress } of before.filter((entry) => !entryOf(after, entry.nodeName))) {
@@ -132,6 +156,15 @@ interface Claim {
   readonly index: number | undefined;
 }
 
+function keyOf(claim: Claim): string {
+  return JSON.stringify(claim);
+}
+
+function newClaims(before: readonly Claim[], after: readonly Claim[]): Claim[] {
+  const known = new Set(before.map(keyOf));
+  return after.filter((claim) => !known.has(keyOf(claim)));
+}
+
 function readyEntries(entries: readonly Entry[]): Claim[] {
   return entries
     .filter(({ status }) => status === 'Ready')
@@ -148,13 +181,14 @@ function isBacked(
   history: History,
   { node, ip, index }: Claim,
   daemonFits: (daemon: DaemonRecord) => boolean,
-  imexFits: (imex: ImexRun) => boolean,
+  imexFits: (imex: ImexRun, successor: ImexRun | undefined) => boolean,
 ): boolean {
   if (!history.final.nodes.some(({ name }) => name === node)) return true;
   return history.daemons
     .filter((daemon) => daemon.node === node && daemon.ip === ip && daemonFits(daemon))
     .some(
-      ({ cliqueID, imexRuns }) => cliqueID === '' || imexRuns.some((imex) => imex.nodeID === index && imexFits(imex)),
+      ({ cliqueID, imexRuns }) =>
+        cliqueID === '' || imexRuns.some((imex, run) => imex.nodeID === index && imexFits(imex, imexRuns[run + 1])),
     );
 }
 
@@ -173,17 +207,16 @@ function* unfoundedReady(history: History): Iterable<string> {
   ];
   // The status may briefly repeat what a scenario forged.
   const excused = new Set(
-    history.tampered.flatMap(({ daemons }) => readyEntries(daemons).map((claim) => JSON.stringify(claim))),
+    history.tampered
+      .flatMap(({ before, after }) => newClaims(readyEntries(before?.daemons ?? []), readyEntries(after.daemons)))
+      .map(keyOf),
   );
   for (const { at, before, after } of changes) {
-    const known = new Set(before.map((claim) => JSON.stringify(claim)));
-    for (const claim of after.filter(
-      (ready) => !known.has(JSON.stringify(ready)) && !excused.has(JSON.stringify(ready)),
-    )) {
+    for (const claim of newClaims(before, after).filter((ready) => !excused.has(keyOf(ready)))) {
       const wasAlive = ({ endedAt = Infinity }: DaemonRecord): boolean => endedAt > at - LATE_WRITE_MS;
       // The stand-in's clock ticks in hundredths of a second.
-      const wasUp = ({ upAt = Infinity, sigtermAt = Infinity }: ImexRun): boolean =>
-        upAt < at + 20 && sigtermAt > at - LATE_WRITE_MS;
+      const wasUp = ({ upAt = Infinity, sigtermAt = Infinity }: ImexRun, successor: ImexRun | undefined): boolean =>
+        upAt < at + 20 && Math.min(sigtermAt, successor?.startedAt ?? Infinity) > at - LATE_WRITE_MS;
       if (!isBacked(history, claim, wasAlive, wasUp))
         yield `${claim.node} turned Ready at index ${claim.index} with no IMEX behind it`;
     }
@@ -205,33 +238,57 @@ function* lingeringReady(history: History): Iterable<string> {
         history,
         claim,
         ({ endedAt }) => endedAt === undefined,
-        ({ running }) => running,
+        ({ running }) => running && !nodes.some(({ name, imexIsUnready }) => name === claim.node && imexIsUnready),
       )
     ) {
       yield `${claim.node} is Ready in its ${place} with no IMEX behind it`;
     }
   }
-  for (const { metadata, status } of domains) {
-    if (status?.status === 'Ready' && status.nodes?.some((row) => row.status !== 'Ready'))
-      yield `${metadata.name} is Ready with a node that is not`;
+}
+
+function* contradictoryStatuses({ domainChanges }: History): Iterable<string> {
+  for (const { metadata, spec, status } of domainChanges.flatMap(({ after }) => after ?? [])) {
+    const condition = status?.conditions?.find(({ type }) => type === 'Ready');
+    if (condition?.status === 'True' && status?.status !== 'Ready')
+      yield `${metadata.name} is NotReady with a Ready condition that is True`;
+    if (status?.status !== 'Ready' || condition?.reason === 'HostManaged') continue;
+    if (status.nodes?.some((row) => row.status !== 'Ready')) yield `${metadata.name} is Ready with a node that is not`;
+    if ((status.readyNodes ?? Infinity) < (spec?.numNodes ?? 0)) yield `${metadata.name} is Ready with too few nodes`;
   }
 }
 
-function* needlessRestarts({ daemons, cliqueChanges }: History): Iterable<string> {
-  for (const daemon of daemons) {
+function* needlessRestarts(history: History): Iterable<string> {
+  for (const daemon of history.daemons) {
     const { node, dismissedAt = Infinity, endedAt, imexRuns } = daemon;
     if (endedAt !== undefined && endedAt < dismissedAt && imexRuns.length > 0)
       yield `the daemon on ${node} ended unasked, and its IMEX with it`;
-    for (const { nodeID, startedAt, sigtermAt } of imexRuns) {
-      if (nodeID === undefined || sigtermAt === undefined || sigtermAt > dismissedAt - WATCH_LAG_MS) continue;
-      const lostIndex = cliqueChanges.some(({ at, after }) => {
-        if (at < startedAt - WATCH_LAG_MS || !isCliqueOf(daemon, after)) return false;
-        const own = entryOf(after?.daemons, node);
-        return own ? own.index !== nodeID : after?.daemons.some(({ index }) => index === nodeID) && at > startedAt;
-      });
-      if (!lostIndex) yield `IMEX on ${node} was stopped although index ${nodeID} was still its own`;
+    const killed = history.final.nodes.find(({ name }) => name === node)?.killedImexPids ?? [];
+    for (const [run, imex] of imexRuns.entries()) {
+      // A process that SIGKILL ends leaves no last word, so only its successor shows it.
+      const stoppedAt = imex.sigtermAt ?? (killed.includes(imex.pid) ? undefined : imexRuns[run + 1]?.startedAt);
+      if (imex.nodeID === undefined || stoppedAt === undefined || stoppedAt > dismissedAt - WATCH_LAG_MS) continue;
+      if (!lostIndex(history, daemon, imex, stoppedAt))
+        yield `IMEX on ${node} was stopped although index ${imex.nodeID} was still its own`;
     }
   }
+}
+
+/** Another node took the index, or the scenario renumbered the entry. A daemon's own move excuses nothing. */
+function lostIndex(history: History, daemon: DaemonRecord, { nodeID, startedAt }: ImexRun, stoppedAt: number): boolean {
+  const wasTaken = history.cliqueChanges.some(
+    ({ at, after }) =>
+      at > startedAt - WATCH_LAG_MS &&
+      at < stoppedAt + WATCH_LAG_MS &&
+      isCliqueOf(daemon, after) &&
+      entryOf(after?.daemons, daemon.node)?.index !== nodeID &&
+      after?.daemons.some(({ index }) => index === nodeID),
+  );
+  const wasRenumbered = history.tampered.some(
+    ({ before, after }) =>
+      entryOf(before?.daemons, daemon.node)?.index === nodeID &&
+      (entryOf(after.daemons, daemon.node)?.index ?? nodeID) !== nodeID,
+  );
+  return wasTaken || wasRenumbered;
 }
 
 function* staleNames(history: History): Iterable<string> {

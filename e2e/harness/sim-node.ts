@@ -29,6 +29,8 @@ export class SimNode {
   kubeletIsUp = true;
   /** Its pods, oldest first, until they are gone. */
   readonly pods: SimPod[] = [];
+  readonly killedImexPids: number[] = [];
+  #imexFaults: ImexFaults = {};
 
   constructor(name: string, cliqueID: string, dir: string, route: Link | string) {
     this.name = name;
@@ -68,12 +70,19 @@ export class SimNode {
 
   /** Replaces the faults of the stand-in; without arguments, ends them. */
   setImexFaults(faults: ImexFaults = {}): void {
+    this.#imexFaults = faults;
     writeImexFaults(this.imexDir, faults);
+  }
+
+  get imexIsUnready(): boolean {
+    return (this.#imexFaults.ctl ?? this.#imexFaults.state ?? 'READY') !== 'READY';
   }
 
   killImex(): void {
     const pid = this.imex()?.pid;
-    if (pid) signalQuietly(pid, 'SIGKILL');
+    if (!pid) return;
+    this.killedImexPids.push(pid);
+    signalQuietly(pid, 'SIGKILL');
   }
 
   /** The address of each slot in the hosts file. */

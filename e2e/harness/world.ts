@@ -57,7 +57,7 @@ export class World {
   readonly logs: { source: string; line: string }[] = [];
   /** The slots of a clique, for the invariants. Starting a controller sets it. */
   maxNodes: number = DEFAULT_MAX_NODES;
-  readonly #tampered: Clique[] = [];
+  readonly #tampered: { before?: Clique; after: Clique }[] = [];
   readonly #foreign: { ref: ObjectRef; version: string }[] = [];
   #domainCount = 0;
 
@@ -127,18 +127,17 @@ export class World {
 
   /** Edits a clique as a stranger would. The invariants do not hold that version against the programs. */
   async tamper(clique: ObjectRef, change: (clique: Clique) => void): Promise<void> {
-    let read = '';
+    let before: Clique | undefined;
     const stored = await this.api.edit<Clique>(clique, (object) => {
-      read = object.metadata.resourceVersion;
+      before = parseClique(structuredClone(object));
       change(Object.assign(object, { daemons: object.daemons ?? [] }));
     });
-    // An edit that changes nothing is answered with the version that a program wrote.
-    if (parseClique(stored).metadata.resourceVersion !== read) this.excuse(stored);
+    this.#tampered.push({ before, after: parseClique(stored) });
   }
 
   /** Declares that a clique was written by the scenario, given the reply to that write. */
   excuse(rawClique: unknown): void {
-    this.#tampered.push(parseClique(rawClique));
+    this.#tampered.push({ after: parseClique(rawClique) });
   }
 
   /** All that Kubernetes shows of a node without power is that its pod is not Ready. `kubeletIsUp` revives it. */
@@ -260,7 +259,8 @@ export class World {
     // Nothing tells the controller when a refusal ends, so it must keep asking; a refused create changes nothing.
     const isRetryOfRefusal = ({ method, code }: SeenRequest): boolean =>
       method === 'POST' && (code === 403 || code === 422);
-    const lateRequests = this.requests().filter(
+    const requests = this.requests();
+    const lateRequests = requests.filter(
       (request) => request.at > quietFrom && isWrite(request) && !isRetryOfRefusal(request),
     );
     const lateChanges = [...cliques.changes, ...domains.changes].filter(({ at }) => at > quietFrom);
@@ -268,7 +268,11 @@ export class World {
       maxNodes: this.maxNodes,
       cliqueChanges: cliques.changes,
       domainChanges: domains.changes,
-      tampered: this.#tampered,
+      // An edit that changes nothing is answered with the version that a program wrote.
+      tampered: this.#tampered.filter(
+        ({ before, after }) => before?.metadata.resourceVersion !== after.metadata.resourceVersion,
+      ),
+      deletions: requests.filter(({ method, code = 500 }) => method === 'DELETE' && code < 300),
       logs: this.logs,
       daemons: this.simulator.runs.map(({ child: { pid }, ...run }) => ({
         ...run,
@@ -288,6 +292,8 @@ export class World {
           name: node.name,
           hosts: node.imex() ? node.hosts() : [],
           isDead: !node.kubeletIsUp,
+          imexIsUnready: node.imexIsUnready,
+          killedImexPids: node.killedImexPids,
         })),
         dependents: this.#dependents(),
         foreign,

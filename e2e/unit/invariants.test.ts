@@ -21,6 +21,7 @@ function healthy() {
     cliqueChanges: [],
     domainChanges: [{ at: 200, before: undefined, after: domain }],
     tampered: [],
+    deletions: [],
     daemons: [0, 1].map((index) => ({
       node: `n${index}`,
       ip: IPS[index],
@@ -65,14 +66,44 @@ test.each([
   [1, 'out of range', blip(entry(0), notReady({ index: 2 }))],
   [1, 'listed a node twice', (history) => history.final.domains[0].status.nodes.push(row(0))],
   [1, 'two IMEXes run as node ID 0', (history) => Object.assign(history.daemons[1].imexRuns[0], { nodeID: 0 })],
+  [1, 'two cliques hold n1', ({ final }) => final.cliques.push({ metadata: { name: 'u.d' }, daemons: [notReady()] })],
+  [2, 'deleted under a live domain', ({ deletions }) => deletions.push({ at: 300, path: '/computedomaincliques/u.c' })],
   [2, 'removed while its daemon ran', blip(entry(0))],
-  [2, 'is node 1, but its index is undefined', (history, write) => history.tampered.push(write(300, entry(0)))],
+  [
+    2,
+    'is node 1, but its index is undefined',
+    (history, write) => history.tampered.push({ after: write(300, entry(0)) }),
+  ],
   [
     3,
     'turned Ready at index 1 with no IMEX',
     (history) => Object.assign(history.daemons[1].imexRuns[0], { upAt: 150 }),
   ],
+  [
+    3,
+    'turned Ready at index 1 with no IMEX',
+    (history, write) => {
+      const before = history.final.cliques[0];
+      history.tampered.push({ before, after: write(300, entry(1)) });
+      history.daemons[1].imexRuns.push({ startedAt: 400, addresses: [] });
+      write(500, notReady());
+      write(60_000, entry(1));
+    },
+  ],
   [3, 'n1 is Ready in its clique', stopImex],
+  [3, 'n1 is Ready in its clique', ({ final }) => Object.assign(final.nodes[1], { imexIsUnready: true })],
+  [
+    3,
+    'Ready with too few nodes',
+    ({ final }) =>
+      Object.assign(final.domains[0], { spec: { numNodes: 3 }, status: { status: 'Ready', readyNodes: 2 } }),
+  ],
+  [
+    3,
+    'a Ready condition that is True',
+    ({ final }) =>
+      Object.assign(final.domains[0].status, { status: 'NotReady', conditions: [{ type: 'Ready', status: 'True' }] }),
+  ],
   [
     3,
     'n1 is Ready in its status',
@@ -87,6 +118,20 @@ test.each([
     4,
     'stopped although index 1 was still its own',
     (history) => history.daemons[1].imexRuns.unshift({ ...imex(1), sigtermAt: 50, running: false }),
+  ],
+  [
+    4,
+    'stopped although index 1 was still its own',
+    (history) => history.daemons[1].imexRuns.unshift({ ...imex(1), running: false }),
+  ],
+  [
+    4,
+    'stopped although index 1 was still its own',
+    (history, write) => {
+      Object.assign(history, { maxNodes: 3 });
+      write(300, entry(0), notReady({ index: 2 }));
+      Object.assign(history.daemons[1].imexRuns[0], { sigtermAt: 310 });
+    },
   ],
   [4, 'ended unasked', (history) => Object.assign(history.daemons[1], { endedAt: 500 })],
   [5, 'has 127.0.0.2 in slot 1', (history) => history.final.nodes[0].hosts.splice(1, 1, '127.0.0.2')],
@@ -115,7 +160,7 @@ test.each([
 
 test('what the scenario itself wrote is not held against the programs', () => {
   const { history, write } = healthy();
-  history.tampered.push(write(300, entry(0)));
+  history.tampered.push({ after: write(300, entry(0)) });
   write(400, entry(0), entry(1));
   expect(checkInvariants(history)).toEqual([]);
 });
@@ -125,7 +170,9 @@ test.each([
   ['holds a prune too', [], ['the entry of n0 was removed while its daemon ran, in version 310']],
 ])("a gap in the watch around the scenario's write %s", (_, afterGap, messages) => {
   const { history, write } = healthy();
-  history.tampered.push({ metadata: { name: 'u.c', uid: 'k', resourceVersion: '300' }, daemons: [entry(0)] });
+  history.tampered.push({
+    after: { metadata: { name: 'u.c', uid: 'k', resourceVersion: '300' }, daemons: [entry(0)] },
+  });
   write(310, ...afterGap);
   write(400, entry(0), entry(1));
   expect(checkInvariants(history).map(({ message }) => message)).toEqual(messages);
