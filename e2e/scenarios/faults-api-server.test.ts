@@ -71,6 +71,8 @@ scenario('429 with Retry-After is honoured', async (world) => {
   const targets = [
     [controller, ({ path }) => path.includes('/status')],
     [second, ({ method, path }) => method !== 'GET' && path.includes('cliques')],
+    [second, ({ path, isWatch }) => path.includes('limit=') && !isWatch],
+    [second, ({ isWatch }) => isWatch],
   ];
   for (const [{ link }, matches] of targets)
     link.http.intercept(times(1, matches, { answer: 429, retryAfterSeconds: 2 }));
@@ -78,6 +80,7 @@ scenario('429 with Retry-After is honoured', async (world) => {
   await domain.add([second]);
 
   await domain.untilReady([first, second]);
+  await until('the watch', () => second.link.http.requests.some(({ isWatch, code }) => isWatch && code === 200));
   for (const [{ link }, matches] of targets) {
     const requests = link.http.requests.filter(matches);
     const refused = requests.findIndex(({ code }) => code === 429);
@@ -104,6 +107,7 @@ scenario('5xx: retries back off, with jitter, and nothing is blanked meanwhile',
   expect(gaps).toHaveLength(12);
   expect(Math.min(...gaps)).toBeGreaterThan(0.49);
   expect(Math.min(...gaps)).toBeLessThan(0.99);
+  expect(Math.max(...gaps) - Math.min(...gaps)).toBeGreaterThan(0.1);
   for (const { after } of world.recorder.domains.changes.slice(from)) {
     expect(after.status.nodes).toContainEqual(expect.objectContaining({ name: first.name, status: 'Ready' }));
   }

@@ -75,6 +75,8 @@ scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world)
   node.killImex();
 
   const entries = () => world.recorder.cliques.changes.slice(from).map(({ after }) => after.daemons[0]);
+  // Sooner than the next probe would have shown it.
+  await until('NotReady', () => entries().length > 0, { timeoutMs: 5000 });
   await expect.poll(entries).toMatchObject([
     { status: 'NotReady', reason: 'IMEXExited', index: 0 },
     { status: 'Ready', index: 0 },

@@ -13,6 +13,7 @@ import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/c
 import { API_PORT, type ControlPlane } from '../harness/control-plane.ts';
 import { ControllerProcess } from '../harness/controller-process.ts';
 import { BASE_PATH, tool } from '../harness/paths.ts';
+import { Relay } from '../harness/relay.ts';
 import { kubeconfigOf } from '../harness/sandbox.ts';
 import { until } from '../harness/wait.ts';
 
@@ -58,15 +59,19 @@ async function startController(KUBECONFIG) {
 }
 
 /** A domain that is created after the first lists takes a watch to be seen, and writes to come and go. */
-async function expectToWork(KUBECONFIG) {
-  const controller = await startController(KUBECONFIG);
-  await controller.untilReady();
+async function expectDomainToComeAndGo() {
   const name = `domain-${++count}`;
   const domains = { resource: DOMAINS, namespace: 'default' };
   await plane.api.create(domains, { metadata: { name }, spec: { channel: { resourceClaimTemplate: { name } } } });
   await expect.poll(async () => (await plane.api.get({ ...domains, name })).status?.status).toBe('Ready');
   await plane.api.delete({ ...domains, name });
   await expect.poll(() => plane.api.list(domains)).toEqual([]);
+}
+
+async function expectToWork(KUBECONFIG) {
+  const controller = await startController(KUBECONFIG);
+  await controller.untilReady();
+  await expectDomainToComeAndGo();
   expect(await controller.stop()).toMatchObject({ code: 0 });
   expect(controller.lines.filter((line) => /^\S+ (WARN|ERROR) /.test(line))).toEqual([]);
 }
@@ -100,13 +105,32 @@ test('a server that speaks only HTTP/1.1, under a path prefix', async () => {
   expect([...seen]).toEqual(['1.1 /clusters/one/']);
 });
 
-test('kubectl proxy: plain HTTP and no credentials', async () => {
+async function startKubectlProxy() {
   const args = ['proxy', '--port=0', `--kubeconfig=${save(config())}`];
   const proxy = new Child({ command: tool('kubectl'), args, env: plane.env });
   onTestFinished(() => proxy.kill());
-  const [address] = await until('the proxy', () => /127\.0\.0\.1:\d+/.exec(proxy.lines.join()));
+  const [, port] = await until('the proxy', () => /127\.0\.0\.1:(\d+)/.exec(proxy.lines.join()));
+  return { host: '127.0.0.1', port: Number(port) };
+}
 
-  await expectToWork(save(kubeconfigOf({ cluster: { server: `http://${address}` }, user: {} })));
+const plainHttp = ({ port }) => save(kubeconfigOf({ cluster: { server: `http://127.0.0.1:${port}` }, user: {} }));
+
+test('kubectl proxy: plain HTTP and no credentials', async () => {
+  await expectToWork(plainHttp(await startKubectlProxy()));
+});
+
+test('connections go silent over HTTP/1.1, which has no pings: they are replaced within 30 s', async () => {
+  const relay = await Relay.start(await startKubectlProxy());
+  onTestFinished(() => relay.close());
+  const controller = await startController(plainHttp(relay));
+  await controller.untilReady();
+
+  relay.silence();
+  relay.open();
+
+  const restarts = async () => (await controller.metrics()).match(/^compute_domains_watch_restarts_total\{/gm)?.length;
+  await expect.poll(restarts, { timeout: 30_000 }).toBe(7);
+  await expectDomainToComeAndGo();
 });
 
 test('a proxy-url', async () => {
