@@ -24,7 +24,7 @@ const CHECKS: readonly { invariant: number; always?: Check; atEnd?: Check }[] = 
   { invariant: 2, always: liveObjectsDeleted },
   { invariant: 2, always: liveEntriesPruned, atEnd: wrongNodeIDs },
   { invariant: 3, always: unfoundedReady, atEnd: lingeringReady },
-  { invariant: 3, always: contradictoryStatuses },
+  { invariant: 3, always: contradictionsWritten, atEnd: ({ final }) => contradictions(final.domains) },
   { invariant: 4, always: needlessRestarts },
   { invariant: 5, atEnd: staleNames },
   { invariant: 6, atEnd: ({ final }) => final.lateWrites.map((write) => `still writing: ${write}`) },
@@ -246,8 +246,13 @@ function* lingeringReady(history: History): Iterable<string> {
   }
 }
 
-function* contradictoryStatuses({ domainChanges }: History): Iterable<string> {
-  for (const { metadata, spec, status } of domainChanges.flatMap(({ after }) => after ?? [])) {
+/** A status without conditions may be the work of a daemon from before cliques, which writes only its own row. */
+function contradictionsWritten({ domainChanges }: History): Iterable<string> {
+  return contradictions(domainChanges.flatMap(({ after }) => (after?.status?.conditions ? after : [])));
+}
+
+function* contradictions(domains: History['final']['domains']): Iterable<string> {
+  for (const { metadata, spec, status } of domains) {
     const condition = status?.conditions?.find(({ type }) => type === 'Ready');
     if (condition?.status === 'True' && status?.status !== 'Ready')
       yield `${metadata.name} is NotReady with a Ready condition that is True`;
