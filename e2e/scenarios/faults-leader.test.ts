@@ -106,6 +106,21 @@ for (const [what, stalled] of [
   });
 }
 
+scenario('a new controller grants Ready from its first lists, and lists nothing again', async (world) => {
+  const first = await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.createDomain({ numNodes: 1 });
+  await domain.untilReason('NoNodesJoined');
+  await first.stop();
+  await domain.add([node]);
+  await until('the pod to be Ready', () => world.recorder.pods.current[0]?.ready && domain.entry(node));
+
+  const second = await world.startController();
+
+  await domain.untilReady([node]);
+  expect(second.link.http.requests.filter(({ path, isWatch }) => path.includes('/pods') && !isWatch)).toHaveLength(1);
+});
+
 scenario('a new controller may not read the CRD: the Ready condition still follows the status', async (world) => {
   const first = await world.startController();
   const [node] = await world.addNodes(1);

@@ -10,6 +10,7 @@ import {
   CRDS,
   DAEMON_SETS,
   fieldEquals,
+  isNewer,
   type KubeObject,
   NODES,
   type ObjectRef,
@@ -18,6 +19,7 @@ import {
 } from '@compute-domains/kube/resource';
 import type { Clock } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
+import { Wakeup } from '@compute-domains/service/wakeup';
 import type { DomainView, MetadataOnly } from './plan/view.ts';
 import {
   type CrdSummary,
@@ -62,10 +64,14 @@ export class Cluster {
   readonly #daemonSets: readonly Cache<DomainDaemonSet>[];
   readonly #cliques: readonly Cache<Clique>[];
   readonly #pods: readonly Cache<DaemonPod>[];
+  readonly #firstTry: Wakeup;
+  /** Its version; empty when that list failed. */
+  #firstDomainList = '';
   #crdIsForbidden = false;
 
   constructor(options: ClusterOptions) {
     this.#options = options;
+    this.#firstTry = new Wakeup(options.clock);
     const labelled = (resource: Resource, namespace?: string): Selection => ({
       resource,
       namespace,
@@ -110,7 +116,17 @@ export class Cluster {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    await Promise.all([this.#crd, ...this.#caches.map(({ cache }) => cache)].map((cache) => cache.run(signal)));
+    const domains = this.#domains.run(signal);
+    // The domains come first, so that the other lists are newer than every status in that one.
+    await this.#firstTry.wait(Infinity, signal);
+    this.#firstDomainList = this.#domains.version;
+    const others = [this.#crd, ...this.#caches.map(({ cache }) => cache)].filter((cache) => cache !== this.#domains);
+    await Promise.all([domains, ...others.map((cache) => cache.run(signal))]);
+  }
+
+  /** Whether every cache was filled after this version of a domain was written. */
+  hasListedSince({ metadata }: ComputeDomain): boolean {
+    return !isNewer(metadata.resourceVersion, this.#firstDomainList);
   }
 
   /** Every UID that anything names, dead or alive. */
@@ -176,7 +192,10 @@ export class Cluster {
     parse: (raw: unknown) => T,
     groupOf: (item: T) => string | undefined,
   ): Cache<T> {
-    const onSync = (fault?: unknown): void => this.#options.onSync(selection.resource, fault);
+    const onSync = (fault?: unknown): void => {
+      this.#firstTry.ring();
+      this.#options.onSync(selection.resource, fault);
+    };
     const cache = new Cache({ ...this.#options, selection, parse, groupOf, onSync });
     this.#caches.push({ selection, cache });
     return cache;

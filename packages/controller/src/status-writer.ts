@@ -31,7 +31,8 @@ export class StatusWriter {
   /** Returns false when it has brought the caches up to date instead, and the status must be planned again. */
   async write(domain: ComputeDomain, desired: DesiredStatus, mustUpdate: boolean): Promise<boolean> {
     const { cluster, uid, clock, call } = this.#context;
-    this.#mayBeBehind ||= domain.status !== undefined && !sameReadiness(domain.status, this.#known);
+    const isForeign = domain.status !== undefined && !sameReadiness(domain.status, this.#known);
+    this.#mayBeBehind ||= isForeign && !cluster.hasListedSince(domain);
     if (this.#mayBeBehind && grantsReady(domain.status, desired.status)) {
       await cluster.catchUp(uid, call);
       this.#known = domain.status;
