@@ -1,25 +1,17 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
-import { CLIQUES, DEFAULT_MAX_NODES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, DEFAULT_MAX_NODES, DOMAINS } from '@compute-domains/api/names';
 import { newestClaimApi } from '@compute-domains/controller/discovery';
 import { claimTemplates } from '@compute-domains/controller/manifests/claim-template';
-import {
-  DAEMON_SETS,
-  type KubeObject,
-  NODES,
-  type ObjectRef,
-  PODS,
-  type Resource,
-  refTo,
-} from '@compute-domains/kube/resource';
+import { DAEMON_SETS, NODES, type ObjectRef, PODS, type Resource, refTo } from '@compute-domains/kube/resource';
 import { type Api, inParallel } from './api.ts';
+import { Chronicle, QUIET_MS } from './chronicle.ts';
 import type { ControlPlane } from './control-plane.ts';
 import { type ControllerOptions, ControllerProcess } from './controller-process.ts';
 import { DomainHandle } from './domain-handle.ts';
-import type { History } from './history.ts';
-import { isWrite, type SeenRequest } from './interceptor.ts';
-import { checkInvariants, type Violation } from './invariants.ts';
+import type { SeenRequest } from './interceptor.ts';
+import { checkInvariants, type Violation } from './invariants/check.ts';
 import { type Link, openLink } from './link.ts';
 import { sinceBoot } from './proc.ts';
 import { parseMeta, Recorder } from './recorder.ts';
@@ -37,8 +29,6 @@ export interface DomainOptions {
   readonly allocationMode?: string;
 }
 
-/** How long nothing may be written before a scenario counts as settled. */
-const QUIET_MS = 1200;
 const SILENCE_MS = 16_000;
 
 export function cliqueID(rack: number): string {
@@ -57,8 +47,7 @@ export class World {
   readonly logs: { source: string; line: string }[] = [];
   /** The slots of a clique, for the invariants. Starting a controller sets it. */
   maxNodes: number = DEFAULT_MAX_NODES;
-  readonly #tampered: { before?: Clique; after: Clique }[] = [];
-  readonly #foreign: { ref: ObjectRef; version: string }[] = [];
+  readonly #chronicle = new Chronicle(this);
   #domainCount = 0;
 
   private constructor(plane: ControlPlane, templates: Resource, readiness: 'probe' | 'journal') {
@@ -132,12 +121,12 @@ export class World {
       before = parseClique(structuredClone(object));
       change(Object.assign(object, { daemons: object.daemons ?? [] }));
     });
-    this.#tampered.push({ before, after: parseClique(stored) });
+    this.#chronicle.tampered.push({ before, after: parseClique(stored) });
   }
 
   /** Declares that a clique was written by the scenario, given the reply to that write. */
   excuse(rawClique: unknown): void {
-    this.#tampered.push({ after: parseClique(rawClique) });
+    this.#chronicle.tampered.push({ after: parseClique(rawClique) });
   }
 
   /** All that Kubernetes shows of a node without power is that its pod is not Ready. `kubeletIsUp` revives it. */
@@ -159,7 +148,7 @@ export class World {
   /** Declares an object as someone else's, given the reply that created it. It must not change. */
   protect(resource: Resource, raw: unknown): void {
     const object = parseMeta(raw);
-    this.#foreign.push({ ref: refTo(resource, object), version: object.metadata.resourceVersion });
+    this.#chronicle.foreign.push({ ref: refTo(resource, object), version: object.metadata.resourceVersion });
   }
 
   /** Every request of every program, as its link saw it. */
@@ -183,7 +172,7 @@ export class World {
   }
 
   async violations(): Promise<Violation[]> {
-    return checkInvariants(await this.#history());
+    return checkInvariants(await this.#chronicle.history());
   }
 
   /** Waits until all eight invariants hold, and throws with the violations if they do not come to. */
@@ -203,7 +192,7 @@ export class World {
   async deleteDomains(): Promise<void> {
     await inParallel(await this.api.list({ resource: DOMAINS, metadataOnly: true }), (raw) => this.adopt(raw).delete());
     await until('what the domains left to go', () => {
-      const left = this.#dependents();
+      const left = this.#chronicle.dependents();
       if (left.length > 0) throw new Error(left.map(({ what }) => what).join(', '));
       return true;
     });
@@ -223,85 +212,5 @@ export class World {
         await this.api.delete(ref, { gracePeriodSeconds: 0 });
       });
     }
-  }
-
-  #dependents(): History['final']['dependents'] {
-    const { daemonSets, templates, cliques, nodes, pods } = this.recorder;
-    const isForeign = ({ metadata }: KubeObject): boolean =>
-      this.#foreign.some(({ version }) => version === metadata.resourceVersion);
-    const labelled = Object.entries({ daemonSets, templates, cliques, nodes }).flatMap(([kind, { current }]) =>
-      current
-        .filter((object) => !isForeign(object))
-        .map(({ metadata }) => ({ what: `${kind}/${metadata.name}`, domainUID: metadata.labels?.[DOMAIN_LABEL] })),
-    );
-    const all = [
-      ...labelled,
-      ...pods.current.map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
-    ];
-    return all.flatMap(({ what, domainUID }) => (domainUID ? { what, domainUID } : []));
-  }
-
-  async #history(): Promise<History> {
-    const foreign = await Promise.all(
-      this.#foreign.map(async ({ ref, version }) => {
-        const raw = await this.api.get(ref);
-        return {
-          what: `${ref.resource.plural}/${ref.name}`,
-          was: version,
-          is: raw ? parseMeta(raw).metadata.resourceVersion : undefined,
-        };
-      }),
-    );
-    const nodes = [...this.simulator.nodes.values()];
-    const imexRuns = new Map(nodes.map((node) => [node.name, node.imexRuns()]));
-    const { cliques, domains } = this.recorder;
-    const quietFrom = sinceBoot() - QUIET_MS;
-    // Nothing tells the controller when a refusal ends, so it must keep asking; a refused create changes nothing.
-    const isRetryOfRefusal = ({ method, code }: SeenRequest): boolean =>
-      method === 'POST' && (code === 403 || code === 422);
-    const requests = this.requests();
-    const lateRequests = requests.filter(
-      (request) => request.at > quietFrom && isWrite(request) && !isRetryOfRefusal(request),
-    );
-    const lateChanges = [...cliques.changes, ...domains.changes].filter(({ at }) => at > quietFrom);
-    return {
-      maxNodes: this.maxNodes,
-      cliqueChanges: cliques.changes,
-      domainChanges: domains.changes,
-      // An edit that changes nothing is answered with the version that a program wrote.
-      tampered: this.#tampered.filter(
-        ({ before, after }) => before?.metadata.resourceVersion !== after.metadata.resourceVersion,
-      ),
-      deletions: requests.filter(({ method, code = 500 }) => method === 'DELETE' && code < 300),
-      logs: this.logs,
-      daemons: this.simulator.runs.map(({ child: { pid }, ...run }) => ({
-        ...run,
-        pid,
-        imexRuns:
-          imexRuns
-            .get(run.node)
-            ?.filter(
-              ({ daemonPid, startedAt }) =>
-                daemonPid === pid && startedAt > run.startedAt - 50 && startedAt < (run.endedAt ?? Infinity) + 50,
-            ) ?? [],
-      })),
-      final: {
-        domains: domains.current,
-        cliques: cliques.current,
-        nodes: nodes.map((node) => ({
-          name: node.name,
-          hosts: node.imex() ? node.hosts() : [],
-          isDead: !node.kubeletIsUp,
-          imexIsUnready: node.imexIsUnready,
-          killedImexPids: node.killedImexPids,
-        })),
-        dependents: this.#dependents(),
-        foreign,
-        lateWrites: [
-          ...lateRequests.map(({ source, method, path }) => `${source} ${method} ${path}`),
-          ...lateChanges.map(({ before, after }) => `a change of ${(after ?? before)?.metadata.name}`),
-        ],
-      },
-    };
   }
 }

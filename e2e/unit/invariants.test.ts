@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { checkInvariants } from '../harness/invariants.ts';
+import { checkInvariants } from '../harness/invariants/check.ts';
 
 const IPS = ['127.5.1.1', '127.5.1.2'];
 const entry = (index, changes = {}) => ({

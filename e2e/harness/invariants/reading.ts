@@ -1,0 +1,49 @@
+/** What the checks read from a history. */
+import type { Clique, Entry } from '@compute-domains/api/clique';
+import type { DaemonRecord, History } from '../history.ts';
+import type { ImexRun } from '../imex-journal.ts';
+
+/** The harness hears of a write later than it happens. */
+export const WATCH_LAG_MS = 5000;
+
+export interface ProductWrite {
+  readonly at: number;
+  readonly version: string;
+  readonly before: Entry[];
+  readonly after: Entry[];
+}
+
+function versionOf(clique: Clique | undefined): bigint {
+  return BigInt(clique?.metadata.resourceVersion ?? 0);
+}
+
+export function* productWrites({ cliqueChanges, tampered }: History): Iterable<ProductWrite> {
+  for (const { at, before, after } of cliqueChanges) {
+    if (!after) continue;
+    const { uid, resourceVersion } = after.metadata;
+    // A watch that had to list again folds several writes into one change, so the programs answer only for what came
+    // after the scenario's last write in it.
+    const start = [before, ...tampered.map((edit) => edit.after)]
+      .filter((clique) => clique?.metadata.uid === uid && versionOf(clique) <= versionOf(after))
+      .reduce((newest, clique) => (versionOf(clique) > versionOf(newest) ? clique : newest), undefined);
+    yield { at, version: resourceVersion, before: start?.daemons ?? [], after: after.daemons };
+  }
+}
+
+export function entryOf(entries: readonly Entry[] | undefined, node: string): Entry | undefined {
+  return entries?.find(({ nodeName }) => nodeName === node);
+}
+
+export function isCliqueOf({ domainUID, cliqueID }: DaemonRecord, clique: Clique | undefined): boolean {
+  return clique?.metadata.name === `${domainUID}.${cliqueID}`;
+}
+
+export function* liveDaemons({
+  daemons,
+  final,
+}: History): Iterable<{ daemon: DaemonRecord; imex?: ImexRun; entries: Entry[] }> {
+  for (const daemon of daemons.filter(({ endedAt }) => endedAt === undefined)) {
+    const entries = final.cliques.find((clique) => isCliqueOf(daemon, clique))?.daemons ?? [];
+    yield { daemon, entries, imex: daemon.imexRuns.find(({ running }) => running) };
+  }
+}
