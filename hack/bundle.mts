@@ -17,11 +17,12 @@ const EXECUTABLES: readonly Executable[] = [
     outfile: 'dist/compute-domain-daemon',
     nodeFlags: ['--max-opt=0', '--single-threaded', '--max-semi-space-size=1', '--expose-gc'],
   },
-  // By default V8 lets garbage grow to several times the live heap, which doubles the peak at 5,000 nodes.
+  // By default V8 lets garbage grow to several times the live heap, which doubles the peak at 5,000 nodes. And malloc
+  // keeps what the optimising compiler once needed on each helper thread, so four of them creep up for a long time.
   {
     entry: 'packages/controller/src/main.ts',
     outfile: 'dist/compute-domain-controller',
-    nodeFlags: ['--max-semi-space-size=8', '--heap-growing-percent=25'],
+    nodeFlags: ['--max-semi-space-size=8', '--heap-growing-percent=25', '--v8-pool-size=1'],
   },
   { entry: 'packages/kubectl/src/main.ts', outfile: 'dist/kubectl-computedomain', nodeFlags: [] },
 ];
