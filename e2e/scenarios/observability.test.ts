@@ -165,7 +165,10 @@ scenario('on stock CRDs the pruned causes make no write loop, and the plugin sti
     async () => !(await plane.mustKubectl(['explain', 'computedomains.status'])).includes('conditions'),
   );
   const controller = await world.startController();
-  const [a, b, crashing] = await addCheckedNodes(world, 3, 1);
+  // Only the node with a canned answer checks often. A real answer would show the links down for a moment after each
+  // lookup, which can be just after the world has settled.
+  const [a] = await addCheckedNodes(world, 1, 1);
+  const [b, crashing] = await world.addNodes(2, 1);
   a.setImexFaults({ links: 'Segmentation fault' });
   const domain = await world.formDomain([a, b], { templateName: 'shared' });
   expect(await why(world, domain)).toMatchObject({ status: 'Ready', reason: 'AllNodesReady', readyNodes: 2 });
