@@ -21,14 +21,14 @@ build: deps ## Bundle the executables into dist
 
 lint: deps ## Lint all code, tests too
 	biome check --error-on-warnings .
-	shellcheck --severity=warning .ci/run hack/*.sh e2e/harness/*.sh e2e/nodes/rig/*.sh
+	shellcheck --severity=warning .ci/run hack/*.sh e2e/harness/peer/*.sh e2e/real-nodes/rig/*.sh
 	for script in e2e/stand-in/*; do perl -wc $$script || exit 1; done
 
 format: deps ## Apply the formatter and safe lint fixes
 	biome check --write .
 
 docs: deps ## Rewrite the tables of docs/reference.md from the code
-	@node e2e/reference/main.ts
+	@node hack/reference/main.ts
 
 typecheck: deps ## Type-check the source
 	tsc
@@ -44,7 +44,7 @@ test-e2e: build ## The end-to-end suite; ARGS="imex" picks files
 	vitest run --project e2e $(ARGS)
 
 test-nodes: ## Install the chart on three real kubelets (root)
-	@reason=$$(e2e/nodes/rig/preflight.sh) || { echo "Real nodes cannot run here: $$reason." >&2; exit 1; }
+	@reason=$$(e2e/real-nodes/rig/preflight.sh) || { echo "Real nodes cannot run here: $$reason." >&2; exit 1; }
 	@$(MAKE) --no-print-directory build
 	@hack/node-tools.sh
 	vitest run --project nodes --reporter verbose $(ARGS)
@@ -59,7 +59,7 @@ up: build ## Keep the demo's cluster running until Ctrl-C
 	@exec node e2e/demo/up.ts
 
 chaos: build ## Seeded fault soak; ARGS="--faults 500 --seed 1"
-	@exec node e2e/chaos/main.ts $(ARGS)
+	@exec node e2e/soak/main.ts $(ARGS)
 
 bench: build ## Benchmark; with PEER_DIR, beside NVIDIA's programs
 	@exec node e2e/bench/main.ts $(ARGS)

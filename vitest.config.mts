@@ -15,7 +15,7 @@ export default defineConfig({
         },
       },
       { test: { name: 'e2e', include: ['e2e/scenarios/**/*.test.ts'], ...endToEnd } },
-      { test: { name: 'nodes', include: ['e2e/nodes/**/*.test.ts'], ...endToEnd } },
+      { test: { name: 'nodes', include: ['e2e/real-nodes/**/*.test.ts'], ...endToEnd } },
     ],
   },
 });

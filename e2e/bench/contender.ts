@@ -1,9 +1,9 @@
-import type { Child } from '../harness/child.ts';
-import { startCluster } from '../harness/cluster.ts';
-import type { ControlPlane } from '../harness/control-plane.ts';
-import { ControllerProcess } from '../harness/controller-process.ts';
-import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer.ts';
-import type { Launcher } from '../harness/sim-node.ts';
+import { startCluster } from '../harness/control-plane/cluster.ts';
+import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
+import type { Launcher } from '../harness/nodes/sim-node.ts';
+import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer/peer.ts';
+import type { Child } from '../harness/processes/child.ts';
+import { ControllerProcess } from '../harness/processes/controller-process.ts';
 
 export type ContenderName = 'ours' | 'incumbent';
 

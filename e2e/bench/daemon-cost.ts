@@ -1,9 +1,9 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { CLIQUES } from '@compute-domains/api/names';
-import { type Command, outputOf } from '../harness/child.ts';
+import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { BASE_PATH, DAEMON, STAND_IN } from '../harness/paths.ts';
-import { cpuSecondsOf, footprintOf } from '../harness/proc.ts';
-import type { SimNode } from '../harness/sim-node.ts';
+import { type Command, outputOf } from '../harness/processes/child.ts';
+import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
 import { median } from '../harness/statistics.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';

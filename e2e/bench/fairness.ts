@@ -1,5 +1,5 @@
 import { setTimeout as pause } from 'node:timers/promises';
-import { inParallel } from '../harness/api.ts';
+import { inParallel } from '../harness/control-plane/api.ts';
 import { median, percentile } from '../harness/statistics.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Suite } from './suite.ts';

@@ -1,8 +1,8 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { CLIQUES } from '@compute-domains/api/names';
-import { openRelay } from '../harness/link.ts';
-import { cpuSecondsOf, sinceBoot } from '../harness/proc.ts';
-import type { SimNode } from '../harness/sim-node.ts';
+import { openRelay } from '../harness/network/link.ts';
+import type { SimNode } from '../harness/nodes/sim-node.ts';
+import { cpuSecondsOf, sinceBoot } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';
 import type { Contender } from './contender.ts';

@@ -1,5 +1,5 @@
-import { isWrite } from '../harness/interceptor.ts';
-import type { SimNode } from '../harness/sim-node.ts';
+import { isWrite } from '../harness/network/interceptor.ts';
+import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { World } from '../harness/world.ts';
 import type { Suite } from './suite.ts';
 

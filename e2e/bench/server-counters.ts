@@ -1,4 +1,4 @@
-import type { ControlPlane } from '../harness/control-plane.ts';
+import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
 
 /** Writes to a resource by the API server's own count, refused ones included. */
 export async function writesTo(plane: ControlPlane, plural: string): Promise<number> {

@@ -1,5 +1,5 @@
 import { setTimeout as pause } from 'node:timers/promises';
-import { cpuSecondsOf, footprintOf } from '../harness/proc.ts';
+import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
 import type { Contender } from './contender.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';

@@ -1,10 +1,10 @@
 import type { DomainStatus } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
-import { Cache } from '@compute-domains/kube/cache';
-import type { KubeObject } from '@compute-domains/kube/resource';
+import type { KubeObject } from '@compute-domains/kube/client/resource';
+import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock } from '@compute-domains/service/clock';
 import { silentLogger } from '@compute-domains/service/log';
-import type { Api } from '../harness/api.ts';
+import type { Api } from '../harness/control-plane/api.ts';
 import { until } from '../harness/wait.ts';
 import type { SyntheticDomain, SyntheticNode } from './synthetic-domain.ts';
 
@@ -16,18 +16,18 @@ interface Seen extends KubeObject {
 export class StatusWatch {
   /** Called with each version as it arrives. */
   onVersion: ((domain: Seen) => void) | undefined;
-  readonly #cache: Cache<Seen>;
+  readonly #cache: Informer<Seen>;
   readonly #life = new AbortController();
 
   constructor(api: Api, fieldSelector?: string) {
-    this.#cache = new Cache<Seen>({
+    this.#cache = new Informer<Seen>({
       client: api.client,
       clock: systemClock,
       log: silentLogger,
       selection: { resource: DOMAINS, fieldSelector },
       // Unvalidated, since validating 5,000 rows here would be counted as lag.
       parse: (raw) => raw as Seen,
-      groupOf: ({ metadata }) => metadata.uid,
+      indexBy: ({ metadata }) => metadata.uid,
       onChange: (_uid, _before, after) => after && this.onVersion?.(after),
     });
     void this.#cache.run(this.#life.signal);

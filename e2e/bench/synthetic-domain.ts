@@ -11,13 +11,13 @@ import {
   daemonSetName,
   MEMBERS_ANNOTATION,
 } from '@compute-domains/api/names';
+import { podTemplate } from '@compute-domains/controller/children/manifests/daemon-set';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM } from '@compute-domains/controller/flags';
-import { podTemplate } from '@compute-domains/controller/manifests/daemon-set';
-import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/resource';
+import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { parseCommandLine } from '@compute-domains/service/flags';
-import { type Api, inParallel } from '../harness/api.ts';
-import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { parseMeta } from '../harness/recorder.ts';
+import { type Api, inParallel } from '../harness/control-plane/api.ts';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { parseMeta } from '../harness/history/recorder.ts';
 import { cliqueID } from '../harness/world.ts';
 
 export interface SyntheticNode {

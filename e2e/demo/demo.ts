@@ -1,8 +1,8 @@
 import { styleText } from 'node:util';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { capture } from '../harness/child.ts';
-import { DRIVER_NAMESPACE } from '../harness/cluster.ts';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { ROOT, tool } from '../harness/paths.ts';
+import { capture } from '../harness/processes/child.ts';
 import { until } from '../harness/wait.ts';
 import { startLocalCluster } from './local-cluster.ts';
 

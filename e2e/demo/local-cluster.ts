@@ -1,6 +1,6 @@
-import { exitOnSignals } from '../harness/child.ts';
-import { startCluster } from '../harness/cluster.ts';
-import type { SimNode } from '../harness/sim-node.ts';
+import { startCluster } from '../harness/control-plane/cluster.ts';
+import type { SimNode } from '../harness/nodes/sim-node.ts';
+import { exitOnSignals } from '../harness/processes/child.ts';
 import { World } from '../harness/world.ts';
 
 const CLIQUES = 2;

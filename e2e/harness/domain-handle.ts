@@ -1,11 +1,11 @@
 import type { Clique, Entry } from '@compute-domains/api/clique';
 import { type ComputeDomain, type Condition, findCondition, type StatusNode } from '@compute-domains/api/domain';
 import { CLIQUES, cliqueName, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { NODES, type ObjectRef, refTo } from '@compute-domains/kube/resource';
-import { type Api, inParallel } from './api.ts';
-import { DRIVER_NAMESPACE } from './cluster.ts';
-import type { Recorder } from './recorder.ts';
-import type { SimNode } from './sim-node.ts';
+import { NODES, type ObjectRef, refTo } from '@compute-domains/kube/client/resource';
+import { type Api, inParallel } from './control-plane/api.ts';
+import { DRIVER_NAMESPACE } from './control-plane/cluster.ts';
+import type { Recorder } from './history/recorder.ts';
+import type { SimNode } from './nodes/sim-node.ts';
 import { until } from './wait.ts';
 
 /** One ComputeDomain of a scenario, as the recorder last saw it. */

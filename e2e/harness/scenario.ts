@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, test } from 'vitest';
-import { type ClusterOptions, startCluster } from './cluster.ts';
-import type { ControlPlane } from './control-plane.ts';
+import { type ClusterOptions, startCluster } from './control-plane/cluster.ts';
+import type { ControlPlane } from './control-plane/control-plane.ts';
 import { World } from './world.ts';
 
 export type Scenario = (name: string, play: (world: World) => Promise<void>) => void;

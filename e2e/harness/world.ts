@@ -2,21 +2,21 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
 import { CLIQUES, DEFAULT_MAX_NODES, DOMAINS } from '@compute-domains/api/names';
+import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
 import { newestClaimApi } from '@compute-domains/controller/discovery';
-import { claimTemplates } from '@compute-domains/controller/manifests/claim-template';
-import { DAEMON_SETS, NODES, type ObjectRef, PODS, type Resource, refTo } from '@compute-domains/kube/resource';
-import { type Api, inParallel } from './api.ts';
-import { Chronicle, QUIET_MS } from './chronicle.ts';
-import type { ControlPlane } from './control-plane.ts';
-import { type ControllerOptions, ControllerProcess } from './controller-process.ts';
+import { DAEMON_SETS, NODES, type ObjectRef, PODS, type Resource, refTo } from '@compute-domains/kube/client/resource';
+import { type Api, inParallel } from './control-plane/api.ts';
+import type { ControlPlane } from './control-plane/control-plane.ts';
 import { DomainHandle } from './domain-handle.ts';
-import type { SeenRequest } from './interceptor.ts';
+import { HistoryBuilder, QUIET_MS } from './history/history-builder.ts';
+import { parseMeta, Recorder } from './history/recorder.ts';
 import { checkInvariants, type Violation } from './invariants/check.ts';
-import { type Link, openLink } from './link.ts';
-import { sinceBoot } from './proc.ts';
-import { parseMeta, Recorder } from './recorder.ts';
-import type { SimNode } from './sim-node.ts';
-import { Simulator } from './simulator.ts';
+import type { SeenRequest } from './network/interceptor.ts';
+import { type Link, openLink } from './network/link.ts';
+import type { SimNode } from './nodes/sim-node.ts';
+import { Simulator } from './nodes/simulator.ts';
+import { type ControllerOptions, ControllerProcess } from './processes/controller-process.ts';
+import { sinceBoot } from './processes/proc.ts';
 import { until } from './wait.ts';
 
 export type LinkedController = ControllerProcess & { readonly link: Link };
@@ -47,7 +47,7 @@ export class World {
   readonly logs: { source: string; line: string }[] = [];
   /** The slots of a clique, for the invariants. Starting a controller sets it. */
   maxNodes: number = DEFAULT_MAX_NODES;
-  readonly #chronicle = new Chronicle(this);
+  readonly #historyBuilder = new HistoryBuilder(this);
   #domainCount = 0;
 
   private constructor(plane: ControlPlane, templates: Resource, readiness: 'probe' | 'journal') {
@@ -121,12 +121,12 @@ export class World {
       before = parseClique(structuredClone(object));
       change(Object.assign(object, { daemons: object.daemons ?? [] }));
     });
-    this.#chronicle.tampered.push({ before, after: parseClique(stored) });
+    this.#historyBuilder.tampered.push({ before, after: parseClique(stored) });
   }
 
   /** Declares that a clique was written by the scenario, given the reply to that write. */
   excuse(rawClique: unknown): void {
-    this.#chronicle.tampered.push({ after: parseClique(rawClique) });
+    this.#historyBuilder.tampered.push({ after: parseClique(rawClique) });
   }
 
   /** All that Kubernetes shows of a node without power is that its pod is not Ready. `kubeletIsUp` revives it. */
@@ -148,7 +148,7 @@ export class World {
   /** Declares an object as someone else's, given the reply that created it. It must not change. */
   protect(resource: Resource, raw: unknown): void {
     const object = parseMeta(raw);
-    this.#chronicle.foreign.push({ ref: refTo(resource, object), version: object.metadata.resourceVersion });
+    this.#historyBuilder.foreign.push({ ref: refTo(resource, object), version: object.metadata.resourceVersion });
   }
 
   /** Every request of every program, as its link saw it. */
@@ -172,7 +172,7 @@ export class World {
   }
 
   async violations(): Promise<Violation[]> {
-    return checkInvariants(await this.#chronicle.history());
+    return checkInvariants(await this.#historyBuilder.history());
   }
 
   /** Waits until all eight invariants hold, and throws with the violations if they do not come to. */
@@ -192,7 +192,7 @@ export class World {
   async deleteDomains(): Promise<void> {
     await inParallel(await this.api.list({ resource: DOMAINS, metadataOnly: true }), (raw) => this.adopt(raw).delete());
     await until('what the domains left to go', () => {
-      const left = this.#chronicle.dependents();
+      const left = this.#historyBuilder.dependents();
       if (left.length > 0) throw new Error(left.map(({ what }) => what).join(', '));
       return true;
     });

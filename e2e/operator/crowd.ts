@@ -8,9 +8,9 @@ import {
   DEFAULT_MAX_NODES,
   DOMAIN_LABEL,
 } from '@compute-domains/api/names';
-import { PODS } from '@compute-domains/kube/resource';
-import { type Api, inParallel } from '../harness/api.ts';
-import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
+import { PODS } from '@compute-domains/kube/client/resource';
+import { type Api, inParallel } from '../harness/control-plane/api.ts';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 
 export interface Crowd {
   readonly domainUID: string;

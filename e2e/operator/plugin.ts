@@ -1,11 +1,11 @@
 /** Runs the built plugin as a user would: through the real kubectl. */
 import { randomUUID } from 'node:crypto';
 import path from 'node:path';
-import { SERVICE_ACCOUNTS } from '../harness/api.ts';
-import { Child, capture, type Output } from '../harness/child.ts';
-import type { ControlPlane } from '../harness/control-plane.ts';
-import { writeKubeconfig } from '../harness/kubeconfig.ts';
+import { SERVICE_ACCOUNTS } from '../harness/control-plane/api.ts';
+import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
+import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
 import { tool } from '../harness/paths.ts';
+import { Child, capture, type Output } from '../harness/processes/child.ts';
 import { until } from '../harness/wait.ts';
 
 type Env = Readonly<Record<string, string>>;

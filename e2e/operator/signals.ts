@@ -1,7 +1,7 @@
 /** Reads what the programs tell an operator besides the status. */
-import { EVENTS, fieldEquals } from '@compute-domains/kube/resource';
+import { EVENTS, fieldEquals } from '@compute-domains/kube/client/resource';
 import type { CoreV1Event } from '@kubernetes/client-node';
-import type { Api } from '../harness/api.ts';
+import type { Api } from '../harness/control-plane/api.ts';
 
 /** A domain's events as `Type Reason`, oldest first. */
 export async function eventsOf(api: Api, domainUID: string): Promise<string[]> {

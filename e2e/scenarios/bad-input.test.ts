@@ -3,9 +3,9 @@ import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
 import path from 'node:path';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
-import { Child } from '../harness/child.ts';
-import { IMEX_CONFIG_TEMPLATE } from '../harness/imex-template.ts';
-import { kubeconfigOf, SANDBOX_SERVER, Sandbox } from '../harness/sandbox.ts';
+import { IMEX_CONFIG_TEMPLATE } from '../harness/nodes/imex-template.ts';
+import { Child } from '../harness/processes/child.ts';
+import { kubeconfigOf, SANDBOX_SERVER, Sandbox } from '../harness/processes/sandbox.ts';
 import { until } from '../harness/wait.ts';
 
 const TEMPLATE = 'imexd/imexd.cfg.tmpl';

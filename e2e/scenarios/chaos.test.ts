@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
-import { soak } from '../chaos/soak.ts';
 import { useCluster } from '../harness/scenario.ts';
+import { soak } from '../soak/soak.ts';
 
 const scenario = useCluster();
 

@@ -1,7 +1,7 @@
 import { DOMAINS } from '@compute-domains/api/names';
 import { expect, onTestFinished, test } from 'vitest';
-import { startCluster } from '../harness/cluster.ts';
-import { ControllerProcess } from '../harness/controller-process.ts';
+import { startCluster } from '../harness/control-plane/cluster.ts';
+import { ControllerProcess } from '../harness/processes/controller-process.ts';
 
 const VERSIONS = ['v1', 'v1beta2', 'v1beta1'];
 const serving = (...served) => [

@@ -1,14 +1,14 @@
 import { readFileSync } from 'node:fs';
 import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, EVENTS } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, EVENTS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
-import { DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { installCrds } from '../harness/crds.ts';
-import { isWrite } from '../harness/interceptor.ts';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { installCrds } from '../harness/control-plane/crds.ts';
+import { STOCK_GATES } from '../harness/control-plane/stock-objects.ts';
+import { isWrite } from '../harness/network/interceptor.ts';
+import { connectionsOf, processesOf } from '../harness/nodes/node-processes.ts';
 import { useCluster } from '../harness/scenario.ts';
-import { STOCK_GATES } from '../harness/stock-objects.ts';
 import { until } from '../harness/wait.ts';
-import { connectionsOf, workingsOf } from '../harness/workings.ts';
 
 const scenario = useCluster({ crds: 'stock' });
 
@@ -55,7 +55,7 @@ scenario('the CRDs can be swapped either way under a running domain', async (wor
   const controller = await world.startController();
   const nodes = await world.addNodes(3);
   const domain = await world.formDomain(nodes.slice(0, 2), { numNodes: 1 });
-  const before = workingsOf([nodes[0]]);
+  const before = processesOf([nodes[0]]);
   const since = world.recorder.domains.changes.length;
   const stored = async () => (await world.api.get(domain.ref)).status;
 
@@ -73,7 +73,7 @@ scenario('the CRDs can be swapped either way under a running domain', async (wor
   await domain.remove([nodes[1]]);
   await domain.add([nodes[2]]);
   await domain.untilReady([nodes[0], nodes[2]]);
-  expect(workingsOf([nodes[0]])).toEqual(before);
+  expect(processesOf([nodes[0]])).toEqual(before);
   expect(world.errors()).toEqual([]);
 });
 

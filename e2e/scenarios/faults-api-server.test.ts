@@ -1,8 +1,8 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { expect } from 'vitest';
-import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { SHORT_LEASE } from '../harness/controller-process.ts';
-import { isWrite, times } from '../harness/interceptor.ts';
+import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { isWrite, times } from '../harness/network/interceptor.ts';
+import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';

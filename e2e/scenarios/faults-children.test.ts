@@ -1,12 +1,12 @@
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES, refTo } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, NODES, refTo } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
-import { inParallel } from '../harness/api.ts';
-import { DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { isWrite } from '../harness/interceptor.ts';
+import { inParallel } from '../harness/control-plane/api.ts';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { installWebhook } from '../harness/control-plane/webhook.ts';
+import { isWrite } from '../harness/network/interceptor.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
-import { installWebhook } from '../harness/webhook.ts';
 import { plugin } from '../operator/plugin.ts';
 
 const scenario = useCluster();

@@ -1,8 +1,8 @@
 import { DOMAIN_LABEL, DOMAINS, FINALIZER } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, NODES } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
-import { inParallel } from '../harness/api.ts';
-import { isWrite, times } from '../harness/interceptor.ts';
+import { inParallel } from '../harness/control-plane/api.ts';
+import { isWrite, times } from '../harness/network/interceptor.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { expect } from 'vitest';
 import { BASE_PATH, STAND_IN } from '../harness/paths.ts';
-import { descendantsOf, isRunning, sinceBoot } from '../harness/proc.ts';
+import { descendantsOf, isRunning, sinceBoot } from '../harness/processes/proc.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';

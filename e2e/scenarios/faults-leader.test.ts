@@ -1,8 +1,8 @@
-import { LEASES } from '@compute-domains/kube/resource';
+import { LEASES } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
-import { DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { LEASE_NAME } from '../harness/controller-process.ts';
-import { isWrite, times } from '../harness/interceptor.ts';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { isWrite, times } from '../harness/network/interceptor.ts';
+import { LEASE_NAME } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 

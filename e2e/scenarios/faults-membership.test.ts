@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as pause } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { isWrite } from '../harness/interceptor.ts';
+import { isWrite } from '../harness/network/interceptor.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';

@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { PODS } from '@compute-domains/kube/resource';
+import { PODS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
-import { clientFor } from '../harness/api.ts';
-import { capture } from '../harness/child.ts';
-import { SHORT_LEASE } from '../harness/controller-process.ts';
+import { clientFor } from '../harness/control-plane/api.ts';
 import { BASE_PATH, DAEMON, STAND_IN } from '../harness/paths.ts';
+import { capture } from '../harness/processes/child.ts';
+import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';

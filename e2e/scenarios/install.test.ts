@@ -1,15 +1,15 @@
-/** The manual's commands that need no kubelet, with the real Helm. Those that need one run in e2e/nodes. */
+/** The manual's commands that need no kubelet, with the real Helm. Those that need one run in e2e/real-nodes. */
 import { mkdirSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { commandsUnder } from '../chart/manual.ts';
 import { EVERYTHING, render } from '../chart/render.ts';
-import { outputOf } from '../harness/child.ts';
-import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { ControlPlane } from '../harness/control-plane.ts';
-import { readCrds } from '../harness/crds.ts';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { ControlPlane } from '../harness/control-plane/control-plane.ts';
+import { readCrds } from '../harness/control-plane/crds.ts';
 import { ROOT, tool } from '../harness/paths.ts';
+import { outputOf } from '../harness/processes/child.ts';
 
 let plane: ControlPlane;
 let driverChart: string;

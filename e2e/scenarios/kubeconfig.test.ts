@@ -8,13 +8,13 @@ import path from 'node:path';
 import { DOMAINS } from '@compute-domains/api/names';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
-import { Child, outputOf } from '../harness/child.ts';
-import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/cluster.ts';
-import { API_PORT, type ControlPlane } from '../harness/control-plane.ts';
-import { ControllerProcess } from '../harness/controller-process.ts';
+import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/control-plane/cluster.ts';
+import { API_PORT, type ControlPlane } from '../harness/control-plane/control-plane.ts';
+import { Relay } from '../harness/network/relay.ts';
 import { BASE_PATH, tool } from '../harness/paths.ts';
-import { Relay } from '../harness/relay.ts';
-import { kubeconfigOf } from '../harness/sandbox.ts';
+import { Child, outputOf } from '../harness/processes/child.ts';
+import { ControllerProcess } from '../harness/processes/controller-process.ts';
+import { kubeconfigOf } from '../harness/processes/sandbox.ts';
 import { until } from '../harness/wait.ts';
 
 // A service account's user name is too long for a certificate.

@@ -1,8 +1,8 @@
 /** Plain kubectl, and every reason of the Ready condition, on which the plugin must agree with the controller. */
 import { DOMAINS } from '@compute-domains/api/names';
-import { NODES, PODS, refTo } from '@compute-domains/kube/resource';
+import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
-import { readCrds } from '../harness/crds.ts';
+import { readCrds } from '../harness/control-plane/crds.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';

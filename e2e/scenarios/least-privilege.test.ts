@@ -10,13 +10,18 @@ import {
   MAX_NODES_LIMIT,
   MEMBERS_ANNOTATION,
 } from '@compute-domains/api/names';
-import { type ObjectRef, PODS } from '@compute-domains/kube/resource';
+import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
-import { Api, clientFor } from '../harness/api.ts';
-import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/cluster.ts';
-import type { ControlPlane } from '../harness/control-plane.ts';
-import { installCrds } from '../harness/crds.ts';
-import { writeKubeconfig } from '../harness/kubeconfig.ts';
+import { Api, clientFor } from '../harness/control-plane/api.ts';
+import {
+  CONTROLLER_ACCOUNT,
+  DAEMON_ACCOUNT,
+  DRIVER_NAMESPACE,
+  startCluster,
+} from '../harness/control-plane/cluster.ts';
+import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
+import { installCrds } from '../harness/control-plane/crds.ts';
+import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
 
 const OLD_NAMESPACE = 'old-driver';
 const domainUID = randomUUID();

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import { expect } from 'vitest';
-import { installCrds } from '../harness/crds.ts';
-import { isWrite, times } from '../harness/interceptor.ts';
+import { installCrds } from '../harness/control-plane/crds.ts';
+import { isWrite, times } from '../harness/network/interceptor.ts';
 import { ROOT } from '../harness/paths.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';

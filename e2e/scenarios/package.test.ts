@@ -6,10 +6,10 @@ import path from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
-import { Child } from '../harness/child.ts';
-import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { writeKubeconfig } from '../harness/kubeconfig.ts';
+import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
 import { ROOT, STAND_IN, tool } from '../harness/paths.ts';
+import { Child } from '../harness/processes/child.ts';
 import { useCluster } from '../harness/scenario.ts';
 
 const NODES = { 20: path.join(ROOT, '.tools/node20/bin'), 24: path.join(ROOT, '.tools/env/bin') };

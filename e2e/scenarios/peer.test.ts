@@ -1,11 +1,11 @@
 import { readFileSync, readlinkSync } from 'node:fs';
-import { DAEMON_SETS } from '@compute-domains/kube/resource';
+import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { installCrds, readCrds } from '../harness/crds.ts';
-import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer.ts';
+import { installCrds, readCrds } from '../harness/control-plane/crds.ts';
+import { connectionsOf, processesOf } from '../harness/nodes/node-processes.ts';
+import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer/peer.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
-import { connectionsOf, workingsOf } from '../harness/workings.ts';
 
 describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
   const crds = { folder: `${PEER_DIR}/crds` };
@@ -99,7 +99,7 @@ describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
       await joinInTurn(domain, nodes);
       await domain.untilReady(nodes);
       expect(domain.cliques).toHaveLength(FEATURE_GATES ? 0 : 1);
-      const before = workingsOf(nodes);
+      const before = processesOf(nodes);
       await theirs.stop();
       const found = await world.api.get(domain.ref);
 
@@ -111,7 +111,7 @@ describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
       await domain.untilReady([...nodes, late]);
       await domain.remove([late]);
       await domain.untilReady(nodes);
-      expect(workingsOf(nodes)).toEqual(before);
+      expect(processesOf(nodes)).toEqual(before);
       expect(nodes.map(runsTheirDaemon)).toEqual([true, true]);
       expect(await world.api.list({ resource: DAEMON_SETS })).toMatchObject([{ metadata: { generation: 1 } }]);
       // The invariants about a running IMEX look for its clique, which a domain without cliques lacks.
@@ -128,7 +128,7 @@ describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
     const early = nodes.slice(0, 2);
     const domain = await world.formDomain(early);
     await domain.untilReason('AllNodesReady');
-    const before = workingsOf(early);
+    const before = processesOf(early);
     await ours.stop();
 
     await startTheirs(world);
@@ -138,7 +138,7 @@ describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
     expect(domain.object.status.conditions).toBeUndefined();
     await expect.poll(() => connectionsOf(nodes)).toEqual([3, 3, 3]);
     await world.settle();
-    expect(workingsOf(early)).toEqual(before);
+    expect(processesOf(early)).toEqual(before);
     expect([world.recorder.daemonSets.current.length, world.recorder.templates.current.length]).toEqual([1, 2]);
     await world.deleteDomains();
     expect(world.errors()).toEqual([]);

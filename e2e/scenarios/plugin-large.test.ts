@@ -1,9 +1,9 @@
 import { findCondition, parseDomain } from '@compute-domains/api/domain';
 import { CLIQUES, cliqueName, DOMAINS } from '@compute-domains/api/names';
 import { expect, onTestFinished, test } from 'vitest';
-import { DRIVER_NAMESPACE, startCluster } from '../harness/cluster.ts';
-import { ControllerProcess } from '../harness/controller-process.ts';
-import { installCrds } from '../harness/crds.ts';
+import { DRIVER_NAMESPACE, startCluster } from '../harness/control-plane/cluster.ts';
+import { installCrds } from '../harness/control-plane/crds.ts';
+import { ControllerProcess } from '../harness/processes/controller-process.ts';
 import { until } from '../harness/wait.ts';
 import { joinCrowd, rackCliqueID } from '../operator/crowd.ts';
 import { plugin, startPlugin } from '../operator/plugin.ts';

@@ -1,16 +1,16 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { DOMAIN_LABEL, GROUP } from '@compute-domains/api/names';
-import { CRDS, NODES } from '@compute-domains/kube/resource';
+import { CRDS, NODES } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { parse } from 'yaml';
-import { outputOf } from '../harness/child.ts';
-import { DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { SHORT_LEASE } from '../harness/controller-process.ts';
-import { installCrds } from '../harness/crds.ts';
-import { writeKubeconfig } from '../harness/kubeconfig.ts';
-import { openRelay } from '../harness/link.ts';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { installCrds } from '../harness/control-plane/crds.ts';
+import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
+import { openRelay } from '../harness/network/link.ts';
 import { CHART, ROOT, tool } from '../harness/paths.ts';
+import { outputOf } from '../harness/processes/child.ts';
+import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { plugin, pluginOnTerminal, startPlugin, viewerOf } from '../operator/plugin.ts';
@@ -191,7 +191,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
   }
 
-  await plane.mustKubectl(['create', '-f', path.join(ROOT, 'e2e/nodes/plugin/device-classes.yaml')]);
+  await plane.mustKubectl(['create', '-f', path.join(ROOT, 'e2e/real-nodes/plugin/device-classes.yaml')]);
   const controller = await world.startController({ env: SHORT_LEASE });
   await until('a leader', () => controller.isLeader());
   expect(await results()).toMatchObject({

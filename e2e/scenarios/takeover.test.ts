@@ -1,14 +1,14 @@
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { NODES, PODS, refTo } from '@compute-domains/kube/resource';
+import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
-import { clientFor } from '../harness/api.ts';
-import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/cluster.ts';
-import { isWrite } from '../harness/interceptor.ts';
-import { installPeerAccounts } from '../harness/peer.ts';
+import { clientFor } from '../harness/control-plane/api.ts';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { addStockDaemonSet, provisionAsStock, STOCK_GATES } from '../harness/control-plane/stock-objects.ts';
+import { isWrite } from '../harness/network/interceptor.ts';
+import { processesOf } from '../harness/nodes/node-processes.ts';
+import { installPeerAccounts } from '../harness/peer/peer.ts';
 import { useCluster } from '../harness/scenario.ts';
-import { addStockDaemonSet, provisionAsStock, STOCK_GATES } from '../harness/stock-objects.ts';
 import { until } from '../harness/wait.ts';
-import { workingsOf } from '../harness/workings.ts';
 import { cliqueID } from '../harness/world.ts';
 
 const OLD_NAMESPACE = 'old-driver';
@@ -53,13 +53,13 @@ scenario(
   async (world) => {
     const nodes = await world.addNodes(2);
     const { domain, daemonSet, template } = await runStockDomain(world, nodes, { generateNames: true });
-    const before = workingsOf(nodes);
+    const before = processesOf(nodes);
 
     const controller = await world.startController();
     await domain.untilReady(nodes);
     await world.settle();
 
-    expect(workingsOf(nodes)).toEqual(before);
+    expect(processesOf(nodes)).toEqual(before);
     expect(childWrites(controller)).toEqual([]);
     expect(domain.condition('DaemonSetOutdated')).toMatchObject({
       status: 'True',
@@ -70,7 +70,7 @@ scenario(
     await domain.remove([nodes[0]]);
     await expect.poll(() => [nodes[0].pod, domain.rows.length]).toEqual([undefined, 1]);
     await world.settle();
-    expect(workingsOf([nodes[1]])).toEqual([before[1]]);
+    expect(processesOf([nodes[1]])).toEqual([before[1]]);
     expect(childWrites(controller)).toEqual([]);
 
     await domain.remove([nodes[1]]);
@@ -91,7 +91,7 @@ scenario(
 scenario('duplicate children get no third, stop no IMEX, and all go with the domain', async (world) => {
   const nodes = await world.addNodes(1);
   const { domain } = await runStockDomain(world, nodes, { generateNames: true });
-  const before = workingsOf(nodes);
+  const before = processesOf(nodes);
   await addStockDaemonSet(world, domain, { generateNames: true });
   // The node has one daemon device, so the second pod never starts.
   await expect.poll(() => world.recorder.pods.current.length).toBe(2);
@@ -100,7 +100,7 @@ scenario('duplicate children get no third, stop no IMEX, and all go with the dom
   await domain.untilReady(nodes);
   await world.settle();
 
-  expect(workingsOf(nodes)).toEqual(before);
+  expect(processesOf(nodes)).toEqual(before);
   expect(childWrites(controller)).toEqual([]);
   await world.deleteDomains();
   expect([world.recorder.daemonSets.current, world.recorder.templates.current]).toEqual([[], []]);
@@ -197,7 +197,7 @@ scenario(
   async (world) => {
     const nodes = await world.addNodes(1);
     const { domain } = await runStockDomain(world, nodes, { namespace: OLD_NAMESPACE });
-    const before = workingsOf(nodes);
+    const before = processesOf(nodes);
 
     const controller = await world.startController({ env: { ADDITIONAL_NAMESPACES: OLD_NAMESPACE } });
     await domain.untilReady(nodes);
@@ -205,7 +205,7 @@ scenario(
     const fresh = await world.createDomain();
     await fresh.untilReason('NoNodesRequired');
 
-    expect(workingsOf(nodes)).toEqual(before);
+    expect(processesOf(nodes)).toEqual(before);
     expect(childWrites(controller).sort()).toEqual(
       [
         `POST /apis/apps/v1/namespaces/${DRIVER_NAMESPACE}/daemonsets`,
@@ -238,7 +238,7 @@ scenario("the daemon shares a clique with entries and writes in the style of NVI
 
   await domain.add(nodes);
   await until('the pod to pass its exec probe', () => node.pod?.isReady && domain.entry(node)?.status === 'Ready');
-  const before = workingsOf(nodes);
+  const before = processesOf(nodes);
   expect(domain.entry(node).index).toBe(1);
 
   // A typed client writes back only the fields that it knows, and may order the entries as it likes.
@@ -254,7 +254,7 @@ scenario("the daemon shares a clique with entries and writes in the style of NVI
   });
   const addresses = ['127.9.0.1', node.pod.ip, '127.9.0.3', '127.9.0.4'];
   await expect.poll(() => node.imex().addresses.slice(0, 4)).toEqual(addresses);
-  expect(workingsOf(nodes)).toEqual(before);
+  expect(processesOf(nodes)).toEqual(before);
 
   await domain.remove(nodes);
   await expect.poll(() => domain.entry(node)).toBeUndefined();
@@ -267,7 +267,7 @@ scenario("after a rollback, writers that know only NVIDIA's fields can keep and 
   const controller = await world.startController();
   const nodes = await world.addNodes(2);
   const domain = await world.formDomain([nodes[0]], { allocationMode: 'All' });
-  const before = workingsOf([nodes[0]]);
+  const before = processesOf([nodes[0]]);
   await controller.stop();
 
   await domain.add(nodes);
@@ -284,7 +284,7 @@ scenario("after a rollback, writers that know only NVIDIA's fields can keep and 
   const written = await updateAsStock(world, statusOf(domain), asKnown);
 
   expect(Object.keys(written.status).sort()).toEqual(['nodes', 'status']);
-  expect(workingsOf([nodes[0]])).toEqual(before);
+  expect(processesOf([nodes[0]])).toEqual(before);
   // NVIDIA's controller finds them by these labels, refuses a second of any, and releases only this finalizer.
   const child = (name, target) => ({
     name,

@@ -2,15 +2,6 @@ import { parseDaemonSet } from '@compute-domains/api/daemon-set';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
-import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings } from '@compute-domains/controller/flags';
-import { assessDomain, type SetUpState } from '@compute-domains/controller/plan/assessment';
-import { afterDemotions, type Doubts } from '@compute-domains/controller/plan/repair';
-import { planRepairPass } from '@compute-domains/controller/plan/repair-pass';
-import { planSetUp } from '@compute-domains/controller/plan/set-up';
-import { applyStatus, desiredStatus, isCurrent, updateStatus } from '@compute-domains/controller/plan/status';
-import type { Step } from '@compute-domains/controller/plan/steps';
-import { planTeardown } from '@compute-domains/controller/plan/teardown';
-import { type DomainView, hasLeftovers, isTerminating } from '@compute-domains/controller/plan/view';
 import {
   domainOf,
   domainOfTemplate,
@@ -18,9 +9,18 @@ import {
   projectClique,
   projectDomain,
   projectNode,
-} from '@compute-domains/controller/projections';
-import { ApiError, isConflict, isStale } from '@compute-domains/kube/api-error';
-import { DAEMON_SETS, type KubeObject, NODES, PODS, type Resource } from '@compute-domains/kube/resource';
+} from '@compute-domains/controller/cache/projections';
+import { type DomainView, hasLeftovers, isTerminating } from '@compute-domains/controller/cache/view';
+import { planSetUp } from '@compute-domains/controller/children/set-up';
+import type { Step } from '@compute-domains/controller/children/steps';
+import { planTeardown } from '@compute-domains/controller/children/teardown';
+import { afterDemotions, type Doubts } from '@compute-domains/controller/cliques/plan';
+import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings } from '@compute-domains/controller/flags';
+import { planRepairPass } from '@compute-domains/controller/plan/repair-pass';
+import { assessDomain, type SetUpState } from '@compute-domains/controller/status/assessment';
+import { applyStatus, desiredStatus, isCurrent, updateStatus } from '@compute-domains/controller/status/plan';
+import { ApiError, isConflict, isStale } from '@compute-domains/kube/client/api-error';
+import { DAEMON_SETS, type KubeObject, NODES, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import { timestamp } from '@compute-domains/service/clock';
 import { parseCommandLine } from '@compute-domains/service/flags';
 import type { Stored } from './model-store.ts';
@@ -77,12 +77,12 @@ export class Controller {
     this.#pods = this.#watch(PODS, read.pod, (pod) => pod.domainUID);
     this.#view = () => ({
       uid: DOMAIN_UID,
-      domain: domains.group(DOMAIN_UID)[0],
-      daemonSets: daemonSets.group(DOMAIN_UID),
-      templates: templates.group(DOMAIN_UID),
-      cliques: cliques.group(DOMAIN_UID),
-      pods: this.#pods.group(DOMAIN_UID),
-      nodes: nodes.group(DOMAIN_UID),
+      domain: domains.byIndex(DOMAIN_UID)[0],
+      daemonSets: daemonSets.byIndex(DOMAIN_UID),
+      templates: templates.byIndex(DOMAIN_UID),
+      cliques: cliques.byIndex(DOMAIN_UID),
+      pods: this.#pods.byIndex(DOMAIN_UID),
+      nodes: nodes.byIndex(DOMAIN_UID),
     });
   }
 
@@ -93,7 +93,7 @@ export class Controller {
   #watch<T extends KubeObject>(
     resource: Resource,
     parse: (raw: Stored) => T,
-    groupOf: (item: T) => string | undefined,
+    indexBy: (item: T) => string | undefined,
   ): Replica<T> {
     const cache = new Replica({
       name: `${this.process.name} ${resource.plural}`,
@@ -101,7 +101,7 @@ export class Controller {
       resource,
       selects: ({ metadata }) => resource === DOMAINS || metadata.labels?.[DOMAIN_LABEL] !== undefined,
       parse,
-      groupOf,
+      indexBy,
       onChange: () => this.process.wake(),
     });
     cache.relist();

@@ -1,6 +1,6 @@
 import assert from 'node:assert';
 import { CLIQUES, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
 import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './stage.ts';
 import type { World } from './world.ts';

@@ -2,7 +2,6 @@ import assert from 'node:assert';
 import { type Clique, type Entry, type EntryReport, parseClique } from '@compute-domains/api/clique';
 import { CLIQUES } from '@compute-domains/api/names';
 import { absenteesAfter } from '@compute-domains/daemon/membership/absentees';
-import { type AddressBook, EMPTY_BOOK, planAddressBook } from '@compute-domains/daemon/membership/address-book';
 import { cliqueRef, type Identity, nodeEntry } from '@compute-domains/daemon/membership/identity';
 import {
   imexIndexFor,
@@ -14,9 +13,10 @@ import {
   writeFor,
 } from '@compute-domains/daemon/membership/plan';
 import { labelPod } from '@compute-domains/daemon/membership/writes';
-import { ApiError, isConflict, isStale } from '@compute-domains/kube/api-error';
-import { type ObjectRef, PODS } from '@compute-domains/kube/resource';
-import type { Write } from '@compute-domains/kube/write';
+import { type AddressBook, EMPTY_BOOK, planAddressBook } from '@compute-domains/daemon/peers/address-book';
+import { ApiError, isConflict, isStale } from '@compute-domains/kube/client/api-error';
+import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import type { Write } from '@compute-domains/kube/client/write';
 import type { Stored } from './model-store.ts';
 import { type Agent, Process, type Routine, request } from './process.ts';
 import { parsedOnce, Replica } from './replica.ts';
@@ -53,7 +53,7 @@ export class Daemon {
       resource: CLIQUES,
       selects: ({ metadata }) => metadata.name === this.#target.name,
       parse: readClique,
-      groupOf: () => 'clique',
+      indexBy: () => 'clique',
       onChange: (_group, before, after) => {
         this.#absentees = absenteesAfter(this.#absentees, self.nodeName, before, after);
         this.#reconcile();

@@ -1,6 +1,6 @@
 import { CLIQUES, DOMAIN_LABEL } from '@compute-domains/api/names';
-import { READINESS_GRACE_MS } from '@compute-domains/controller/plan/repair';
-import { DAEMON_SETS, refTo } from '@compute-domains/kube/resource';
+import { READINESS_GRACE_MS } from '@compute-domains/controller/cliques/plan';
+import { DAEMON_SETS, refTo } from '@compute-domains/kube/client/resource';
 import { Controller } from './controller.ts';
 import { DOMAIN, TEMPLATES } from './stage.ts';
 import type { World } from './world.ts';

@@ -1,6 +1,6 @@
 import { DAEMON_CONTAINER, DOMAIN_LABEL, daemonSetName } from '@compute-domains/api/names';
 import type { Identity } from '@compute-domains/daemon/membership/identity';
-import { DAEMON_SETS, NODES, type ObjectRef, PODS } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { Daemon } from './daemon.ts';
 import type { Agent } from './process.ts';
 import { DOMAIN_UID, DRIVER_NAMESPACE, MAX_NODES, type Stage } from './stage.ts';

@@ -1,9 +1,9 @@
 import type { Entry } from '@compute-domains/api/clique';
 import type { CrdFlavor, DomainStatus } from '@compute-domains/api/domain';
 import type { Meta } from '@compute-domains/api/meta';
-import { ApiError } from '@compute-domains/kube/api-error';
-import type { Collection, ObjectRef, Resource } from '@compute-domains/kube/resource';
-import type { Write } from '@compute-domains/kube/write';
+import { ApiError } from '@compute-domains/kube/client/api-error';
+import type { Collection, ObjectRef, Resource } from '@compute-domains/kube/client/resource';
+import type { Write } from '@compute-domains/kube/client/write';
 import { jsonPatch, mergePatch, overWire } from './patches.ts';
 
 export interface Stored {

@@ -1,4 +1,4 @@
-import type { PatchOperation } from '@compute-domains/kube/write';
+import type { PatchOperation } from '@compute-domains/kube/client/write';
 
 type Tree = Record<string, unknown>;
 

@@ -1,4 +1,4 @@
-import { ApiError } from '@compute-domains/kube/api-error';
+import { ApiError } from '@compute-domains/kube/client/api-error';
 
 /** Anything that takes turns: a program, a watch, a kubelet. */
 export interface Agent {

@@ -1,6 +1,6 @@
-import { ApiError } from '@compute-domains/kube/api-error';
-import type { KubeObject, ObjectRef, Resource } from '@compute-domains/kube/resource';
-import { Store, type StoreOptions } from '@compute-domains/kube/store';
+import { ApiError } from '@compute-domains/kube/client/api-error';
+import type { KubeObject, ObjectRef, Resource } from '@compute-domains/kube/client/resource';
+import { Store, type StoreOptions } from '@compute-domains/kube/informer/store';
 import type { ModelStore, Stored } from './model-store.ts';
 import { type Agent, type Routine, request } from './process.ts';
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, NODES } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
 import type { Change, ModelStore } from './model-store.ts';
 import { type Author, DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './stage.ts';

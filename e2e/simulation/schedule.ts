@@ -1,5 +1,5 @@
 import assert from 'node:assert';
-import { READINESS_GRACE_MS } from '@compute-domains/controller/plan/repair';
+import { READINESS_GRACE_MS } from '@compute-domains/controller/cliques/plan';
 import * as fc from 'fast-check';
 import { checkConvergence } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';

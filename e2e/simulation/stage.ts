@@ -1,9 +1,9 @@
 import type { CrdFlavor } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
-import { claimTemplates } from '@compute-domains/controller/manifests/claim-template';
-import type { ApiError } from '@compute-domains/kube/api-error';
-import type { ObjectRef, Resource } from '@compute-domains/kube/resource';
-import type { Write } from '@compute-domains/kube/write';
+import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
+import type { ApiError } from '@compute-domains/kube/client/api-error';
+import type { ObjectRef, Resource } from '@compute-domains/kube/client/resource';
+import type { Write } from '@compute-domains/kube/client/write';
 import type { ModelStore, Stored } from './model-store.ts';
 import type { Request } from './process.ts';
 

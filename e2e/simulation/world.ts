@@ -1,9 +1,9 @@
 import assert from 'node:assert';
 import type { CrdFlavor } from '@compute-domains/api/domain';
 import { CLIQUES } from '@compute-domains/api/names';
-import { ApiError, isStale } from '@compute-domains/kube/api-error';
-import { PODS, refTo } from '@compute-domains/kube/resource';
-import type { Write } from '@compute-domains/kube/write';
+import { ApiError, isStale } from '@compute-domains/kube/client/api-error';
+import { PODS, refTo } from '@compute-domains/kube/client/resource';
+import type { Write } from '@compute-domains/kube/client/write';
 import { Controller } from './controller.ts';
 import type { Daemon } from './daemon.ts';
 import { Machine } from './machine.ts';

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { CONTROLLER_FLAGS } from '@compute-domains/controller/flags';
 import { DAEMON_FLAGS } from '@compute-domains/daemon/flags';
 import { expect, test } from 'vitest';
-import { REFERENCE, refresh } from '../reference/page.ts';
+import { REFERENCE, refresh } from '../../hack/reference/page.ts';
 
 const page = readFileSync(REFERENCE, 'utf8');
 

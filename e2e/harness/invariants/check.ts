@@ -1,5 +1,5 @@
 /** The eight invariants of docs/reliability.md. The checks share no logic with the product, only its types. */
-import type { History } from '../history.ts';
+import type { History } from '../history/history.ts';
 import { foreignChanges, leftovers, loggedConflicts } from './conduct.ts';
 import {
   badClaims,

@@ -1,5 +1,5 @@
 /** Invariants 7 and 8: no complaint of a conflict, no leftover, and no change to what is not ours. */
-import type { History } from '../history.ts';
+import type { History } from '../history/history.ts';
 
 const CONFLICT =
   /conflict|has been modified|already exists|testing value|test failed|rejected our request|precondition/i;

@@ -1,5 +1,5 @@
 /** Invariants 1 and 2: indices are unique, and a live daemon keeps its entry. */
-import type { History } from '../history.ts';
+import type { History } from '../history/history.ts';
 import { entryOf, liveDaemons, productWrites, WATCH_LAG_MS } from './reading.ts';
 
 export function* badClaims(history: History): Iterable<string> {

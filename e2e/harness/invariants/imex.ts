@@ -1,7 +1,7 @@
 /** Invariants 4 and 5: IMEX is not restarted without need, and knows its peers. */
 import { isIP } from 'node:net';
-import type { DaemonRecord, History } from '../history.ts';
-import type { ImexRun } from '../imex-journal.ts';
+import type { DaemonRecord, History } from '../history/history.ts';
+import type { ImexRun } from '../nodes/imex-journal.ts';
 import { entryOf, isCliqueOf, liveDaemons, WATCH_LAG_MS } from './reading.ts';
 
 export function* needlessRestarts(history: History): Iterable<string> {

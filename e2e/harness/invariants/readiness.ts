@@ -1,7 +1,7 @@
 /** Invariant 3: every Ready has a daemon and an IMEX behind it. */
 import type { Entry } from '@compute-domains/api/clique';
-import type { DaemonRecord, History } from '../history.ts';
-import type { ImexRun } from '../imex-journal.ts';
+import type { DaemonRecord, History } from '../history/history.ts';
+import type { ImexRun } from '../nodes/imex-journal.ts';
 import { productWrites } from './reading.ts';
 
 /** A write that a fault held up can land this long after it was true. */

@@ -1,7 +1,7 @@
 /** What the checks read from a history. */
 import type { Clique, Entry } from '@compute-domains/api/clique';
-import type { DaemonRecord, History } from '../history.ts';
-import type { ImexRun } from '../imex-journal.ts';
+import type { DaemonRecord, History } from '../history/history.ts';
+import type { ImexRun } from '../nodes/imex-journal.ts';
 
 /** The harness hears of a write later than it happens. */
 export const WATCH_LAG_MS = 5000;

@@ -2,8 +2,8 @@ import type { ComputeDomain } from '@compute-domains/api/domain';
 import { timestamp } from '@compute-domains/service/clock';
 import { messageOf } from '@compute-domains/service/errors';
 import type { DomainContext } from './context.ts';
-import type { Assessment } from './plan/assessment.ts';
-import { type EventLedger, planEvents, recordEvent } from './plan/events.ts';
+import type { Assessment } from './status/assessment.ts';
+import { type EventLedger, planEvents, recordEvent } from './status/events.ts';
 
 /** Turns changes of one domain's state into events and lines in the log. */
 export class Announcer {
@@ -33,6 +33,6 @@ export class Announcer {
           this.#eventsFail = true;
         });
     }
-    return clock.now() + (plan.againInMs ?? Infinity);
+    return clock.now() + (plan.requeueAfterMs ?? Infinity);
   }
 }

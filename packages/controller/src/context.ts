@@ -1,8 +1,8 @@
-import type { CallOptions, KubeClient } from '@compute-domains/kube/client';
+import type { CallOptions, KubeClient } from '@compute-domains/kube/client/client';
 import type { Clock } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
-import type { Cluster } from './cluster.ts';
-import type { Installation } from './plan/set-up.ts';
+import type { Cluster } from './cache/cluster-cache.ts';
+import type { Installation } from './children/set-up.ts';
 
 /** What the work on one domain needs, during one term of leadership. */
 export interface DomainContext extends Installation {

@@ -1,17 +1,17 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import type { CrdFlavor } from '@compute-domains/api/domain';
-import { hasCode } from '@compute-domains/kube/api-error';
-import type { KubeClient } from '@compute-domains/kube/client';
-import { Election, type Term } from '@compute-domains/kube/election';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import type { KubeClient } from '@compute-domains/kube/client/client';
+import { Election, type Term } from '@compute-domains/kube/leader/election';
 import { systemClock as clock } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
 import { Wakeup } from '@compute-domains/service/wakeup';
-import { Cluster } from './cluster.ts';
+import { Cluster } from './cache/cluster-cache.ts';
+import { type ClaimApiVersion, claimTemplates } from './children/manifests/claim-template.ts';
 import { newestClaimApi } from './discovery.ts';
 import type { ControllerSettings } from './flags.ts';
 import { Leadership } from './leadership.ts';
-import { type ClaimApiVersion, claimTemplates } from './manifests/claim-template.ts';
 import type { ControllerMetrics } from './metrics.ts';
 
 const FLAVOR_NOTES: Readonly<Record<CrdFlavor, string>> = {

@@ -1,6 +1,6 @@
-import type { KubeClient } from '@compute-domains/kube/client';
+import type { KubeClient } from '@compute-domains/kube/client/client';
 import { UsageError } from '@compute-domains/service/errors';
-import { CLAIM_API_VERSIONS, type ClaimApiVersion } from './manifests/claim-template.ts';
+import { CLAIM_API_VERSIONS, type ClaimApiVersion } from './children/manifests/claim-template.ts';
 
 export async function newestClaimApi(client: KubeClient, signal: AbortSignal): Promise<ClaimApiVersion | undefined> {
   for (const apiVersion of CLAIM_API_VERSIONS) if (await client.serves(apiVersion, { signal })) return apiVersion;

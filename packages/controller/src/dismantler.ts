@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Outcome } from '@compute-domains/kube/queue';
+import type { Outcome } from '@compute-domains/kube/runtime/work-queue';
+import { hasLeftovers } from './cache/view.ts';
+import { claimTemplates } from './children/manifests/claim-template.ts';
+import type { Step } from './children/steps.ts';
+import { planTeardown } from './children/teardown.ts';
 import type { DomainContext } from './context.ts';
 import { executeAll, gravest } from './execute.ts';
-import { claimTemplates } from './manifests/claim-template.ts';
-import { describeRef } from './plan/assessment.ts';
-import type { Step } from './plan/steps.ts';
-import { planTeardown } from './plan/teardown.ts';
-import { hasLeftovers } from './plan/view.ts';
+import { describeRef } from './status/assessment.ts';
 
 /** The watch of the domains is behind the watch that named this UID. */
 const AWAIT_DOMAIN_MS = 2000;
@@ -27,7 +27,7 @@ export class Dismantler {
     else if (!hasLeftovers(cluster.view(uid))) return {};
     // Absence from a cache proves nothing: the plugin may label a node before this watch has shown the domain.
     this.#isDead ||= !(await cluster.liveDomainUIDs(call)).has(uid);
-    if (!this.#isDead) return { againInMs: AWAIT_DOMAIN_MS, restMs: AWAIT_DOMAIN_MS / 10 };
+    if (!this.#isDead) return { requeueAfterMs: AWAIT_DOMAIN_MS, restMs: AWAIT_DOMAIN_MS / 10 };
     await this.#runStages();
     return {};
   }

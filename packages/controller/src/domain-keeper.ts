@@ -1,12 +1,12 @@
-import { retryAfterOf } from '@compute-domains/kube/api-error';
-import type { Outcome } from '@compute-domains/kube/queue';
+import { retryAfterOf } from '@compute-domains/kube/client/api-error';
+import type { Outcome } from '@compute-domains/kube/runtime/work-queue';
+import { hasLeftovers, isTerminating } from './cache/view.ts';
+import { Provisioner } from './children/reconciler.ts';
+import { Repairer } from './cliques/reconciler.ts';
 import type { DomainContext } from './context.ts';
 import { Dismantler } from './dismantler.ts';
 import { gravest } from './execute.ts';
-import { hasLeftovers, isTerminating } from './plan/view.ts';
-import { Provisioner } from './provisioner.ts';
-import { Repairer } from './repairer.ts';
-import { type DomainSummary, Reporter } from './reporter.ts';
+import { type DomainSummary, Reporter } from './status/reconciler.ts';
 
 /** A pass over a domain takes time in proportion to its nodes. Resting likewise keeps its share of the CPU fixed. */
 const REST_MS_PER_NODE = 0.01;
@@ -66,7 +66,7 @@ export class DomainKeeper {
   }
 
   #outcome(againAt = Infinity): Outcome {
-    const againInMs = Number.isFinite(againAt) ? againAt - this.context.clock.now() : undefined;
-    return { againInMs, restMs: (this.summary?.counts.joinedNodes ?? 0) * REST_MS_PER_NODE };
+    const requeueAfterMs = Number.isFinite(againAt) ? againAt - this.context.clock.now() : undefined;
+    return { requeueAfterMs, restMs: (this.summary?.counts.joinedNodes ?? 0) * REST_MS_PER_NODE };
   }
 }

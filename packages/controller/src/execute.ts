@@ -1,8 +1,8 @@
-import { isStale, retryAfterOf } from '@compute-domains/kube/api-error';
+import { isStale, retryAfterOf } from '@compute-domains/kube/client/api-error';
 import * as v from 'valibot';
+import type { Step } from './children/steps.ts';
 import type { DomainContext } from './context.ts';
-import { describeRef } from './plan/assessment.ts';
-import type { Step } from './plan/steps.ts';
+import { describeRef } from './status/assessment.ts';
 
 export interface FailedStep {
   readonly step: Step;

@@ -8,7 +8,7 @@ import {
   MAX_NODES_LIMIT,
 } from '@compute-domains/api/names';
 import { parseImexOverrides } from '@compute-domains/api/overrides';
-import { clientFlags } from '@compute-domains/kube/client-flags';
+import { clientFlags } from '@compute-domains/kube/client/flags';
 import { UsageError } from '@compute-domains/service/errors';
 import {
   type FlagTable,

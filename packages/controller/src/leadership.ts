@@ -1,13 +1,13 @@
 import { oneLine } from '@compute-domains/api/text';
-import { severityOf } from '@compute-domains/kube/api-error';
-import type { Term } from '@compute-domains/kube/election';
-import { type Outcome, WorkQueue } from '@compute-domains/kube/queue';
+import { severityOf } from '@compute-domains/kube/client/api-error';
+import type { Term } from '@compute-domains/kube/leader/election';
+import { type Outcome, WorkQueue } from '@compute-domains/kube/runtime/work-queue';
 import { messageOf } from '@compute-domains/service/errors';
 import type { Fields, Logger } from '@compute-domains/service/log';
 import type { DomainContext } from './context.ts';
 import { DomainKeeper } from './domain-keeper.ts';
 import type { ControllerMetrics, LeaderState } from './metrics.ts';
-import type { DomainSummary } from './reporter.ts';
+import type { DomainSummary } from './status/reconciler.ts';
 
 const READINESS_WORKERS = 16;
 /** Admission can hold a child's write for many seconds. So few, with all their steps, leave the client room for a status. */

@@ -6,7 +6,7 @@ import {
   type Sample,
 } from '@compute-domains/service/metrics';
 import { Histogram, type Registry } from 'prom-client';
-import type { DomainSummary } from './reporter.ts';
+import type { DomainSummary } from './status/reconciler.ts';
 
 export interface ControllerMetrics {
   readonly timeReconcile: (ms: number) => void;

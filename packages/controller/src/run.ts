@@ -1,7 +1,7 @@
 import { CLIQUES_GATE } from '@compute-domains/api/gates';
 import { CONTROLLER_NAME } from '@compute-domains/api/names';
-import { connect } from '@compute-domains/kube/connect';
-import { persist } from '@compute-domains/kube/retry';
+import { connect } from '@compute-domains/kube/client/connect';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { systemClock as clock } from '@compute-domains/service/clock';
 import { serveEndpoint } from '@compute-domains/service/endpoint';
 import { createLogger } from '@compute-domains/service/log';
@@ -30,7 +30,7 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
   // Each lap serves one version of resource.k8s.io, until an upgrade of the cluster retires it.
   while (!shutdown.aborted) {
     const task = 'reach the API server';
-    const claimApiVersion = await persist({ clock, log, signal: shutdown, task }, () =>
+    const claimApiVersion = await retryUntilAborted({ clock, log, signal: shutdown, task }, () =>
       newestClaimApi(client, shutdown),
     );
     if (shutdown.aborted) break;

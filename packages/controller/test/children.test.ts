@@ -1,10 +1,10 @@
 import { FINALIZER } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, pod } from '../../api/test/fixtures.ts';
-import { claimTemplates } from '../src/manifests/claim-template.ts';
-import { planSetUp } from '../src/plan/set-up.ts';
-import { planTeardown } from '../src/plan/teardown.ts';
-import { domainOfTemplate } from '../src/projections.ts';
+import { domainOfTemplate } from '../src/cache/projections.ts';
+import { claimTemplates } from '../src/children/manifests/claim-template.ts';
+import { planSetUp } from '../src/children/set-up.ts';
+import { planTeardown } from '../src/children/teardown.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } from './fixtures.ts';
 
 const claimApiVersion = 'resource.k8s.io/v1';

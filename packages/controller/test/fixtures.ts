@@ -10,9 +10,9 @@ import {
 } from '@compute-domains/api/names';
 import { type Environment, parseCommandLine } from '@compute-domains/service/flags';
 import { DOMAIN_UID, frozen } from '../../api/test/fixtures.ts';
+import type { DomainView, MetadataOnly } from '../src/cache/view.ts';
+import { podTemplate, templateHash } from '../src/children/manifests/daemon-set.ts';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings, checkSettings } from '../src/flags.ts';
-import { podTemplate, templateHash } from '../src/manifests/daemon-set.ts';
-import type { DomainView, MetadataOnly } from '../src/plan/view.ts';
 
 export const DELETED = { deletionTimestamp: '2030-01-01T00:00:00Z' };
 export const HOST_MANAGED = { IMEX_MODE: 'hostManaged', FEATURE_GATES: 'HostManagedIMEXDaemon=true' };

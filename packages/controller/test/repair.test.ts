@@ -3,8 +3,8 @@ import { silentLogger } from '@compute-domains/service/log';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, pod } from '../../api/test/fixtures.ts';
 import { PausedClock } from '../../service/test/paused-clock.ts';
-import { afterDemotions, findRepairs, READINESS_GRACE_MS, repairClique } from '../src/plan/repair.ts';
-import { Repairer } from '../src/repairer.ts';
+import { afterDemotions, findRepairs, READINESS_GRACE_MS, repairClique } from '../src/cliques/plan.ts';
+import { Repairer } from '../src/cliques/reconciler.ts';
 import { view } from './fixtures.ts';
 
 const ONE = clique([entry(1)]);

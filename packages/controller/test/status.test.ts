@@ -2,10 +2,10 @@ import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, frozen, pod } from '../../api/test/fixtures.ts';
 import { holds } from '../../service/test/property.ts';
-import { assessDomain } from '../src/plan/assessment.ts';
-import { openLedger, planEvents } from '../src/plan/events.ts';
-import { applyStatus, desiredStatus, fitRows, isCurrent, MAX_STATUS_BYTES, updateStatus } from '../src/plan/status.ts';
-import { afterWrite, holdMs, NO_WRITES } from '../src/plan/status-pace.ts';
+import { assessDomain } from '../src/status/assessment.ts';
+import { openLedger, planEvents } from '../src/status/events.ts';
+import { afterWrite, holdMs, NO_WRITES } from '../src/status/pacing.ts';
+import { applyStatus, desiredStatus, fitRows, isCurrent, MAX_STATUS_BYTES, updateStatus } from '../src/status/plan.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, view } from './fixtures.ts';
 
 const SET_UP = frozen({ missing: [], outdated: [] });
@@ -165,7 +165,7 @@ describe('events', () => {
     for (let second = 0; second <= 50; second++) pass(second % 2 ? broken : ready, second * 1000);
     expect(said.length).toBeLessThanOrEqual(10);
     expect(said.at(-1)).toBe('NodesNotReady');
-    pass(ready, 50_000 + Math.ceil(plan.againInMs) + 1);
-    expect([said.at(-1), plan.againInMs]).toEqual(['AllNodesReady', undefined]);
+    pass(ready, 50_000 + Math.ceil(plan.requeueAfterMs) + 1);
+    expect([said.at(-1), plan.requeueAfterMs]).toEqual(['AllNodesReady', undefined]);
   });
 });

@@ -1,17 +1,17 @@
 import type { EntryReport } from '@compute-domains/api/clique';
 import { oneLine } from '@compute-domains/api/text';
-import type { KubeClient } from '@compute-domains/kube/client';
+import type { KubeClient } from '@compute-domains/kube/client/client';
 import { type Clock, withDeadline } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
 import { syncHostsFile } from './imex/files.ts';
-import { LinkMonitor } from './imex/link-monitor.ts';
 import { Supervisor, type SupervisorOptions } from './imex/supervisor.ts';
-import { type AddressBook, EMPTY_BOOK, planAddressBook } from './membership/address-book.ts';
 import type { Identity } from './membership/identity.ts';
 import { Member } from './membership/member.ts';
 import type { PodStanding } from './membership/own-pod.ts';
 import { imexIndexFor, type LocalState } from './membership/plan.ts';
 import type { DaemonMetrics } from './metrics.ts';
+import { type AddressBook, EMPTY_BOOK, planAddressBook } from './peers/address-book.ts';
+import { LinkMonitor } from './peers/link-monitor.ts';
 
 export interface FabricNodeOptions {
   readonly self: Identity;

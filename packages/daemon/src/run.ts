@@ -1,7 +1,7 @@
 import { dnsNames } from '@compute-domains/api/names';
-import type { KubeClient } from '@compute-domains/kube/client';
-import { connect } from '@compute-domains/kube/connect';
-import { persist } from '@compute-domains/kube/retry';
+import type { KubeClient } from '@compute-domains/kube/client/client';
+import { connect } from '@compute-domains/kube/client/connect';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { systemClock as clock, untilAborted } from '@compute-domains/service/clock';
 import { serveEndpoint } from '@compute-domains/service/endpoint';
 import { UsageError } from '@compute-domains/service/errors';
@@ -83,7 +83,7 @@ function withoutFabric({ self, client, log }: Parts): NodeRole {
   return {
     whyNotReady: () => whyNotReady,
     async run(signal: AbortSignal): Promise<PodStanding> {
-      const standing = await persist({ clock, log, signal, task: 'label the pod' }, () =>
+      const standing = await retryUntilAborted({ clock, log, signal, task: 'label the pod' }, () =>
         announcePod(client, self, { signal }),
       );
       if (standing !== 'live') return standing ?? 'live';

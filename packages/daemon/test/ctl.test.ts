@@ -6,7 +6,7 @@ import { PausedClock } from '../../service/test/paused-clock.ts';
 import { holds, textOf } from '../../service/test/property.ts';
 import { readProbe } from '../src/imex/answer.ts';
 import { runTool } from '../src/imex/ctl.ts';
-import { judgeLinks } from '../src/imex/links.ts';
+import { judgeLinks } from '../src/peers/links.ts';
 
 const exited = (stdout, code = 0, stderr = '') => ({ kind: 'exited', code, stdout, stderr });
 const FITS_AN_ENTRY = new RegExp(`^\\P{Cc}{1,${MAX_ENTRY_MESSAGE_LENGTH}}$`, 'u');

@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 import { holds, textOf } from '../../service/test/property.ts';
 import { temporaryFolder } from '../../service/test/temporary-folder.ts';
 import { syncHostsFile } from '../src/imex/files.ts';
-import { renderHosts } from '../src/imex/hosts.ts';
+import { renderHosts } from '../src/peers/hosts.ts';
 
 const NAMES = dnsNames('uid', 'plain', 2);
 const ADDRESSES = new Map([[1, '10.0.0.1']]);

@@ -1,11 +1,11 @@
-import { ApiError } from '@compute-domains/kube/api-error';
+import { ApiError } from '@compute-domains/kube/client/api-error';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { CLIQUE_ID, clique, DOMAIN_UID, entry, frozen } from '../../api/test/fixtures.ts';
 import { holds } from '../../service/test/property.ts';
-import { EMPTY_BOOK, planAddressBook } from '../src/membership/address-book.ts';
 import { announcePod } from '../src/membership/own-pod.ts';
 import { imexIndexFor, JOINING, planLeave, planMembership, writeFor } from '../src/membership/plan.ts';
+import { EMPTY_BOOK, planAddressBook } from '../src/peers/address-book.ts';
 
 const self = frozen({
   podName: 'pod',

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
-import { afterSilence, crowdedPace, firstPace, learnLatency, silenceEndsAt } from '../src/membership/pace.ts';
+import { afterSilence, crowdedPace, firstPace, learnLatency, silenceEndsAt } from '../src/membership/pacing.ts';
 
 const random = fc.nat(999).map((n) => n / 1000);
 const conditions = fc.record({

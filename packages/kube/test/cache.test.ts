@@ -2,9 +2,9 @@ import { expect, onTestFinished, test } from 'vitest';
 import { sleep, untilAborted } from '../../service/src/clock.ts';
 import { silentLogger } from '../../service/src/log.ts';
 import { PausedClock, settle } from '../../service/test/paused-clock.ts';
-import { ApiError } from '../src/api-error.ts';
-import { Cache } from '../src/cache.ts';
-import { PODS } from '../src/resource.ts';
+import { ApiError } from '../src/client/api-error.ts';
+import { PODS } from '../src/client/resource.ts';
+import { Informer } from '../src/informer/informer.ts';
 
 const A = { name: 'a' };
 const item = (resourceVersion) => ({ metadata: { name: 'a', uid: 'uid', resourceVersion } });
@@ -23,7 +23,7 @@ function start(...watches) {
     },
   };
   const parts = { client, clock, log: silentLogger, selection: { resource: PODS } };
-  const cache = new Cache({ ...parts, parse: (raw) => raw, groupOf: () => 'g', onChange: () => {} });
+  const cache = new Informer({ ...parts, parse: (raw) => raw, indexBy: () => 'g', onChange: () => {} });
   void cache.run(stop.signal);
   onTestFinished(() => stop.abort());
   return { cache, client, clock, calls };

@@ -3,7 +3,7 @@ import path from 'node:path';
 import { expect, test } from 'vitest';
 import { UsageError } from '../../service/src/errors.ts';
 import { temporaryFolder } from '../../service/test/temporary-folder.ts';
-import { loadCredentials } from '../src/credentials.ts';
+import { loadCredentials } from '../src/client/credentials.ts';
 
 const kubeconfig = ({ server = 'https://127.0.0.1:1', cluster = '', user = 'token: secret' } = {}) => `apiVersion: v1
 kind: Config

@@ -2,9 +2,9 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { sleep, untilAborted } from '../../service/src/clock.ts';
 import { silentLogger } from '../../service/src/log.ts';
 import { PausedClock, settle } from '../../service/test/paused-clock.ts';
-import { ApiError } from '../src/api-error.ts';
-import { Election } from '../src/election.ts';
-import { claimLease, msUntilFree, parseLease } from '../src/lease.ts';
+import { ApiError } from '../src/client/api-error.ts';
+import { Election } from '../src/leader/election.ts';
+import { claimLease, msUntilFree, parseLease } from '../src/leader/lease.ts';
 
 const SETTINGS = {
   namespace: 'ns',

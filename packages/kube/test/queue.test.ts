@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { sleep } from '../../service/src/clock.ts';
 import { PausedClock, settle } from '../../service/test/paused-clock.ts';
-import { ApiError } from '../src/api-error.ts';
-import { WorkQueue } from '../src/queue.ts';
+import { ApiError } from '../src/client/api-error.ts';
+import { WorkQueue } from '../src/runtime/work-queue.ts';
 
 /** The nth pass does what the nth function says, and later ones nothing. */
 function start(...script) {
@@ -38,13 +38,13 @@ test('keys beyond the workers wait their turn', async () => {
 });
 
 test('a pass comes back when it asks to, and then leaves no timer', async () => {
-  const { clock, passes } = start(() => ({ againInMs: 500, restMs: 100 }));
+  const { clock, passes } = start(() => ({ requeueAfterMs: 500, restMs: 100 }));
   await clock.advance(1000);
   expect([timesOf(passes), clock.pendingTimers]).toEqual([[0, 500], 0]);
 });
 
 test('news waits out a rest, and replaces the timer', async () => {
-  const { clock, queue, passes } = start(() => ({ againInMs: 500, restMs: 100 }));
+  const { clock, queue, passes } = start(() => ({ requeueAfterMs: 500, restMs: 100 }));
   await settle();
   queue.add('a');
   await clock.advance(1000);
@@ -69,7 +69,7 @@ test('news does not cut a Retry-After short', async () => {
 });
 
 test('a shutdown waits for the pass under way, starts no other and leaves no timer', async () => {
-  const { clock, queue, passes, stop, running } = start((clock) => slow(clock).then(() => ({ againInMs: 5000 })));
+  const { clock, queue, passes, stop, running } = start((clock) => slow(clock).then(() => ({ requeueAfterMs: 5000 })));
   const stoppedAt = running.then(() => clock.now());
   await settle();
   stop.abort();

@@ -1,9 +1,9 @@
 import { describe, expect, test, vi } from 'vitest';
 import { PausedClock } from '../../service/test/paused-clock.ts';
-import { ApiError, isAbsent, isRefusal, isStale, retryAfterOf, toApiError } from '../src/api-error.ts';
-import { fieldEquals, isNewer, NODES, PODS, pathOf } from '../src/resource.ts';
-import { persist } from '../src/retry.ts';
-import { pointer } from '../src/write.ts';
+import { ApiError, isAbsent, isRefusal, isStale, retryAfterOf, toApiError } from '../src/client/api-error.ts';
+import { fieldEquals, isNewer, NODES, PODS, pathOf } from '../src/client/resource.ts';
+import { pointer } from '../src/client/write.ts';
+import { retryUntilAborted } from '../src/runtime/retry.ts';
 
 describe('a failure', () => {
   const invalid = { reason: 'Invalid', message: 'bad', details: { causes: [{}] } };
@@ -41,7 +41,9 @@ describe('persisting', () => {
     const [clock, log] = [new PausedClock(), { warn: vi.fn(), error: vi.fn() }];
     const faults = [new ApiError(409, 'Conflict', 'c'), ...Array(2).fill(new ApiError(429, '', 'busy', 20_000))];
     const options = { clock, log, signal: new AbortController().signal, task: 'write' };
-    const doneAt = persist(options, async () => (faults.length > 0 ? Promise.reject(faults.shift()) : clock.now()));
+    const doneAt = retryUntilAborted(options, async () =>
+      faults.length > 0 ? Promise.reject(faults.shift()) : clock.now(),
+    );
     await clock.advance(60_000);
     expect(await doneAt).toBeGreaterThan(40_000);
     expect([log.warn.mock.calls, log.error.mock.calls]).toEqual([[['cannot write; retrying', { error: 'busy' }]], []]);

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { Skimmer } from '../src/skimmer.ts';
-import { decodeWatch } from '../src/watch-stream.ts';
+import { decodeWatch } from '../src/client/watch-stream.ts';
+import { Skimmer } from '../src/informer/coalescer.ts';
 
 function skimmedWatch() {
   const timers = [];

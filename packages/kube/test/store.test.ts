@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
-import { Store } from '../src/store.ts';
+import { Store } from '../src/informer/store.ts';
 
 const A = { name: 'a' };
 const item = (version, { uid = 'first', group = 'g', name = 'a' } = {}) =>
@@ -9,7 +9,7 @@ const item = (version, { uid = 'first', group = 'g', name = 'a' } = {}) =>
 
 function storeWith(items, version) {
   const changes = [];
-  const store = new Store({ groupOf: ({ group }) => group || undefined, onChange: (group) => changes.push(group) });
+  const store = new Store({ indexBy: ({ group }) => group || undefined, onChange: (group) => changes.push(group) });
   store.replace(items, String(version));
   changes.length = 0;
   return { store, changes };
@@ -70,20 +70,20 @@ test('a list drops what it lacks, keeps what is newer than it, and reports only 
   const { store, changes } = storeWith([same, gone], 2);
   store.remember(newer);
   store.replace([same], '5');
-  expect([store.group('g'), store.groups(), changes]).toEqual([[same, newer], ['g'], ['g', 'gone']]);
+  expect([store.byIndex('g'), store.indexKeys(), changes]).toEqual([[same, newer], ['g'], ['g', 'gone']]);
 });
 
 test('a list from a restored backup replaces everything', () => {
   const { store } = storeWith([item(50), item(60, { name: 'b' })], 100);
   store.replace([item(7)], '20');
-  expect(store.group('g')).toEqual([item(7)]);
+  expect(store.byIndex('g')).toEqual([item(7)]);
 });
 
 test('an object that changes group is news to both, and one without a group is not kept', () => {
   const { store, changes } = storeWith([item(1)], 1);
   store.observe('2', A, item(2, { group: 'h' }));
   store.observe('3', A, item(3, { group: '' }));
-  expect([changes, store.groups(), store.get(A)]).toEqual([['g', 'h', 'h'], [], undefined]);
+  expect([changes, store.indexKeys(), store.get(A)]).toEqual([['g', 'h', 'h'], [], undefined]);
 });
 
 test('whatever mix of replies and lists it heard, it agrees with the server once the watch has caught up', () => {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { PausedClock } from '../../service/test/paused-clock.ts';
-import { createThrottle } from '../src/throttle.ts';
+import { createThrottle } from '../src/client/rate-limiter.ts';
 
 test('a burst goes at once, the rest at the rate, and an idle throttle keeps no timer', async () => {
   const clock = new PausedClock();

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { cut, cutPoints, holds, textOf, unlessRefused } from '../../service/test/property.ts';
-import { decodeWatch, MAX_WATCH_LINE_BYTES } from '../src/watch-stream.ts';
+import { decodeWatch, MAX_WATCH_LINE_BYTES } from '../src/client/watch-stream.ts';
 
 const event = (type, note) => ({ type, object: { metadata: { name: 'a', resourceVersion: '1' }, note } });
 const bytesOf = (events) => Buffer.from(events.map((each) => `${JSON.stringify(each)}\n`).join(''));

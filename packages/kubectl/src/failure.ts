@@ -1,5 +1,5 @@
 import { oneLine } from '@compute-domains/api/text';
-import { ApiError } from '@compute-domains/kube/api-error';
+import { ApiError } from '@compute-domains/kube/client/api-error';
 import { codeOf, messageOf, UsageError } from '@compute-domains/service/errors';
 
 const NETWORK_FAULTS: Readonly<Record<string, string>> = {

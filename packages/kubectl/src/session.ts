@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import path from 'node:path';
-import { KubeClient } from '@compute-domains/kube/client';
-import { loadCredentials } from '@compute-domains/kube/credentials';
+import { KubeClient } from '@compute-domains/kube/client/client';
+import { loadCredentials } from '@compute-domains/kube/client/credentials';
 import { systemClock } from '@compute-domains/service/clock';
 import type { Environment } from '@compute-domains/service/flags';
 import type { Options } from './arguments.ts';

@@ -1,8 +1,8 @@
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
-import { hasCode } from '@compute-domains/kube/api-error';
-import { Cache } from '@compute-domains/kube/cache';
-import { fieldEquals } from '@compute-domains/kube/resource';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import { fieldEquals } from '@compute-domains/kube/client/resource';
+import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock as clock, sleep } from '@compute-domains/service/clock';
 import { UsageError } from '@compute-domains/service/errors';
 import { silentLogger } from '@compute-domains/service/log';
@@ -80,13 +80,13 @@ function followDomain(
 ): () => Promise<ComputeDomain> {
   const { name, namespace, uid } = first.metadata;
   let isCurrent = false;
-  const cache = new Cache({
+  const cache = new Informer({
     client,
     clock,
     log: silentLogger,
     selection: { resource: DOMAINS, namespace, fieldSelector: fieldEquals('metadata.name', name) },
     parse: parseDomain,
-    groupOf: () => name,
+    indexBy: () => name,
     onChange: changed.ring,
     onSync: (fault) => {
       isCurrent = fault === undefined;

@@ -1,8 +1,8 @@
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { podsByNode } from '@compute-domains/api/roster';
-import { type Doubts, findRepairs, type Repairs, repairClique, suspectNodes } from './repair.ts';
-import type { Step } from './steps.ts';
-import type { DomainView } from './view.ts';
+import type { DomainView } from '../cache/view.ts';
+import type { Step } from '../children/steps.ts';
+import { type Doubts, findRepairs, type Repairs, repairClique, suspectNodes } from '../cliques/plan.ts';
 
 export interface ConfirmedRepair {
   readonly step: Step;

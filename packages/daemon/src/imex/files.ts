@@ -2,8 +2,8 @@ import { closeSync, ftruncateSync, openSync, readFileSync, renameSync, writeFile
 import path from 'node:path';
 import { codeOf, fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
 import { decodeText } from '@compute-domains/service/text-file';
+import { renderHosts } from '../peers/hosts.ts';
 import { type ConfigValues, renderConfig } from './config.ts';
-import { renderHosts } from './hosts.ts';
 
 export interface ImexPaths {
   readonly template: string;

@@ -5,7 +5,7 @@ import type { Clock } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
 import type { ProbeAnswer } from './answer.ts';
 import { probeImex } from './ctl.ts';
-import { type Diagnosis, rediagnose, STARTING } from './diagnosis.ts';
+import { type Diagnosis, rediagnose, STARTING } from './problem.ts';
 import { type ImexProcess, startImex } from './process.ts';
 import { nextChore, type Progress } from './schedule.ts';
 

@@ -1,6 +1,6 @@
 import type { Clique, Entry } from '@compute-domains/api/clique';
 import { CLIQUES, cliqueName } from '@compute-domains/api/names';
-import type { ObjectRef } from '@compute-domains/kube/resource';
+import type { ObjectRef } from '@compute-domains/kube/client/resource';
 
 export interface PodIdentity {
   readonly podName: string;

@@ -1,10 +1,10 @@
 import { type Clique, type EntryReport, parseClique } from '@compute-domains/api/clique';
-import { isStale } from '@compute-domains/kube/api-error';
-import { Cache } from '@compute-domains/kube/cache';
-import type { KubeClient } from '@compute-domains/kube/client';
-import { fieldEquals } from '@compute-domains/kube/resource';
-import { persist } from '@compute-domains/kube/retry';
-import { Skimmer } from '@compute-domains/kube/skimmer';
+import { isStale } from '@compute-domains/kube/client/api-error';
+import type { KubeClient } from '@compute-domains/kube/client/client';
+import { fieldEquals } from '@compute-domains/kube/client/resource';
+import { Skimmer } from '@compute-domains/kube/informer/coalescer';
+import { Informer } from '@compute-domains/kube/informer/informer';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 import type { Logger } from '@compute-domains/service/log';
@@ -22,7 +22,7 @@ import {
   learnLatency,
   type Pace,
   silenceEndsAt,
-} from './pace.ts';
+} from './pacing.ts';
 import { type LocalState, type MembershipPlan, planLeave, planMembership, sameReport, writeFor } from './plan.ts';
 
 export interface MemberOptions {
@@ -48,7 +48,7 @@ const LEAVE_TURN_MS = 15;
 /** Keeps one daemon's entry in its clique. It knows IMEX only through `local`. */
 export class Member {
   readonly #options: MemberOptions;
-  readonly #cache: Cache<Clique>;
+  readonly #cache: Informer<Clique>;
   readonly #wakeup: Wakeup;
   readonly #skimmer: Skimmer;
   readonly #absentees: Absentees;
@@ -69,14 +69,14 @@ export class Member {
       this.#wakeup.ring();
     };
     this.#absentees = new Absentees(self.nodeName, clock, changed);
-    this.#cache = new Cache({
+    this.#cache = new Informer({
       client,
       clock,
       log,
       selection: { resource, namespace, fieldSelector: fieldEquals('metadata.name', name) },
       parse: parseClique,
       skimmer: this.#skimmer,
-      groupOf: () => name,
+      indexBy: () => name,
       onChange: (_name, before, after) => {
         this.#absentees.follow(before, after);
         changed();
@@ -122,9 +122,9 @@ export class Member {
     while (!signal.aborted) {
       // The label comes first, or the controller would take the entry for one from the node's former clique. And a
       // daemon that has outlived its pod must not put back the entry that the controller prunes.
-      const standing = await persist({ ...retrying, task: 'label the pod' }, () => this.#announce(signal));
+      const standing = await retryUntilAborted({ ...retrying, task: 'label the pod' }, () => this.#announce(signal));
       if (standing !== 'live') return standing ?? 'live';
-      await persist({ ...retrying, task: 'join the clique' }, (isRetry) => this.#join(isRetry, signal));
+      await retryUntilAborted({ ...retrying, task: 'join the clique' }, (isRetry) => this.#join(isRetry, signal));
       this.#joinedAt = clock.now();
       await this.#keepReporting(signal);
       if (signal.aborted) break;
@@ -139,7 +139,7 @@ export class Member {
   /** Turns the entry NotReady, or removes it. It returns whether that is known to be done. */
   async leave(stage: 'withdraw' | 'remove', signal: AbortSignal): Promise<boolean> {
     const { self, client, clock, log } = this.#options;
-    const done = await persist({ clock, log, signal, task: 'leave the clique' }, async (isRetry) => {
+    const done = await retryUntilAborted({ clock, log, signal, task: 'leave the clique' }, async (isRetry) => {
       if (stage === 'remove') await sleep(clock, this.#peersLeavingBehind() * LEAVE_TURN_MS, signal);
       this.#skimmer.catchUp();
       // The cache cannot show that there is nothing to do: a write that the shutdown cut off may have landed.
@@ -223,7 +223,7 @@ export class Member {
         await this.#wakeup.wait(Infinity, signal);
         continue;
       }
-      await persist({ clock, log, signal, task: 'update the entry' }, async (isRetry) => {
+      await retryUntilAborted({ clock, log, signal, task: 'update the entry' }, async (isRetry) => {
         if (isRetry) await this.#refresh(signal);
         await this.#write(signal, 'member');
       });

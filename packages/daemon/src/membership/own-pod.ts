@@ -1,6 +1,6 @@
 import { metaSchema } from '@compute-domains/api/meta';
-import { isAbsent, isConflict, isReplaced } from '@compute-domains/kube/api-error';
-import type { CallOptions, KubeClient } from '@compute-domains/kube/client';
+import { isAbsent, isConflict, isReplaced } from '@compute-domains/kube/client/api-error';
+import type { CallOptions, KubeClient } from '@compute-domains/kube/client/client';
 import * as v from 'valibot';
 import type { PodIdentity } from './identity.ts';
 import { labelPod } from './writes.ts';

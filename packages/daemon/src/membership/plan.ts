@@ -10,7 +10,7 @@ import {
 } from '@compute-domains/api/clique';
 import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { IMEX_STARTING } from '@compute-domains/api/reasons';
-import type { Write } from '@compute-domains/kube/write';
+import type { Write } from '@compute-domains/kube/client/write';
 import { type Identity, nodeEntry } from './identity.ts';
 import { claimIndex, removeEntry, reportStatus } from './writes.ts';
 

@@ -6,8 +6,8 @@ import {
   DOMAIN_NAME_ANNOTATION,
   MEMBERS_ANNOTATION,
 } from '@compute-domains/api/names';
-import { PODS } from '@compute-domains/kube/resource';
-import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/write';
+import { PODS } from '@compute-domains/kube/client/resource';
+import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/client/write';
 import { cliqueRef, type Identity, nodeEntry, type PodIdentity } from './identity.ts';
 
 /** Names the UID, so that it fails when the pod has been replaced; the reply shows whether it is terminating. */

@@ -1,6 +1,6 @@
-import { hasCode } from '@compute-domains/kube/api-error';
-import type { KubeClient, Selection } from '@compute-domains/kube/client';
-import type { Resource } from '@compute-domains/kube/resource';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import type { KubeClient, Selection } from '@compute-domains/kube/client/client';
+import type { Resource } from '@compute-domains/kube/client/resource';
 
 const CLAIM_API_VERSIONS = ['resource.k8s.io/v1', 'resource.k8s.io/v1beta2', 'resource.k8s.io/v1beta1'];
 

@@ -1,5 +1,5 @@
-import type { KubeClient } from '@compute-domains/kube/client';
-import { LEASES, type Resource } from '@compute-domains/kube/resource';
+import type { KubeClient } from '@compute-domains/kube/client/client';
+import { LEASES, type Resource } from '@compute-domains/kube/client/resource';
 import { systemClock as clock, sleep } from '@compute-domains/service/clock';
 import { type ControllerLease, type Controllers, keyOf } from '../report/controllers.ts';
 import type { Session } from '../session.ts';

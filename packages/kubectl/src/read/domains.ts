@@ -1,9 +1,9 @@
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { DOMAINS, GROUP } from '@compute-domains/api/names';
 import { firstFew } from '@compute-domains/api/text';
-import { hasCode } from '@compute-domains/kube/api-error';
-import type { KubeClient, Selection } from '@compute-domains/kube/client';
-import { fieldEquals } from '@compute-domains/kube/resource';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import type { KubeClient, Selection } from '@compute-domains/kube/client/client';
+import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
 import type { Session } from '../session.ts';
 import { ifAllowed } from './access.ts';

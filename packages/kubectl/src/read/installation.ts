@@ -1,7 +1,7 @@
 import { crdFlavor } from '@compute-domains/api/domain';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP } from '@compute-domains/api/names';
-import { hasCode } from '@compute-domains/kube/api-error';
-import { CRDS, NODES, type Resource } from '@compute-domains/kube/resource';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import { CRDS, NODES, type Resource } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { CrdState, Installation } from '../report/diagnosis.ts';
 import type { Session } from '../session.ts';

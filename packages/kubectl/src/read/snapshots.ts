@@ -4,7 +4,7 @@ import { type ComputeDomain, findCondition } from '@compute-domains/api/domain';
 import type { Meta } from '@compute-domains/api/meta';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, FINALIZER } from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
-import { DAEMON_SETS, EVENTS, fieldEquals, isNewer, NODES, PODS } from '@compute-domains/kube/resource';
+import { DAEMON_SETS, EVENTS, fieldEquals, isNewer, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { judgeControllers } from '../report/controllers.ts';
 import { groupBy } from '../report/group.ts';
 import { type ReadyEvent, type Snapshot, statusOnly } from '../report/snapshot.ts';

@@ -1,0 +1,165 @@
+import { generateKeyPairSync, randomUUID } from 'node:crypto';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { get } from 'node:https';
+import { tmpdir } from 'node:os';
+import path from 'node:path';
+import { BASE_PATH, controlPlaneTool, tool } from '../paths.ts';
+import { Child, capture, type Output } from '../processes/child.ts';
+import { until } from '../wait.ts';
+import { Api, clientFor } from './api.ts';
+import { writeKubeconfig } from './kubeconfig.ts';
+import { claimSubnet, type Subnet } from './subnet.ts';
+
+export const API_PORT = 26_443;
+const ETCD_PORT = 26_379;
+const CONTROLLERS = 'daemonset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota';
+
+/** A real etcd, kube-apiserver and kube-controller-manager on loopback, with all their files in one folder. */
+export class ControlPlane {
+  readonly dir: string = mkdtempSync(path.join(tmpdir(), 'compute-domains-'));
+  readonly subnet: Subnet;
+  readonly caFile: string = path.join(this.dir, 'certs/apiserver.crt');
+  readonly keyFile: string = path.join(this.dir, 'certs/apiserver.key');
+  /** An administrator's. */
+  readonly kubeconfig: string = path.join(this.dir, 'kubeconfig');
+  readonly #token = randomUUID();
+  readonly #removeFiles = (): void => rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+  #api: Api | undefined;
+  #apiServerFlags: readonly string[];
+  #etcd: Child | undefined;
+  #apiServer: Child | undefined;
+  #controllerManager: Child | undefined;
+
+  private constructor(subnet: Subnet, apiServerFlags: readonly string[]) {
+    this.subnet = subnet;
+    this.#apiServerFlags = apiServerFlags;
+    process.on('exit', this.#removeFiles);
+  }
+
+  static async start(apiServerFlags: readonly string[] = []): Promise<ControlPlane> {
+    const plane = new ControlPlane(await claimSubnet(), apiServerFlags);
+    try {
+      await plane.#start();
+    } catch (error) {
+      await plane.stop();
+      throw error;
+    }
+    return plane;
+  }
+
+  get server(): string {
+    return `https://${this.subnet.host}:${API_PORT}`;
+  }
+
+  get api(): Api {
+    if (!this.#api) throw new Error('the control plane has not started');
+    return this.#api;
+  }
+
+  get apiServerPid(): number {
+    return this.#apiServer?.pid ?? 0;
+  }
+
+  /** The environment in which kubectl, its plugins and Helm find this cluster and keep their caches inside it. */
+  get env(): Record<string, string> {
+    return { PATH: BASE_PATH, HOME: this.dir, KUBECONFIG: this.kubeconfig };
+  }
+
+  kubectl(args: readonly string[], input?: string): Promise<Output> {
+    return capture({ command: tool('kubectl'), args, env: this.env }, input);
+  }
+
+  async mustKubectl(args: readonly string[], input?: string): Promise<string> {
+    const { code, stdout, stderr } = await this.kubectl(args, input);
+    if (code !== 0) throw new Error(`kubectl ${args.join(' ')} failed: ${stderr}`);
+    return stdout;
+  }
+
+  /** A path of the API server that is not a resource, such as /metrics. */
+  text(urlPath: string): Promise<string> {
+    const options = {
+      ca: readFileSync(this.caFile),
+      headers: { authorization: `Bearer ${this.#token}` },
+      agent: false,
+    };
+    return new Promise((resolve, reject) => {
+      get(this.server + urlPath, options, (reply) => {
+        reply
+          .setEncoding('utf8')
+          .toArray()
+          .then((parts) => resolve(parts.join('')), reject);
+      }).on('error', reject);
+    });
+  }
+
+  /** Start it after the CRDs exist: its garbage collector looks for new kinds only every 30 s. */
+  startControllerManager(): void {
+    const flags = ['--leader-elect=false', '--secure-port=0', '--kube-api-qps=500', '--kube-api-burst=1000'];
+    const args = [`--kubeconfig=${this.kubeconfig}`, `--controllers=${CONTROLLERS}`, ...flags];
+    this.#controllerManager = new Child({ command: controlPlaneTool('kube-controller-manager'), args, env: {} });
+  }
+
+  async stopControllerManager(): Promise<void> {
+    await this.#controllerManager?.kill();
+  }
+
+  async killApiServer(): Promise<void> {
+    await this.#apiServer?.kill();
+  }
+
+  async startApiServer(flags: readonly string[] = this.#apiServerFlags): Promise<void> {
+    const { host } = this.subnet;
+    const file = (name: string): string => path.join(this.dir, name);
+    const args = [
+      `--etcd-servers=http://${host}:${ETCD_PORT}`,
+      `--bind-address=${host}`,
+      `--advertise-address=${host}`,
+      `--secure-port=${API_PORT}`,
+      '--endpoint-reconciler-type=none',
+      '--service-cluster-ip-range=10.96.0.0/24',
+      '--authorization-mode=RBAC',
+      `--cert-dir=${file('certs')}`,
+      `--token-auth-file=${file('tokens.csv')}`,
+      '--service-account-issuer=https://kubernetes.default.svc',
+      `--service-account-key-file=${file('accounts.key')}`,
+      `--service-account-signing-key-file=${file('accounts.key')}`,
+      ...flags,
+    ];
+    const server = new Child({ command: controlPlaneTool('kube-apiserver'), args, env: {} });
+    [this.#apiServer, this.#apiServerFlags] = [server, flags];
+    const hasEnded = (): Child | undefined => [this.#etcd, server].find((child) => child?.exit);
+    await until('the API server', async () => hasEnded() || (await this.text('/readyz')) === 'ok', {
+      intervalMs: 100,
+      timeoutMs: 120_000,
+    });
+    if (hasEnded()) throw new Error(`the control plane did not start:\n${hasEnded()?.lines.slice(-5).join('\n')}`);
+  }
+
+  async stop(): Promise<void> {
+    this.#api?.client.close();
+    await Promise.all([this.#controllerManager, this.#apiServer, this.#etcd].map((child) => child?.kill()));
+    this.#removeFiles();
+    process.off('exit', this.#removeFiles);
+    this.subnet.release();
+  }
+
+  async #start(): Promise<void> {
+    const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
+    writeFileSync(path.join(this.dir, 'accounts.key'), privateKey.export({ type: 'pkcs1', format: 'pem' }));
+    writeFileSync(path.join(this.dir, 'tokens.csv'), `${this.#token},admin,admin,system:masters\n`);
+    const [client, peer] = [ETCD_PORT, ETCD_PORT + 1].map((port) => `http://${this.subnet.host}:${port}`);
+    const args = [
+      `--data-dir=${path.join(this.dir, 'etcd')}`,
+      `--listen-client-urls=${client}`,
+      `--advertise-client-urls=${client}`,
+      `--listen-peer-urls=${peer}`,
+      `--initial-advertise-peer-urls=${peer}`,
+      `--initial-cluster=default=${peer}`,
+    ];
+    const env = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
+    this.#etcd = new Child({ command: controlPlaneTool('etcd'), args, env });
+    await this.startApiServer();
+    writeKubeconfig(this.kubeconfig, { server: this.server, caFile: this.caFile, token: this.#token });
+    this.#api = new Api(await clientFor(this.kubeconfig, 'harness'));
+  }
+}

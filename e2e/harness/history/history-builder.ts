@@ -1,0 +1,112 @@
+import type { Clique } from '@compute-domains/api/clique';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import type { KubeObject, ObjectRef } from '@compute-domains/kube/client/resource';
+import type { Api } from '../control-plane/api.ts';
+import { isWrite, type SeenRequest } from '../network/interceptor.ts';
+import type { Simulator } from '../nodes/simulator.ts';
+import { sinceBoot } from '../processes/proc.ts';
+import type { History } from './history.ts';
+import { parseMeta, type Recorder } from './recorder.ts';
+
+/** How long nothing may be written before a scenario counts as settled. */
+export const QUIET_MS = 1200;
+
+export interface Cast extends Pick<History, 'maxNodes' | 'logs'> {
+  readonly api: Api;
+  readonly recorder: Recorder;
+  readonly simulator: Simulator;
+  requests(): (SeenRequest & { source: string })[];
+}
+
+/** Gathers all that has happened in a scenario into the history that the invariants are checked on. */
+export class HistoryBuilder {
+  /** The scenario's own writes to cliques. */
+  readonly tampered: { before?: Clique; after: Clique }[] = [];
+  /** The objects that are not ours, and the versions that they must keep. */
+  readonly foreign: { ref: ObjectRef; version: string }[] = [];
+  readonly #cast: Cast;
+
+  constructor(cast: Cast) {
+    this.#cast = cast;
+  }
+
+  dependents(): History['final']['dependents'] {
+    const { daemonSets, templates, cliques, nodes, pods } = this.#cast.recorder;
+    const isForeign = ({ metadata }: KubeObject): boolean =>
+      this.foreign.some(({ version }) => version === metadata.resourceVersion);
+    const labelled = Object.entries({ daemonSets, templates, cliques, nodes }).flatMap(([kind, { current }]) =>
+      current
+        .filter((object) => !isForeign(object))
+        .map(({ metadata }) => ({ what: `${kind}/${metadata.name}`, domainUID: metadata.labels?.[DOMAIN_LABEL] })),
+    );
+    const all = [
+      ...labelled,
+      ...pods.current.map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
+    ];
+    return all.flatMap(({ what, domainUID }) => (domainUID ? { what, domainUID } : []));
+  }
+
+  async history(): Promise<History> {
+    const foreign = await Promise.all(
+      this.foreign.map(async ({ ref, version }) => {
+        const raw = await this.#cast.api.get(ref);
+        return {
+          what: `${ref.resource.plural}/${ref.name}`,
+          was: version,
+          is: raw ? parseMeta(raw).metadata.resourceVersion : undefined,
+        };
+      }),
+    );
+    const nodes = [...this.#cast.simulator.nodes.values()];
+    const imexRuns = new Map(nodes.map((node) => [node.name, node.imexRuns()]));
+    const { cliques, domains } = this.#cast.recorder;
+    const quietFrom = sinceBoot() - QUIET_MS;
+    // Nothing tells the controller when a refusal ends, so it must keep asking; a refused create changes nothing.
+    const isRetryOfRefusal = ({ method, code }: SeenRequest): boolean =>
+      method === 'POST' && (code === 403 || code === 422);
+    const requests = this.#cast.requests();
+    const lateRequests = requests.filter(
+      (request) => request.at > quietFrom && isWrite(request) && !isRetryOfRefusal(request),
+    );
+    const lateChanges = [...cliques.changes, ...domains.changes].filter(({ at }) => at > quietFrom);
+    return {
+      maxNodes: this.#cast.maxNodes,
+      cliqueChanges: cliques.changes,
+      domainChanges: domains.changes,
+      // An edit that changes nothing is answered with the version that a program wrote.
+      tampered: this.tampered.filter(
+        ({ before, after }) => before?.metadata.resourceVersion !== after.metadata.resourceVersion,
+      ),
+      deletions: requests.filter(({ method, code = 500 }) => method === 'DELETE' && code < 300),
+      logs: this.#cast.logs,
+      daemons: this.#cast.simulator.runs.map(({ child: { pid }, ...run }) => ({
+        ...run,
+        pid,
+        imexRuns:
+          imexRuns
+            .get(run.node)
+            ?.filter(
+              ({ daemonPid, startedAt }) =>
+                daemonPid === pid && startedAt > run.startedAt - 50 && startedAt < (run.endedAt ?? Infinity) + 50,
+            ) ?? [],
+      })),
+      final: {
+        domains: domains.current,
+        cliques: cliques.current,
+        nodes: nodes.map((node) => ({
+          name: node.name,
+          hosts: node.imex() ? node.hosts() : [],
+          isDead: !node.kubeletIsUp,
+          imexIsUnready: node.imexIsUnready,
+          killedImexPids: node.killedImexPids,
+        })),
+        dependents: this.dependents(),
+        foreign,
+        lateWrites: [
+          ...lateRequests.map(({ source, method, path }) => `${source} ${method} ${path}`),
+          ...lateChanges.map(({ before, after }) => `a change of ${(after ?? before)?.metadata.name}`),
+        ],
+      },
+    };
+  }
+}

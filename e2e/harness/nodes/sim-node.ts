@@ -1,0 +1,94 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
+import type { Link } from '../network/link.ts';
+import { type Command, signalQuietly } from '../processes/child.ts';
+import { type ImexFaults, type ImexRun, JOURNAL, readImexRuns, writeImexFaults } from './imex-journal.ts';
+import { IMEX_CONFIG_TEMPLATE } from './imex-template.ts';
+import type { SimPod } from './sim-pod.ts';
+
+/** Turns a container's command into the process that runs it here. */
+export type Launcher = (command: Command, node: SimNode) => Command;
+
+/** A GPU node without a kubelet or a GPU: a folder, a way to the API server, and switches for faults. */
+export class SimNode {
+  readonly name: string;
+  readonly dir: string;
+  readonly imexDir: string;
+  readonly hostsFile: string;
+  /** The URL at which its daemons reach the API server. */
+  readonly server: string;
+  readonly #link: Link | undefined;
+  /** Empty for a node without a fabric. A change takes effect at the next container. */
+  cliqueID: string;
+  /** Added to each container's environment. */
+  env: Record<string, string> = {};
+  launcher: Launcher = (command) => command;
+  /** Off, it starts no container, first or again. */
+  startsContainers = true;
+  /** Off, its kubelet neither reports nor hears anything, while its containers run on. */
+  kubeletIsUp = true;
+  /** Its pods, oldest first, until they are gone. */
+  readonly pods: SimPod[] = [];
+  readonly killedImexPids: number[] = [];
+  #imexFaults: ImexFaults = {};
+
+  constructor(name: string, cliqueID: string, dir: string, route: Link | string) {
+    this.name = name;
+    this.cliqueID = cliqueID;
+    this.dir = dir;
+    this.imexDir = path.join(dir, 'imexd');
+    this.hostsFile = path.join(dir, 'hosts');
+    this.#link = typeof route === 'string' ? undefined : route;
+    this.server = typeof route === 'string' ? route : route.tcp.url;
+    mkdirSync(this.imexDir, { recursive: true });
+    writeFileSync(path.join(this.imexDir, 'imexd.cfg.tmpl'), IMEX_CONFIG_TEMPLATE);
+    writeFileSync(path.join(this.imexDir, JOURNAL), '');
+  }
+
+  get link(): Link {
+    if (!this.#link) throw new Error(`${this.name} has no link of its own`);
+    return this.#link;
+  }
+
+  get hasLink(): boolean {
+    return this.#link !== undefined;
+  }
+
+  /** Its newest pod. */
+  get pod(): SimPod | undefined {
+    return this.pods.at(-1);
+  }
+
+  imexRuns(): ImexRun[] {
+    return readImexRuns(this.imexDir);
+  }
+
+  /** The IMEX that is running, if any. */
+  imex(): ImexRun | undefined {
+    return this.imexRuns().find(({ running }) => running);
+  }
+
+  /** Replaces the faults of the stand-in; without arguments, ends them. */
+  setImexFaults(faults: ImexFaults = {}): void {
+    this.#imexFaults = faults;
+    writeImexFaults(this.imexDir, faults);
+  }
+
+  get imexIsUnready(): boolean {
+    return (this.#imexFaults.ctl ?? this.#imexFaults.state ?? 'READY') !== 'READY';
+  }
+
+  killImex(): void {
+    const pid = this.imex()?.pid;
+    if (!pid) return;
+    this.killedImexPids.push(pid);
+    signalQuietly(pid, 'SIGKILL');
+  }
+
+  /** The address of each slot in the hosts file. */
+  hosts(): string[] {
+    return [...readFileSync(this.hostsFile, 'utf8').matchAll(/^(\S+)\s+compute-domain-daemon-\S*?(\d{4})$/gm)].reduce<
+      string[]
+    >((addresses, [, address, index]) => Object.assign(addresses, { [Number(index)]: address }), []);
+  }
+}

@@ -1,0 +1,258 @@
+import { watch, writeFileSync } from 'node:fs';
+import { get } from 'node:http';
+import path from 'node:path';
+import { parseDomain } from '@compute-domains/api/domain';
+import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
+import { sleep, systemClock, timestamp } from '@compute-domains/service/clock';
+import { silentLogger } from '@compute-domains/service/log';
+import { Wakeup } from '@compute-domains/service/wakeup';
+import type { V1Container, V1Pod } from '@kubernetes/client-node';
+import type { ControlPlane } from '../control-plane/control-plane.ts';
+import { writeKubeconfig } from '../control-plane/kubeconfig.ts';
+import { BASE_PATH, STAND_IN } from '../paths.ts';
+import { Child, type Command, capture, type Exit } from '../processes/child.ts';
+import { sinceBoot } from '../processes/proc.ts';
+import { resolveContainer } from './container-env.ts';
+import { JOURNAL } from './imex-journal.ts';
+import type { SimNode } from './sim-node.ts';
+
+/** One run of a daemon's container. */
+export interface DaemonRun {
+  readonly node: string;
+  readonly ip: string;
+  readonly domainUID: string;
+  readonly cliqueID: string;
+  readonly child: Child;
+  readonly startedAt: number;
+  /** When it was signalled or killed, or its pod was deleted. */
+  dismissedAt?: number;
+  endedAt?: number;
+}
+
+export interface PodSurroundings {
+  readonly plane: ControlPlane;
+  readonly node: SimNode;
+  /** `journal` follows the stand-in IMEX without probing, as probes from many pods would spoil a measurement. */
+  readonly readiness: 'probe' | 'journal';
+  readonly onRun: (run: DaemonRun) => void;
+  readonly onLine: (source: string, line: string) => void;
+}
+
+type ContainerState =
+  | { readonly kind: 'creating' }
+  | { readonly kind: 'running'; readonly ready: boolean }
+  | { readonly kind: 'ended'; readonly exit: Exit; readonly message: string };
+
+const RESTART_DELAY_MS = 300;
+
+/** What a kubelet does for one daemon pod: run its container, probe it, restart it, report, and end it. */
+export class SimPod {
+  readonly ref: ObjectRef;
+  readonly uid: string;
+  readonly ip: string;
+  readonly done: Promise<void>;
+  readonly #pod: V1Pod;
+  readonly #container: V1Container;
+  readonly #surroundings: PodSurroundings;
+  readonly #life = new AbortController();
+  readonly #reportDue = new Wakeup(systemClock);
+  #state: ContainerState = { kind: 'creating' };
+  #readyChangedAt = timestamp(new Date());
+  #restarts = -1;
+  #fate: 'run' | 'terminate' | 'vanish' = 'run';
+  #run: DaemonRun | undefined;
+
+  constructor(pod: V1Pod, surroundings: PodSurroundings) {
+    const [container] = pod.spec?.containers ?? [];
+    if (!container) throw new Error('a pod without a container');
+    this.#pod = pod;
+    this.#container = container;
+    this.#surroundings = surroundings;
+    this.ref = { resource: PODS, namespace: pod.metadata?.namespace, name: pod.metadata?.name ?? '' };
+    this.uid = pod.metadata?.uid ?? '';
+    this.ip = surroundings.plane.subnet.nextPodIP();
+    void this.#keepReporting();
+    this.done = this.#live().finally(() => this.#life.abort());
+  }
+
+  /** The container's process, while it runs. */
+  get daemon(): Child | undefined {
+    return this.#run?.endedAt === undefined ? this.#run?.child : undefined;
+  }
+
+  get isReady(): boolean {
+    return this.#state.kind === 'running' && this.#state.ready;
+  }
+
+  /** Ends the container on purpose, which the invariants then do not hold against the daemon. It restarts. */
+  async endContainer(signal: 'SIGKILL' | 'SIGTERM'): Promise<Exit | undefined> {
+    this.dismiss();
+    return signal === 'SIGKILL' ? this.daemon?.kill() : this.daemon?.stop();
+  }
+
+  /** Tells the invariants that this run of the daemon is expected to end. */
+  dismiss(): void {
+    if (this.#run) this.#run.dismissedAt ??= sinceBoot();
+  }
+
+  /** The pod is terminating, or gone. */
+  end(fate: 'terminate' | 'vanish'): void {
+    if (this.#fate !== 'vanish') this.#fate = fate;
+    this.dismiss();
+  }
+
+  /** The simulation is over. */
+  async destroy(): Promise<void> {
+    this.end('vanish');
+    this.#life.abort();
+    await this.daemon?.kill();
+    await this.done;
+  }
+
+  async #live(): Promise<void> {
+    const { node, plane } = this.#surroundings;
+    const { signal } = this.#life;
+    const isEnding = (): boolean => this.#fate !== 'run' && node.kubeletIsUp;
+    writeFileSync(node.hostsFile, `127.0.0.1\tlocalhost\n${this.ip}\t${this.ref.name}\n`);
+    let command: Command | undefined;
+    while (!signal.aborted && !isEnding()) {
+      if (node.startsContainers && node.kubeletIsUp) {
+        command = await this.#prepare().catch(() => undefined);
+        if (command && !signal.aborted && !isEnding()) await this.#runContainer(command, isEnding);
+      }
+      if (!isEnding()) await sleep(systemClock, command ? RESTART_DELAY_MS : 50, signal);
+    }
+    const remove = (): Promise<void> =>
+      plane.api.delete(this.ref, { gracePeriodSeconds: 0, preconditions: { uid: this.uid } });
+    await retryUntilAborted({ clock: systemClock, log: silentLogger, signal, task: 'delete the pod' }, remove);
+  }
+
+  /** The environment that the DaemonSet and NVIDIA's plugin would give, and this node's stand-ins for its mounts. */
+  async #prepare(): Promise<Command> {
+    const { node, plane } = this.#surroundings;
+    const { env, expand } = resolveContainer(this.#pod, this.#container, this.ip);
+    const domainUID = this.#pod.metadata?.labels?.[DOMAIN_LABEL] ?? '';
+    const [token, domains] = await Promise.all([
+      plane.api.token(this.ref.namespace ?? '', this.#pod.spec?.serviceAccountName ?? 'default', {
+        name: this.ref.name,
+        uid: this.uid,
+      }),
+      plane.api.list({ resource: DOMAINS, metadataOnly: true }),
+    ]);
+    const domain = domains.map(parseDomain).find(({ metadata }) => metadata.uid === domainUID);
+    const [command = '', ...args] = (this.#container.command ?? []).map(expand);
+    const injected = {
+      CLIQUE_ID: node.cliqueID,
+      COMPUTE_DOMAIN_UUID: domainUID,
+      COMPUTE_DOMAIN_NAME: domain?.metadata.name,
+      COMPUTE_DOMAIN_NAMESPACE: domain?.metadata.namespace,
+      PATH: `${STAND_IN}:${BASE_PATH}`,
+      IMEX_DIR: node.imexDir,
+      HOSTS_FILE: node.hostsFile,
+      KUBECONFIG: writeKubeconfig(path.join(node.dir, `kubeconfig-${this.uid}`), {
+        server: node.server,
+        caFile: plane.caFile,
+        token,
+      }),
+    };
+    return { command, args, env: { ...env, ...injected, ...node.env } };
+  }
+
+  async #runContainer(command: Command, isEnding: () => boolean): Promise<void> {
+    const { node, readiness, onRun, onLine } = this.#surroundings;
+    const child = new Child(node.launcher(command, node), (line) => onLine(node.name, line));
+    const domainUID = command.env.COMPUTE_DOMAIN_UUID ?? '';
+    const run: DaemonRun = {
+      node: node.name,
+      ip: this.ip,
+      domainUID,
+      cliqueID: node.cliqueID,
+      child,
+      startedAt: sinceBoot(),
+    };
+    this.#run = run;
+    onRun(run);
+    this.#restarts++;
+    this.#setState({ kind: 'running', ready: false });
+
+    const probeDue = new Wakeup(systemClock);
+    const journal = readiness === 'journal' ? watch(path.join(node.imexDir, JOURNAL), probeDue.ring) : undefined;
+    const ended = child.exited.then((exit) => {
+      run.endedAt = sinceBoot();
+      this.#setState({ kind: 'ended', exit, message: child.lines.slice(-5).join('\n') });
+      probeDue.ring();
+    });
+    let stopping = false;
+    while (!child.exit) {
+      if (isEnding() && !stopping) void child.stop(this.#fate === 'vanish' ? 2000 : 30_000);
+      stopping ||= isEnding();
+      const ready = journal ? node.imex()?.upAt !== undefined : await this.#probe(command);
+      if (!child.exit && ready !== this.isReady) this.#setState({ kind: 'running', ready });
+      await probeDue.wait(ready || journal || !this.#container.readinessProbe?.httpGet ? 300 : 100);
+    }
+    journal?.close();
+    await ended;
+  }
+
+  async #probe(container: Command): Promise<boolean> {
+    const { node } = this.#surroundings;
+    const { httpGet, exec } = this.#container.readinessProbe ?? {};
+    if (!httpGet) {
+      const [command = '', ...args] = (exec?.command ?? []).map(
+        resolveContainer(this.#pod, this.#container, this.ip).expand,
+      );
+      return (await capture(node.launcher({ command, args, env: container.env }, node))).code === 0;
+    }
+    return new Promise((resolve) => {
+      const request = {
+        host: this.ip,
+        port: httpGet.port,
+        path: httpGet.path,
+        agent: false,
+        signal: AbortSignal.timeout(5000),
+      };
+      get(request, (reply) => resolve(reply.resume().statusCode === 200)).on('error', () => resolve(false));
+    });
+  }
+
+  #setState(state: ContainerState): void {
+    const wasReady = this.isReady;
+    this.#state = state;
+    if (wasReady !== this.isReady) this.#readyChangedAt = timestamp(new Date());
+    this.#reportDue.ring();
+  }
+
+  async #keepReporting(): Promise<void> {
+    const { node, plane } = this.#surroundings;
+    const { signal } = this.#life;
+    const report = async (): Promise<void> => {
+      if (!node.kubeletIsUp) throw new Error('the kubelet is down');
+      const body = { metadata: { uid: this.uid }, status: this.#status() };
+      await plane.api
+        .merge({ ...this.ref, subresource: 'status' }, body)
+        .catch((error) => hasCode(error, 404) || Promise.reject(error));
+    };
+    for (await this.#reportDue.wait(Infinity, signal); !signal.aborted; await this.#reportDue.wait(Infinity, signal)) {
+      await retryUntilAborted({ clock: systemClock, log: silentLogger, signal, task: 'report' }, report);
+    }
+  }
+
+  #status(): object {
+    const { name, image } = this.#container;
+    const ready = this.isReady;
+    const state =
+      this.#state.kind === 'ended'
+        ? { terminated: { exitCode: this.#state.exit.code ?? 137, message: this.#state.message } }
+        : { running: {} };
+    return {
+      phase: 'Running',
+      podIP: this.ip,
+      podIPs: [{ ip: this.ip }],
+      conditions: [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: this.#readyChangedAt }],
+      containerStatuses: [{ name, image, imageID: '', ready, restartCount: this.#restarts, state }],
+    };
+  }
+}

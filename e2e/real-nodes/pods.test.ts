@@ -1,0 +1,292 @@
+/** One story on three real kubelets: each test starts where the one before it ended. */
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import path from 'node:path';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import manifest from '../../package.json' with { type: 'json' };
+import { commandsUnder } from '../chart/manual.ts';
+import { DIST, ROOT } from '../harness/paths.ts';
+import { PLUGIN_FOLDER } from './plugin/devices.ts';
+import { IMAGE_REPOSITORY, LOGS, NODES, NodeCluster } from './rig/cluster.ts';
+import { DRIVER_NAMESPACE } from './rig/config-files.ts';
+
+const [VERSION, NEXT_VERSION] = ['1.0', '1.1'];
+const checkout = mkdtempSync(path.join(tmpdir(), 'checkout-'));
+let cluster: NodeCluster;
+let domainUID: string;
+let installedBefore: string[];
+
+const kubectl = (...args) => cluster.run(['kubectl', ...args]);
+const inDriver = (...args) => kubectl('-n', DRIVER_NAMESPACE, ...args);
+const get = async (...args) => JSON.parse(await kubectl('get', '-o', 'json', ...args));
+const list = async (...args) => (await get(...args)).items;
+const poll = (read) => expect.poll(read, { interval: 500, timeout: 120_000 });
+
+function shell(script, version = VERSION) {
+  const variables = [`NAMESPACE=${DRIVER_NAMESPACE}`, `REPOSITORY=${IMAGE_REPOSITORY}`, `VERSION=${version}`];
+  return cluster.run(['env', '--chdir', checkout, ...variables, 'bash', '-euc', script]);
+}
+
+const byNode = (pods) => Object.fromEntries(pods.map((pod) => [pod.spec.nodeName, pod]));
+const component = (name) => list('pods', '-n', DRIVER_NAMESPACE, '-l', `app.kubernetes.io/component=${name}`);
+const daemons = async () => byNode(await component('daemon'));
+const workers = async () => byNode(await list('pods', '-l', 'app=training'));
+const domain = () => get('computedomain', 'training');
+const daemonSet = () => get('-n', DRIVER_NAMESPACE, 'daemonset', `computedomain-daemon-${domainUID}`);
+const outdated = async () => (await domain()).status.conditions.some(({ type }) => type === 'DaemonSetOutdated');
+const everyNode = (value) => Object.fromEntries(NODES.map((node) => [node, value]));
+const mapValues = (object, pick) => Object.fromEntries(Object.entries(object).map(([k, v]) => [k, pick(v)]));
+const statuses = async () =>
+  Object.fromEntries(((await domain()).status.nodes ?? []).map(({ name, status }) => [name, status]));
+const phases = async () => mapValues(await workers(), ({ status }) => status.phase);
+
+async function leader() {
+  const { spec } = await get('-n', DRIVER_NAMESPACE, 'lease', 'compute-domains-controller');
+  return (await component('controller')).find(({ metadata }) => spec.holderIdentity?.startsWith(metadata.name));
+}
+
+async function metricsOf({ metadata, spec }) {
+  const target = `${metadata.name}:${spec.containers[0].ports[0].containerPort}`;
+  return kubectl('get', '--raw', `/api/v1/namespaces/${DRIVER_NAMESPACE}/pods/${target}/proxy/metrics`);
+}
+
+/** A file of a node's /imexd. */
+const imexFile = (node, name) =>
+  path.join(cluster.stateFolder(node), path.relative('/var/lib', PLUGIN_FOLDER), 'domains', domainUID, name);
+
+/** How often IMEX has started on each node. */
+const imexStarts = () =>
+  mapValues(Object.fromEntries(NODES.map((node) => [node, imexFile(node, 'stand-in.journal')])), (file) =>
+    existsSync(file) ? (readFileSync(file, 'utf8').match(/"event":"start"/g)?.length ?? 0) : 0,
+  );
+
+/** The names to which each node's IMEX holds a TCP connection, its own included. */
+async function links() {
+  const reports = Object.entries(await daemons()).map(async ([node, { metadata }]) => {
+    const report = await inDriver('exec', metadata.name, '--', 'nvidia-imex-ctl', '-c', '/imexd/imexd.cfg', '-N', '-j');
+    const connections = Object.values(JSON.parse(report).nodes).flatMap((peer) => Object.values(peer.connections));
+    return [node, connections.filter(({ status }) => status === 'CONNECTED').map(({ host }) => host)];
+  });
+  return Object.fromEntries(await Promise.all(reports));
+}
+const FULL_MESH = everyNode(NODES.map((_, index) => expect.stringMatching(`^compute-domain-daemon-\\w+-000${index}$`)));
+
+/** Every object in the cluster, but for events, which expire, and the flow control that the API server keeps itself. */
+async function everything() {
+  const kinds = (await kubectl('api-resources', '--verbs=list', '-o', 'name')).split('\n');
+  const wanted = kinds.filter((kind) => kind && !/^(events|componentstatuses)|flowcontrol/.test(kind));
+  return (await kubectl('get', wanted.join(','), '-A', '-o', 'name')).split('\n');
+}
+
+beforeAll(async () => {
+  // The manual says to change the examples' 8 to the number of nodes.
+  mkdirSync(path.join(checkout, 'docs/examples'), { recursive: true });
+  symlinkSync(path.join(ROOT, 'charts'), path.join(checkout, 'charts'));
+  for (const file of ['docs/examples/domain.yaml', 'docs/examples/workload.yaml']) {
+    const example = readFileSync(path.join(ROOT, file), 'utf8');
+    writeFileSync(path.join(checkout, file), example.replace(/: 8$/m, `: ${NODES.length}`));
+  }
+  cluster = await NodeCluster.start([VERSION, NEXT_VERSION]);
+}, 300_000);
+
+afterAll(async () => {
+  await cluster?.stop();
+  rmSync(checkout, { recursive: true });
+});
+
+let broken = false;
+beforeEach(({ skip, onTestFailed }) => {
+  if (broken) skip('an earlier step failed');
+  onTestFailed(async () => {
+    broken = true;
+    console.error(await kubectl('get', 'nodes,pods,computedomains,events', '-A', '-o', 'wide').catch(String));
+    console.error(`The logs are in ${LOGS}`);
+  });
+});
+
+test('the chart installs, and its controllers run without root on a read-only file system', async () => {
+  await kubectl('create', 'namespace', DRIVER_NAMESPACE);
+  await kubectl('apply', '-f', 'e2e/real-nodes/plugin/device-classes.yaml');
+  await poll(async () => (await list('resourceslices')).length).toBe(NODES.length);
+  await poll(async () => (await list('nodes')).flatMap(({ spec }) => spec.taints ?? [])).toEqual([]);
+  await poll(async () => (await list('leases', '-n', 'kube-node-lease')).length).toBe(NODES.length);
+  installedBefore = await everything();
+
+  await shell(commandsUnder('Install the chart')[0]);
+  await inDriver('rollout', 'status', 'deployment/compute-domains-controller', '--timeout=2m');
+
+  const controllers = await component('controller');
+  expect(Object.keys(byNode(controllers))).toHaveLength(2);
+  const exec = (...command) => inDriver('exec', controllers[0].metadata.name, '--', ...command);
+  expect(await exec('id', '-u')).toBe('65532\n');
+  await expect(exec('touch', '/tmp/file')).rejects.toThrow('Read-only file system');
+  for (const program of ['compute-domain-controller', 'compute-domain-daemon']) {
+    expect(await exec(program, '--version')).toContain(manifest.version);
+  }
+  await expect(exec('sh', '-c', 'command -v nvidia-imex')).rejects.toThrow('exit code 127');
+  await poll(async () => metricsOf(await leader())).toMatch(/^compute_domains_leader 1$/m);
+});
+
+test('each workload pod is held until IMEX is ready on its own node', async () => {
+  const [apply, wait] = commandsUnder('Try it');
+  // The faults go into folders that are named after the domain, before any daemon starts.
+  await kubectl('cordon', ...NODES);
+  await shell(apply);
+  domainUID = (await domain()).metadata.uid;
+  for (const node of NODES) {
+    mkdirSync(imexFile(node, '.'), { recursive: true });
+    writeFileSync(imexFile(node, 'stand-in.faults'), 'state=INITIALIZING\n');
+  }
+  await kubectl('uncordon', ...NODES);
+
+  await poll(statuses).toEqual(everyNode('NotReady'));
+  await poll(imexStarts).toEqual(everyNode(1));
+  expect(await phases()).toEqual(everyNode('Pending'));
+
+  rmSync(imexFile('node-1', 'stand-in.faults'));
+  await poll(phases).toEqual({ 'node-1': 'Running', 'node-2': 'Pending', 'node-3': 'Pending' });
+
+  for (const node of ['node-2', 'node-3']) rmSync(imexFile(node, 'stand-in.faults'));
+  expect(await shell(wait)).toContain('channel0');
+  expect(await phases()).toEqual(everyNode('Running'));
+});
+
+test('the IMEXes reach each other by name over the pod network', async () => {
+  await poll(links).toEqual(FULL_MESH);
+  const pods = await daemons();
+  expect(mapValues(pods, ({ status }) => status.podIP)).toEqual(everyNode(expect.stringMatching(/^10\.244\./)));
+  const { metadata, spec } = pods['node-1'];
+  expect(spec.serviceAccountName).toBe('compute-domains-daemon');
+  // NVIDIA's DaemonSet probes in this way.
+  await inDriver('exec', metadata.name, '--', 'compute-domain-daemon', '-v', '2', 'check');
+  expect(await metricsOf(pods['node-1'])).toMatch(/^compute_domains_daemon_ready 1$/m);
+});
+
+test('the kubectl plugin finds the installation and the domain healthy', async () => {
+  const plugin = (...args) => cluster.run([path.join(DIST, 'kubectl-computedomain'), ...args]);
+  expect(await plugin('doctor')).toContain((await leader()).metadata.name);
+  expect(await plugin('why', 'training')).toContain('Ready');
+});
+
+test('a deleted daemon pod is replaced, and its peers find the new address without restarting', async () => {
+  const { metadata, status } = (await daemons())['node-2'];
+  await inDriver('delete', 'pod', metadata.name);
+
+  await poll(async () => (await domain()).status.nodes.find(({ name }) => name === 'node-2')).toMatchObject({
+    status: 'Ready',
+    ipAddress: expect.not.stringMatching(`^${status.podIP}$`),
+  });
+  await poll(links).toEqual(FULL_MESH);
+  expect(imexStarts()).toEqual({ 'node-1': 1, 'node-2': 2, 'node-3': 1 });
+});
+
+test("the leader's node is cut off: the standby reports it, and it returns with no IMEX restarted", async () => {
+  const starts = imexStarts();
+  const { nodeName } = (await leader()).spec;
+
+  await cluster.setLink(nodeName, 'down');
+  await poll(statuses).toEqual({ ...everyNode('Ready'), [nodeName]: 'NotReady' });
+  expect((await domain()).status.status).toBe('NotReady');
+  expect((await leader()).spec.nodeName).not.toBe(nodeName);
+
+  await cluster.setLink(nodeName, 'up');
+  await poll(statuses).toEqual(everyNode('Ready'));
+  await poll(links).toEqual(FULL_MESH);
+  await inDriver('rollout', 'status', 'deployment/compute-domains-controller', '--timeout=2m');
+  expect(imexStarts()).toEqual(starts);
+});
+
+test('server-side applies to the running DaemonSet and to the domain stand, and start no fight', async () => {
+  const starts = imexStarts();
+  const intents = [await daemonSet(), await domain()].map(
+    ({ apiVersion, kind, metadata: { name, namespace }, spec }) => ({
+      apiVersion,
+      kind,
+      metadata: { name, namespace, labels: { team: 'vision' } },
+      spec: kind === 'DaemonSet' ? { template: { metadata: { annotations: { team: 'vision' } } } } : spec,
+    }),
+  );
+  const apply = async () => {
+    const command = ['kubectl', 'apply', '--server-side', '--field-manager=gitops', '-f', '-'];
+    for (const intent of intents) await cluster.run(command, JSON.stringify(intent));
+  };
+  const versions = async () => [await daemonSet(), await domain()].map(({ metadata }) => metadata.resourceVersion);
+  const controllerWrites = async () =>
+    (await metricsOf(await leader()))
+      .match(/^compute_domains_api_requests_total.*(daemonsets|computedomains).*$/gm)
+      .filter((line) => !/verb="(get|list|watch)"/.test(line));
+  const renewal = async () => (await get('-n', DRIVER_NAMESPACE, 'lease', 'compute-domains-controller')).spec.renewTime;
+
+  await apply();
+  await poll(async () => {
+    const { metadata, status } = await daemonSet();
+    return status.observedGeneration === metadata.generation;
+  }).toBe(true);
+  const [settledVersions, settledWrites] = [await versions(), await controllerWrites()];
+  // Each renewal of the lease shows that the leader has had time to answer the apply before it.
+  for (let round = 0; round < 3; round++) {
+    await apply();
+    await poll(renewal).not.toBe(await renewal());
+  }
+
+  expect(await versions()).toEqual(settledVersions);
+  expect(await controllerWrites()).toEqual(settledWrites);
+  expect((await daemonSet()).spec.template.metadata.annotations).toEqual({ team: 'vision' });
+  expect(await domain()).toMatchObject({ metadata: { labels: { team: 'vision' } }, status: { status: 'Ready' } });
+  expect(imexStarts()).toEqual(starts);
+});
+
+test('helm upgrade replaces the controllers and restarts no IMEX', async () => {
+  const identities = async () =>
+    [await daemons(), await workers()].map((pods) =>
+      mapValues(pods, ({ metadata, status }) => [metadata.uid, status.containerStatuses[0].containerID]),
+    );
+  const [starts, before] = [imexStarts(), await identities()];
+
+  await shell(commandsUnder('Upgrade')[0], NEXT_VERSION);
+
+  await poll(outdated).toBe(true);
+  expect((await leader()).spec.containers[0].image).toBe(`${IMAGE_REPOSITORY}:${NEXT_VERSION}`);
+  expect(await identities()).toEqual(before);
+  expect(await statuses()).toEqual(everyNode('Ready'));
+  expect(imexStarts()).toEqual(starts);
+});
+
+test('once the workload has ended, the next one gets the new daemon', async () => {
+  await kubectl('scale', 'deployment/training', '--replicas=0');
+  await poll(async () => (await daemonSet()).spec.template.spec.containers[0].image).toContain(NEXT_VERSION);
+  await poll(outdated).toBe(false);
+
+  await kubectl('scale', 'deployment/training', `--replicas=${NODES.length}`);
+  await poll(phases).toEqual(everyNode('Running'));
+  const images = mapValues(await daemons(), ({ spec }) => spec.containers[0].image);
+  expect(images).toEqual(everyNode(`${IMAGE_REPOSITORY}:${NEXT_VERSION}`));
+  expect(await inDriver('logs', '--tail=-1', '-l', 'app.kubernetes.io/name=compute-domains')).not.toMatch(/ ERROR /);
+});
+
+test('deleting the domain and uninstalling leave nothing but the CRDs', async () => {
+  await kubectl('delete', 'deployment', 'training');
+  await shell(commandsUnder('Uninstall')[0]);
+
+  await poll(async () => (await everything()).filter((name) => !installedBefore.includes(name))).toEqual([
+    'customresourcedefinition.apiextensions.k8s.io/computedomaincliques.resource.nvidia.com',
+    'customresourcedefinition.apiextensions.k8s.io/computedomains.resource.nvidia.com',
+    'apiservice.apiregistration.k8s.io/v1beta1.resource.nvidia.com',
+  ]);
+  expect(await list('nodes', '-l', DOMAIN_LABEL)).toEqual([]);
+});
+
+test('after an uninstall that came too early, installing again finishes the deletion', async () => {
+  const [install] = commandsUnder('Install the chart');
+  await shell(install);
+  await shell('kubectl apply -f docs/examples/domain.yaml');
+  await poll(async () => (await list('daemonsets', '-n', DRIVER_NAMESPACE)).length).toBe(1);
+  await shell('helm uninstall compute-domains -n "$NAMESPACE" --wait');
+  await poll(() => component('controller')).toEqual([]);
+  await kubectl('delete', 'computedomain', 'training', '--wait=false');
+  expect((await domain()).metadata.deletionTimestamp).toBeDefined();
+
+  await shell(install);
+  await poll(() => list('computedomains,daemonsets,resourceclaimtemplates', '-A')).toEqual([]);
+});

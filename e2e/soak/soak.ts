@@ -1,0 +1,139 @@
+import { setTimeout as pause } from 'node:timers/promises';
+import { messageOf } from '@compute-domains/service/errors';
+import type { DomainHandle } from '../harness/domain-handle.ts';
+import { isWrite } from '../harness/network/interceptor.ts';
+import type { SimNode } from '../harness/nodes/sim-node.ts';
+import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
+import { SeededRandom } from '../harness/seeded-random.ts';
+import { until } from '../harness/wait.ts';
+import type { World } from '../harness/world.ts';
+import { FAULTS, type Fault, type Heal } from './faults.ts';
+import { ALLOWANCES, Footprints, HEAP_PROBE, type Trend } from './footprints.ts';
+
+export interface SoakOptions {
+  readonly faults: number;
+  readonly seed: number;
+  readonly onRound?: (line: string) => void;
+}
+
+export interface SoakReport {
+  readonly injected: ReadonlyMap<string, number>;
+  readonly violations: readonly string[];
+  /** For each round, from the end of its faults until every node is Ready with an IMEX behind it. */
+  readonly recoveriesMs: readonly number[];
+  readonly trends: readonly Trend[];
+}
+
+const CLIQUES = 3;
+const NODES_PER_CLIQUE = 4;
+const MOST_FAULTS_AT_ONCE = 8;
+const LONGEST_FAULT_MS = 1500;
+/** The invariants of a settled system need a quiet spell and IMEX's signal window, too long for every round. */
+const ROUNDS_PER_SETTLE = 5;
+/** By then the code for most faults has been loaded. */
+const WARM_UP_SHARE = 0.25;
+const RECOVERY_TIMEOUT_MS = 120_000;
+
+/** Injects rounds of overlapping faults into a domain of three cliques, and stops at the first violation. */
+export async function soak(world: World, { faults, seed, onRound }: SoakOptions): Promise<SoakReport> {
+  const random = new SeededRandom(seed);
+  const elder = await world.startController({ env: { ...SHORT_LEASE, ...HEAP_PROBE } });
+  await world.startController({ env: SHORT_LEASE });
+  const racks: SimNode[][] = [];
+  for (let rack = 1; rack <= CLIQUES; rack++) racks.push(await world.addNodes(NODES_PER_CLIQUE, rack));
+  const nodes = racks.flat();
+  const mortals = racks.flatMap((rack) => rack.slice(1));
+  const immortals = nodes.filter((node) => !mortals.includes(node));
+  for (const { env } of immortals) Object.assign(env, HEAP_PROBE);
+  const domain = await world.formDomain(nodes);
+  const survivors = [
+    new Footprints(elder.name, elder, ALLOWANCES.controller),
+    ...immortals.flatMap(({ name, pod }) => (pod?.daemon ? new Footprints(name, pod.daemon, ALLOWANCES.daemon) : [])),
+  ];
+  const weighHeaps = (): Promise<unknown> => Promise.all(survivors.map((survivor) => survivor.weighHeap()));
+  let isWarm = false;
+
+  const injected = new Map<string, number>();
+  const recoveriesMs: number[] = [];
+  const violations: string[] = [];
+  for (let round = 1, left = faults; left > 0 && violations.length === 0; round++) {
+    const drawn = drawRound(random, left);
+    left -= drawn.length;
+    const heals: (Heal | undefined)[] = [];
+    for (const fault of drawn) {
+      const [node, mortalController] = [random.pick(nodes), world.controllers.at(-1) ?? elder];
+      const controller = random.below(2) === 0 ? elder : mortalController;
+      const { link } = random.below(3) === 0 ? controller : node;
+      heals.unshift(
+        await fault.inject({
+          world,
+          domain,
+          node,
+          mortalNode: random.pick(mortals),
+          controller,
+          mortalController,
+          link,
+        }),
+      );
+      injected.set(fault.name, (injected.get(fault.name) ?? 0) + 1);
+    }
+    await pause(random.below(LONGEST_FAULT_MS));
+    try {
+      const healedAt = performance.now();
+      // All at once, since a daemon cannot finish leaving while its link is still cut.
+      await Promise.all(heals.map((heal) => heal?.()));
+      if (world.controllers.at(-1)?.exit) await world.startController({ env: SHORT_LEASE });
+      await until('recovery', () => hasRecovered(world, domain, nodes), { timeoutMs: RECOVERY_TIMEOUT_MS });
+      recoveriesMs.push(performance.now() - healedAt);
+      if (round % ROUNDS_PER_SETTLE === 0 || left === 0) await world.settle();
+    } catch (error) {
+      violations.push(`round ${round}: ${messageOf(error)}`);
+    }
+    for (const { invariant, message, permanent } of await world.violations()) {
+      if (permanent) violations.push(`round ${round}: invariant ${invariant}: ${message}`);
+    }
+    if (violations.length === 0) {
+      for (const survivor of survivors) survivor.sample();
+      if (!isWarm && left <= faults * (1 - WARM_UP_SHARE)) {
+        await weighHeaps();
+        isWarm = true;
+      }
+    }
+    const seconds = ((recoveriesMs[round - 1] ?? Number.NaN) / 1000).toFixed(1);
+    onRound?.(
+      `round ${round}, ${faults - left}/${faults}: ${drawn.map(({ name }) => name).join(', ')}; recovered in ${seconds} s`,
+    );
+  }
+  if (violations.length === 0) {
+    const writes = (await world.requestsDuringSilence()).filter(isWrite);
+    violations.push(...writes.map(({ method, path }) => `at the end: invariant 6: still writing: ${method} ${path}`));
+    await weighHeaps();
+  }
+  const trends = survivors.map((survivor) => survivor.trend());
+  return { injected, violations, recoveriesMs, trends };
+}
+
+function drawRound(random: SeededRandom, most: number): Fault[] {
+  const deck = FAULTS.flatMap((fault) => Array<Fault>(fault.weight).fill(fault));
+  const drawn = Array.from({ length: Math.min(most, 1 + random.below(MOST_FAULTS_AT_ONCE)) }, () => random.pick(deck));
+  const loner = drawn.find(({ alone }) => alone);
+  return loner ? [loner] : drawn;
+}
+
+function hasRecovered(world: World, domain: DomainHandle, nodes: readonly SimNode[]): boolean {
+  const isUp = (node: SimNode): boolean => {
+    const nodeID = node.imex()?.nodeID;
+    const records = [domain.entry(node), domain.row(node)];
+    return (
+      nodeID !== undefined &&
+      records.every(
+        (record) => record?.status === 'Ready' && record.index === nodeID && record.ipAddress === node.pod?.ip,
+      )
+    );
+  };
+  const lagging = nodes.filter((node) => !isUp(node)).map(({ name }) => name);
+  if (lagging.length > 0)
+    throw new Error(`${lagging.join(', ')} not back; the domain says: ${domain.condition()?.message}`);
+  const templates = world.recorder.templates.current.filter(({ metadata }) => !metadata.deletionTimestamp);
+  return domain.object?.status?.status === 'Ready' && templates.length === 2;
+}

@@ -1,0 +1,64 @@
+import type { DomainSpec } from '@compute-domains/api/domain';
+import {
+  API_VERSION,
+  CHANNEL_DEVICE_CLASS,
+  DAEMON_DEVICE_CLASS,
+  DOMAIN_LABEL,
+  DRIVER_NAME,
+  FINALIZER,
+  TARGET_LABEL,
+} from '@compute-domains/api/names';
+import type { Resource } from '@compute-domains/kube/client/resource';
+
+/** Newest first. */
+export const CLAIM_API_VERSIONS = ['resource.k8s.io/v1', 'resource.k8s.io/v1beta2', 'resource.k8s.io/v1beta1'] as const;
+export type ClaimApiVersion = (typeof CLAIM_API_VERSIONS)[number];
+
+export function claimTemplates(apiVersion: ClaimApiVersion): Resource {
+  return { apiVersion, kind: 'ResourceClaimTemplate', plural: 'resourceclaimtemplates' };
+}
+
+export interface TemplateIdentity {
+  readonly apiVersion: ClaimApiVersion;
+  readonly domainUID: string;
+  readonly name: string;
+}
+
+export function daemonClaimTemplate(identity: TemplateIdentity): object {
+  return claimTemplate(identity, 'Daemon', 'daemon', DAEMON_DEVICE_CLASS, { kind: 'ComputeDomainDaemonConfig' });
+}
+
+export function workloadClaimTemplate(
+  identity: TemplateIdentity,
+  allocationMode: DomainSpec['channel']['allocationMode'],
+): object {
+  return claimTemplate(identity, 'Workload', 'channel', CHANNEL_DEVICE_CLASS, {
+    kind: 'ComputeDomainChannelConfig',
+    allocationMode,
+  });
+}
+
+function claimTemplate(
+  { apiVersion, domainUID, name }: TemplateIdentity,
+  target: 'Daemon' | 'Workload',
+  request: string,
+  deviceClassName: string,
+  config: object,
+): object {
+  const device = apiVersion === 'resource.k8s.io/v1beta1' ? { deviceClassName } : { exactly: { deviceClassName } };
+  // NVIDIA's plugin refuses any parameter that it does not know.
+  const parameters = { apiVersion: API_VERSION, ...config, domainID: domainUID };
+  return {
+    apiVersion,
+    kind: 'ResourceClaimTemplate',
+    metadata: { name, labels: { [DOMAIN_LABEL]: domainUID, [TARGET_LABEL]: target }, finalizers: [FINALIZER] },
+    spec: {
+      spec: {
+        devices: {
+          requests: [{ name: request, ...device }],
+          config: [{ requests: [request], opaque: { driver: DRIVER_NAME, parameters } }],
+        },
+      },
+    },
+  };
+}

@@ -1,0 +1,143 @@
+import type { ComputeDomain, Condition, CrdFlavor, DomainStatus, StatusNode } from '@compute-domains/api/domain';
+import { DOMAINS } from '@compute-domains/api/names';
+import {
+  CONDITION_TYPES,
+  type ConditionType,
+  type NoticeReason,
+  type PeerReason,
+  type ReadyReason,
+} from '@compute-domains/api/reasons';
+import { firstFew } from '@compute-domains/api/text';
+import { refTo } from '@compute-domains/kube/client/resource';
+import type { Write } from '@compute-domains/kube/client/write';
+import { type ConditionClaim, sameConditions, stampConditions } from '@compute-domains/kube/runtime/conditions';
+import type { Assessment } from './assessment.ts';
+
+/** etcd takes 1.5 MiB by default, and every GPU node receives every write. */
+export const MAX_STATUS_BYTES = 1024 * 1024;
+const BYTES_BESIDE_NODES = 8 * 1024;
+const ROW_OVERHEAD = '{"name":"","ipAddress":"","cliqueID":"","index":,"status":""},'.length;
+
+export interface DesiredStatus {
+  /** Only the controller's own conditions. */
+  readonly status: DomainStatus & { readonly nodes: StatusNode[] };
+  readonly nodeBytes: number;
+  readonly truncated: boolean;
+}
+
+export function desiredStatus(
+  domain: ComputeDomain,
+  assessment: Assessment,
+  flavor: CrdFlavor,
+  now: string,
+): DesiredStatus {
+  const rows = assessment.roster.flatMap(({ row }) => row ?? []);
+  // A pre-clique daemon would put its row back.
+  const nodes = assessment.preClique ? rows : fitRows(rows, MAX_STATUS_BYTES - BYTES_BESIDE_NODES);
+  const size = { nodeBytes: bytesOf(nodes), truncated: nodes.length < rows.length };
+  const stock = { status: assessment.verdict.ready ? 'Ready' : 'NotReady', nodes } as const;
+  if (flavor === 'stock') return { status: stock, ...size };
+  const observedGeneration = domain.metadata.generation;
+  const claims = conditionsOf(assessment, nodes.length).map((claim) => ({ ...claim, observedGeneration }));
+  const conditions = stampConditions(claims, domain.status?.conditions ?? [], now);
+  return { status: { ...stock, ...assessment.counts, observedGeneration, conditions }, ...size };
+}
+
+function rowBytes({ name, ipAddress, cliqueID, index, status }: StatusNode): number {
+  return ROW_OVERHEAD + name.length + ipAddress.length + cliqueID.length + String(index).length + status.length;
+}
+
+function bytesOf(rows: readonly StatusNode[]): number {
+  return rows.reduce((sum, row) => sum + rowBytes(row), 0);
+}
+
+/** NVIDIA's plugin finds a fabric node in its clique, but a node without a fabric only here; so those come first. */
+export function fitRows(rows: StatusNode[], budget: number): StatusNode[] {
+  if (bytesOf(rows) <= budget) return rows;
+  const withoutClique = rows.filter(({ cliqueID }) => cliqueID === '');
+  const notReady = rows.filter(({ cliqueID, status }) => cliqueID !== '' && status !== 'Ready');
+  const kept = new Set<StatusNode>();
+  let left = budget;
+  for (const row of [...withoutClique, ...notReady]) {
+    if (rowBytes(row) > left) continue;
+    left -= rowBytes(row);
+    kept.add(row);
+  }
+  return rows.filter((row) => kept.has(row));
+}
+
+function conditionsOf({ verdict, peerLinks, outdated, counts }: Assessment, listed: number): ConditionClaim[] {
+  const claims: (ConditionClaim & { type: ConditionType; reason: ReadyReason | PeerReason | NoticeReason })[] = [
+    { type: 'Ready', status: verdict.ready ? 'True' : 'False', reason: verdict.reason, message: verdict.message },
+  ];
+  if (peerLinks) {
+    claims.push({
+      type: 'PeerLinksDegraded',
+      status: peerLinks.reason === 'PeerLinksUnknown' ? 'Unknown' : 'True',
+      ...peerLinks,
+    });
+  }
+  if (outdated.length > 0) {
+    const names = firstFew(outdated.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`).sort());
+    const message = `DaemonSet ${names} has other settings than this controller's, and is updated once it has no pods`;
+    claims.push({ type: 'DaemonSetOutdated', status: 'True', reason: 'PodsRunning', message });
+  }
+  if (listed < counts.joinedNodes) {
+    const message = `status.nodes lists ${listed} of ${counts.joinedNodes} nodes: those without a clique, then those not ready`;
+    claims.push({ type: 'NodeListTruncated', status: 'True', reason: 'StatusTooLarge', message });
+  }
+  return claims;
+}
+
+function isOurs({ type }: Condition): boolean {
+  return CONDITION_TYPES.some((ours) => ours === type);
+}
+
+/** Compares only the fields that the desired status has, so a stock status ignores what an extended one left. */
+export function isCurrent(current: DomainStatus | undefined, desired: DesiredStatus['status']): boolean {
+  if (!current) return false;
+  const { nodes, conditions, ...scalars } = desired;
+  const stored: Readonly<Record<string, unknown>> = current;
+  return (
+    Object.entries(scalars).every(([field, value]) => stored[field] === value) &&
+    (!conditions || sameConditions(current.conditions?.filter(isOurs) ?? [], conditions)) &&
+    sameRows(current.nodes ?? [], nodes)
+  );
+}
+
+export function sameRows(a: readonly StatusNode[], b: readonly StatusNode[]): boolean {
+  const same = (x: StatusNode, y: StatusNode | undefined): boolean =>
+    x.name === y?.name &&
+    x.status === y.status &&
+    x.ipAddress === y.ipAddress &&
+    x.cliqueID === y.cliqueID &&
+    x.index === y.index;
+  return a.length === b.length && a.every((row, position) => same(row, b[position]));
+}
+
+export function sameReadiness(a: DomainStatus, b: DomainStatus | undefined): boolean {
+  return a.status === b?.status && sameRows(a.nodes ?? [], b.nodes ?? []);
+}
+
+/** Whether a write would call the domain, or any node, Ready that the stored status does not. */
+export function grantsReady(current: DomainStatus | undefined, desired: DesiredStatus['status']): boolean {
+  if (desired.status === 'Ready' && current?.status !== 'Ready') return true;
+  const ready = new Map(current?.nodes?.filter(({ status }) => status === 'Ready').map((row) => [row.name, row]));
+  return desired.nodes.some((row) => row.status === 'Ready' && ready.get(row.name)?.ipAddress !== row.ipAddress);
+}
+
+/** Leaves the conditions of others alone, and meets no conflict unless guarded. The UID keeps it off a namesake. */
+export function applyStatus(domain: ComputeDomain, status: DomainStatus, guarded = false): Write {
+  const { name, namespace, uid, resourceVersion } = domain.metadata;
+  const metadata = { name, namespace, uid, ...(guarded && { resourceVersion }) };
+  const body = { apiVersion: DOMAINS.apiVersion, kind: DOMAINS.kind, metadata, status };
+  return { verb: 'apply', target: refTo(DOMAINS, domain, 'status'), body };
+}
+
+/** For where apply cannot serve: it never removes a list entry that another field manager owns. */
+export function updateStatus(domain: ComputeDomain, status: DomainStatus): Write {
+  const foreign = domain.status?.conditions?.filter((condition) => !isOurs(condition)) ?? [];
+  const conditions = status.conditions && [...status.conditions, ...foreign];
+  const body = { metadata: { resourceVersion: domain.metadata.resourceVersion }, status: { ...status, conditions } };
+  return { verb: 'merge', target: refTo(DOMAINS, domain, 'status'), body };
+}
