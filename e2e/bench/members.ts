@@ -1,9 +1,9 @@
 import { setMaxListeners } from 'node:events';
 import { parseClique } from '@compute-domains/api/clique';
 import { CLIQUES } from '@compute-domains/api/names';
-import { Member } from '@compute-domains/daemon/membership/member';
+import { Membership } from '@compute-domains/daemon/membership/membership';
 import { imexIndexFor, JOINING, type LocalState } from '@compute-domains/daemon/membership/plan';
-import type { KubeClient } from '@compute-domains/kube/client/client';
+import type { Client } from '@compute-domains/kube/client/client';
 import { systemClock as clock } from '@compute-domains/service/clock';
 import { silentLogger as log } from '@compute-domains/service/log';
 import { clientFor } from '../harness/control-plane/api.ts';
@@ -23,7 +23,7 @@ async function runMember(
   domain: SyntheticDomain,
   node: SyntheticNode,
   maxNodes: number,
-  client: KubeClient,
+  client: Client,
   signal: AbortSignal,
 ): Promise<void> {
   const { podName, podUID, entry } = node;
@@ -41,9 +41,9 @@ async function runMember(
     maxNodes,
   };
   let local: LocalState = { index: undefined, report: JOINING };
-  const onChange = (): void => {
+  const followIndex = (): void => {
     const plan = member.plan();
-    const index = plan && imexIndexFor(plan, local.index);
+    const index = plan && imexIndexFor(plan);
     if (index === local.index) return;
     if (local.index !== undefined) throw new Error(`${nodeName} lost its index`);
     local = { index, report: JOINING };
@@ -52,8 +52,18 @@ async function runMember(
       member.localChanged();
     });
   };
-  const member = new Member({ self, client, clock, log, local: () => local, onChange });
-  await Promise.all([member.watch(signal), member.keepEntry(signal)]);
+  const member = new Membership({
+    self,
+    client,
+    clock,
+    random: Math.random,
+    log,
+    local: () => local,
+    onChange: () => queueMicrotask(followIndex),
+    onPodEnding: () => {},
+    onWrite: () => {},
+  });
+  await Promise.all([member.watch.run(signal), member.keepEntry(signal)]);
 }
 
 async function form(contender: Contender, domain: SyntheticDomain, cliqueSize: number, label: string): Promise<Sample> {

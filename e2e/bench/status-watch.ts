@@ -23,6 +23,7 @@ export class StatusWatch {
     this.#cache = new Informer<Seen>({
       client: api.client,
       clock: systemClock,
+      random: Math.random,
       log: silentLogger,
       selection: { resource: DOMAINS, fieldSelector },
       // Unvalidated, since validating 5,000 rows here would be counted as lag.

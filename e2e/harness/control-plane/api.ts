@@ -1,6 +1,7 @@
 import { hasCode, isConflict } from '@compute-domains/kube/client/api-error';
-import { KubeClient, type Selection } from '@compute-domains/kube/client/client';
+import type { Selection } from '@compute-domains/kube/client/client';
 import { loadCredentials } from '@compute-domains/kube/client/credentials';
+import { HttpClient } from '@compute-domains/kube/client/http-client';
 import type { Collection, ObjectRef, Resource } from '@compute-domains/kube/client/resource';
 import { systemClock } from '@compute-domains/service/clock';
 import * as v from 'valibot';
@@ -8,15 +9,15 @@ import * as v from 'valibot';
 export const NAMESPACES: Resource = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
 export const SERVICE_ACCOUNTS: Resource = { apiVersion: 'v1', kind: 'ServiceAccount', plural: 'serviceaccounts' };
 
-export async function clientFor(kubeconfig: string, name: string): Promise<KubeClient> {
-  return new KubeClient({ credentials: await loadCredentials({ kubeconfig, env: {} }), clock: systemClock, name });
+export async function clientFor(kubeconfig: string, name: string): Promise<HttpClient> {
+  return new HttpClient({ credentials: await loadCredentials({ kubeconfig, env: {} }), clock: systemClock, name });
 }
 
 /** The harness's own requests, without a rate limit. */
 export class Api {
-  readonly client: KubeClient;
+  readonly client: HttpClient;
 
-  constructor(client: KubeClient) {
+  constructor(client: HttpClient) {
     this.client = client;
   }
 

@@ -3,7 +3,7 @@ import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
-import type { KubeClient, Selection } from '@compute-domains/kube/client/client';
+import type { Client, Selection } from '@compute-domains/kube/client/client';
 import { DAEMON_SETS, type KubeObject, NODES, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock } from '@compute-domains/service/clock';
@@ -28,12 +28,13 @@ export class Track<T extends KubeObject> {
   readonly cache: Informer<T>;
   #lists = 0;
 
-  constructor(client: KubeClient, selection: Selection, parse: (raw: unknown) => T) {
+  constructor(client: Client, selection: Selection, parse: (raw: unknown) => T) {
     const onChange = (_: string, before?: T, after?: T): void =>
       void this.changes.push({ at: sinceBoot(), before, after });
     this.cache = new Informer({
       client,
       clock: systemClock,
+      random: Math.random,
       log: silentLogger,
       selection,
       parse,
@@ -72,7 +73,7 @@ export class Recorder {
   readonly nodes: Track<WithMeta>;
   #life = new AbortController();
 
-  constructor(client: KubeClient, templates: Resource) {
+  constructor(client: Client, templates: Resource) {
     this.domains = new Track(client, { resource: DOMAINS }, parseDomain);
     this.cliques = new Track(client, { resource: CLIQUES }, parseClique);
     this.pods = new Track(client, { resource: PODS, labelSelector: DOMAIN_LABEL }, parseDaemonPod);

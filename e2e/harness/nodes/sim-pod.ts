@@ -127,7 +127,10 @@ export class SimPod {
     }
     const remove = (): Promise<void> =>
       plane.api.delete(this.ref, { gracePeriodSeconds: 0, preconditions: { uid: this.uid } });
-    await retryUntilAborted({ clock: systemClock, log: silentLogger, signal, task: 'delete the pod' }, remove);
+    await retryUntilAborted(
+      { clock: systemClock, random: Math.random, log: silentLogger, signal, task: 'delete the pod' },
+      remove,
+    );
   }
 
   /** The environment that the DaemonSet and NVIDIA's plugin would give, and this node's stand-ins for its mounts. */
@@ -236,7 +239,10 @@ export class SimPod {
         .catch((error) => hasCode(error, 404) || Promise.reject(error));
     };
     for (await this.#reportDue.wait(Infinity, signal); !signal.aborted; await this.#reportDue.wait(Infinity, signal)) {
-      await retryUntilAborted({ clock: systemClock, log: silentLogger, signal, task: 'report' }, report);
+      await retryUntilAborted(
+        { clock: systemClock, random: Math.random, log: silentLogger, signal, task: 'report' },
+        report,
+      );
     }
   }
 

@@ -34,6 +34,7 @@ export class Simulator {
     const cache = new Informer<WatchedPod>({
       client: plane.api.client,
       clock: systemClock,
+      random: Math.random,
       log: silentLogger,
       selection: { resource: PODS, labelSelector: DOMAIN_LABEL },
       parse: (raw) => ({ ...parseDaemonPod(raw), raw: raw as V1Pod }),
@@ -82,7 +83,7 @@ export class Simulator {
     this.#binding.add(pod.metadata.uid);
     await Promise.all(this.nodes.get(pod.nodeName)?.pods.map(({ done }) => done) ?? []);
     const binding = { metadata: { name: pod.metadata.name }, target: { kind: 'Node', name: pod.nodeName } };
-    await retryUntilAborted({ clock: systemClock, log: silentLogger, signal, task: 'bind' }, () =>
+    await retryUntilAborted({ clock: systemClock, random: Math.random, log: silentLogger, signal, task: 'bind' }, () =>
       this.#plane.api
         .create(refTo(PODS, pod, 'binding'), binding)
         .catch((error) => hasCode(error, 404, 409) || Promise.reject(error)),

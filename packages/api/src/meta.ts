@@ -20,6 +20,10 @@ export const metaSchema = v.object({
 });
 export type Meta = v.InferOutput<typeof metaSchema>;
 
+export function isTerminating({ metadata }: { readonly metadata: Meta }): boolean {
+  return metadata.deletionTimestamp !== undefined;
+}
+
 export const readinessSchema = v.picklist(['Ready', 'NotReady']);
 export type Readiness = v.InferOutput<typeof readinessSchema>;
 

@@ -22,7 +22,7 @@ export interface DaemonPod {
   /** The kubelet's last word on the daemon's container. Unlike `ready`, it stays put when the node goes silent. */
   readonly container: 'unknown' | 'down' | 'unready' | 'ready';
   /** Changes whenever the container restarts or the pod's readiness flips. */
-  readonly episode: string;
+  readonly lastChange: string;
   readonly blocked: { readonly reason: BlockedReason; readonly message: string } | undefined;
 }
 
@@ -87,7 +87,7 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     ownerless: !metadata.ownerReferences?.length && spec.containers.some(({ name }) => name === DAEMON_CONTAINER),
     finished: status?.phase === 'Failed' || status?.phase === 'Succeeded',
     container: containerState(container),
-    episode: [container?.restartCount, condition('Ready')?.lastTransitionTime].join('/'),
+    lastChange: [container?.restartCount, condition('Ready')?.lastTransitionTime].join('/'),
     blocked: whyBlocked(condition('PodScheduled'), container),
   };
 }

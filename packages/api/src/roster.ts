@@ -18,7 +18,7 @@ export interface Finding<Reason extends string> {
 }
 
 /** One node of a domain, as its clique entry, its daemon pod and its label show it. */
-export interface Member {
+export interface RosterNode {
   readonly name: string;
   /** Its row in `status.nodes`; undefined until it has joined. */
   readonly row: StatusNode | undefined;
@@ -63,10 +63,10 @@ export function authorOf(entry: Entry, clique: Clique, podsOnNode: readonly Daem
 }
 
 /** Every node of a domain once, sorted by name. */
-export function buildRoster(sources: RosterSources): Member[] {
+export function buildRoster(sources: RosterSources): RosterNode[] {
   const pods = podsByNode(sources.pods);
-  const members = new Map<string, Member>();
-  const offer = (member: Member): void => {
+  const members = new Map<string, RosterNode>();
+  const offer = (member: RosterNode): void => {
     const rival = members.get(member.name);
     if (!rival || standing(member) > standing(rival)) members.set(member.name, member);
   };
@@ -101,7 +101,7 @@ export function buildRoster(sources: RosterSources): Member[] {
 
 const NO_POD: Finding<NodeReason> = { reason: 'DaemonPodMissing', message: 'the node has no daemon pod' };
 
-function cliqueMembers(clique: Clique, pods: ReadonlyMap<string, DaemonPod[]>, maxNodes: number): Member[] {
+function cliqueMembers(clique: Clique, pods: ReadonlyMap<string, DaemonPod[]>, maxNodes: number): RosterNode[] {
   const authored = clique.daemons.map((entry) => ({ entry, pod: authorOf(entry, clique, pods.get(entry.nodeName)) }));
   // A leftover entry must not put a live daemon in the wrong by sharing its index.
   const { faults } = assignSlots(
@@ -115,23 +115,28 @@ function cliqueMembers(clique: Clique, pods: ReadonlyMap<string, DaemonPod[]>, m
     if (!pod) problem = NO_POD;
     else if (fault) problem = { reason: 'InvalidEntry', message: fault };
     else problem = pod.blocked ?? entryProblem(entry) ?? podProblem(pod, ipAddress);
-    const peerReason = problem || !entry.peerReason ? undefined : PEER_REASONS.find((r) => r === entry.peerReason);
-    const peerProblem = peerReason && { reason: peerReason, message: oneLine(entry.peerMessage ?? '') };
-    return joined({ name, ipAddress, cliqueID, index }, pod, problem, peerProblem);
+    return joined({ name, ipAddress, cliqueID, index }, pod, problem, problem ? undefined : peerProblemOf(entry));
   });
 }
 
 function joined(
   { name, ipAddress, cliqueID, index }: Omit<StatusNode, 'status'>,
   pod: DaemonPod | undefined,
-  problem: Member['problem'],
-  peerProblem?: Member['peerProblem'],
-): Member {
-  const row: StatusNode = { name, ipAddress, cliqueID, index, status: problem ? 'NotReady' : 'Ready' };
+  problem: RosterNode['problem'],
+  peerProblem?: RosterNode['peerProblem'],
+): RosterNode {
+  // The API server accepts 64-bit integers. Once rounded to a JavaScript number, the largest could not be written back.
+  const exactIndex = Number.isSafeInteger(index) ? index : undefined;
+  const row: StatusNode = { name, ipAddress, cliqueID, index: exactIndex, status: problem ? 'NotReady' : 'Ready' };
   return { name, row, pod, problem, peerProblem };
 }
 
-function entryProblem(entry: Pick<Entry, 'status' | 'reason' | 'message'>): Finding<NodeReason> | undefined {
+export function peerProblemOf({ peerReason, peerMessage = '' }: Entry): Finding<PeerReason> | undefined {
+  const reason = peerReason === undefined ? undefined : PEER_REASONS.find((known) => known === peerReason);
+  return reason && { reason, message: oneLine(peerMessage) };
+}
+
+export function entryProblem(entry: Pick<Entry, 'status' | 'reason' | 'message'>): Finding<NodeReason> | undefined {
   if (entry.status === 'Ready') return undefined;
   return {
     reason: ENTRY_REASONS.find((reason) => reason === entry.reason) ?? 'DaemonNotReady',
@@ -163,7 +168,7 @@ function newest(pods: readonly DaemonPod[]): DaemonPod | undefined {
 }
 
 /** Decides between two entries for one node, as when it has moved to another clique. */
-function standing({ pod }: Member): number {
+function standing({ pod }: RosterNode): number {
   if (!pod) return 0;
   return pod.terminating ? 1 : 2;
 }

@@ -4,7 +4,7 @@ import { MAX_ENTRY_MESSAGE_LENGTH } from './reasons.ts';
 /** Foreign text made safe for a status, a log or a terminal: one bounded line with no control characters. */
 export function oneLine(text: string, maxLength: number = MAX_ENTRY_MESSAGE_LENGTH): string {
   const line = stripVTControlCharacters(text.slice(0, maxLength * 16))
-    .replace(/[\p{Cc}\p{Cf}\p{Cs}\s]+/gu, ' ')
+    .replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Noncharacter_Code_Point}\s]+/gu, ' ')
     .trim();
   return line.length <= maxLength ? line : `${line.slice(0, maxLength - 1).replace(/\p{Cs}$/u, '')}…`;
 }

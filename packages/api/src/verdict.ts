@@ -1,5 +1,5 @@
 import { BLOCKED_REASONS, PEER_REASONS, type PeerReason, type ReadyReason } from './reasons.ts';
-import type { Finding, Member } from './roster.ts';
+import type { Finding, RosterNode } from './roster.ts';
 import { countOf, firstFew } from './text.ts';
 
 export interface Verdict extends Finding<ReadyReason> {
@@ -14,7 +14,7 @@ export interface NodeCounts {
   readonly cliques: number;
 }
 
-export function countNodes(roster: readonly Member[], numNodes: number): NodeCounts {
+export function countNodes(roster: readonly RosterNode[], numNodes: number): NodeCounts {
   const cliques = new Set<string>();
   let readyNodes = 0;
   let joinedNodes = 0;
@@ -23,7 +23,9 @@ export function countNodes(roster: readonly Member[], numNodes: number): NodeCou
     if (row?.cliqueID) cliques.add(row.cliqueID);
     if (!problem) readyNodes++;
   }
-  return { readyNodes, joinedNodes, expectedNodes: Math.max(numNodes, roster.length), cliques: cliques.size };
+  // The API server accepts a numNodes so large that, rounded to a JavaScript number, it could not be written back.
+  const expectedNodes = Math.min(Math.max(numNodes, roster.length), Number.MAX_SAFE_INTEGER);
+  return { readyNodes, joinedNodes, expectedNodes, cliques: cliques.size };
 }
 
 /**
@@ -31,7 +33,7 @@ export function countNodes(roster: readonly Member[], numNodes: number): NodeCou
  * `numNodes: 0` its domain would otherwise read Ready while the workload on it hangs. So does one that has no pod and is
  * named in `podless`, as having waited too long for it.
  */
-export function judgeNodes(roster: readonly Member[], numNodes: number, podless?: ReadonlySet<string>): Verdict {
+export function judgeNodes(roster: readonly RosterNode[], numNodes: number, podless?: ReadonlySet<string>): Verdict {
   const troubled = roster.filter(({ problem }) => problem);
   for (const reason of BLOCKED_REASONS) {
     const blocked = troubled.filter(({ problem }) => problem?.reason === reason);
@@ -57,7 +59,7 @@ export function judgeNodes(roster: readonly Member[], numNodes: number, podless?
 }
 
 /** The gravest finding of the daemons' peer link checks. It is advice and never affects Ready. */
-export function judgePeerLinks(roster: readonly Member[]): Finding<PeerReason> | undefined {
+export function judgePeerLinks(roster: readonly RosterNode[]): Finding<PeerReason> | undefined {
   const reporters = roster.filter(({ peerProblem }) => peerProblem);
   for (const reason of PEER_REASONS) {
     const alike = reporters.filter(({ peerProblem }) => peerProblem?.reason === reason);
@@ -67,12 +69,12 @@ export function judgePeerLinks(roster: readonly Member[]): Finding<PeerReason> |
   return undefined;
 }
 
-function describe(members: readonly Member[], state: string): string {
+function describe(members: readonly RosterNode[], state: string): string {
   // A node that failed says more than one that is merely starting.
   const example = members.find(({ problem }) => problem?.reason !== 'IMEXStarting') ?? members[0];
   return `${countOf(members.length, 'node')} ${state}: ${names(members)} (${example?.name}: ${example?.problem?.message})`;
 }
 
-function names(members: readonly Member[]): string {
+function names(members: readonly RosterNode[]): string {
   return firstFew(members.map(({ name }) => name));
 }

@@ -44,7 +44,7 @@ export function pod(n: number, changes: Partial<DaemonPod> = {}, uid = `pod-of-n
     ownerless: false,
     finished: false,
     container: 'ready',
-    episode: '0/',
+    lastChange: '0/',
     blocked: undefined,
     ...changes,
   });

@@ -1,16 +1,11 @@
-import type { CallOptions, KubeClient } from '@compute-domains/kube/client/client';
-import type { Clock } from '@compute-domains/service/clock';
-import type { Logger } from '@compute-domains/service/log';
-import type { Cluster } from './cache/cluster-cache.ts';
-import type { Installation } from './children/set-up.ts';
+import type { Client } from '@compute-domains/kube/client/client';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import type { ClusterCache } from './cache/cluster-cache.ts';
+import type { ControllerSettings } from './flags.ts';
 
-/** What the work on one domain needs, during one term of leadership. */
-export interface DomainContext extends Installation {
-  readonly uid: string;
-  readonly client: KubeClient;
-  readonly cluster: Cluster;
-  readonly clock: Clock;
-  readonly log: Logger;
-  /** For every request: it ends them with the term. */
-  readonly call: CallOptions;
+/** What every reconciler is given. Their keys are the UIDs of domains, alive or dead. */
+export interface Context extends Dependencies {
+  readonly client: Client;
+  readonly cache: ClusterCache;
+  readonly settings: ControllerSettings;
 }

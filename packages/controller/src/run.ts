@@ -1,5 +1,8 @@
+import { randomUUID } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
 import { CLIQUES_GATE } from '@compute-domains/api/gates';
 import { CONTROLLER_NAME } from '@compute-domains/api/names';
+import { hasCode } from '@compute-domains/kube/client/api-error';
 import { connect } from '@compute-domains/kube/client/connect';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { systemClock as clock } from '@compute-domains/service/clock';
@@ -7,18 +10,26 @@ import { serveEndpoint } from '@compute-domains/service/endpoint';
 import { createLogger } from '@compute-domains/service/log';
 import { VERSION } from '@compute-domains/service/version';
 import { Registry } from 'prom-client';
-import { Controller } from './controller.ts';
 import { NO_CLAIM_API, newestClaimApi } from './discovery.ts';
 import type { ControllerSettings } from './flags.ts';
+import { type DomainManager, setUpManager } from './manager.ts';
 import { controllerMetrics } from './metrics.ts';
 
 export async function run(settings: ControllerSettings, shutdown: AbortSignal): Promise<void> {
   const log = createLogger(settings);
+  const dependencies = { clock, random: Math.random, log };
   const registry = new Registry();
   const client = await connect({ ...settings, name: CONTROLLER_NAME, clock, registry });
-  let controller: Controller | undefined;
-  const metrics = controllerMetrics(registry, () => controller?.leadership);
-  const whyNotReady = (): string | undefined => (controller ? controller.whyNotReady() : 'waiting for the API server');
+  let current: DomainManager | undefined;
+  const metrics = controllerMetrics(registry, () =>
+    current?.manager.isLeader ? { queueDepth: current.manager.queueDepth, summaries: current.summaries } : undefined,
+  );
+  const whyNotReady = (): string | undefined => {
+    if (!current) return 'waiting for the API server';
+    if (shutdown.aborted) return 'shutting down';
+    const { unsynced } = current.cache;
+    return unsynced.length > 0 ? `waiting for the first list of ${unsynced.join(', ')}` : undefined;
+  };
   const stopServing = await serveEndpoint({ ...settings, registry, whyNotReady });
 
   log.info('starting', { version: VERSION, namespace: settings.namespace });
@@ -27,16 +38,36 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
       `${CLIQUES_GATE}=false has no effect: new domains always use cliques, and adopted ones keep their entries`,
     );
   }
-  // Each lap serves one version of resource.k8s.io, until an upgrade of the cluster retires it.
+  // An upgrade of the cluster can retire the version of resource.k8s.io in use. The manager then starts again on the next.
   while (!shutdown.aborted) {
-    const task = 'reach the API server';
-    const claimApiVersion = await retryUntilAborted({ clock, log, signal: shutdown, task }, () =>
-      newestClaimApi(client, shutdown),
+    const claimApiVersion = await retryUntilAborted(
+      { ...dependencies, signal: shutdown, task: 'reach the API server' },
+      () => newestClaimApi(client, shutdown),
     );
     if (shutdown.aborted) break;
     if (!claimApiVersion) throw NO_CLAIM_API;
-    controller = new Controller({ settings, claimApiVersion, client, log, metrics });
-    await controller.run(shutdown);
+
+    const retired = new AbortController();
+    const signal = AbortSignal.any([shutdown, retired.signal]);
+    setMaxListeners(0, signal);
+    const stopIfRetired = async (): Promise<void> => {
+      const newest = await newestClaimApi(client, signal).catch(() => undefined);
+      if (newest === undefined || newest === claimApiVersion) return;
+      log.info(`${claimApiVersion} is no longer served; moving to ${newest}`);
+      retired.abort(new Error('the claim API has moved'));
+    };
+    current = setUpManager({
+      ...dependencies,
+      client,
+      settings,
+      claimApiVersion,
+      identity: `${settings.podName}-${randomUUID()}`,
+      metrics,
+      onFault: ({ apiVersion }, fault) => {
+        if (apiVersion === claimApiVersion && hasCode(fault, 404)) void stopIfRetired();
+      },
+    });
+    await current.manager.run(signal);
   }
   stopServing();
   client.close();

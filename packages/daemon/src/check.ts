@@ -1,10 +1,10 @@
 import { BIND_ADDRESS_KEY } from '@compute-domains/api/overrides';
 import { systemClock } from '@compute-domains/service/clock';
 import { UsageError } from '@compute-domains/service/errors';
+import { imexPaths, readTextFile } from './files.ts';
 import type { CheckSettings } from './flags.ts';
 import { configValue } from './imex/config.ts';
 import { probeImex } from './imex/ctl.ts';
-import { imexPaths, readTextFile } from './imex/files.ts';
 
 /** Asks IMEX itself. The directory outlives the pod, so no file in it proves anything. */
 export async function check({ cliqueID, imexDir, podIP }: CheckSettings): Promise<number> {

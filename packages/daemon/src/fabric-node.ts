@@ -1,168 +1,161 @@
 import type { EntryReport } from '@compute-domains/api/clique';
-import { oneLine } from '@compute-domains/api/text';
-import type { KubeClient } from '@compute-domains/kube/client/client';
-import { type Clock, withDeadline } from '@compute-domains/service/clock';
-import type { Logger } from '@compute-domains/service/log';
-import { syncHostsFile } from './imex/files.ts';
-import { Supervisor, type SupervisorOptions } from './imex/supervisor.ts';
+import type { Client } from '@compute-domains/kube/client/client';
+import { withDeadline } from '@compute-domains/service/clock';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import { restartOnError } from '@compute-domains/service/restart';
+import { Wakeup } from '@compute-domains/service/wakeup';
+import type { ImexFiles } from './files.ts';
+import type { Imex } from './imex/imex.ts';
+import { Supervisor } from './imex/supervisor.ts';
 import type { Identity } from './membership/identity.ts';
-import { Member } from './membership/member.ts';
+import { Membership } from './membership/membership.ts';
 import type { PodStanding } from './membership/own-pod.ts';
-import { imexIndexFor, type LocalState } from './membership/plan.ts';
+import { imexIndexFor, type LeaveStage, WAIT_MESSAGES } from './membership/plan.ts';
 import type { DaemonMetrics } from './metrics.ts';
-import { type AddressBook, EMPTY_BOOK, planAddressBook } from './peers/address-book.ts';
-import { LinkMonitor } from './peers/link-monitor.ts';
+import { Peers } from './peers/peers.ts';
 
-export interface FabricNodeOptions {
+export interface FabricNodeOptions extends Dependencies {
   readonly self: Identity;
-  readonly client: KubeClient;
-  readonly clock: Clock;
-  readonly log: Logger;
+  readonly client: Client;
+  readonly imex: Imex;
+  readonly files: ImexFiles;
   readonly metrics: DaemonMetrics;
-  readonly configPath: string;
-  readonly hostsFile: string;
-  /** The DNS name of each slot. */
-  readonly names: readonly string[];
-  /** Writes IMEX's config and nodes file. */
-  readonly writeConfig: () => void;
-  readonly restoreConfig: SupervisorOptions['restoreConfig'];
   readonly peerCheckIntervalMs: number;
 }
 
-const WITHDRAW_TIMEOUT_MS = 4000;
-const REMOVE_TIMEOUT_MS = 10_000;
-/** A forming clique changes many times a second, and a signal shuts IMEX's window; so changes share a write and a signal. */
-const HOSTS_GATHER_MS = 750;
+/** With the wait for IMEX between them, a shutdown stays inside the default grace period of 30 s. */
+const LEAVE_TIMEOUTS_MS: Readonly<Record<LeaveStage, number>> = { withdraw: 4000, remove: 10_000 };
 
-/** Joins the two halves of a daemon: the clique decides IMEX's index and peers, and IMEX decides the entry's status. */
+/** Connects the parts of a daemon: the clique decides IMEX's index and peers, and IMEX decides the entry's status. */
 export class FabricNode {
-  readonly member: Member;
+  readonly membership: Membership;
   readonly #options: FabricNodeOptions;
-  readonly #imex: Supervisor;
-  readonly #links: LinkMonitor;
-  /** Aborted by a shutdown, or by a file that cannot be written. */
+  readonly #supervisor: Supervisor;
+  readonly #peers: Peers;
+  readonly #cliqueChanged: Wakeup;
   readonly #working = new AbortController();
-  #failure: unknown;
-  #book: AddressBook = EMPTY_BOOK;
-  #peersDue = false;
+  #hasStartedImex = false;
+  #startupFailure: unknown;
 
   constructor(options: FabricNodeOptions) {
-    const { self, client, clock, log, metrics, configPath } = options;
+    const { clock, files, metrics } = options;
     this.#options = options;
-    const onLocalChange = (): void => {
-      this.#reconcile();
-      this.member.localChanged();
-    };
-    this.#imex = new Supervisor({
-      clock,
-      log,
-      configPath,
-      onChange: onLocalChange,
-      beforeStart: () => this.#writeFiles(options.writeConfig),
-      restoreConfig: options.restoreConfig,
-      onRestart: metrics.countRestart,
+    this.#cliqueChanged = new Wakeup(clock);
+    this.#supervisor = new Supervisor({
+      ...options,
+      onChange: () => this.#imexChanged(),
+      beforeStart: () => this.#writeFiles(),
+      restoreConfig: () => files.syncConfig(),
+      onStart: (restartCause) => {
+        this.#hasStartedImex = true;
+        if (restartCause) metrics.countRestart(restartCause);
+      },
       onSignal: metrics.countSignal,
     });
-    const intervalMs = options.peerCheckIntervalMs;
-    this.#links = new LinkMonitor({ clock, log, configPath, intervalMs, onChange: onLocalChange });
-    const local = (): LocalState => ({ index: this.#imex.index, report: this.#report() });
-    const onChange = (): void => this.#reconcile();
-    this.member = new Member({ self, client, clock, log, local, onChange, onWrite: metrics.timeReconcile });
+    this.membership = new Membership({
+      ...options,
+      local: () => ({ index: this.#supervisor.index, report: this.#report() }),
+      onChange: this.#cliqueChanged.ring,
+      onPodEnding: () => this.#working.abort(),
+      onWrite: metrics.timeReconcile,
+    });
+    this.#peers = new Peers({
+      ...options,
+      supervisor: this.#supervisor,
+      watch: this.membership.watch,
+      syncHosts: (addresses) => files.syncHosts(addresses),
+      onChange: () => this.membership.localChanged(),
+    });
   }
 
   /** It rests on IMEX alone, so that an outage of the API server does not turn a working node NotReady. */
   whyNotReady(): string | undefined {
     if (this.#working.signal.aborted) return 'shutting down';
-    if (this.#imex.index !== undefined) return this.#imex.problem?.message;
-    const { maxNodes } = this.#options.self;
-    return this.member.plan()?.kind === 'full'
-      ? `the clique is full: all ${maxNodes} slots are taken`
-      : 'joining the clique';
+    if (this.#supervisor.index !== undefined) return this.#supervisor.problem?.message;
+    const kind = this.membership.plan()?.kind;
+    if (kind === 'full') return `${WAIT_MESSAGES.full}: all ${this.#options.self.maxNodes} slots are taken`;
+    return kind === 'yield' ? WAIT_MESSAGES.yield : 'joining the clique';
   }
 
   /** Works until shutdown, then goes NotReady, stops IMEX and removes the entry, in that order. */
   async run(shutdown: AbortSignal): Promise<PodStanding> {
-    const { clock, log } = this.#options;
-    const stop = (): void => this.#working.abort();
-    if (shutdown.aborted) stop();
-    shutdown.addEventListener('abort', stop);
-    this.#writeFiles(this.#options.writeConfig);
+    const { log } = this.#options;
+    const { signal } = this.#working;
+    if (shutdown.aborted) this.#working.abort();
+    shutdown.addEventListener('abort', () => this.#working.abort());
     const watching = new AbortController();
-    const watch = this.member.watch(watching.signal);
-    const standing = await this.member.keepEntry(this.#working.signal);
-    stop();
+    const watch = restartOnError(this.#options, 'watch', watching.signal, () =>
+      this.membership.watch.run(watching.signal),
+    );
+    // A mount that is missing or read-only should show before the daemon takes a slot in the clique.
+    try {
+      this.#writeFiles();
+    } catch {
+      // The failure is thrown at the end, once an entry that an earlier container left has been removed.
+    }
+    await Promise.all([
+      this.membership.keepEntry(signal),
+      restartOnError(this.#options, 'index', signal, () => this.#followIndex(signal)),
+      restartOnError(this.#options, 'supervisor', signal, () => this.#supervisor.run(signal)),
+      restartOnError(this.#options, 'peers', signal, () => this.#peers.run(signal)),
+    ]);
 
     log.info('shutting down');
-    this.#links.reset();
-    // With the pod gone, its address may be a successor's by now. The entry is then the controller's to judge.
-    const leave = async (stage: 'withdraw' | 'remove', timeoutMs: number): Promise<boolean> =>
-      standing === 'gone' || withDeadline(clock, timeoutMs, (signal) => this.member.leave(stage, signal));
-    await leave('withdraw', WITHDRAW_TIMEOUT_MS);
-    await this.#imex.stop();
-    if (!(await leave('remove', REMOVE_TIMEOUT_MS))) log.warn('could not remove the entry; the controller will');
+    await this.#leave('withdraw');
+    await this.#supervisor.stop();
+    if (!(await this.#leave('remove'))) log.warn('could not remove the entry; the controller will');
     watching.abort();
     await watch;
-    if (this.#failure) throw this.#failure;
-    return standing;
+    if (this.#startupFailure) throw this.#startupFailure;
+    return this.membership.pod.standing;
+  }
+
+  async #leave(stage: LeaveStage): Promise<boolean> {
+    // With the pod gone, its address may be a successor's by now. The entry is then the controller's to judge.
+    if (this.membership.pod.standing === 'gone') return true;
+    return withDeadline(this.#options.clock, LEAVE_TIMEOUTS_MS[stage], (signal) =>
+      this.membership.leave(stage, signal),
+    );
+  }
+
+  async #followIndex(signal: AbortSignal): Promise<void> {
+    for (; !signal.aborted; await this.#cliqueChanged.wait(Infinity, signal)) {
+      this.#peers.wakeup.ring();
+      const plan = this.membership.plan();
+      const running = this.#supervisor.index;
+      const index = plan ? imexIndexFor(plan) : running;
+      if (index === running) continue;
+      this.#supervisor.setIndex(index);
+      this.#imexChanged();
+    }
+  }
+
+  #imexChanged(): void {
+    this.membership.localChanged();
+    if (this.#supervisor.problem) this.#peers.forgetLinks();
+    this.#peers.wakeup.ring();
   }
 
   #report(): EntryReport {
-    const { problem } = this.#imex;
+    const { problem } = this.#supervisor;
     if (problem) return { status: 'NotReady', ...problem };
-    return { status: 'Ready', peerReason: this.#links.finding?.reason, peerMessage: this.#links.finding?.message };
+    const { finding } = this.#peers;
+    return { status: 'Ready', peerReason: finding?.reason, peerMessage: finding?.message };
   }
 
-  #reconcile(): void {
-    const { clock } = this.#options;
-    const plan = this.member.plan();
-    if (!plan || this.#working.signal.aborted) return;
-    this.#imex.setIndex(imexIndexFor(plan, this.#imex.index));
-    if (this.#imex.problem) this.#links.reset();
-
-    if (this.#peersDue || this.#imex.index === undefined) return;
-    this.#peersDue = true;
-    clock.after(HOSTS_GATHER_MS, () => {
-      this.#peersDue = false;
-      if (this.#writeFiles()) this.#watchLinks();
-    });
-  }
-
-  /** Writes the hosts file, after whatever else is given. A file that cannot be written ends the daemon. */
-  #writeFiles(writeOthers?: () => void): boolean {
-    const { self, log, hostsFile, names } = this.#options;
-    if (this.#working.signal.aborted) return false;
-    const { clique } = this.member;
-    const previous = this.#book;
-    const reforming = this.member.isReforming;
-    this.#book = planAddressBook({
-      self,
-      index: this.#imex.index,
-      entries: clique?.daemons ?? [],
-      previous,
-      reforming,
-    });
-    for (const [peer, fault] of this.#book.faults) {
-      if (previous.faults.get(peer) !== fault)
-        log.warn('skipping an entry', { peer: oneLine(peer), detail: oneLine(fault) });
-    }
-    const addresses = new Map([...this.#book.holders].map(([index, { ipAddress }]) => [index, ipAddress]));
+  /** Until IMEX has first run, a file that cannot be written ends the daemon, so that its pod shows the cause. */
+  #writeFiles(): void {
+    const { files } = this.#options;
     try {
-      writeOthers?.();
-      if (syncHostsFile(hostsFile, names, addresses)) this.#imex.namesChanged();
-      return true;
+      files.syncNodes();
+      files.syncConfig();
+      this.#peers.writeHosts();
     } catch (error) {
-      this.#failure = error;
-      this.#working.abort();
-      return false;
+      if (!this.#hasStartedImex) {
+        this.#startupFailure = error;
+        this.#working.abort();
+      }
+      throw error;
     }
-  }
-
-  #watchLinks(): void {
-    const { index, problem, namesPending } = this.#imex;
-    const ready = [...this.#book.holders]
-      .filter(([slot, { status }]) => slot !== index && status === 'Ready')
-      .sort(([a], [b]) => a - b);
-    const readyPeers = new Map(ready.map(([slot, { nodeName }]) => [slot, nodeName]));
-    this.#links.watch(index === undefined || problem || namesPending ? undefined : { index, readyPeers });
   }
 }

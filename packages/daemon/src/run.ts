@@ -1,32 +1,32 @@
-import { dnsNames } from '@compute-domains/api/names';
-import type { KubeClient } from '@compute-domains/kube/client/client';
+import type { Client } from '@compute-domains/kube/client/client';
 import { connect } from '@compute-domains/kube/client/connect';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { systemClock as clock, untilAborted } from '@compute-domains/service/clock';
+import type { Dependencies } from '@compute-domains/service/dependencies';
 import { serveEndpoint } from '@compute-domains/service/endpoint';
-import { UsageError } from '@compute-domains/service/errors';
-import { createLogger, type Logger } from '@compute-domains/service/log';
+import { stackOf, UsageError } from '@compute-domains/service/errors';
+import { createLogger } from '@compute-domains/service/log';
 import { VERSION } from '@compute-domains/service/version';
 import { Registry } from 'prom-client';
 import { FabricNode } from './fabric-node.ts';
+import { filesOnDisk, imexPaths } from './files.ts';
 import { DAEMON_PROGRAM, type DaemonSettings } from './flags.ts';
 import { keepGarbageDown } from './garbage.ts';
-import { imexPaths, loadConfig, replaceFile, restoreFile } from './imex/files.ts';
+import { imexOnPath } from './imex/imex.ts';
 import type { Identity } from './membership/identity.ts';
-import type { Member } from './membership/member.ts';
+import type { Membership } from './membership/membership.ts';
 import { announcePod, type PodStanding } from './membership/own-pod.ts';
 import { type DaemonMetrics, daemonMetrics } from './metrics.ts';
 
 interface NodeRole {
-  readonly member?: Member;
+  readonly membership?: Membership;
   whyNotReady(): string | undefined;
   run(shutdown: AbortSignal): Promise<PodStanding>;
 }
 
-interface Parts {
+interface Parts extends Dependencies {
   readonly self: Identity;
-  readonly client: KubeClient;
-  readonly log: Logger;
+  readonly client: Client;
   readonly metrics: DaemonMetrics;
 }
 
@@ -39,14 +39,17 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   const client = await connect({ ...settings, name: DAEMON_PROGRAM.name, clock, registry });
   const metrics = daemonMetrics(registry, {
     isReady: () => node.whyNotReady() === undefined,
-    clique: () => node.member?.clique,
-    hasWorkWaiting: () => node.member?.hasWorkWaiting ?? false,
+    clique: () => node.membership?.watch.clique,
+    hasWorkWaiting: () => node.membership?.hasWorkWaiting ?? false,
   });
-  const parts = { self, client, log, metrics };
+  const parts = { self, client, clock, random: Math.random, log, metrics };
   const node = cliqueID ? withFabric(parts, settings) : withoutFabric(parts);
   const stopServing = await serveEndpoint({ ...settings, registry, whyNotReady: () => node.whyNotReady() });
 
   log.debug('starting', { version: VERSION, domainUID });
+  // By default Node would exit, which ends the container and IMEX with it. Each loop of the daemon restarts itself after
+  // an exception, so what arrives here comes from a callback that no loop depends on.
+  process.on('uncaughtException', (error) => log.error('unexpected error; carrying on', { error: stackOf(error) }));
   keepGarbageDown(clock);
   const standing = await node.run(shutdown);
   stopServing();
@@ -57,33 +60,23 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
 }
 
 function withFabric(parts: Parts, settings: DaemonSettings): NodeRole {
-  const paths = imexPaths(settings.imexDir);
-  const config = loadConfig(paths, settings);
-  const names = dnsNames(settings.domainUID, settings.dnsNameFormat, settings.maxNodes);
-  const writeConfig = (): void => {
-    replaceFile(paths.nodes, `${names.join('\n')}\n`, settings.podUID);
-    replaceFile(paths.config, config, settings.podUID);
-  };
-  const { hostsFile, peerCheckIntervalMs } = settings;
+  const imex = imexOnPath(imexPaths(settings.imexDir).config, clock);
   return new FabricNode({
     ...parts,
-    clock,
-    configPath: paths.config,
-    hostsFile,
-    names,
-    writeConfig,
-    restoreConfig: () => restoreFile(paths.config, config, settings.podUID),
-    peerCheckIntervalMs,
+    imex,
+    files: filesOnDisk(settings),
+    peerCheckIntervalMs: settings.peerCheckIntervalMs,
   });
 }
 
 /** No clique and no IMEX. The controller lists the node from its pod, by the empty clique label. */
-function withoutFabric({ self, client, log }: Parts): NodeRole {
+function withoutFabric(parts: Parts): NodeRole {
+  const { self, client, log } = parts;
   let whyNotReady: string | undefined = 'labelling the pod';
   return {
     whyNotReady: () => whyNotReady,
     async run(signal: AbortSignal): Promise<PodStanding> {
-      const standing = await retryUntilAborted({ clock, log, signal, task: 'label the pod' }, () =>
+      const standing = await retryUntilAborted({ ...parts, signal, task: 'label the pod' }, () =>
         announcePod(client, self, { signal }),
       );
       if (standing !== 'live') return standing ?? 'live';

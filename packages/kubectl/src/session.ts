@@ -1,14 +1,14 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import path from 'node:path';
-import { KubeClient } from '@compute-domains/kube/client/client';
 import { loadCredentials } from '@compute-domains/kube/client/credentials';
+import { HttpClient } from '@compute-domains/kube/client/http-client';
 import { systemClock } from '@compute-domains/service/clock';
 import type { Environment } from '@compute-domains/service/flags';
 import type { Options } from './arguments.ts';
 
 export interface Session {
-  readonly client: KubeClient;
+  readonly client: HttpClient;
   readonly server: string;
   /** Where to look for domains; undefined means everywhere. */
   readonly namespace: string | undefined;
@@ -31,7 +31,7 @@ export async function openSession(options: Options, env: Environment): Promise<S
   const podNamespace = !kubeconfig && existsSync(POD_NAMESPACE_FILE) && readFileSync(POD_NAMESPACE_FILE, 'utf8').trim();
   const homeNamespace = options.namespace ?? (credentials.namespace || podNamespace || 'default');
   return {
-    client: new KubeClient({ credentials, clock: systemClock, name: 'kubectl-computedomain', requestTimeoutMs }),
+    client: new HttpClient({ credentials, clock: systemClock, name: 'kubectl-computedomain', requestTimeoutMs }),
     server: credentials.server.origin,
     namespace: options.allNamespaces ? undefined : homeNamespace,
     homeNamespace,

@@ -83,6 +83,7 @@ function followDomain(
   const cache = new Informer({
     client,
     clock,
+    random: Math.random,
     log: silentLogger,
     selection: { resource: DOMAINS, namespace, fieldSelector: fieldEquals('metadata.name', name) },
     parse: parseDomain,

@@ -1,8 +1,9 @@
 export interface Clock {
   /** Monotonic milliseconds. It keeps counting while the process is frozen. */
   now(): number;
+  /** The wall clock, for timestamps only. It can be stepped in either direction, so no wait may depend on it. */
   date(): Date;
-  /** Calls back once after a delay, and returns a function that cancels the call. */
+  /** Calls back once after a delay, and returns a function that cancels the call. 0 means after the pending I/O. */
   after(ms: number, callback: () => void): () => void;
 }
 
@@ -10,6 +11,10 @@ export const systemClock: Clock = {
   now: () => performance.now(),
   date: () => new Date(),
   after(ms, callback) {
+    if (ms <= 0) {
+      const immediate = setImmediate(callback);
+      return () => clearImmediate(immediate);
+    }
     const timer = setTimeout(callback, Math.min(Math.ceil(ms), 2 ** 31 - 1));
     return () => clearTimeout(timer);
   },
@@ -51,6 +56,16 @@ export async function withDeadline<T>(
     cancel();
     parent?.removeEventListener('abort', follow);
   }
+}
+
+/** Stops waiting on abort, and leaves the work itself running. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort);
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
 }
 
 /** RFC 3339 to the second, as the API server stores it. */

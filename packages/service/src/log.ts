@@ -1,3 +1,4 @@
+import type { Writable } from 'node:stream';
 import winston from 'winston';
 import { escapeControls } from './errors.ts';
 
@@ -18,25 +19,34 @@ export interface LogSettings {
 
 /** NVIDIA's chart passes 4 by default, so anything chatty must sit above that. */
 const DEBUG_VERBOSITY = 5;
+/** When nobody reads the log, Node keeps what is written in memory. Past this much, lines are dropped and counted. */
+const MAX_UNWRITTEN_BYTES = 1024 * 1024;
 
-export function createLogger({ verbosity, loggingFormat }: LogSettings): Logger {
+export function createLogger({ verbosity, loggingFormat }: LogSettings, stream: Writable = process.stderr): Logger {
   const render = loggingFormat === 'json' ? renderJson : renderText;
-  const sink = winston.createLogger({
+  const root = winston.createLogger({
     level: verbosity >= DEBUG_VERBOSITY ? 'debug' : 'info',
     format: winston.format.printf(({ level, message, ...fields }) => render(level, String(message), fields)),
-    transports: [new winston.transports.Stream({ stream: process.stderr })],
+    transports: [new winston.transports.Stream({ stream })],
   });
-  const bind = (bound: Fields): Logger => {
+  let dropped = 0;
+  stream.on('drain', () => {
+    if (dropped > 0) root.log({ level: 'warn', message: 'dropped log lines that nobody was reading', count: dropped });
+    dropped = 0;
+  });
+  // winston's own level methods read % in a message as a format, and format a line before they filter by level.
+  const adapt = (logger: winston.Logger): Logger => {
     const at =
       (level: string) =>
       (message: string, fields?: Fields): void => {
-        // winston formats a line before it filters by level.
-        if (sink.isLevelEnabled(level)) sink.log({ ...bound, ...fields, level, message });
+        if (!root.isLevelEnabled(level)) return;
+        if (stream.writableLength > MAX_UNWRITTEN_BYTES) dropped++;
+        else logger.log({ ...fields, level, message });
       };
-    const child = (fields: Fields): Logger => bind({ ...bound, ...fields });
+    const child = (fields: Fields): Logger => adapt(logger.child(fields));
     return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error'), child };
   };
-  return bind({});
+  return adapt(root);
 }
 
 function renderJson(level: string, message: string, fields: Record<string, unknown>): string {

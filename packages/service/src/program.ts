@@ -1,5 +1,8 @@
 import { setMaxListeners } from 'node:events';
-import { escapeControls, UsageError } from './errors.ts';
+import { escapeControls, stackOf, UsageError } from './errors.ts';
+
+/** A pipe that nobody reads never drains, and must not keep the program from ending. */
+const FLUSH_TIMEOUT_MS = 2000;
 
 /** Runs a program's main function and exits with the code that it returns. */
 export function runProgram(name: string, main: () => Promise<number>): void {
@@ -7,12 +10,12 @@ export function runProgram(name: string, main: () => Promise<number>): void {
   process.stderr.on('error', () => {});
   void main()
     .catch((error: unknown) => {
-      const text =
-        error instanceof UsageError ? escapeControls(error.message) : (error instanceof Error && error.stack) || error;
+      const text = error instanceof UsageError ? escapeControls(error.message) : stackOf(error);
       process.stderr.write(`${name}: ${text}\n`);
       return 1;
     })
     .then(async (code) => {
+      setTimeout(() => process.exit(code), FLUSH_TIMEOUT_MS);
       // winston hands its lines over on later ticks, and a pipe may still be draining.
       await new Promise(setImmediate);
       for (const stream of [process.stdout, process.stderr]) await new Promise((done) => stream.write('', done));

@@ -3,7 +3,7 @@ import type { Clock } from './clock.ts';
 /** Lets one loop sleep until something changes. A ring that comes while the loop is busy is not lost. */
 export class Wakeup {
   readonly #clock: Clock;
-  /** Its listener stays between waits: adding and removing one costs more than the rest of a wait. */
+  /** Adding and removing an abort listener costs more than the rest of a wait, so the listener stays between waits. */
   #signal: AbortSignal | undefined;
   #rung = false;
   #wake: (() => void) | undefined;
@@ -20,6 +20,11 @@ export class Wakeup {
     this.#rung = true;
     this.#wake?.();
   };
+
+  /** Forgets the rings so far. Call it just before reading the state that they were about. */
+  clear(): void {
+    this.#rung = false;
+  }
 
   async wait(ms: number, signal?: AbortSignal): Promise<void> {
     if (!this.#rung && !signal?.aborted) {

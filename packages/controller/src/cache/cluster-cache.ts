@@ -1,203 +1,190 @@
+import { labelledDomain } from '@compute-domains/api/children';
 import type { Clique } from '@compute-domains/api/clique';
-import { type DomainDaemonSet, parseDaemonSet } from '@compute-domains/api/daemon-set';
 import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
-import { hasCode } from '@compute-domains/kube/client/api-error';
-import type { CallOptions, KubeClient, Selection } from '@compute-domains/kube/client/client';
+import { oneLine } from '@compute-domains/api/text';
+import type { CallOptions, Client } from '@compute-domains/kube/client/client';
 import {
   CRDS,
-  DAEMON_SETS,
   fieldEquals,
-  isNewer,
   type KubeObject,
   NODES,
   type ObjectRef,
   PODS,
   type Resource,
 } from '@compute-domains/kube/client/resource';
-import { Informer } from '@compute-domains/kube/informer/informer';
-import type { Clock } from '@compute-domains/service/clock';
-import type { Logger } from '@compute-domains/service/log';
+import type { KeyDescription } from '@compute-domains/kube/runtime/controller';
+import type { Cache } from '@compute-domains/kube/runtime/manager';
+import { Channel } from '@compute-domains/kube/runtime/source';
+import type { Dependencies } from '@compute-domains/service/dependencies';
 import { Wakeup } from '@compute-domains/service/wakeup';
-import {
-  type CrdSummary,
-  domainOf,
-  domainOfDaemonSet,
-  domainOfTemplate,
-  type LabelledNode,
-  parseMetadata,
-  projectClique,
-  projectCrd,
-  projectDomain,
-  projectNode,
-} from './projections.ts';
-import type { DomainView, MetadataOnly } from './view.ts';
+import { CrdWatch } from './crd-watch.ts';
+import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
+import { type LabelledNode, projectClique, projectDomain, projectNode } from './projections.ts';
+import type { Child, DomainView } from './view.ts';
 
-export interface ClusterOptions {
-  readonly client: KubeClient;
-  readonly clock: Clock;
-  readonly log: Logger;
+export interface ClusterCacheOptions extends Dependencies {
+  readonly client: Client;
   /** The driver namespace and the additional ones. */
   readonly namespaces: readonly string[];
-  readonly templates: Resource;
-  readonly onChange: (domainUID: string) => void;
-  /** Called after each list, each fault of a watch, and each change of the CRD. */
-  readonly onSync: (resource: Resource, fault?: unknown) => void;
+  readonly childKinds: readonly WatchedKind<Child>[];
+  /** Called after each fault of a list or a watch. */
+  readonly onFault: (resource: Resource, fault: unknown) => void;
 }
 
-type AnyCache = Pick<
-  Informer<KubeObject>,
-  'run' | 'synced' | 'indexKeys' | 'get' | 'absorb' | 'refresh' | 'refreshGroup' | 'forget'
->;
+/** All informers of the controller, each indexed by domain UID. */
+export class ClusterCache implements Cache {
+  readonly domains: KindCache<ComputeDomain>;
+  readonly children: readonly KindCache<Child>[];
+  readonly cliques: KindCache<Clique>;
+  readonly pods: KindCache<DaemonPod>;
+  readonly nodes: KindCache<LabelledNode>;
+  /** Gets every domain's UID when the ComputeDomain CRD is swapped. */
+  readonly crdChanges = new Channel();
+  readonly #crd: CrdWatch;
+  readonly #synced: Wakeup;
+  /** The versions of the domains that were listed before any other informer started. */
+  #initialDomains = new WeakSet<ComputeDomain>();
+  /** Kept for as long as anything names the UID, so that the log still names a domain while its leftovers go. */
+  readonly #descriptions = new Map<string, KeyDescription>();
 
-const DOMAIN_CRD = `${DOMAINS.plural}.${GROUP}`;
-
-/** The controller's caches, and the live reads that confirm what they suggest. */
-export class Cluster {
-  readonly #options: ClusterOptions;
-  readonly #caches: { readonly selection: Selection; readonly cache: AnyCache }[] = [];
-  readonly #crd: Informer<CrdSummary>;
-  readonly #domains: Informer<ComputeDomain>;
-  readonly #templates: Informer<MetadataOnly>;
-  readonly #nodes: Informer<LabelledNode>;
-  readonly #daemonSets: readonly Informer<DomainDaemonSet>[];
-  readonly #cliques: readonly Informer<Clique>[];
-  readonly #pods: readonly Informer<DaemonPod>[];
-  readonly #firstTry: Wakeup;
-  /** Its version; empty when that list failed. */
-  #firstDomainList = '';
-  #crdIsForbidden = false;
-
-  constructor(options: ClusterOptions) {
-    this.#options = options;
-    this.#firstTry = new Wakeup(options.clock);
-    const labelled = (resource: Resource, namespace?: string): Selection => ({
-      resource,
-      namespace,
-      labelSelector: DOMAIN_LABEL,
+  constructor(options: ClusterCacheOptions) {
+    this.#synced = new Wakeup(options.clock);
+    const watch = <T extends KubeObject>(kind: WatchedKind<T>): KindCache<T> =>
+      new KindCache(kind, {
+        ...options,
+        onChange: (uid) => this.#describe(uid),
+        onSync: (fault) => {
+          if (fault) options.onFault(kind.resource, fault);
+          this.#synced.ring();
+        },
+      });
+    const [labelSelector, metadataOnly] = [DOMAIN_LABEL, true];
+    this.domains = watch({
+      resource: DOMAINS,
+      scope: 'cluster',
+      parse: projectDomain,
+      domainOf: ({ metadata }) => metadata.uid,
     });
-    const { namespaces, templates } = options;
-    this.#domains = this.#watch({ resource: DOMAINS }, projectDomain, ({ metadata }) => metadata.uid);
-    this.#templates = this.#watch({ ...labelled(templates), metadataOnly: true }, parseMetadata, domainOfTemplate);
-    this.#nodes = this.#watch({ ...labelled(NODES), metadataOnly: true }, projectNode, (node) => node.domainUID);
-    this.#daemonSets = namespaces.map((name) =>
-      this.#watch(labelled(DAEMON_SETS, name), parseDaemonSet, domainOfDaemonSet),
-    );
-    this.#cliques = namespaces.map((name) => this.#watch(labelled(CLIQUES, name), projectClique, domainOf));
-    this.#pods = namespaces.map((name) => this.#watch(labelled(PODS, name), parseDaemonPod, (pod) => pod.domainUID));
-    this.#crd = new Informer({
+    this.children = options.childKinds.map(watch);
+    this.cliques = watch<Clique>({
+      resource: CLIQUES,
+      scope: 'driver',
+      labelSelector,
+      parse: projectClique,
+      domainOf: labelledDomain,
+    });
+    this.pods = watch({
+      resource: PODS,
+      scope: 'driver',
+      labelSelector,
+      parse: parseDaemonPod,
+      domainOf: (pod) => pod.domainUID,
+    });
+    this.nodes = watch({
+      resource: NODES,
+      scope: 'cluster',
+      labelSelector,
+      metadataOnly,
+      parse: projectNode,
+      domainOf: (node) => node.domainUID,
+    });
+    this.#crd = new CrdWatch({
       ...options,
-      selection: { resource: CRDS, fieldSelector: fieldEquals('metadata.name', DOMAIN_CRD) },
-      parse: projectCrd,
-      indexBy: () => DOMAIN_CRD,
-      onChange: () => options.onSync(CRDS),
-      onSync: (fault) => {
-        this.#crdIsForbidden ||= hasCode(fault, 403);
-        options.onSync(CRDS, fault);
+      onSync: this.#synced.ring,
+      onFlavorChange: () => {
+        for (const uid of this.domains.domainUIDs()) this.crdChanges.send(uid);
       },
     });
   }
 
+  /** Every kind that is indexed by domain UID. */
+  get kinds(): AnyKindCache[] {
+    return [this.domains, ...this.#labelledKinds];
+  }
+
+  get #labelledKinds(): AnyKindCache[] {
+    return [...this.children, this.nodes, this.cliques, this.pods];
+  }
+
   /** The resources whose first list is still to come. */
   get unsynced(): string[] {
-    const waiting = this.#caches.filter(({ cache }) => !cache.synced).map(({ selection }) => selection.resource.plural);
-    return [...new Set(waiting), ...(this.#crd.synced || this.#crdIsForbidden ? [] : [CRDS.plural])];
+    const waiting = this.kinds.filter(({ synced }) => !synced).map(({ resource }) => resource.plural);
+    return this.#crd.synced ? waiting : [...waiting, CRDS.plural];
   }
 
-  /** A stock status suits either CRD, so it is the choice when the CRD cannot be read. */
-  get flavor(): CrdFlavor {
-    return this.#crd.get({ name: DOMAIN_CRD })?.flavor ?? 'stock';
-  }
-
-  /** Stored conditions prove that the CRD is ours, and a stock status would leave their Ready standing. */
-  flavorOf({ status }: ComputeDomain): CrdFlavor {
-    return this.#crdIsForbidden && status?.conditions ? 'extended' : this.flavor;
+  flavorOf(domain?: ComputeDomain): CrdFlavor {
+    return this.#crd.flavorOf(domain);
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const domains = this.#domains.run(signal);
-    // The domains come first, so that the other lists are newer than every status in that one.
-    await this.#firstTry.wait(Infinity, signal);
-    this.#firstDomainList = this.#domains.version;
-    const others = [this.#crd, ...this.#caches.map(({ cache }) => cache)].filter((cache) => cache !== this.#domains);
-    await Promise.all([domains, ...others.map((cache) => cache.run(signal))]);
+    // The domains are listed first, so that all other lists are newer than every status in that one.
+    const firstTry = this.domains.nextSync(signal);
+    const domains = this.domains.run(signal);
+    await firstTry;
+    this.#initialDomains = new WeakSet(this.domains.domainUIDs().flatMap((uid) => this.domains.of(uid)));
+    await Promise.all([domains, this.#crd.run(signal), ...this.#labelledKinds.map((kind) => kind.run(signal))]);
   }
 
-  /** Whether every cache was filled after this version of a domain was written. */
-  hasListedSince({ metadata }: ComputeDomain): boolean {
-    return !isNewer(metadata.resourceVersion, this.#firstDomainList);
+  async waitForSync(signal: AbortSignal): Promise<void> {
+    while (this.unsynced.length > 0 && !signal.aborted) await this.#synced.wait(Infinity, signal);
+  }
+
+  /** Whether every informer has listed after this version of a domain was written. */
+  hasListedSince(domain: ComputeDomain): boolean {
+    return this.#initialDomains.has(domain);
   }
 
   /** Every UID that anything names, dead or alive. */
   domainUIDs(): Set<string> {
-    return new Set(this.#caches.flatMap(({ cache }) => cache.indexKeys()));
+    return new Set(this.kinds.flatMap((kind) => kind.domainUIDs()));
+  }
+
+  isNamed(uid: string): boolean {
+    return this.kinds.some((kind) => kind.has(uid));
+  }
+
+  describeKey(uid: string): KeyDescription {
+    return this.#descriptions.get(uid) ?? { namespace: '', logFields: { domain: oneLine(uid) || undefined } };
   }
 
   domain(uid: string): ComputeDomain | undefined {
-    return this.#domains.byIndex(uid)[0];
+    return this.domains.of(uid)[0];
   }
 
   view(uid: string): DomainView {
     return {
       uid,
       domain: this.domain(uid),
-      daemonSets: this.#daemonSets.flatMap((cache) => cache.byIndex(uid)),
-      templates: this.#templates.byIndex(uid),
-      cliques: this.#cliques.flatMap((cache) => cache.byIndex(uid)),
-      pods: this.#pods.flatMap((cache) => cache.byIndex(uid)),
-      nodes: this.#nodes.byIndex(uid),
+      children: this.children.flatMap((kind) => kind.of(uid)),
+      cliques: this.cliques.of(uid),
+      pods: this.pods.of(uid),
+      nodes: this.nodes.of(uid),
     };
   }
 
-  cacheOf({ resource, namespace }: ObjectRef): AnyCache {
-    const covers = (selection: Selection): boolean =>
-      selection.resource.plural === resource.plural && (selection.namespace ?? namespace) === namespace;
-    const found = this.#caches.find(({ selection }) => covers(selection));
-    if (!found) throw new Error(`no cache holds ${resource.plural} in ${namespace}`);
-    return found.cache;
+  informerOf({ resource, namespace }: ObjectRef): AnyInformer {
+    const kind = this.kinds.find((candidate) => candidate.resource.plural === resource.plural);
+    if (!kind) throw new Error(`no informer watches ${resource.plural}`);
+    return kind.informerIn(namespace);
   }
 
-  /** The domain's pods as the server has them now: on one node, or on all. */
-  async livePods(uid: string, nodeName: string | undefined, call: CallOptions): Promise<DaemonPod[]> {
-    const labelSelector = `${DOMAIN_LABEL}=${uid}`;
-    const fieldSelector = nodeName === undefined ? undefined : fieldEquals('spec.nodeName', nodeName);
-    const lists = this.#options.namespaces.map(async (namespace, position) => {
-      const { items } = await this.#options.client.list(
-        { resource: PODS, namespace, labelSelector, fieldSelector },
-        parseDaemonPod,
-        call,
-      );
-      // Otherwise a lagging watch would raise the same suspicion, and cost the same list, on every pass.
-      for (const pod of items) this.#pods[position]?.remember(pod);
-      return items;
-    });
-    return (await Promise.all(lists)).flat();
+  /** Brings all that is cached under a domain's label up to the server's state. */
+  async refreshAll(uid: string, call: CallOptions): Promise<void> {
+    await Promise.all(this.#labelledKinds.map((kind) => kind.refresh(uid, call)));
   }
 
-  /** Brings all that the caches hold under a domain's label up to the server's state. */
-  async catchUp(uid: string, call: CallOptions): Promise<void> {
-    const labelled = this.#caches.filter(({ selection }) => selection.labelSelector === DOMAIN_LABEL);
-    await Promise.all(labelled.map(({ cache }) => cache.refreshGroup(uid, `${DOMAIN_LABEL}=${uid}`, call)));
+  /** Adds to the cache the domain's pods on one node, as the server has them now. */
+  refreshPodsOn(uid: string, nodeName: string, call: CallOptions): Promise<void> {
+    return this.pods.refresh(uid, call, fieldEquals('spec.nodeName', nodeName));
   }
 
-  /** An object cannot be fetched by UID, so this lists the domains' metadata. */
-  async liveDomainUIDs(call: CallOptions): Promise<Set<string>> {
-    const uidOf = (raw: unknown): string => parseMetadata(raw).metadata.uid;
-    return new Set((await this.#options.client.list({ resource: DOMAINS, metadataOnly: true }, uidOf, call)).items);
-  }
-
-  #watch<T extends KubeObject>(
-    selection: Selection,
-    parse: (raw: unknown) => T,
-    indexBy: (item: T) => string | undefined,
-  ): Informer<T> {
-    const onSync = (fault?: unknown): void => {
-      this.#firstTry.ring();
-      this.#options.onSync(selection.resource, fault);
-    };
-    const cache = new Informer({ ...this.#options, selection, parse, indexBy, onSync });
-    this.#caches.push({ selection, cache });
-    return cache;
+  #describe(uid: string): void {
+    const metadata = this.#descriptions.has(uid) ? undefined : this.domain(uid)?.metadata;
+    if (metadata) {
+      const { namespace = '', name } = metadata;
+      this.#descriptions.set(uid, { namespace, logFields: { domain: `${namespace}/${name}` } });
+    } else if (!this.domains.has(uid) && !this.isNamed(uid)) this.#descriptions.delete(uid);
   }
 }

@@ -1,9 +1,8 @@
 /** Parsers that keep only what the controller reads, since its caches hold several objects for each GPU node. */
 import { type Clique, parseClique } from '@compute-domains/api/clique';
-import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
 import { type ComputeDomain, type CrdFlavor, crdFlavor, parseDomain } from '@compute-domains/api/domain';
 import { metaSchema } from '@compute-domains/api/meta';
-import { DOMAIN_LABEL, FINALIZER, TARGET_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { MetadataOnly } from './view.ts';
@@ -42,19 +41,4 @@ export interface CrdSummary extends KubeObject {
 export function projectCrd(raw: unknown): CrdSummary {
   const { name, uid, resourceVersion } = parseMetadata(raw).metadata;
   return { metadata: { name, uid, resourceVersion }, flavor: crdFlavor(raw) };
-}
-
-export function domainOf({ metadata }: MetadataOnly): string | undefined {
-  return metadata.labels?.[DOMAIN_LABEL];
-}
-
-/** Users may put the domain's label on templates of their own; those have neither the target nor the finalizer. */
-export function domainOfTemplate(template: MetadataOnly): string | undefined {
-  const { labels, finalizers } = template.metadata;
-  return labels?.[TARGET_LABEL] !== undefined || finalizers?.includes(FINALIZER) ? domainOf(template) : undefined;
-}
-
-/** Users may put the domain's label on a DaemonSet of their own, too. */
-export function domainOfDaemonSet(daemonSet: DomainDaemonSet): string | undefined {
-  return daemonSet.runsDaemon || daemonSet.metadata.finalizers?.includes(FINALIZER) ? domainOf(daemonSet) : undefined;
 }

@@ -1,123 +1,159 @@
+import { nameTakenMessage } from '@compute-domains/api/hindrance';
+import { isTerminating } from '@compute-domains/api/meta';
 import { ApiError, isConflict, isRefusal } from '@compute-domains/kube/client/api-error';
-import type { ObjectRef } from '@compute-domains/kube/client/resource';
-import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
-import { type DomainView, isTerminating } from '../cache/view.ts';
-import type { DomainContext } from '../context.ts';
-import { execute, executeAll, type FailedStep, gravest } from '../execute.ts';
-import { describeRef, type SetUpState } from '../status/assessment.ts';
+import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
+import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
+import { Channel, type Source } from '@compute-domains/kube/runtime/source';
+import type { Result } from '@compute-domains/kube/runtime/work-queue';
+import { cooldownMsOf, type DomainView } from '../cache/view.ts';
+import type { Context } from '../context.ts';
+import { Executor, type FailedStep, gravest, type Step } from '../executor.ts';
+import type { ChildKind } from './child-kind.ts';
+import { DeadDomains } from './dead-domains.ts';
+import { type ObstacleFinding, Obstacles } from './obstacles.ts';
 import { planRelabel } from './relabel.ts';
 import { planSetUp, type SetUpPlan } from './set-up.ts';
-import type { Step } from './steps.ts';
+import { planTeardown } from './teardown.ts';
 
-interface Obstacle {
-  readonly finding: NonNullable<SetUpState['obstacle']>;
-  readonly tries: number;
-  /** Undefined for a failure that the work queue retries. */
-  readonly retryAt: number | undefined;
+/** How far a domain's children have come. */
+export interface SetUpState extends Omit<SetUpPlan, 'steps'> {
+  readonly obstacle?: ObstacleFinding | undefined;
 }
 
-/** No watch shows a quota rise or someone else's object go, so these are tried again on a timer. */
-const RETRY: Backoff = { firstMs: 1000, maxMs: 15_000 };
-/** Add the finalizer, release a child that was deleted by hand, create it again. */
-const MOST_ROUNDS = 3;
-const NOTHING: SetUpPlan = { steps: [], missing: [], outdated: [] };
+/** How soon a teardown looks again when it cannot trust the cached domain yet. */
+const AWAIT_DOMAINS_MS = 2000;
 
-/** Creates and updates one domain's children, and remembers why it could not. */
-export class Provisioner {
-  readonly #context: DomainContext;
-  readonly #onObstacle: () => void;
-  /** By child. */
-  readonly #obstacles = new Map<string, Obstacle>();
+/** Creates the children of a live domain, and removes all that a dying or dead one leaves. */
+export class ChildrenReconciler implements Reconciler {
+  readonly name = 'children';
+  readonly workers = 6;
+  readonly watches: readonly Source[];
+  readonly helpers: readonly Reconciler[];
+  /** Gets the UID of a domain when one of its children could not be created, which no watch shows. */
+  readonly obstacleChanges = new Channel();
+  readonly #context: Context;
+  readonly #kinds: readonly ChildKind[];
+  readonly #executor: Executor;
+  readonly #deadDomains: DeadDomains;
+  /** By domain UID, for the domains that have any. */
+  readonly #obstacles = new Map<string, Obstacles>();
 
-  constructor(context: DomainContext, onObstacle: () => void) {
+  constructor(context: Context, kinds: readonly ChildKind[]) {
     this.#context = context;
-    this.#onObstacle = onObstacle;
+    this.#kinds = kinds;
+    this.#executor = new Executor(context);
+    this.#deadDomains = new DeadDomains(context);
+    this.watches = [...context.cache.kinds, this.#deadDomains.news];
+    this.helpers = [this.#deadDomains.lists];
   }
 
   stateOf(view: DomainView): SetUpState {
-    const { missing, outdated } = this.#plan(view);
-    const findings = missing.flatMap((child) => this.#obstacles.get(describeRef(child))?.finding ?? []);
-    return { missing, outdated, obstacle: findings.find(({ reason }) => reason !== 'Provisioning') ?? findings[0] };
+    const { missing, outdated } = planSetUp(view, this.#kinds);
+    return { missing, outdated, obstacle: this.#obstacles.get(view.uid)?.gravestOf(missing) };
   }
 
-  /** Returns when to try again what was refused. */
-  async run(): Promise<number> {
-    const { cluster, uid } = this.#context;
+  async reconcile(request: Request): Promise<Result> {
+    const view = this.#context.cache.view(request.key);
+    const isLive = view.domain !== undefined && !isTerminating(view.domain);
+    const result = await (isLive ? this.#setUp(view, request) : this.#tearDown(view, request));
+    return { ...result, cooldownMs: cooldownMsOf(view) };
+  }
+
+  /** Each successful write changes the cache, which brings the next pass with the steps that follow from it. */
+  async #setUp(view: DomainView, request: Request): Promise<Result> {
+    const { clock } = this.#context;
+    const { uid } = view;
+    const startedAt = clock.now();
+    this.#deadDomains.forget(uid);
+    const { steps, missing } = planSetUp(view, this.#kinds);
+    const obstacles = this.#obstacles.get(uid);
+    obstacles?.keepOnly(missing);
+    if (obstacles?.isEmpty) this.#obstacles.delete(uid);
+
     const errors: unknown[] = [];
-    for (let round = 0; round < MOST_ROUNDS && errors.length === 0; round++) {
-      const { steps, missing } = this.#plan(cluster.view(uid));
-      const missingNames = missing.map(describeRef);
-      for (const child of this.#obstacles.keys()) if (!missingNames.includes(child)) this.#obstacles.delete(child);
-
-      const due: Step[] = [];
-      for (const step of steps) {
-        if (await this.#isDue(step).catch((error: unknown) => void errors.push(error))) due.push(step);
-      }
-      if (due.length === 0) break;
-      for (const failure of await executeAll(this.#context, due)) {
-        if (!(await this.#explain(failure).catch(() => false))) errors.push(failure.error);
-      }
+    const due: Step[] = [];
+    for (const step of steps) {
+      if (await this.#isDue(step, request).catch((error: unknown) => void errors.push(error))) due.push(step);
     }
-    if (errors.length > 0) throw gravest(errors);
-    return Math.min(...[...this.#obstacles.values()].map(({ retryAt }) => retryAt ?? Infinity));
+    const { done, failed, heldForMs } = await this.#executor.runAll(due, request);
+    for (const failure of failed) {
+      if (!(await this.#explain(failure, request).catch(() => false))) errors.push(failure.error);
+    }
+    // A write that admission has undone changes nothing, so no watch would bring the next pass.
+    const nextPassInMs =
+      done.length > 0 ? 0 : (this.#obstacles.get(uid)?.nextRetryAfter(startedAt) ?? Infinity) - clock.now();
+    return { requeueAfterMs: Math.min(nextPassInMs, heldForMs), error: gravest(errors) };
   }
 
-  #plan(view: DomainView): SetUpPlan {
-    const { domain } = view;
-    return domain?.spec && !isTerminating(domain) ? planSetUp(view, domain, domain.spec, this.#context) : NOTHING;
+  async #tearDown(view: DomainView, request: Request): Promise<Result> {
+    const { cache } = this.#context;
+    const { uid, domain } = view;
+    this.#obstacles.delete(uid);
+    if (domain) this.#deadDomains.markDeleted(uid);
+    else if (!cache.isNamed(uid)) this.#deadDomains.forget(uid);
+    const steps = planTeardown(view);
+    if (steps.length === 0) return {};
+    // While the watch of the domains is broken, a restore of etcd may have brought this one back unseen.
+    if (!cache.domains.informerIn().isWatching) return { requeueAfterMs: AWAIT_DOMAINS_MS };
+    if (!this.#deadDomains.isDead(uid)) {
+      this.#deadDomains.requestList();
+      return { requeueAfterMs: AWAIT_DOMAINS_MS };
+    }
+    const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
+    return { requeueAfterMs: done.length > 0 ? 0 : heldForMs, error: gravest(failed.map(({ error }) => error)) };
   }
 
-  async #isDue(step: Step): Promise<boolean> {
-    const obstacle = this.#obstacles.get(describeRef(step.subject));
+  async #isDue(step: Step, request: Request): Promise<boolean> {
+    const obstacle = this.#obstacles.get(request.key)?.get(step.subject);
     if (obstacle?.retryAt === undefined) return true;
     if (this.#context.clock.now() < obstacle.retryAt) return false;
-    // A read is enough to see that the name is still taken.
-    return obstacle.finding.reason !== 'TemplateNameConflict' || !(await this.#lookAtNamesake(step));
+    // A read is enough to see that the name is still taken, and unlike a create it is no write.
+    return obstacle.finding.reason !== 'TemplateNameConflict' || !(await this.#inspectNamesake(step, request));
   }
 
-  /** Whether a failure is accounted for, and so no error. */
-  async #explain({ step, error }: FailedStep): Promise<boolean> {
+  /** Returns whether the status accounts for a failure, so that it is no error of the reconcile. */
+  async #explain({ step, error }: FailedStep, request: Request): Promise<boolean> {
     const { subject, write } = step;
     if (write.verb !== 'create' || !(error instanceof ApiError)) return false;
-    const { code, message } = error;
-    // The child of an earlier try whose reply was lost is in the cache by now.
-    if (isConflict(error)) return this.#isOurs(subject) || this.#lookAtNamesake(step);
+    // If an earlier try landed and only its reply was lost, the conflict has brought that child into the cache.
+    if (isConflict(error)) return this.#isChild(subject, request.key) || this.#inspectNamesake(step, request);
     // To a create, 404 means that the namespace is missing.
-    if (isRefusal(error) || code === 404) {
-      this.#note(subject, { reason: 'ChildRefused', message: `${describeRef(subject)} was refused: ${message}` });
-      return true;
-    }
-    this.#note(subject, { reason: 'Provisioning', message: `waiting for ${describeRef(subject)}: ${message}` });
-    return false;
+    const { code, message } = error;
+    const isRefused = code === 404 || isRefusal(error);
+    const finding: ObstacleFinding = isRefused
+      ? { reason: 'ChildRefused', message: `${describeRef(subject)} was refused: ${message}` }
+      : { reason: 'Provisioning', message: `waiting for ${describeRef(subject)}: ${message}` };
+    this.#note(request.key, subject, finding);
+    return isRefused;
   }
 
-  #isOurs(subject: ObjectRef): boolean {
-    const { cluster, uid } = this.#context;
-    const { daemonSets, templates } = cluster.view(uid);
-    const cached = cluster.cacheOf(subject).get(subject);
-    return [...daemonSets, ...templates].some((child) => child === cached);
+  #isChild(subject: ObjectRef, uid: string): boolean {
+    const { cache } = this.#context;
+    const cached = cache.informerOf(subject).get(subject);
+    return cache.view(uid).children.some((child) => child === cached);
   }
 
-  /** Returns whether an object has the child's name. It may be the child itself, without its label. */
-  async #lookAtNamesake(create: Step): Promise<boolean> {
-    const { client, cluster, uid, call } = this.#context;
+  /** Returns whether an object has the child's name. It may be the child itself, without its labels. */
+  async #inspectNamesake(create: Step, request: Request): Promise<boolean> {
+    const { client, cache } = this.#context;
     const { subject } = create;
+    const { key: uid, call } = request;
     const namesake = await client.get(subject, call);
     if (!namesake) return false;
-    cluster.cacheOf(subject).absorb(namesake);
-    if (this.#isOurs(subject)) return true;
+    cache.informerOf(subject).absorb(namesake);
     const relabel = planRelabel(create, namesake, uid);
-    const reason = subject.resource.kind === 'DaemonSet' ? 'ChildRefused' : 'TemplateNameConflict';
-    if (relabel) await execute(this.#context, relabel);
-    else this.#note(subject, { reason, message: `${describeRef(subject)} exists and does not belong to this domain` });
+    if (relabel) await this.#executor.run(relabel, request);
+    if (this.#isChild(subject, uid)) return true;
+    const kind = this.#kinds.find(({ resource }) => resource.kind === subject.resource.kind);
+    const reason = kind?.nameTakenReason ?? 'ChildRefused';
+    this.#note(uid, subject, { reason, message: nameTakenMessage(describeRef(subject)) });
     return true;
   }
 
-  #note(subject: ObjectRef, finding: Obstacle['finding']): void {
-    const tries = (this.#obstacles.get(describeRef(subject))?.tries ?? 0) + 1;
-    const retryAt =
-      finding.reason === 'Provisioning' ? undefined : this.#context.clock.now() + backoffDelay(RETRY, tries);
-    this.#obstacles.set(describeRef(subject), { finding, tries, retryAt });
-    this.#onObstacle();
+  #note(uid: string, child: ObjectRef, finding: ObstacleFinding): void {
+    const obstacles = this.#obstacles.get(uid) ?? new Obstacles(this.#context);
+    this.#obstacles.set(uid, obstacles);
+    obstacles.note(child, finding);
+    this.obstacleChanges.send(uid);
   }
 }

@@ -1,29 +1,24 @@
 import { DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
 import { type KubeObject, NODES, type ObjectRef, type Resource, refTo } from '@compute-domains/kube/client/resource';
-import { pointer, type Write } from '@compute-domains/kube/client/write';
+import { pointer } from '@compute-domains/kube/client/write';
 import type { MetadataOnly } from '../cache/view.ts';
-
-export interface Step {
-  /** For the log, such as `create`. */
-  readonly action: string;
-  readonly subject: ObjectRef;
-  readonly write: Write;
-}
+import type { Step } from '../executor.ts';
 
 export function create(subject: ObjectRef, body: object): Step {
   const { resource, namespace } = subject;
-  return { action: 'create', subject, write: { verb: 'create', target: { resource, namespace }, body } };
+  return {
+    action: 'create',
+    isNotable: true,
+    subject,
+    write: { verb: 'create', target: { resource, namespace }, body },
+  };
 }
 
 /** By UID, because the name may belong to someone else's object by now. */
 export function remove(resource: Resource, object: KubeObject): Step {
   const subject = refTo(resource, object);
   const body = { preconditions: { uid: object.metadata.uid } };
-  return { action: 'delete', subject, write: { verb: 'delete', target: subject, body } };
-}
-
-export function hasFinalizer({ metadata }: MetadataOnly): boolean {
-  return metadata.finalizers?.includes(FINALIZER) ?? false;
+  return { action: 'delete', isNotable: true, subject, write: { verb: 'delete', target: subject, body } };
 }
 
 export function addFinalizer(resource: Resource, object: MetadataOnly): Step {
@@ -42,13 +37,14 @@ function setFinalizers(action: string, resource: Resource, object: MetadataOnly,
   const body = [
     { op: 'test', path: pointer('metadata', 'uid'), value: object.metadata.uid },
     { op: 'test', path, value: object.metadata.finalizers ?? null },
-    // A deletion that the cache has yet to show must read as a conflict: the server refuses new finalizers after it.
+    // The server refuses a new finalizer on a deleted object. If the cache has yet to show the deletion, this test makes
+    // the write fail as a quiet conflict, and not as an error.
     ...(finalizers.includes(FINALIZER)
       ? [{ op: 'test', path: pointer('metadata', 'deletionTimestamp'), value: null } as const]
       : []),
     { op: 'add', path, value: finalizers },
   ] as const;
-  return { action, subject, write: { verb: 'patch', target: subject, body } };
+  return { action, content: object.metadata.uid, subject, write: { verb: 'patch', target: subject, body } };
 }
 
 /** The test spares a label that the plugin has set for another domain since the node was read. */
@@ -59,5 +55,5 @@ export function unlabelNode(node: KubeObject, domainUID: string): Step {
     { op: 'test', path, value: domainUID },
     { op: 'remove', path },
   ] as const;
-  return { action: 'unlabel', subject, write: { verb: 'patch', target: subject, body } };
+  return { action: 'unlabel', content: domainUID, subject, write: { verb: 'patch', target: subject, body } };
 }

@@ -1,31 +1,32 @@
+import { hasFinalizer } from '@compute-domains/api/children';
+import { isTerminating } from '@compute-domains/api/meta';
 import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, PODS, type Resource } from '@compute-domains/kube/client/resource';
-import { type DomainView, isStranded, isTerminating } from '../cache/view.ts';
-import { hasFinalizer, releaseFinalizer, remove, type Step, unlabelNode } from './steps.ts';
+import type { DaemonPod } from '@compute-domains/api/pod';
+import { PODS } from '@compute-domains/kube/client/resource';
+import type { DomainView } from '../cache/view.ts';
+import type { Step } from '../executor.ts';
+import { releaseFinalizer, remove, unlabelNode } from './steps.ts';
 
 /**
  * The next stage in removing a domain that is being deleted, or what a dead one left. Each stage follows from what
  * exists, so a controller that is killed at any point leaves nothing that the next one cannot finish.
  */
-export function planTeardown(view: DomainView, templates: Resource): readonly Step[] {
-  const children = [
-    ...view.daemonSets.map((object) => ({ resource: DAEMON_SETS, object })),
-    ...view.templates.map((object) => ({ resource: templates, object })),
-  ];
+export function planTeardown({ uid, domain, children, nodes, pods, cliques }: DomainView): readonly Step[] {
   // A daemon whose pod is not yet terminating would create its clique again.
-  const daemonsAreLeaving = view.pods.every((pod) => pod.terminating || pod.finished);
+  const daemonsAreLeaving = pods.every((pod) => pod.terminating || pod.finished);
   const stages = [
-    children.filter(({ object }) => !isTerminating(object)).map(({ resource, object }) => remove(resource, object)),
-    view.nodes.map((node) => unlabelNode(node, view.uid)),
-    children
-      .filter(({ object }) => hasFinalizer(object))
-      .map(({ resource, object }) => releaseFinalizer(resource, object)),
-    view.pods.filter(isStranded).map((pod) => remove(PODS, pod)),
-    view.cliques
-      .filter((clique) => daemonsAreLeaving && !isTerminating(clique))
-      .map((clique) => remove(CLIQUES, clique)),
-    // It does not wait for the pods: one on a dead node never goes.
-    view.domain && hasFinalizer(view.domain) && children.length === 0 ? [releaseFinalizer(DOMAINS, view.domain)] : [],
+    children.filter((child) => !isTerminating(child)).map((child) => remove(child.resource, child)),
+    nodes.map((node) => unlabelNode(node, uid)),
+    children.filter(hasFinalizer).map((child) => releaseFinalizer(child.resource, child)),
+    pods.filter(isStranded).map((pod) => remove(PODS, pod)),
+    cliques.filter((clique) => daemonsAreLeaving && !isTerminating(clique)).map((clique) => remove(CLIQUES, clique)),
+    // The domain does not wait for its pods, because one on a dead node never goes.
+    domain && hasFinalizer(domain) && children.length === 0 ? [releaseFinalizer(DOMAINS, domain)] : [],
   ];
   return stages.find((steps) => steps.length > 0) ?? [];
+}
+
+/** A pod whose DaemonSet was deleted without it, and that nothing else will ever end. */
+function isStranded({ ownerless, terminating }: DaemonPod): boolean {
+  return ownerless && !terminating;
 }

@@ -1,121 +1,123 @@
 import { type Clique, cliqueIDOf, type Entry } from '@compute-domains/api/clique';
-import { CLIQUES, DOMAIN_NAME_ANNOTATION, MEMBERS_ANNOTATION } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { authorOf } from '@compute-domains/api/roster';
-import { refTo } from '@compute-domains/kube/client/resource';
-import type { Step } from '../children/steps.ts';
 
-/** A Ready entry whose pod's container is not ready. */
-export interface Doubt {
-  readonly episode: string;
+export type PodsByNode = ReadonlyMap<string, readonly DaemonPod[]>;
+
+/** Why an entry should not be Ready. `gone` and `unknown` both lack a pod, but only the first was seen to have one. */
+export type Cause = 'terminating' | 'down' | 'unready' | 'gone' | 'unknown';
+
+/** An entry that its pod does not back, and since when. */
+export interface UnreadyRecord {
+  readonly cause: Cause;
+  /** Identifies the pod and its state. When it changes, the record starts again. */
+  readonly podState: string;
   readonly since: number;
-  /** How often the entry was turned NotReady. If it keeps coming back, the daemon lives and the kubelet lags. */
-  readonly demotions: number;
+  /** How often the entry was turned NotReady. If it keeps coming back, the daemon lives and the kubelet is late. */
+  readonly withdrawals: number;
 }
 
-/** By pod UID. */
-export type Doubts = ReadonlyMap<string, Doubt>;
+/** By `recordKey`. */
+export type UnreadyRecords = ReadonlyMap<string, UnreadyRecord>;
 
-export interface RepairInput {
+export interface CliqueInput {
   readonly clique: Clique;
-  /** The domain's pods, by node. */
-  readonly pods: ReadonlyMap<string, readonly DaemonPod[]>;
-  readonly doubts: Doubts;
+  readonly pods: PodsByNode;
+  /** The pods as the previous pass saw them. */
+  readonly earlierPods: PodsByNode;
+  readonly records: UnreadyRecords;
+  /** Whether a node's pods were read from the server after this version of the clique was seen. */
+  readonly wasRead: (nodeName: string) => boolean;
   readonly now: number;
 }
 
-export interface Repairs {
+export interface CliquePlan {
+  readonly clique: Clique;
   readonly prune: readonly Entry[];
-  readonly demote: readonly { readonly entry: Entry; readonly pod: DaemonPod }[];
+  readonly withdraw: readonly { readonly entry: Entry; readonly record: UnreadyRecord }[];
+  /** The nodes whose pods must be read from the server. */
+  readonly suspects: readonly string[];
   /** What to remember until the next pass. */
-  readonly doubts: Doubts;
-  readonly recheckAt: number | undefined;
+  readonly records: UnreadyRecords;
+  readonly recheckAt: number;
 }
 
 /** A daemon reports Ready before its kubelet has probed it and told the API server. */
 export const READINESS_GRACE_MS = 10_000;
-/** The last write of a dead daemon can land after the first. */
-const DEMOTIONS_WHEN_DOWN = 2;
+/** Shortly before that time is up the pod is read from the server, in case it is only the watch that is late. */
+const READ_AHEAD_MS = 1000;
+/** A successor normally takes its node's entry over at once. One that does not is waiting for the entry to go. */
+export const SUCCESSION_GRACE_MS = 10_000;
+
+export function recordKey({ metadata }: Clique, { nodeName }: Entry): string {
+  return `${metadata.name}/${nodeName}`;
+}
 
 /**
- * The entries that no live daemon stands behind. What it finds in cached pods is only a suspicion: caches lag, and
- * pruning a live daemon can change its index under a running IMEX. Call it again with pods read after the clique.
+ * Finds the entries that no live daemon stands behind. Withdrawing a Ready is safe on the word of the cache, since a live
+ * daemon just puts it back. Pruning is not: it can change the index under a running IMEX, so it needs a live read first.
  */
-export function findRepairs({ clique, pods, doubts, now }: RepairInput): Repairs {
-  const prune: Entry[] = [];
-  const demote: { entry: Entry; pod: DaemonPod }[] = [];
-  const remembered = new Map<string, Doubt>();
-  let recheckAt: number | undefined;
+export function planClique(input: CliqueInput): CliquePlan {
+  const { clique, pods, wasRead, now } = input;
+  const [prune, suspects]: [Entry[], string[]] = [[], []];
+  const withdraw: CliquePlan['withdraw'][number][] = [];
+  const records = new Map<string, UnreadyRecord>();
+  let recheckAt = Infinity;
+  const hasCome = (time: number): boolean => {
+    if (time > now) recheckAt = Math.min(recheckAt, time);
+    return time <= now;
+  };
+
   for (const entry of clique.daemons) {
-    const onNode = pods.get(entry.nodeName);
-    const author = authorOf(entry, clique, onNode);
-    // A successor that has labelled its pod is about to take the entry over, index and all.
-    const pod = author ?? onNode?.find(({ cliqueID }) => cliqueID === cliqueIDOf(clique));
-    if (!pod) prune.push(entry);
-    const authorIsDown = !author || author.container === 'down';
-    if (!pod || (!authorIsDown && (pod.ready || pod.container === 'ready'))) continue;
+    const record = judgeEntry(input, entry);
+    if (!record) continue;
+    records.set(recordKey(clique, entry), record);
+    const { cause, since, withdrawals } = record;
+    const isRead = wasRead(entry.nodeName);
+    // The last write of a dead daemon can land after the first withdrawal, so its entry gets a second.
+    const mayWithdraw = entry.status === 'Ready' && withdrawals < (cause === 'unready' ? 1 : 2);
 
-    const episode = episodeOf(pod);
-    const earlier = doubts.get(pod.metadata.uid);
-    const doubt = earlier?.episode === episode ? earlier : { episode, since: now, demotions: 0 };
-    if (doubt.demotions > 0 || entry.status === 'Ready') remembered.set(pod.metadata.uid, doubt);
-    if (doubt.demotions >= (authorIsDown ? DEMOTIONS_WHEN_DOWN : 1) || entry.status !== 'Ready') continue;
-    const dueAt = doubt.since + (authorIsDown ? 0 : READINESS_GRACE_MS);
-    if (dueAt <= now) demote.push({ entry, pod });
-    else recheckAt = Math.min(recheckAt ?? dueAt, dueAt);
+    if (cause === 'gone' || cause === 'unknown') {
+      const hasSuccessor = pods.get(entry.nodeName)?.some(({ cliqueID }) => cliqueID === cliqueIDOf(clique));
+      const mayPrune = !hasSuccessor || hasCome(since + SUCCESSION_GRACE_MS);
+      if (mayPrune && isRead) prune.push(entry);
+      else if (mayWithdraw && (cause === 'gone' || isRead)) withdraw.push({ entry, record });
+      else if (mayPrune || mayWithdraw) suspects.push(entry.nodeName);
+    } else if (mayWithdraw && (cause !== 'unready' || hasCome(since + READINESS_GRACE_MS))) {
+      withdraw.push({ entry, record });
+    } else if (mayWithdraw && hasCome(since + READINESS_GRACE_MS - READ_AHEAD_MS) && !isRead) {
+      suspects.push(entry.nodeName);
+    }
   }
-  return { prune, demote, doubts: remembered, recheckAt };
+  return { clique, prune, withdraw, suspects, records, recheckAt };
 }
 
-function episodeOf(pod: DaemonPod): string {
-  return `${pod.episode}/${pod.container}`;
+/** Undefined when there is nothing to hold against the entry. */
+function judgeEntry({ clique, pods, earlierPods, records, now }: CliqueInput, entry: Entry): UnreadyRecord | undefined {
+  const author = authorOf(entry, clique, pods.get(entry.nodeName));
+  const cause = author && causeOf(author);
+  if (author && !cause) return undefined;
+  const earlier = records.get(recordKey(clique, entry));
+  const podState = author ? [author.metadata.uid, author.lastChange, cause].join('/') : entry.ipAddress;
+  // The grace of an unready pod counts from when its entry turned Ready.
+  if (cause === 'unready' && entry.status !== 'Ready' && !earlier?.withdrawals) return undefined;
+  if (earlier?.podState === podState) return earlier;
+  const hadAuthor = (): boolean => authorOf(entry, clique, earlierPods.get(entry.nodeName)) !== undefined;
+  return { cause: cause ?? (hadAuthor() ? 'gone' : 'unknown'), podState, since: now, withdrawals: 0 };
 }
 
-/** The doubts to remember once the repairs have been written. */
-export function afterDemotions(doubts: Doubts, repairs: Repairs, now: number): Doubts {
-  const demoted = repairs.demote.map(({ pod }): [string, Doubt] => {
-    const demotions = (repairs.doubts.get(pod.metadata.uid)?.demotions ?? 0) + 1;
-    return [pod.metadata.uid, { episode: episodeOf(pod), since: now, demotions }];
-  });
-  return new Map([...doubts, ...demoted]);
+/** A pod that is not Ready although its container is, is on a silent node. Its IMEX may well be running. */
+function causeOf({ terminating, container, ready }: DaemonPod): Cause | undefined {
+  if (terminating) return 'terminating';
+  if (container === 'down') return 'down';
+  return ready || container === 'ready' ? undefined : 'unready';
 }
 
-export function suspectNodes({ prune, demote }: Repairs): string[] {
-  return [...prune, ...demote.map(({ entry }) => entry)].map(({ nodeName }) => nodeName);
-}
-
-const DOWN = {
-  status: 'NotReady',
-  reason: 'DaemonDown',
-  message: "the daemon's container is not running or not ready",
-  peerReason: undefined,
-  peerMessage: undefined,
-} as const;
-
-/**
- * Guards the whole object, because a successor with the same address changes nothing but the owners. With a domain
- * name it also keeps the annotations behind the printer columns right, which NVIDIA's daemons do not.
- */
-export function repairClique(
-  clique: Clique,
-  { prune, demote }: Pick<Repairs, 'prune' | 'demote'>,
-  domainName?: string,
-): Step | undefined {
-  const daemons = clique.daemons
-    .filter((entry) => !prune.includes(entry))
-    .map((entry) => (demote.some((demoted) => demoted.entry === entry) ? { ...entry, ...DOWN } : entry));
-  const annotations = {
-    [MEMBERS_ANNOTATION]: String(daemons.length),
-    ...(domainName && { [DOMAIN_NAME_ANNOTATION]: domainName }),
-  };
-  const entriesChange = prune.length + demote.length > 0;
-  const columnsChange =
-    domainName && Object.entries(annotations).some(([key, value]) => clique.metadata.annotations?.[key] !== value);
-  if (!entriesChange && !columnsChange) return undefined;
-  const subject = refTo(CLIQUES, clique);
-  const body = {
-    metadata: { resourceVersion: clique.metadata.resourceVersion, annotations },
-    ...(entriesChange && { daemons }),
-  };
-  return { action: entriesChange ? 'repair' : 'annotate', subject, write: { verb: 'merge', target: subject, body } };
+/** The records to remember once a plan's withdrawals have been written. */
+export function afterWithdrawals(records: UnreadyRecords, { clique, withdraw }: CliquePlan): UnreadyRecords {
+  const counted = withdraw.map(({ entry, record }): [string, UnreadyRecord] => [
+    recordKey(clique, entry),
+    { ...record, withdrawals: record.withdrawals + 1 },
+  ]);
+  return new Map([...records, ...counted]);
 }

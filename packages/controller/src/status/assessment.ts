@@ -1,30 +1,31 @@
-import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
+import { isPreClique } from '@compute-domains/api/children';
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import { findHindrance } from '@compute-domains/api/hindrance';
 import { FINALIZER } from '@compute-domains/api/names';
-import type { PeerReason, ReadyReason } from '@compute-domains/api/reasons';
-import { buildRoster, type Finding, type Member } from '@compute-domains/api/roster';
+import type { PeerReason } from '@compute-domains/api/reasons';
+import { buildRoster, type Finding, type RosterNode } from '@compute-domains/api/roster';
 import { firstFew, oneLine } from '@compute-domains/api/text';
 import { countNodes, judgeNodes, judgePeerLinks, type NodeCounts, type Verdict } from '@compute-domains/api/verdict';
-import type { ObjectRef } from '@compute-domains/kube/client/resource';
-import { type DomainView, isTerminating } from '../cache/view.ts';
+import { describeRef } from '@compute-domains/kube/client/resource';
+import { type DomainView, daemonSetsOf } from '../cache/view.ts';
+import type { SetUpState } from '../children/reconciler.ts';
 import type { ControllerSettings } from '../flags.ts';
 
-/** How far the children have come. */
-export interface SetUpState {
-  readonly missing: readonly ObjectRef[];
-  readonly outdated: readonly DomainDaemonSet[];
-  readonly obstacle?: Finding<'TemplateNameConflict' | 'ChildRefused' | 'Provisioning'> | undefined;
+export interface Circumstances extends SetUpState {
   /** The labelled nodes that have waited too long for the DaemonSet to give them a pod. */
   readonly podless?: ReadonlySet<string>;
 }
 
+/** Messages quote names and errors that others wrote, which can be of any length and hold any character. */
+const MAX_MESSAGE_LENGTH = 2048;
+
 /** All that the controller has to say about a domain. */
 export interface Assessment {
   readonly verdict: Verdict;
-  readonly roster: readonly Member[];
+  readonly roster: readonly RosterNode[];
   readonly counts: NodeCounts;
   readonly peerLinks: Finding<PeerReason> | undefined;
-  readonly outdated: readonly DomainDaemonSet[];
+  readonly outdated: SetUpState['outdated'];
   /** Its daemons predate cliques and write `status.nodes` themselves. */
   readonly preClique: boolean;
 }
@@ -32,12 +33,12 @@ export interface Assessment {
 export function assessDomain(
   view: DomainView,
   domain: ComputeDomain,
-  setUp: SetUpState,
+  setUp: Circumstances,
   settings: ControllerSettings,
 ): Assessment {
   const hostManaged = settings.imexMode === 'hostManaged';
-  const preClique =
-    !hostManaged && view.cliques.length === 0 && view.daemonSets.some(({ usesCliques }) => !usesCliques);
+  const daemonSets = daemonSetsOf(view);
+  const preClique = !hostManaged && isPreClique(view.cliques, daemonSets);
   const roster = hostManaged
     ? []
     : buildRoster({
@@ -45,35 +46,35 @@ export function assessDomain(
         pods: view.pods,
         labelledNodes: view.nodes.map(({ metadata }) => metadata.name),
         selfReported: preClique ? (domain.status?.nodes ?? []) : [],
-        maxNodes: view.daemonSets[0]?.maxNodes ?? settings.maxNodes,
+        maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
       });
   const numNodes = domain.spec?.numNodes ?? 0;
-  const hindrance = findHindrance(view, domain, setUp);
+  const hindrance = findHindrance(domain, {
+    heldBy: foreignHolders(view, domain),
+    obstacle: setUp.obstacle,
+    missing: setUp.missing.map(describeRef),
+  });
   let verdict: Verdict;
-  if (hindrance) verdict = { ready: false, reason: hindrance.reason, message: oneLine(hindrance.message, 1024) };
+  if (hindrance) verdict = { ready: false, ...hindrance };
   else if (hostManaged) verdict = { ready: true, reason: 'HostManaged', message: 'the hosts run IMEX themselves' };
   else verdict = judgeNodes(roster, numNodes, setUp.podless);
-  const counts = countNodes(roster, numNodes);
-  return { verdict, roster, counts, peerLinks: judgePeerLinks(roster), outdated: setUp.outdated, preClique };
+  const peerLinks = judgePeerLinks(roster);
+  return {
+    verdict: withSafeMessage(verdict),
+    roster,
+    counts: countNodes(roster, numNodes),
+    peerLinks: peerLinks && withSafeMessage(peerLinks),
+    outdated: setUp.outdated,
+    preClique,
+  };
 }
 
-export function describeRef({ resource, namespace, name }: ObjectRef): string {
-  return `${resource.kind} ${namespace ? `${namespace}/` : ''}${name}`;
+function withSafeMessage<T extends { readonly message: string }>(finding: T): T {
+  return { ...finding, message: oneLine(finding.message, MAX_MESSAGE_LENGTH) };
 }
 
-/** What makes a domain NotReady whatever its nodes do. */
-function findHindrance(view: DomainView, domain: ComputeDomain, setUp: SetUpState): Finding<ReadyReason> | undefined {
-  if (isTerminating(domain)) {
-    const finalizers = [...view.daemonSets, ...view.templates, domain].flatMap(
-      ({ metadata }) => metadata.finalizers ?? [],
-    );
-    const foreign = [...new Set(finalizers)].filter((finalizer) => finalizer !== FINALIZER).sort();
-    const held = foreign.length > 0 ? `; it or its children are held by ${firstFew(foreign)}` : '';
-    return { reason: 'Deleting', message: `the domain is being deleted${held}` };
-  }
-  if (domain.specProblem) return { reason: 'InvalidSpec', message: domain.specProblem };
-  if (setUp.missing.length === 0) return undefined;
-  return (
-    setUp.obstacle ?? { reason: 'Provisioning', message: `waiting for ${firstFew(setUp.missing.map(describeRef))}` }
-  );
+function foreignHolders({ children }: DomainView, domain: ComputeDomain): string | undefined {
+  const finalizers = new Set([...children, domain].flatMap(({ metadata }) => metadata.finalizers ?? []));
+  const foreign = [...finalizers].filter((finalizer) => finalizer !== FINALIZER).sort();
+  return foreign.length > 0 ? `it or its children are held by ${firstFew(foreign)}` : undefined;
 }

@@ -32,7 +32,7 @@ export function desiredStatus(
   now: string,
 ): DesiredStatus {
   const rows = assessment.roster.flatMap(({ row }) => row ?? []);
-  // A pre-clique daemon would put its row back.
+  // A daemon that predates cliques would put its row back if it were left out, so such a list is never cut.
   const nodes = assessment.preClique ? rows : fitRows(rows, MAX_STATUS_BYTES - BYTES_BESIDE_NODES);
   const size = { nodeBytes: bytesOf(nodes), truncated: nodes.length < rows.length };
   const stock = { status: assessment.verdict.ready ? 'Ready' : 'NotReady', nodes } as const;
@@ -43,8 +43,15 @@ export function desiredStatus(
   return { status: { ...stock, ...assessment.counts, observedGeneration, conditions }, ...size };
 }
 
+/** An entry's fields are free text, and the server stores some characters as six bytes. */
+function jsonBytes(text: string): number {
+  return /^[\w.:-]*$/.test(text) ? text.length : 6 * text.length;
+}
+
 function rowBytes({ name, ipAddress, cliqueID, index, status }: StatusNode): number {
-  return ROW_OVERHEAD + name.length + ipAddress.length + cliqueID.length + String(index).length + status.length;
+  return (
+    ROW_OVERHEAD + jsonBytes(name) + jsonBytes(ipAddress) + jsonBytes(cliqueID) + String(index).length + status.length
+  );
 }
 
 function bytesOf(rows: readonly StatusNode[]): number {
@@ -126,7 +133,22 @@ export function grantsReady(current: DomainStatus | undefined, desired: DesiredS
   return desired.nodes.some((row) => row.status === 'Ready' && ready.get(row.name)?.ipAddress !== row.ipAddress);
 }
 
-/** Leaves the conditions of others alone, and meets no conflict unless guarded. The UID keeps it off a namesake. */
+/** The rows that the stored status calls Ready, and the desired one does not. */
+export function withdrawnRows(current: DomainStatus | undefined, desired: DesiredStatus['status']): StatusNode[] {
+  const ready = new Map(desired.nodes.filter(({ status }) => status === 'Ready').map((row) => [row.name, row]));
+  const stays = ({ name, ipAddress, index }: StatusNode): boolean =>
+    ready.get(name)?.ipAddress === ipAddress && ready.get(name)?.index === index;
+  return current?.nodes?.filter((row) => row.status === 'Ready' && !stays(row)) ?? [];
+}
+
+export function withdrawsReady(current: DomainStatus | undefined, desired: DesiredStatus['status']): boolean {
+  return (current?.status === 'Ready' && desired.status !== 'Ready') || withdrawnRows(current, desired).length > 0;
+}
+
+/**
+ * An apply leaves the conditions of others alone, and meets no conflict unless it is guarded. It names the UID, so that it
+ * cannot land on a new domain with the same name.
+ */
 export function applyStatus(domain: ComputeDomain, status: DomainStatus, guarded = false): Write {
   const { name, namespace, uid, resourceVersion } = domain.metadata;
   const metadata = { name, namespace, uid, ...(guarded && { resourceVersion }) };
@@ -134,7 +156,7 @@ export function applyStatus(domain: ComputeDomain, status: DomainStatus, guarded
   return { verb: 'apply', target: refTo(DOMAINS, domain, 'status'), body };
 }
 
-/** For where apply cannot serve: it never removes a list entry that another field manager owns. */
+/** A merge patch, for where an apply cannot serve. An apply never removes a list entry that another field manager owns. */
 export function updateStatus(domain: ComputeDomain, status: DomainStatus): Write {
   const foreign = domain.status?.conditions?.filter((condition) => !isOurs(condition)) ?? [];
   const conditions = status.conditions && [...status.conditions, ...foreign];

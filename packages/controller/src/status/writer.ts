@@ -1,68 +1,134 @@
-import type { ComputeDomain, DomainStatus } from '@compute-domains/api/domain';
+import type { ComputeDomain } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
-import { hasCode } from '@compute-domains/kube/client/api-error';
+import { hasCode, isRefusal } from '@compute-domains/kube/client/api-error';
 import { refTo } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
-import type { DomainContext } from '../context.ts';
-import { execute } from '../execute.ts';
+import type { Request } from '@compute-domains/kube/runtime/controller';
+import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
+import type { Context } from '../context.ts';
+import type { Executor } from '../executor.ts';
 import { afterWrite, holdMs, NO_WRITES } from './pacing.ts';
-import { applyStatus, type DesiredStatus, grantsReady, isCurrent, sameReadiness, updateStatus } from './plan.ts';
+import { applyStatus, type DesiredStatus, isCurrent, updateStatus, withdrawsReady } from './plan.ts';
+import { fallbacksFor } from './reduced.ts';
+import { TakeoverGuard } from './takeover-guard.ts';
 
-/**
- * Writes one domain's status, at a pace, and never backwards. A status that another controller wrote may rest on newer
- * pods than these caches hold, as when a standby's watch was broken; so Ready is granted over it only after a live read.
- */
+type Status = DesiredStatus['status'];
+
+export interface WriteOutcome {
+  /** Whether the domain now has the status, or a fallback for it. */
+  readonly isStored: boolean;
+  /** When there is more to write. */
+  readonly againInMs: number;
+}
+
+/** The API server has refused the status that is wanted now. */
+interface Refusal {
+  /** The position of the fallback that it took. */
+  readonly fallback: number;
+  readonly tries: number;
+  readonly retryAt: number;
+}
+
+/** Nothing announces the end of a refusal, so the full status is offered again now and then. */
+const AFTER_REFUSAL: Backoff = { firstMs: 2000, maxMs: 300_000 };
+
+/** Writes one domain's status: at a pace, and with less in it if the API server refuses the whole. */
 export class StatusWriter {
-  readonly #context: DomainContext;
+  readonly guard = new TakeoverGuard();
+  readonly #context: Context;
+  readonly #executor: Executor;
   #history = NO_WRITES;
-  /** The last status that these caches are known to be as new as. */
-  #known: DomainStatus | undefined;
-  #mayBeBehind = false;
+  /** The status that was last wanted, and a number that changes with it. */
+  #wanted: Status | undefined;
+  #revision = 0;
+  #refusal: Refusal | undefined;
 
-  constructor(context: DomainContext) {
+  constructor(context: Context, executor: Executor) {
     this.#context = context;
+    this.#executor = executor;
   }
 
-  /** How long the change should wait for others to share its write. */
-  holdMs({ status }: ComputeDomain, desired: DesiredStatus): number {
-    return holdMs(status, desired, this.#history, this.#context.clock.now());
-  }
-
-  /** Returns false when it has brought the caches up to date instead, and the status must be planned again. */
-  async write(domain: ComputeDomain, desired: DesiredStatus, mustUpdate: boolean): Promise<boolean> {
-    const { cluster, uid, clock, call } = this.#context;
-    const isForeign = domain.status !== undefined && !sameReadiness(domain.status, this.#known);
-    this.#mayBeBehind ||= isForeign && !cluster.hasListedSince(domain);
-    if (this.#mayBeBehind && grantsReady(domain.status, desired.status)) {
-      await cluster.catchUp(uid, call);
-      this.#known = domain.status;
-      this.#mayBeBehind = false;
-      return false;
+  /** `mustUpdate` rules server-side apply out. */
+  async write(
+    domain: ComputeDomain,
+    desired: DesiredStatus,
+    mustUpdate: boolean,
+    request: Request,
+  ): Promise<WriteOutcome> {
+    const { clock, random } = this.#context;
+    const hold = holdMs(domain.status, desired, this.#history, clock.now());
+    if (hold > 0) return { isStored: false, againInMs: hold };
+    if (!isCurrent(this.#wanted, desired.status)) {
+      this.#wanted = desired.status;
+      this.#revision++;
+      this.#refusal = undefined;
     }
+    const urgent = { ...request, call: { ...request.call, urgent: withdrawsReady(domain.status, desired.status) } };
+    const earlier = this.#refusal;
+    if (earlier && clock.now() < earlier.retryAt) return this.#writeFallback(domain, desired, earlier, urgent);
+    try {
+      const heldMs = await this.#send(domain, desired, mustUpdate, urgent);
+      this.#refusal = undefined;
+      // Admission may have changed what was stored. If so the next pass finds out, and its write backs off.
+      return { isStored: heldMs === 0, againInMs: heldMs };
+    } catch (error) {
+      if (!isRefusal(error)) throw error;
+      if (!earlier) request.log.error('the status was refused; writing a minimal one', { error: error.message });
+      const tries = (earlier?.tries ?? 0) + 1;
+      const retryAt = clock.now() + backoffDelay(AFTER_REFUSAL, tries, random());
+      return this.#writeFallback(domain, desired, { fallback: 0, tries, retryAt }, urgent);
+    }
+  }
+
+  async #writeFallback(
+    domain: ComputeDomain,
+    desired: DesiredStatus,
+    refusal: Refusal,
+    request: Request,
+  ): Promise<WriteOutcome> {
+    const [status, ...later] = fallbacksFor(desired.status).slice(refusal.fallback);
+    try {
+      const heldMs =
+        !status || isCurrent(domain.status, status)
+          ? 0
+          : await this.#send(domain, { ...desired, status }, true, request);
+      this.#refusal = refusal;
+      return { isStored: heldMs === 0, againInMs: heldMs || refusal.retryAt - this.#context.clock.now() };
+    } catch (error) {
+      if (!isRefusal(error) || later.length === 0) throw error;
+      return this.#writeFallback(domain, desired, { ...refusal, fallback: refusal.fallback + 1 }, request);
+    }
+  }
+
+  /** Returns 0, or how long the write is held back because it keeps being undone. */
+  async #send(domain: ComputeDomain, desired: DesiredStatus, mustUpdate: boolean, request: Request): Promise<number> {
+    const { cache, clock } = this.#context;
+    const { status } = desired;
     const sentAt = clock.now();
-    if (mustUpdate) await this.#send(domain, updateStatus(domain, desired.status));
-    else await this.#apply(domain, desired.status);
-    this.#known = desired.status;
+    const run = (write: Write): Promise<number> =>
+      this.#executor.run(
+        {
+          action: 'write the status of',
+          subject: refTo(DOMAINS, domain),
+          content: `${domain.metadata.uid}/${this.#revision}`,
+          write,
+        },
+        request,
+      );
+
+    // An apply fails in ways that a merge patch does not, as when the server has yet to take up a swapped CRD.
+    const skip = (error: unknown): Promise<undefined> =>
+      hasCode(error, 400, 500) ? Promise.resolve(undefined) : Promise.reject(error);
+    const applied = mustUpdate
+      ? undefined
+      : await run(applyStatus(domain, status, this.guard.needsVersion)).catch(skip);
+    // An apply also leaves in place what another field manager has written, such as an earlier merge patch.
+    const stored = applied === undefined ? domain : cache.domain(domain.metadata.uid);
+    const heldMs =
+      applied || (stored && !isCurrent(stored.status, status) ? await run(updateStatus(stored, status)) : 0);
+    if (heldMs > 0) return heldMs;
+    this.guard.wrote(status);
     this.#history = afterWrite(this.#history, desired, sentAt, clock.now());
-    return true;
-  }
-
-  async #apply(domain: ComputeDomain, status: DesiredStatus['status']): Promise<void> {
-    const { cluster, uid } = this.#context;
-    // The cached domain may be behind too, and hide a NotReady that this write would undo.
-    const guarded = this.#mayBeBehind || !this.#known;
-    // Just after the CRD is swapped, the server may still hold the other schema than the watch has shown.
-    const isSchemaLag = (error: unknown): boolean =>
-      hasCode(error, 400, 500) && /not declared in schema/.test(error.message);
-    await this.#send(domain, applyStatus(domain, status, guarded)).catch((error: unknown) =>
-      isSchemaLag(error) ? undefined : Promise.reject(error),
-    );
-    // What another field manager has written, such as a condition from a pre-clique spell, survives an apply.
-    const applied = cluster.domain(uid);
-    if (applied && !isCurrent(applied.status, status)) await this.#send(applied, updateStatus(applied, status));
-  }
-
-  #send(domain: ComputeDomain, write: Write): Promise<void> {
-    return execute(this.#context, { action: 'report on', subject: refTo(DOMAINS, domain), write });
+    return 0;
   }
 }

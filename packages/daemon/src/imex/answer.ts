@@ -1,14 +1,21 @@
 import { oneLine } from '@compute-domains/api/text';
 
+export interface CtlFailure {
+  readonly kind: 'failed';
+  readonly message: string;
+  /** The tool is not on PATH. */
+  readonly isMissing?: boolean | undefined;
+}
+
 export type CtlResult =
   | { readonly kind: 'exited'; readonly code: number | string; readonly stdout: string; readonly stderr: string }
-  | { readonly kind: 'failed'; readonly message: string };
+  | CtlFailure;
 
 export type ProbeAnswer =
   | { readonly kind: 'ready' }
   /** `up` means that IMEX has finished starting, so that a signal will not kill it. */
   | { readonly kind: 'notReady'; readonly up: boolean; readonly message: string }
-  | { readonly kind: 'failed'; readonly message: string };
+  | CtlFailure;
 
 /** Reads the result of `nvidia-imex-ctl -q`. Nothing but exit code 0 with exactly `READY\n` is ready. */
 export function readProbe(result: CtlResult): ProbeAnswer {

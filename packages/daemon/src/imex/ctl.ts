@@ -44,20 +44,21 @@ export function runTool(
       signal?.removeEventListener('abort', abort);
       resolve(result);
     };
-    const giveUp = (message: string): void => {
+    const giveUp = (message: string, isMissing?: boolean): void => {
       if (settled) return;
       killGroup(child.pid);
       child.stdout?.destroy();
       child.stderr?.destroy();
-      settle({ kind: 'failed', message });
+      settle({ kind: 'failed', message, isMissing });
     };
     const abort = (): void => giveUp(`${command} was cancelled`);
-    // A process that was frozen runs its timers first; an answer that is already waiting must win.
+    // When a frozen daemon wakes, its timers run before it reads its pipes. The short second wait lets an answer that has
+    // already arrived be read first.
     const cancel = clock.after(timeoutMs, () => {
       clock.after(20, () => giveUp(`${command} did not answer within ${timeoutMs / 1000}s`));
     });
     signal?.addEventListener('abort', abort);
-    child.on('error', (error) => giveUp(whySpawnFailed(command, error)));
+    child.on('error', (error) => giveUp(whySpawnFailed(command, error), codeOf(error) === 'ENOENT'));
 
     let size = 0;
     const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => {

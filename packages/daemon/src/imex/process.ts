@@ -7,8 +7,7 @@ import { whySpawnFailed } from './ctl.ts';
 
 const IMEX = 'nvidia-imex';
 const MAX_LINE_BYTES = 64 * 1024;
-/** With the two writes around it, a shutdown stays inside the default grace period of 30 s. */
-const STOP_TIMEOUT_MS = 10_000;
+const KILL_AFTER_MS = 10_000;
 /** Its last words can arrive after its exit, and something that it started may hold the pipes open for ever. */
 const LAST_WORDS_MS = 50;
 
@@ -62,7 +61,7 @@ export function startImex(configPath: string, clock: Clock, onLine: (line: strin
     refreshPeers: () => send('SIGUSR1'),
     stop(): void {
       send('SIGTERM');
-      cancelKill ??= clock.after(STOP_TIMEOUT_MS, () => send('SIGKILL'));
+      cancelKill ??= clock.after(KILL_AFTER_MS, () => send('SIGKILL'));
     },
   };
 }

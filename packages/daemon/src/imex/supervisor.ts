@@ -1,60 +1,67 @@
 import type { EntryReason } from '@compute-domains/api/reasons';
 import type { Finding } from '@compute-domains/api/roster';
+import { oneLine } from '@compute-domains/api/text';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
-import type { Clock } from '@compute-domains/service/clock';
-import type { Logger } from '@compute-domains/service/log';
+import { unlessAborted, withDeadline } from '@compute-domains/service/clock';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import { messageOf } from '@compute-domains/service/errors';
+import { Wakeup } from '@compute-domains/service/wakeup';
 import type { ProbeAnswer } from './answer.ts';
-import { probeImex } from './ctl.ts';
-import { type Diagnosis, rediagnose, STARTING } from './problem.ts';
-import { type ImexProcess, startImex } from './process.ts';
-import { nextChore, type Progress } from './schedule.ts';
+import type { Imex } from './imex.ts';
+import { nextProblemState, type ProblemState, problemAfterProbe, STARTING } from './problem.ts';
+import type { ImexProcess } from './process.ts';
+import { nextTask, type ProbeHistory } from './schedule.ts';
 
 export type RestartCause = 'exited' | 'index_changed';
 
-export interface SupervisorOptions {
-  readonly clock: Clock;
-  readonly log: Logger;
-  readonly configPath: string;
+export interface SupervisorOptions extends Dependencies {
+  readonly imex: Imex;
   /** Called when `problem` or `namesPending` changes, and after each probe. */
   readonly onChange: () => void;
-  /** Called last thing before each start, to write the files that IMEX reads. False calls the start off. */
-  readonly beforeStart: () => boolean;
-  /** Puts the config back if another pod on the node has overwritten it, and returns whether it had to. */
+  /** Called last thing before each start, to write the files that IMEX reads. If it throws, the start is put off. */
+  readonly beforeStart: () => void;
+  /** Puts the config back if another pod on the node has overwritten it, and returns whether it had to. It may throw. */
   readonly restoreConfig: () => boolean;
-  readonly onRestart: (cause: RestartCause) => void;
+  readonly onStart: (restartCause: RestartCause | undefined) => void;
   readonly onSignal: () => void;
 }
 
 interface Running {
   readonly kind: 'running';
   readonly process: ImexProcess;
+  /** Aborted when the process ends or is told to stop, so that a late answer about it is dropped. */
   readonly probes: AbortController;
-  progress: Progress;
+  history: ProbeHistory;
   wasReady: boolean;
+  isStopping: boolean;
+  /** How it ended, once it has. */
+  exit?: string;
 }
 
-type State =
-  | { readonly kind: 'stopped'; readonly notBefore: number; readonly cause?: RestartCause }
-  | Running
-  | { readonly kind: 'stopping'; readonly process: ImexProcess };
+interface Stopped {
+  readonly kind: 'stopped';
+  readonly notBefore: number;
+  readonly cause?: RestartCause | undefined;
+}
 
 const RESTART: Backoff = { firstMs: 200, maxMs: 30_000 };
 /** A process that was ready and lived this long was not in a crash loop. */
 const STABLE_MS = 10_000;
-/** A ctl tool that cannot connect yet is no news this soon after a start. */
-const STARTUP_GRACE_MS = 10_000;
+/** Longer than the wait before SIGKILL. A process that is stuck in the GPU driver does not end even on that. */
+const STOP_TIMEOUT_MS = 12_000;
 
 /** Keeps one IMEX running under the wanted index. It restarts IMEX when it dies or the index changes, and never else. */
 export class Supervisor {
   readonly #options: SupervisorOptions;
-  #state: State = { kind: 'stopped', notBefore: 0 };
+  readonly #wakeup: Wakeup;
+  #state: Running | Stopped = { kind: 'stopped', notBefore: 0 };
   #index: number | undefined;
-  #diagnosis: Diagnosis = STARTING;
-  #crashes = 0;
-  #cancelTimer: (() => void) | undefined;
+  #problem: ProblemState = STARTING;
+  #failedStarts = 0;
 
   constructor(options: SupervisorOptions) {
     this.#options = options;
+    this.#wakeup = new Wakeup(options.clock);
   }
 
   /** The index that IMEX runs under, or will when it next starts. */
@@ -64,139 +71,176 @@ export class Supervisor {
 
   /** Undefined exactly when IMEX runs under `index` and answered READY when last asked. */
   get problem(): Finding<EntryReason> | undefined {
-    return this.#diagnosis.problem;
+    return this.#problem.problem;
   }
 
   get namesPending(): boolean {
-    return this.#state.kind === 'running' && this.#state.progress.namesChangedAt !== undefined;
+    return this.#state.kind === 'running' && this.#state.history.namesChangedAt !== undefined;
   }
 
   /** Undefined stops IMEX. Its node ID is fixed at start, so another index restarts it. */
   setIndex(index: number | undefined): void {
     if (index === this.#index) return;
     this.#index = index;
-    this.#diagnosis = STARTING;
-    if (this.#state.kind === 'running') {
-      const { process, probes } = this.#state;
-      this.#options.log.info('stopping IMEX', { pid: process.pid });
-      probes.abort();
-      process.stop();
-      this.#state = { kind: 'stopping', process };
+    this.#problem = STARTING;
+    if (this.#state.kind === 'running' && !this.#state.isStopping && this.#state.exit === undefined) {
+      this.#state.isStopping = true;
+      this.#state.probes.abort();
+      this.#state.process.stop();
+      this.#options.log.info('stopping IMEX', { pid: this.#state.process.pid });
     }
-    this.#schedule();
+    this.#wakeup.ring();
   }
 
   namesChanged(): void {
     if (this.#state.kind !== 'running' || this.namesPending) return;
-    this.#advance(this.#state, { namesChangedAt: this.#options.clock.now() });
+    this.#record(this.#state, { namesChangedAt: this.#options.clock.now() });
+  }
+
+  /** All state is in the fields and none in this loop, so after an exception it can run again over the same IMEX. */
+  async run(signal: AbortSignal): Promise<void> {
+    const cancelProbe = (): void => void (this.#state.kind === 'running' && this.#state.probes.abort());
+    signal.addEventListener('abort', cancelProbe);
+    try {
+      while (!signal.aborted) {
+        const waitMs = await this.#step();
+        if (waitMs > 0) await this.#wakeup.wait(waitMs, signal);
+      }
+    } finally {
+      signal.removeEventListener('abort', cancelProbe);
+    }
   }
 
   async stop(): Promise<void> {
+    const { clock, log } = this.#options;
     this.setIndex(undefined);
-    if (this.#state.kind === 'stopping') await this.#state.process.ended;
+    if (this.#state.kind !== 'running') return;
+    const { ended, pid } = this.#state.process;
+    await withDeadline(clock, STOP_TIMEOUT_MS, (signal) => unlessAborted(ended, signal)).catch(() =>
+      log.error('IMEX has not ended on SIGKILL; leaving it', { pid }),
+    );
   }
 
-  #advance(running: Running, change: Partial<Progress>): void {
-    running.progress = { ...running.progress, ...change };
-    this.#schedule();
-  }
-
-  #schedule(): void {
-    const { clock } = this.#options;
+  /** Does what is due, or returns how long it is until something will be. */
+  async #step(): Promise<number> {
     const state = this.#state;
-    this.#cancelTimer?.();
-    const at = (time: number, work: () => void): void => {
-      this.#cancelTimer = clock.after(Math.max(0, time - clock.now()), work);
-    };
-    if (state.kind === 'stopped' && this.#index !== undefined) at(state.notBefore, () => this.#start(state.cause));
-    if (state.kind !== 'running') return;
-    const chore = nextChore(state.progress);
-    if (chore) at(chore.at, () => (chore.kind === 'probe' ? void this.#probe(state) : this.#signal(state)));
-  }
-
-  #start(cause: RestartCause | undefined): void {
-    const { clock, log, configPath, beforeStart, onRestart } = this.#options;
-    if (!beforeStart()) return;
-    const process = startImex(configPath, clock, (line) => {
-      log.info(line, { source: 'imex' });
-      const { ready, spokeAt } = running.progress;
-      if (this.#state === running && !ready && spokeAt === undefined) this.#advance(running, { spokeAt: clock.now() });
-    });
-    const now = clock.now();
-    const untimed = { spokeAt: undefined, namesChangedAt: undefined, signalSeenAt: undefined };
-    const progress = { startedAt: now, probedAt: now, ready: false, up: false, probing: false, ...untimed };
-    const running: Running = { kind: 'running', process, probes: new AbortController(), progress, wasReady: false };
-    this.#state = running;
-    log.info('started IMEX', { index: this.#index, pid: process.pid, restartCause: cause });
-    if (cause) onRestart(cause);
-    void process.ended.then((epitaph) => this.#ended(running, epitaph));
-    this.#schedule();
-  }
-
-  #ended(running: Running, epitaph: string): void {
-    const { clock, log, onChange } = this.#options;
-    if (this.#state === running) {
-      running.probes.abort();
-      this.#crashes = running.wasReady && clock.now() - running.progress.startedAt > STABLE_MS ? 1 : this.#crashes + 1;
-      const delay = backoffDelay(RESTART, this.#crashes);
-      log.error('IMEX ended; restarting it', { detail: epitaph, delayMs: Math.round(delay) });
-      this.#diagnose({ reason: 'IMEXExited', message: epitaph });
-      this.#state = { kind: 'stopped', notBefore: clock.now() + delay, cause: 'exited' };
+    const now = this.#options.clock.now();
+    if (state.kind === 'stopped') {
+      if (this.#index === undefined) return Infinity;
+      if (now < state.notBefore) return state.notBefore - now;
+      this.#start(state);
+    } else if (state.exit !== undefined) {
+      this.#handleExit(state, state.exit);
     } else {
-      this.#state = { kind: 'stopped', notBefore: 0, cause: 'index_changed' };
+      if (state.isStopping) return Infinity;
+      const { kind, at } = nextTask(state.history);
+      if (now < at) return at - now;
+      if (kind === 'probe') await this.#probe(state);
+      else this.#signal(state);
     }
-    this.#schedule();
+    return 0;
+  }
+
+  #record(running: Running, change: Partial<ProbeHistory>): void {
+    running.history = { ...running.history, ...change };
+    this.#wakeup.ring();
+  }
+
+  #start({ cause }: Stopped): void {
+    const { imex, clock, log, beforeStart, onStart } = this.#options;
+    try {
+      beforeStart();
+    } catch (error) {
+      this.#retryLater('cannot start IMEX; retrying', oneLine(messageOf(error)), cause);
+      return;
+    }
+    const process = imex.start((line) => {
+      log.info(line, { source: 'imex' });
+      const { ready, spokeAt } = running.history;
+      if (!ready && spokeAt === undefined) this.#record(running, { spokeAt: clock.now() });
+    });
+    const history = { startedAt: clock.now(), probedAt: clock.now(), ready: false, up: false };
+    const running: Running = {
+      kind: 'running',
+      process,
+      probes: new AbortController(),
+      history,
+      wasReady: false,
+      isStopping: false,
+    };
+    this.#state = running;
+    void process.ended.then((exit) => {
+      running.exit = exit;
+      running.probes.abort();
+      this.#wakeup.ring();
+    });
+    log.info('started IMEX', { index: this.#index, pid: process.pid, restartCause: cause });
+    onStart(cause);
+  }
+
+  #handleExit({ isStopping, wasReady, history }: Running, exit: string): void {
+    if (isStopping) {
+      this.#state = { kind: 'stopped', notBefore: 0, cause: 'index_changed' };
+      return;
+    }
+    if (wasReady && this.#options.clock.now() - history.startedAt > STABLE_MS) this.#failedStarts = 0;
+    this.#retryLater('IMEX ended; restarting it', exit, 'exited');
+  }
+
+  #retryLater(logMessage: string, detail: string, cause: RestartCause | undefined): void {
+    const { clock, random, log, onChange } = this.#options;
+    const delay = backoffDelay(RESTART, ++this.#failedStarts, random());
+    this.#state = { kind: 'stopped', notBefore: clock.now() + delay, cause };
+    this.#setProblem({ reason: 'IMEXExited', message: detail });
     onChange();
+    log.error(logMessage, { detail, delayMs: Math.round(delay) });
   }
 
   async #probe(running: Running): Promise<void> {
-    const { clock, log, configPath, restoreConfig, onChange } = this.#options;
-    this.#advance(running, { probing: true, spokeAt: undefined });
-    restoreConfig();
-    const answer = await probeImex(configPath, clock, running.probes.signal);
+    const { clock, log, onChange } = this.#options;
+    running.history = { ...running.history, spokeAt: undefined };
+    const answer = await this.#ask(running.probes.signal);
     // An answer about a process that has since ended, or is being stopped, must not make its successor Ready.
-    if (this.#state !== running) return;
+    if (running.probes.signal.aborted) return;
     const now = clock.now();
+    if (!answer) return this.#record(running, { probedAt: now });
     const ready = answer.kind === 'ready';
-    // The tool may have read the other pod's config, and asked that pod's IMEX.
-    if (ready && restoreConfig()) return this.#advance(running, { probing: false, probedAt: now });
     const up = ready || (answer.kind === 'notReady' && answer.up);
-    const problem = this.#problemAfter(
-      answer,
-      running.progress.up || now - running.progress.startedAt > STARTUP_GRACE_MS,
-    );
+    const problem = problemAfterProbe(this.problem, answer, running.history, now);
+    const hasChanged = this.#setProblem(problem);
+    const confirmsSignal = up && running.history.signalSeenAt === 'unconfirmed';
     running.wasReady ||= ready;
-    if (this.#diagnose(problem)) {
-      if (problem) log.warn('IMEX is not ready', { detail: problem.message });
-      else log.info('IMEX is ready', { index: this.#index });
-    }
-    const confirmed = up && running.progress.signalSeenAt === 'unconfirmed';
-    this.#advance(running, { probing: false, probedAt: now, ready, up, ...(confirmed && { signalSeenAt: now }) });
+    this.#record(running, { probedAt: now, ready, up, ...(confirmsSignal && { signalSeenAt: now }) });
     onChange();
+    if (hasChanged && problem) log.warn('IMEX is not ready', { detail: problem.message });
+    else if (hasChanged) log.info('IMEX is ready', { index: this.#index });
+  }
+
+  /** Undefined when the tool may have read another pod's config, and so have asked that pod's IMEX. */
+  async #ask(signal: AbortSignal): Promise<ProbeAnswer | undefined> {
+    const { imex, restoreConfig } = this.#options;
+    try {
+      restoreConfig();
+      const answer = await unlessAborted(imex.probe(signal), signal);
+      return answer.kind === 'ready' && restoreConfig() ? undefined : answer;
+    } catch (error) {
+      return { kind: 'failed', message: oneLine(messageOf(error)) };
+    }
   }
 
   /** Returns whether `problem` has changed. */
-  #diagnose(problem: Finding<EntryReason> | undefined): boolean {
-    const before = this.#diagnosis;
-    this.#diagnosis = rediagnose(before, problem, this.#options.clock.now());
-    return this.#diagnosis !== before;
-  }
-
-  #problemAfter(answer: ProbeAnswer, pastStartup: boolean): Finding<EntryReason> | undefined {
-    if (answer.kind === 'ready') return undefined;
-    const toolIsMissing = answer.message.endsWith('not found on PATH');
-    // Keeping the cause of the last exit through a start spares a crash loop two writes a lap.
-    if (this.problem && !pastStartup && !toolIsMissing && !(answer.kind === 'notReady' && answer.up))
-      return this.problem;
-    return { reason: answer.kind === 'notReady' ? 'IMEXNotReady' : 'ProbeFailed', message: answer.message };
+  #setProblem(problem: Finding<EntryReason> | undefined): boolean {
+    const before = this.#problem;
+    this.#problem = nextProblemState(before, problem, this.#options.clock.now());
+    return this.#problem !== before;
   }
 
   #signal(running: Running): void {
     const { log, onSignal, onChange } = this.#options;
-    log.debug('asking IMEX to look its peers up again');
     running.process.refreshPeers();
+    this.#record(running, { namesChangedAt: undefined, signalSeenAt: 'unconfirmed' });
+    log.debug('asked IMEX to look its peers up again');
     onSignal();
-    this.#advance(running, { namesChangedAt: undefined, signalSeenAt: 'unconfirmed' });
     onChange();
   }
 }

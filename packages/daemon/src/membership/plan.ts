@@ -12,7 +12,7 @@ import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { IMEX_STARTING } from '@compute-domains/api/reasons';
 import type { Write } from '@compute-domains/kube/client/write';
 import { type Identity, nodeEntry } from './identity.ts';
-import { claimIndex, removeEntry, reportStatus } from './writes.ts';
+import { removeEntry, reportStatus } from './writes.ts';
 
 /** The state of this node's IMEX. */
 export interface LocalState {
@@ -25,8 +25,10 @@ export interface MembershipInput {
   readonly self: Identity;
   readonly clique: Clique | undefined;
   readonly local: LocalState;
-  /** The last report whose details the server dropped, as NVIDIA's CRD does. Sending it again would loop. */
-  readonly pruned?: EntryReport | undefined;
+  /** NVIDIA's CRD discards the details of a report. The daemon therefore sends each once, and this is the last such. */
+  readonly discarded?: EntryReport | undefined;
+  /** The address of another live daemon on this node, which has taken the entry back from this one. */
+  readonly yieldsTo?: string | undefined;
   /** Peers that lost their entries with the clique. Taking the index of one would restart its IMEX. */
   readonly absentees?: readonly Entry[];
 }
@@ -34,9 +36,16 @@ export interface MembershipInput {
 export type MembershipPlan =
   /** The clique holds this daemon's entry with this index. */
   | { readonly kind: 'member'; readonly index: number; readonly report: EntryReport; readonly outdated: boolean }
-  /** It must win this index first. */
-  | { readonly kind: 'claim'; readonly index: number; readonly report: EntryReport }
-  | { readonly kind: 'full' };
+  /** It must win this index first. IMEX runs on meanwhile if that is the index that it has. */
+  | { readonly kind: 'claim'; readonly index: number; readonly report: EntryReport; readonly keepsImex: boolean }
+  | { readonly kind: 'full' | 'yield' };
+
+export const WAIT_MESSAGES = {
+  full: 'the clique is full',
+  yield: 'another daemon pod on this node holds the entry',
+} as const;
+
+export type LeaveStage = 'withdraw' | 'remove';
 
 export const JOINING: EntryReport = { status: 'NotReady', ...IMEX_STARTING };
 export const LEAVING: EntryReport = {
@@ -46,14 +55,18 @@ export const LEAVING: EntryReport = {
 };
 
 export function planMembership(input: MembershipInput): MembershipPlan {
-  const { self, clique, local, pruned } = input;
+  const { self, clique, local, discarded, yieldsTo } = input;
   const entry = nodeEntry(self, clique);
+  // A clique that this pod does not own has not seen its claim, as after a restore. The other address is then just old.
+  if (clique && entry && entry.ipAddress === yieldsTo && isOwnedBy(clique, self.podUID)) return { kind: 'yield' };
   const index = chooseIndex(input, entry);
   if (index === undefined) return { kind: 'full' };
-  // Readiness belongs to one IMEX process, and that process to one index.
+  // A new index needs a new IMEX process, so what the old process answered no longer counts.
   const report = index === local.index ? local.report : JOINING;
-  if (!clique || entry?.index !== index || !isIntact(self, clique, entry)) return { kind: 'claim', index, report };
-  const alreadyTried = entry.status === report.status && pruned !== undefined && sameReport(pruned, report);
+  if (!clique || entry?.index !== index || !isIntact(self, clique, entry)) {
+    return { kind: 'claim', index, report, keepsImex: index === local.index };
+  }
+  const alreadyTried = entry.status === report.status && discarded !== undefined && sameReport(discarded, report);
   return { kind: 'member', index, report, outdated: !sameReport(entry, report) && !alreadyTried };
 }
 
@@ -66,7 +79,7 @@ function chooseIndex(
   const taken = takenIndices(clique?.daemons.filter((other) => other !== entry) ?? []);
   const stated = isIndexInRange(entry?.index, self.maxNodes) && !taken.has(entry.index) ? entry.index : undefined;
   const held = running !== undefined && !taken.has(running) ? running : undefined;
-  // Nor to an entry that an earlier pod of this node has left. Its own entry is the record, whoever renumbered it.
+  // If this daemon's own entry was renumbered, it follows. An entry that an earlier pod left does not move a running IMEX.
   const chosen = entry?.ipAddress === self.podIP ? (stated ?? held) : (held ?? stated);
   return chosen ?? lowestFreeIndex(new Set([...taken, ...takenIndices(absentees)]), self.maxNodes);
 }
@@ -84,21 +97,23 @@ export function sameReport(a: EntryReport, b: EntryReport): boolean {
 }
 
 /** The index that IMEX should run under. It carries on without an entry for as long as its index is still free. */
-export function imexIndexFor(plan: MembershipPlan, running: number | undefined): number | undefined {
-  return plan.kind === 'member' || (plan.kind === 'claim' && plan.index === running) ? plan.index : undefined;
+export function imexIndexFor(plan: MembershipPlan): number | undefined {
+  return plan.kind === 'member' || (plan.kind === 'claim' && plan.keepsImex) ? plan.index : undefined;
 }
 
-export function writeFor(plan: MembershipPlan, self: Identity, clique: Clique | undefined): Write | undefined {
-  if (plan.kind === 'claim') return claimIndex(self, clique, plan.index, plan.report);
+/** What to write into the existing entry. A daemon that is not a member only ever withdraws a Ready. */
+export function dueReport(plan: MembershipPlan, self: Identity, clique: Clique | undefined): EntryReport | undefined {
+  if (plan.kind === 'member') return plan.outdated ? plan.report : undefined;
   const entry = nodeEntry(self, clique);
-  if (plan.kind === 'member')
-    return plan.outdated && clique && entry ? reportStatus(self, clique, entry, plan.report) : undefined;
-  // With no slot to move to, an entry that an earlier container left with a bad index must at least not stay Ready.
-  return clique && entry?.status === 'Ready' ? reportStatus(self, clique, entry, JOINING) : undefined;
+  if (entry?.status !== 'Ready') return undefined;
+  if (plan.kind === 'claim')
+    return entry.ipAddress === self.podIP && plan.report.status !== 'Ready' ? plan.report : undefined;
+  // An earlier container may have left an entry with a bad index. With no slot to move to, it must at least not stay Ready.
+  return plan.kind === 'full' ? JOINING : undefined;
 }
 
 /** The next write of a daemon on its way out. An entry with another address is its successor's, and is left alone. */
-export function planLeave(self: Identity, clique: Clique | undefined, stage: 'withdraw' | 'remove'): Write | undefined {
+export function planLeave(self: Identity, clique: Clique | undefined, stage: LeaveStage): Write | undefined {
   const entry = nodeEntry(self, clique);
   if (!clique || entry?.ipAddress !== self.podIP) return undefined;
   if (stage === 'remove') return removeEntry(self, clique, entry);

@@ -1,14 +1,13 @@
 import type { PeerReason } from '@compute-domains/api/reasons';
 import type { Finding } from '@compute-domains/api/roster';
-import { type Clock, sleep } from '@compute-domains/service/clock';
-import type { Logger } from '@compute-domains/service/log';
-import { queryLinks } from '../imex/ctl.ts';
+import { sleep } from '@compute-domains/service/clock';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import { restartOnError } from '@compute-domains/service/restart';
+import type { Imex } from '../imex/imex.ts';
 import { judgeLinks } from './links.ts';
 
-export interface LinkMonitorOptions {
-  readonly clock: Clock;
-  readonly log: Logger;
-  readonly configPath: string;
+export interface LinkMonitorOptions extends Dependencies {
+  readonly imex: Imex;
   readonly intervalMs: number;
   readonly onChange: () => void;
 }
@@ -41,21 +40,22 @@ export class LinkMonitor {
     this.#subjectKey = key;
     this.#checks?.abort(null);
     this.#checks = subject && new AbortController();
-    if (subject && this.#checks) void this.#check(subject, this.#checks.signal);
+    if (!subject || !this.#checks) return;
+    const { signal } = this.#checks;
+    void restartOnError(this.#options, 'link checks', signal, () => this.#check(subject, signal));
   }
 
-  /** What was true of one IMEX process says nothing about the next. */
   reset(): void {
     this.watch(undefined);
     this.#finding = undefined;
   }
 
   async #check({ index, readyPeers }: LinkSubject, signal: AbortSignal): Promise<void> {
-    const { clock, log, configPath, intervalMs, onChange } = this.#options;
+    const { imex, clock, random, log, intervalMs, onChange } = this.#options;
     for (;;) {
       // Each check queries every peer, so the members of a clique should not all ask at once.
-      await sleep(clock, intervalMs * (1 + Math.random() / 2), signal);
-      const result = signal.aborted || readyPeers.size === 0 ? undefined : await queryLinks(configPath, clock, signal);
+      await sleep(clock, intervalMs * (1 + random() / 2), signal);
+      const result = signal.aborted || readyPeers.size === 0 ? undefined : await imex.queryLinks(signal);
       if (signal.aborted) return;
       const finding = result && judgeLinks(result, index, readyPeers);
       if (finding?.message === this.#finding?.message) continue;

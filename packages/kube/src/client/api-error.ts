@@ -7,13 +7,13 @@ const statusSchema = v.object({
   details: v.optional(
     v.object({
       name: v.optional(v.string()),
-      causes: v.optional(v.array(v.unknown())),
+      causes: v.optional(v.array(v.object({ field: v.optional(v.string()) }))),
       retryAfterSeconds: v.optional(v.number()),
     }),
   ),
 });
 
-/** An answer of the API server other than success. */
+/** An answer of the API server other than success. `toApiError` reads what it means, so that no caller needs its text. */
 export class ApiError extends Error {
   readonly code: number;
   readonly reason: string;
@@ -43,6 +43,14 @@ export function toApiError({ code, body, retryAfter, wasJsonPatch }: Failure): A
   const message = status?.message || `HTTP ${code}${typeof body === 'string' ? ` ${body.slice(0, 200).trim()}` : ''}`;
   // A failed `test` is a 422 like a validation error, but only a validation error lists causes.
   if (wasJsonPatch && code === 422 && !status?.details?.causes?.length) return new ApiError(code, 'Conflict', message);
+  if (code === 422 && status?.details?.causes?.some(({ field }) => field === 'metadata.uid')) {
+    return new ApiError(code, 'Replaced', message);
+  }
+  // The server passes these two on from its storage layer, and only their text tells them from other errors.
+  if (code === 409 && /UID in precondition|uid mismatch/.test(message)) return new ApiError(code, 'Replaced', message);
+  if (code === 500 && /request is too large|message larger than max/.test(message)) {
+    return new ApiError(413, 'RequestEntityTooLarge', message);
+  }
   const seconds = Number(retryAfter ?? status?.details?.retryAfterSeconds);
   const retryAfterMs = seconds >= 0 ? Math.min(seconds, LONGEST_RETRY_AFTER_SECONDS) * 1000 : undefined;
   // A server that does not serve the route, as for a moment after a CRD changes, says NotFound too but names no object.
@@ -66,7 +74,7 @@ export function isConflict(error: unknown): boolean {
 
 /** A write names the UID that it means, and the name now belongs to another object. */
 export function isReplaced(error: unknown): boolean {
-  return hasCode(error, 422) && /metadata\.uid: .*immutable/.test(error.message);
+  return error instanceof ApiError && error.reason === 'Replaced';
 }
 
 /** The write was planned from a view that is out of date: read again and plan again, without a complaint. */
@@ -83,7 +91,7 @@ export function retryAfterOf(error: unknown): number {
   return (error instanceof ApiError && error.retryAfterMs) || 0;
 }
 
-/** A refusal needs an operator. Anything else is weather, which a retry outlasts. */
+/** A refusal needs an operator. Other errors are transient, so they are logged as warnings and retried. */
 export function severityOf(error: unknown): 'error' | 'warn' {
   return isRefusal(error) ? 'error' : 'warn';
 }

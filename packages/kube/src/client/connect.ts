@@ -1,9 +1,10 @@
 import type { Clock } from '@compute-domains/service/clock';
 import { METRIC_PREFIX } from '@compute-domains/service/metrics';
 import { Counter, type Registry } from 'prom-client';
-import { type ClientObserver, KubeClient } from './client.ts';
+import type { ClientObserver } from './client.ts';
 import { loadCredentials } from './credentials.ts';
-import { createThrottle, type RateLimit } from './rate-limiter.ts';
+import { HttpClient } from './http-client.ts';
+import { type RateLimit, RateLimiter } from './rate-limiter.ts';
 
 export interface ConnectOptions extends RateLimit {
   readonly name: string;
@@ -13,10 +14,10 @@ export interface ConnectOptions extends RateLimit {
 }
 
 /** The client of a long-running program: rate-limited and measured. It contacts nothing until it is used. */
-export async function connect({ name, kubeconfig, qps, burst, clock, registry }: ConnectOptions): Promise<KubeClient> {
+export async function connect({ name, kubeconfig, qps, burst, clock, registry }: ConnectOptions): Promise<HttpClient> {
   const credentials = await loadCredentials({ kubeconfig, env: process.env });
-  const throttle = createThrottle({ qps, burst }, clock);
-  return new KubeClient({ credentials, clock, name, throttle, observer: clientMetrics(registry) });
+  const rateLimiter = new RateLimiter({ qps, burst }, clock);
+  return new HttpClient({ credentials, clock, name, rateLimiter, observer: clientMetrics(registry) });
 }
 
 function clientMetrics(registry: Registry): ClientObserver {

@@ -1,4 +1,4 @@
-import { type ClientHttp2Session, connect } from 'node:http2';
+import { type ClientHttp2Session, connect, constants } from 'node:http2';
 import type { RequestOptions } from 'node:https';
 import { isIP } from 'node:net';
 import { connect as connectTls } from 'node:tls';
@@ -79,15 +79,26 @@ function keepPinging(session: ClientHttp2Session, clock: Clock, dropSocket: () =
   session.once('close', () => cancel());
 }
 
-export function sendHttp2(session: ClientHttp2Session, request: HttpRequest): Promise<HttpResponse> {
+/** The server did not process the request, as when it crossed the server's GOAWAY. Even a write can be sent again. */
+export class RefusedStream extends Error {}
+
+/** It throws at once if it cannot open a stream. Otherwise `onClose` is called when that stream has closed. */
+export function sendHttp2(
+  session: ClientHttp2Session,
+  request: HttpRequest,
+  onClose: () => void,
+): Promise<HttpResponse> {
+  const { method, path, headers, body, signal } = request;
+  const stream = session.request({ ':method': method, ':path': path, ...headers }, { endStream: body === undefined });
   return new Promise((resolve, reject) => {
-    const { method, path, headers, body, signal } = request;
-    const stream = session.request({ ':method': method, ':path': path, ...headers }, { endStream: body === undefined });
     const abort = (): void => void stream.destroy(signal.reason);
     signal.addEventListener('abort', abort);
-    stream.on('error', reject);
+    stream.on('error', (error: Error) =>
+      reject(stream.rstCode === constants.NGHTTP2_REFUSED_STREAM ? new RefusedStream(error.message) : error),
+    );
     stream.once('close', () => {
       signal.removeEventListener('abort', abort);
+      onClose();
       reject(new Error('the connection closed before the reply'));
     });
     stream.once('response', (reply) => {

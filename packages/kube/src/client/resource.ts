@@ -43,6 +43,10 @@ export function refTo(resource: Resource, { metadata }: KubeObject, subresource?
   return { resource, namespace: metadata.namespace, name: metadata.name, subresource };
 }
 
+export function describeRef({ resource, namespace, name }: ObjectRef): string {
+  return `${resource.kind} ${namespace ? `${namespace}/` : ''}${name}`;
+}
+
 export function pathOf(target: Collection | ObjectRef, query: Query = {}): string {
   const { resource, namespace } = target;
   const segments = [

@@ -1,6 +1,5 @@
 import { LineSplitter } from '@compute-domains/service/lines';
 import * as v from 'valibot';
-import type { Skimmer } from '../informer/coalescer.ts';
 import { toApiError } from './api-error.ts';
 
 /** Ten times the largest object that etcd stores by default. */
@@ -19,38 +18,30 @@ const eventSchema = v.object({
   object: v.unknown(),
 });
 
-export interface WatchEvent {
-  readonly type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+export interface WatchedObject {
   readonly metadata: v.InferOutput<typeof identitySchema>['metadata'];
   readonly object: unknown;
 }
 
-export interface Skimming {
-  readonly skimmer: Skimmer;
-  /** Hears of a line that proves unreadable after its chunk has been consumed. */
-  readonly onFault: (error: unknown) => void;
+export interface WatchEvent {
+  readonly type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+  /** Parses the object, and throws if it cannot. A reader that skips a version does not pay for parsing it. */
+  read(): WatchedObject;
 }
 
 /**
  * Returns the consumer of a watch's bytes. It throws on an in-stream error and on anything that it cannot read,
  * because skipping an event would leave a cache wrong for good.
  */
-export function decodeWatch(onEvent: (event: WatchEvent) => void, skimming?: Skimming): (chunk: Buffer) => void {
-  const read = (line: string): void => void (line.trim() && onEvent(parseEvent(line)));
+export function decodeWatch(onEvent: (event: WatchEvent) => void): (chunk: Buffer) => void {
   const lines = new LineSplitter(MAX_WATCH_LINE_BYTES, {
     onLine(line) {
-      if (!skimming || !line.startsWith('{"type":"MODIFIED"')) {
-        skimming?.skimmer.catchUp();
-        read(line);
-        return;
+      if (line.startsWith('{"type":"MODIFIED"')) {
+        onEvent({ type: 'MODIFIED', read: () => parseEvent(line) });
+      } else if (line.trim()) {
+        const event = parseEvent(line);
+        onEvent({ type: event.type, read: () => event });
       }
-      skimming.skimmer.offer(() => {
-        try {
-          read(line);
-        } catch (error) {
-          skimming.onFault(error);
-        }
-      });
     },
     onOverflow() {
       throw new Error(`the watch sent a line of over ${MAX_WATCH_LINE_BYTES} bytes`);
@@ -59,7 +50,7 @@ export function decodeWatch(onEvent: (event: WatchEvent) => void, skimming?: Ski
   return (chunk) => lines.push(chunk);
 }
 
-function parseEvent(line: string): WatchEvent {
+function parseEvent(line: string): WatchedObject & Pick<WatchEvent, 'type'> {
   const unreadable = (): Error =>
     new Error(`the watch sent a line that is no event: ${JSON.stringify(line.slice(0, 80))}`);
   let event: unknown;

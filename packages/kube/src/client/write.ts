@@ -15,3 +15,14 @@ export type Write =
 export function pointer(...segments: readonly (string | number)[]): string {
   return segments.map((segment) => `/${String(segment).replaceAll('~', '~0').replaceAll('/', '~1')}`).join('');
 }
+
+/**
+ * The server parses the body of an apply as YAML. YAML refuses some characters that JSON allows in a string, and takes
+ * others for line breaks, so these are sent as escapes, which both formats read alike.
+ */
+export function encodeBody({ verb, body }: Write): string {
+  const json = JSON.stringify(body);
+  if (verb !== 'apply') return json;
+  const asEscape = (char: string): string => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return json.replace(/[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g, asEscape);
+}

@@ -1,36 +1,33 @@
 import type { Clock } from '@compute-domains/service/clock';
 
-/**
- * Thins out the watch of a single object, whose reader needs only the newest version. The first change after a calm is
- * read at once; of a burst, only the last version in each interval is ever parsed.
- */
-export class Skimmer {
+/** Runs the first task after a calm at once. Of a burst of tasks, it runs only the last one of each interval. */
+export class Coalescer {
   readonly #clock: Clock;
   readonly #intervalMs: number;
-  #unread: (() => void) | undefined;
-  #resting = false;
+  #pending: (() => void) | undefined;
+  #isResting = false;
 
   constructor(clock: Clock, intervalMs: number) {
     this.#clock = clock;
     this.#intervalMs = intervalMs;
   }
 
-  /** Takes the reading of one version, in place of any that still waits. */
-  offer(read: () => void): void {
-    this.#unread = read;
-    if (!this.#resting) this.#readAndRest();
+  /** Takes a task in place of any that still waits. */
+  offer(task: () => void): void {
+    this.#pending = task;
+    if (!this.#isResting) this.#runAndRest();
   }
 
-  /** Reads the version that waits, if any. */
-  catchUp(): void {
-    const read = this.#unread;
-    this.#unread = undefined;
-    read?.();
+  /** Runs the task that waits, if any. */
+  flush(): void {
+    const task = this.#pending;
+    this.#pending = undefined;
+    task?.();
   }
 
-  #readAndRest(): void {
-    this.#resting = this.#unread !== undefined;
-    if (this.#resting) this.#clock.after(this.#intervalMs, () => this.#readAndRest());
-    this.catchUp();
+  #runAndRest(): void {
+    this.#isResting = this.#pending !== undefined;
+    if (this.#isResting) this.#clock.after(this.#intervalMs, () => this.#runAndRest());
+    this.flush();
   }
 }

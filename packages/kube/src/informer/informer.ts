@@ -1,130 +1,225 @@
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
-import { type Clock, sleep } from '@compute-domains/service/clock';
+import { sleep } from '@compute-domains/service/clock';
+import type { Dependencies } from '@compute-domains/service/dependencies';
 import { messageOf } from '@compute-domains/service/errors';
-import type { Logger } from '@compute-domains/service/log';
-import { ApiError, hasCode, isAbsent, retryAfterOf, severityOf } from '../client/api-error.ts';
-import type { CallOptions, KubeClient, Selection } from '../client/client.ts';
+import { hasCode, isAbsent, retryAfterOf, severityOf } from '../client/api-error.ts';
+import type { CallOptions, Client, List, Selection, WatchEnd } from '../client/client.ts';
 import type { KubeObject } from '../client/resource.ts';
 import type { WatchEvent } from '../client/watch-stream.ts';
-import type { Skimmer } from './coalescer.ts';
+import { Coalescer } from './coalescer.ts';
 import { type Named, Store, type StoreOptions } from './store.ts';
 
-export interface InformerOptions<T> extends StoreOptions<T> {
-  readonly client: KubeClient;
-  readonly clock: Clock;
-  readonly log: Logger;
+export interface InformerOptions<T> extends StoreOptions<T>, Dependencies {
+  readonly client: Client;
   readonly selection: Selection;
   /** Validates an object and keeps the fields that are needed. One that it refuses is reported and left out. */
   readonly parse: (raw: unknown) => T;
-  /** Only for a selection of one object. */
-  readonly skimmer?: Skimmer;
+  /**
+   * Only for a selection of one object. Of a burst of changes, at most one in each such interval is parsed and passed
+   * to `onChange`. Reading the object always gives the newest version that has arrived.
+   */
+  readonly coalesceMs?: number;
   /** Called after each list, and after each fault with that fault. */
   readonly onSync?: (fault?: unknown) => void;
 }
 
-const RETRY: Backoff = { firstMs: 200, maxMs: 5000 };
-/** A watch that ends sooner than this, having delivered nothing, counts as a failure. */
-const HEALTHY_WATCH_MS = 1000;
+/** What the informer does next, and how many attempts in a row have failed before it. */
+interface State {
+  readonly step: 'list' | 'watch';
+  readonly failures: number;
+}
 
-/** A store that a list and a watch keep current through any fault, until it is aborted. */
-export class Informer<T extends KubeObject> extends Store<T> {
+const RETRY: Backoff = { firstMs: 200, maxMs: 5000 };
+/** A watch that lasted this long has worked, however it ended. */
+const HEALTHY_WATCH_MS = 10_000;
+
+/** Keeps a store current with a list and a watch, through any fault, until it is aborted. */
+export class Informer<T extends KubeObject> {
   readonly #options: InformerOptions<T>;
-  #synced = false;
+  readonly #store: Store<T>;
+  readonly #coalescer: Coalescer | undefined;
+  #lists = 0;
+  #isWatching = false;
+  #loggedFault: string | undefined;
 
   constructor(options: InformerOptions<T>) {
-    super(options);
+    const { clock, coalesceMs } = options;
     this.#options = options;
+    this.#store = new Store(options);
+    this.#coalescer = coalesceMs ? new Coalescer(clock, coalesceMs) : undefined;
   }
 
   /** Whether the first list has arrived. Until then, an absent object means nothing. */
   get synced(): boolean {
-    return this.#synced;
+    return this.#lists > 0;
+  }
+
+  /** How many full lists have arrived. After each, the store may have gone back to the state of a backup. */
+  get lists(): number {
+    return this.#lists;
+  }
+
+  /** False from the moment that a watch breaks until the next list has arrived. */
+  get isWatching(): boolean {
+    return this.#isWatching;
+  }
+
+  get(named: Named): T | undefined {
+    return this.#current().get(named);
+  }
+
+  byIndex(indexKey: string): T[] {
+    return this.#current().byIndex(indexKey);
+  }
+
+  hasIndexKey(indexKey: string): boolean {
+    return this.#current().hasIndexKey(indexKey);
+  }
+
+  indexKeys(): string[] {
+    return this.#current().indexKeys();
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { client, clock, selection, skimmer, onSync } = this.#options;
-    const log = this.#options.log.child({ resource: selection.resource.plural });
-    let mustList = true;
-    let failures = 0;
-    let complaint: string | undefined;
+    let state: State = { step: 'list', failures: 0 };
     while (!signal.aborted) {
-      let fault: unknown;
-      try {
-        if (mustList) {
-          const buried = this.buriedUIDs();
-          const { items, resourceVersion } = await client.list(selection, (raw) => this.#parse(raw), { signal });
-          this.replace(items, resourceVersion, buried);
-          this.#synced = true;
-          mustList = false;
-          onSync?.();
-        }
-        const from = this.version;
-        // From the server's answer: an attempt to connect that takes long to fail is no healthy watch.
-        let openedAt = Infinity;
-        const onOpen = (): void => {
-          openedAt = clock.now();
-        };
-        fault = await client
-          .watch(selection, from, { signal, skimmer, onOpen, onEvent: (event) => this.#onEvent(event) })
-          .catch((error) => error);
-        if (this.version !== from || (clock.now() - openedAt > HEALTHY_WATCH_MS && !(fault instanceof ApiError))) {
-          failures = 0;
-          complaint = undefined;
-        }
-      } catch (error) {
-        fault = error;
-      }
-      if (signal.aborted) return;
-      client.observer?.watchRestart(selection.resource.plural);
-      // A broken connection resumes where it stopped. A complaint of the server may be about that very position, and
-      // after repeated failures the server may have been restored from a backup.
-      if (fault && !hasCode(fault, 429)) mustList ||= fault instanceof ApiError || failures > 0;
-      if (fault && !hasCode(fault, 410)) {
-        if (complaint !== messageOf(fault))
-          log[severityOf(fault)]('cannot watch; retrying', { error: messageOf(fault) });
-        complaint = messageOf(fault);
-        onSync?.(fault);
-      }
-      const backoff = failures > 0 || fault ? backoffDelay(RETRY, failures + 1) : 0;
-      failures++;
-      await sleep(clock, retryAfterOf(fault) + backoff, signal);
+      this.#isWatching = state.step === 'watch';
+      state = state.step === 'list' ? await this.#list(state, signal) : await this.#watch(state, signal);
     }
   }
 
   /** Takes the reply to a write, and returns it parsed. */
   absorb(raw: unknown): T {
     const item = this.#options.parse(raw);
-    this.remember(item);
+    this.#store.remember(item);
     return item;
   }
 
-  /** Reads one object from the server, brings the cache up to it, and returns it. */
-  async refresh({ namespace, name }: Named, options: CallOptions): Promise<T | undefined> {
+  /** Drops an object that a request has deleted. */
+  forget(object: KubeObject): void {
+    this.#current().forget(object);
+  }
+
+  /** Reads one object from the server, and brings the store up to it. */
+  async refresh({ namespace, name }: Named, options: CallOptions): Promise<void> {
     const { client, selection } = this.#options;
     const before = this.get({ namespace, name });
     try {
-      return this.absorb(await client.fetch({ resource: selection.resource, namespace, name }, options));
+      this.absorb(await client.fetch({ resource: selection.resource, namespace, name }, options));
     } catch (error) {
-      // A wrong verdict here would blind the store to a live object until its next list.
+      // Taking a proxy's 404 for the API server's would hide a live object until the next list.
       if (!isAbsent(error)) throw error;
+      if (before) this.forget(before);
     }
-    if (before) this.forget(before);
-    return undefined;
   }
 
-  /** Reads one group from the server, by a selector that matches all of it, and brings the cache up to that. */
-  async refreshGroup(group: string, labelSelector: string, options: CallOptions): Promise<void> {
+  /** Lists with a selector that matches all objects of one index key, and brings the store up to that. */
+  async refreshIndexKey(indexKey: string, labelSelector: string, options: CallOptions): Promise<void> {
+    this.#store.replaceIndexKey(indexKey, await this.#fetchList({ labelSelector }, options));
+  }
+
+  /** Lists some of the objects, and adds or updates those. It removes none. */
+  async refreshSome(
+    selectors: Pick<Selection, 'labelSelector' | 'fieldSelector'>,
+    options: CallOptions,
+  ): Promise<void> {
+    for (const item of (await this.#fetchList(selectors, options)).items) this.#store.remember(item);
+  }
+
+  #current(): Store<T> {
+    this.#coalescer?.flush();
+    return this.#store;
+  }
+
+  #fetchList(selectors: Partial<Selection>, options: CallOptions): Promise<List<T>> {
     const { client, selection } = this.#options;
-    const before = this.byIndex(group);
-    const { items } = await client.list({ ...selection, labelSelector }, (raw) => this.#parse(raw), options);
-    const listed = new Set(items.map(({ metadata }) => metadata.uid));
-    for (const item of before) if (!listed.has(item.metadata.uid)) this.forget(item);
-    for (const item of items) this.remember(item);
+    return client.list({ ...selection, ...selectors }, (raw) => this.#parse(raw), options);
   }
 
-  #onEvent({ type, metadata, object }: WatchEvent): void {
-    if (type === 'BOOKMARK') this.observe(metadata.resourceVersion);
-    else this.observe(metadata.resourceVersion, metadata, type === 'DELETED' ? undefined : this.#parse(object));
+  async #list({ failures }: State, signal: AbortSignal): Promise<State> {
+    try {
+      this.#store.beginList();
+      this.#store.replace(await this.#fetchList({}, { signal, lane: 'informers' }));
+      this.#lists++;
+      this.#isWatching = true;
+      this.#options.onSync?.();
+      return { step: 'watch', failures };
+    } catch (error) {
+      return this.#backOff({ step: 'list', failures: failures + 1 }, error, signal);
+    }
+  }
+
+  /**
+   * A watch is resumed only after its own time-out. Any other end may mean that the API server has restarted on a
+   * restored etcd. It would accept a watch from a version that it has yet to reach, and then stay silent.
+   */
+  async #watch({ failures }: State, signal: AbortSignal): Promise<State> {
+    const { client, clock, selection } = this.#options;
+    const [from, startedAt] = [this.#store.version, clock.now()];
+    let fault: unknown;
+    const end = await this.#streamEvents(from, signal).catch((error: unknown) => {
+      fault = error;
+    });
+    if (!signal.aborted) client.observer?.watchRestart(selection.resource.plural);
+    const hasWorked = end === 'expired' || this.#store.version !== from || clock.now() - startedAt > HEALTHY_WATCH_MS;
+    if (hasWorked) this.#loggedFault = undefined;
+    if (end === 'expired') return { step: 'watch', failures: 0 };
+    // A server that asks for a pause is up, and a list would only add to its load.
+    const step = hasCode(fault, 429) ? 'watch' : 'list';
+    return this.#backOff({ step, failures: hasWorked ? 1 : failures + 1 }, fault, signal);
+  }
+
+  async #streamEvents(from: string, parent: AbortSignal): Promise<WatchEnd> {
+    const { client, selection } = this.#options;
+    const coalescer = this.#coalescer;
+    if (!coalescer) return client.watch(selection, from, { signal: parent, onEvent: (event) => this.#apply(event) });
+
+    // A coalesced event is read later, from a timer or by a reader, so it can end the watch only through its signal.
+    const watch = new AbortController();
+    const stop = (): void => watch.abort(parent.reason);
+    const applyLater = (event: WatchEvent): void => {
+      try {
+        this.#apply(event);
+      } catch (error) {
+        watch.abort(error);
+      }
+    };
+    const onEvent = (event: WatchEvent): void => {
+      if (event.type === 'MODIFIED') {
+        coalescer.offer(() => applyLater(event));
+      } else {
+        coalescer.flush();
+        this.#apply(event);
+      }
+    };
+    parent.addEventListener('abort', stop);
+    try {
+      return await client.watch(selection, from, { signal: watch.signal, onEvent });
+    } finally {
+      parent.removeEventListener('abort', stop);
+      coalescer.flush();
+    }
+  }
+
+  #apply({ type, read }: WatchEvent): void {
+    const { metadata, object } = read();
+    if (type === 'BOOKMARK') this.#store.bookmark(metadata.resourceVersion);
+    else this.#store.observe(metadata.resourceVersion, metadata, type === 'DELETED' ? undefined : this.#parse(object));
+  }
+
+  async #backOff(next: State, fault: unknown, signal: AbortSignal): Promise<State> {
+    const { clock, random, log, selection, onSync } = this.#options;
+    this.#isWatching = next.step === 'watch';
+    // A 410 only says that the server no longer has the changes since our version, which is routine.
+    if (fault && !hasCode(fault, 410) && !signal.aborted) {
+      const error = messageOf(fault);
+      const resource = selection.resource.plural;
+      if (error !== this.#loggedFault) log[severityOf(fault)]('cannot watch; retrying', { resource, error });
+      this.#loggedFault = error;
+      onSync?.(fault);
+    }
+    await sleep(clock, retryAfterOf(fault) + backoffDelay(RETRY, next.failures, random()), signal);
+    return next;
   }
 
   #parse(raw: unknown): T | undefined {

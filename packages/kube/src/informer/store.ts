@@ -1,15 +1,26 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { List } from '../client/client.ts';
 import { isNewer, type KubeObject } from '../client/resource.ts';
 
 export interface StoreOptions<T> {
-  /** Objects are grouped by this key, and those without one are not kept. */
+  /** Objects are indexed by this key, and those without one are not kept. */
   readonly indexBy: (item: T) => string | undefined;
-  readonly onChange: (group: string, before: T | undefined, after: T | undefined) => void;
+  /** An object that moves from one index key to another is reported as gone under the first, and new under the second. */
+  readonly onChange: (indexKey: string, before: T | undefined, after: T | undefined) => void;
 }
 
 export interface Named {
   readonly name: string;
   readonly namespace?: string | undefined;
   readonly uid?: string | undefined;
+}
+
+/** What a reply has shown about an object that the store does not hold, kept until the watch has caught up with it. */
+interface Tombstone {
+  /** Events up to this version are older than what is known. */
+  readonly version: string;
+  /** The object with this UID was deleted, at a version that is not known. */
+  readonly deletedUID?: string | undefined;
 }
 
 function keyOf({ namespace, name }: Named): string {
@@ -23,9 +34,12 @@ function keyOf({ namespace, name }: Named): string {
 export class Store<T extends KubeObject> {
   readonly #options: StoreOptions<T>;
   readonly #items = new Map<string, T>();
-  readonly #groups = new Map<string, Map<string, T>>();
-  /** The UIDs of objects known to be gone, by key, until the watch has caught up with that. */
-  readonly #buried = new Map<string, string>();
+  readonly #index = new Map<string, Map<string, T>>();
+  readonly #tombstones = new Map<string, Tombstone>();
+  /** For each index key that was listed ahead of the watch, the version of that list. */
+  readonly #listedAt = new Map<string, string>();
+  /** While a full list is under way, the keys that replies have told about since it was asked for. */
+  #heardDuringList: Set<string> | undefined;
   #version = '';
 
   constructor(options: StoreOptions<T>) {
@@ -41,76 +55,143 @@ export class Store<T extends KubeObject> {
     return this.#items.get(keyOf(named));
   }
 
-  byIndex(group: string): T[] {
-    return [...(this.#groups.get(group)?.values() ?? [])];
+  byIndex(indexKey: string): T[] {
+    return [...(this.#index.get(indexKey)?.values() ?? [])];
+  }
+
+  hasIndexKey(indexKey: string): boolean {
+    return this.#index.has(indexKey);
   }
 
   indexKeys(): string[] {
-    return [...this.#groups.keys()];
+    return [...this.#index.keys()];
   }
 
-  /** The UIDs that requests have found gone. */
-  buriedUIDs(): ReadonlySet<string> {
-    return new Set(this.#buried.values());
+  /** Call it just before asking for the list that `replace` will get. */
+  beginList(): void {
+    this.#heardDuringList = new Set();
   }
 
-  /** Swaps a list in whole. It overrules what was found gone before it was asked for: a lost label can come back. */
-  replace(items: readonly T[], version: string, buriedEarlier?: ReadonlySet<string>): void {
+  /**
+   * Takes a full list. It overrules all that was known before it was asked for, whatever the versions say: after etcd
+   * has been restored from a backup, the true state has lower versions than those seen before.
+   */
+  replace({ items, resourceVersion }: List<T>): void {
     const listed = new Map(items.map((item) => [keyOf(item.metadata), item]));
-    // A list older than the watch's position means that etcd was restored: then nothing known is worth keeping.
-    const rewound = isNewer(this.#version, version);
-    this.#version = version;
-    for (const [key, uid] of this.#buried)
-      if (rewound || buriedEarlier?.has(uid) || listed.get(key)?.metadata.uid !== uid) this.#buried.delete(key);
-    for (const key of new Set([...this.#items.keys(), ...listed.keys()])) {
-      const known = this.#items.get(key)?.metadata.resourceVersion;
+    const heard = this.#heardDuringList;
+    this.#heardDuringList = undefined;
+    this.#version = resourceVersion;
+    for (const key of new Set([...this.#items.keys(), ...this.#tombstones.keys(), ...listed.keys()])) {
       const item = listed.get(key);
-      if (known === item?.metadata.resourceVersion || (known && !rewound && isNewer(known, version))) continue;
-      this.#set(key, item);
+      if (heard?.has(key) && this.#knowsBetter(key, resourceVersion, item)) continue;
+      this.#tombstones.delete(key);
+      if (!isDeepStrictEqual(this.#items.get(key), item)) this.#set(key, item);
+    }
+    for (const [indexKey, version] of this.#listedAt) {
+      if (!heard?.has(indexKey) || !isNewer(version, resourceVersion)) this.#listedAt.delete(indexKey);
+      // The index key was listed again meanwhile, and what only the older list has is gone.
+      else this.#dropUnlisted(indexKey, version, (key) => heard.has(key));
     }
   }
 
-  /** Takes a watch event; `item` is undefined for a deletion, and `named` too for a bookmark. */
-  observe(version: string, named?: Named, item?: T): void {
+  /** Takes a list of all objects with one index key. */
+  replaceIndexKey(indexKey: string, { items, resourceVersion }: List<T>): void {
+    for (const item of items) this.remember(item);
+    const listed = new Set(items.map(({ metadata }) => keyOf(metadata)));
+    if (!this.#isAheadOfWatch(resourceVersion) || !isNewer(resourceVersion, this.#listedAt.get(indexKey) ?? '')) return;
+    this.#listedAt.set(indexKey, resourceVersion);
+    this.#heardDuringList?.add(indexKey);
+    this.#dropUnlisted(indexKey, resourceVersion, (key) => listed.has(key));
+  }
+
+  /** Takes a watch event. `item` is undefined for a deletion. */
+  observe(version: string, named: Named, item: T | undefined): void {
+    const key = keyOf(named);
     this.#version = version;
-    if (!named) return;
-    if (!item && this.#buried.get(keyOf(named)) === named.uid) this.#buried.delete(keyOf(named));
-    const known = this.get(named)?.metadata.resourceVersion;
-    if (known === undefined || isNewer(version, known) || (!item && version === known)) this.#set(keyOf(named), item);
+    const known = this.#knownVersion(key);
+    if (!isNewer(known, version) && (known !== version || !item)) this.#advance(key, version, item);
+    const tombstone = this.#tombstones.get(key);
+    if (!tombstone || isNewer(tombstone.version, version)) return;
+    if (!tombstone.deletedUID || (!item && tombstone.deletedUID === named.uid)) this.#tombstones.delete(key);
+  }
+
+  /** Takes the watch's word that nothing else has changed up to this version. */
+  bookmark(version: string): void {
+    this.#version = version;
+    for (const [key, tombstone] of this.#tombstones) {
+      if (!tombstone.deletedUID && !isNewer(tombstone.version, version)) this.#tombstones.delete(key);
+    }
+    for (const [indexKey, listedAt] of this.#listedAt) if (!isNewer(listedAt, version)) this.#listedAt.delete(indexKey);
   }
 
   /** Takes an object from a reply. */
   remember(item: T): void {
+    const key = keyOf(item.metadata);
     const version = item.metadata.resourceVersion;
-    const known = this.get(item.metadata)?.metadata.resourceVersion ?? '';
-    // What the watch has passed may have been deleted since, and must not come back.
-    if (isNewer(version, this.#version) && isNewer(version, known)) this.#set(keyOf(item.metadata), item);
+    this.#heardDuringList?.add(key);
+    // A version that the watch has passed may have been deleted since, and must not come back.
+    if (this.#isAheadOfWatch(version) && isNewer(version, this.#knownVersion(key))) this.#advance(key, version, item);
   }
 
-  /** Drops an object that a request found gone, unless another has taken its name since. */
+  /** Drops an object that a request found deleted, unless another has taken its name since. */
   forget({ metadata }: KubeObject): void {
-    if (this.get(metadata)?.metadata.uid !== metadata.uid) return;
-    this.#buried.set(keyOf(metadata), metadata.uid);
-    this.#set(keyOf(metadata), undefined);
+    const key = keyOf(metadata);
+    if (this.#items.get(key)?.metadata.uid !== metadata.uid) return;
+    this.#heardDuringList?.add(key);
+    this.#tombstones.set(key, { version: this.#knownVersion(key), deletedUID: metadata.uid });
+    this.#set(key, undefined);
+  }
+
+  #isAheadOfWatch(version: string): boolean {
+    return isNewer(version, this.#version);
+  }
+
+  #knownVersion(key: string): string {
+    return this.#items.get(key)?.metadata.resourceVersion ?? this.#tombstones.get(key)?.version ?? '';
+  }
+
+  #knowsBetter(key: string, listVersion: string, listed: T | undefined): boolean {
+    const isDeleted = listed !== undefined && this.#tombstones.get(key)?.deletedUID === listed.metadata.uid;
+    return isDeleted || isNewer(this.#knownVersion(key), listVersion);
+  }
+
+  /** An object that is missing here may still exist under another index key, so its later events must stay welcome. */
+  #dropUnlisted(indexKey: string, listVersion: string, isListed: (key: string) => boolean): void {
+    for (const [key, { metadata }] of [...(this.#index.get(indexKey) ?? [])]) {
+      if (isListed(key) || isNewer(metadata.resourceVersion, listVersion)) continue;
+      this.#advance(key, metadata.resourceVersion, undefined);
+    }
+  }
+
+  /** Moves one object on to a newer version, unless a request has shown that it is gone by now. */
+  #advance(key: string, version: string, item: T | undefined): void {
+    const deletedUID = this.#tombstones.get(key)?.deletedUID;
+    const indexKey = item && this.#options.indexBy(item);
+    const isCurrent =
+      indexKey !== undefined &&
+      item?.metadata.uid !== deletedUID &&
+      isNewer(version, this.#listedAt.get(indexKey) ?? '');
+    if (isCurrent) this.#tombstones.delete(key);
+    else if (deletedUID || this.#isAheadOfWatch(version)) this.#tombstones.set(key, { version, deletedUID });
+    this.#set(key, isCurrent ? item : undefined);
   }
 
   #set(key: string, item: T | undefined): void {
     const { indexBy, onChange } = this.#options;
-    if (item && this.#buried.get(key) === item.metadata.uid) return;
     const before = this.#items.get(key);
-    const oldGroup = before && indexBy(before);
-    const newGroup = item && indexBy(item);
-    if (oldGroup !== undefined && oldGroup !== newGroup) {
-      const members = this.#groups.get(oldGroup);
+    const oldIndexKey = before && indexBy(before);
+    const newIndexKey = item && indexBy(item);
+    if (oldIndexKey !== undefined && oldIndexKey !== newIndexKey) {
+      const members = this.#index.get(oldIndexKey);
       members?.delete(key);
-      if (members?.size === 0) this.#groups.delete(oldGroup);
+      if (members?.size === 0) this.#index.delete(oldIndexKey);
       this.#items.delete(key);
-      onChange(oldGroup, before, undefined);
+      onChange(oldIndexKey, before, undefined);
     }
-    if (item && newGroup !== undefined) {
+    if (item && newIndexKey !== undefined) {
       this.#items.set(key, item);
-      this.#groups.set(newGroup, (this.#groups.get(newGroup) ?? new Map<string, T>()).set(key, item));
-      onChange(newGroup, oldGroup === newGroup ? before : undefined, item);
+      this.#index.set(newIndexKey, (this.#index.get(newIndexKey) ?? new Map<string, T>()).set(key, item));
+      onChange(newIndexKey, oldIndexKey === newIndexKey ? before : undefined, item);
     }
   }
 }

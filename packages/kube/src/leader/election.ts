@@ -3,7 +3,7 @@ import { type Clock, sleep, withDeadline } from '@compute-domains/service/clock'
 import { messageOf } from '@compute-domains/service/errors';
 import type { Logger } from '@compute-domains/service/log';
 import { isConflict, isStale, retryAfterOf, severityOf } from '../client/api-error.ts';
-import type { KubeClient } from '../client/client.ts';
+import type { Client } from '../client/client.ts';
 import type { Write } from '../client/write.ts';
 import {
   claimLease,
@@ -15,7 +15,7 @@ import {
   releaseLease,
 } from './lease.ts';
 
-/** One spell of leadership. Pass it as the options of every request. */
+/** One period of leadership. Every request carries it, so that none starts after the period is over. */
 export interface Term {
   readonly signal: AbortSignal;
   /** Throws once the term is over. It reads the clock, because a process that was frozen wakes with stale timers. */
@@ -23,7 +23,7 @@ export interface Term {
 }
 
 export interface ElectionOptions {
-  readonly client: KubeClient;
+  readonly client: Client;
   readonly clock: Clock;
   readonly log: Logger;
   readonly settings: LeaseSettings;
@@ -141,7 +141,8 @@ export class Election {
 
   async #claim(signal: AbortSignal): Promise<void> {
     const { clock, settings } = this.#options;
-    // Counted from before the request: a standby starts its longer count no earlier than that.
+    // The lease counts as valid from before the request is sent. A standby starts its own, longer wait only when it
+    // sees this write, so the two can never both believe that they lead.
     const sentAt = clock.now();
     this.#validUntil ||= sentAt;
     await this.#write(claimLease(this.#lease, settings, clock.date()), signal);

@@ -1,112 +1,171 @@
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { type Clock, untilAborted } from '@compute-domains/service/clock';
+import { FairQueue } from '@compute-domains/service/fair-queue';
+import type { Random } from '@compute-domains/service/random';
 import { isStale, retryAfterOf } from '../client/api-error.ts';
 
-export interface Outcome {
-  /** Come back after this long, even if nothing changes. */
+export interface Result {
+  /** Reconcile again after this long, even if nothing changes. */
   readonly requeueAfterMs?: number | undefined;
-  /** Do not come back sooner than this, whatever changes. */
-  readonly restMs?: number | undefined;
+  /** Do not reconcile again sooner than this, whatever changes. */
+  readonly cooldownMs?: number | undefined;
+  /** A failure, handled as if it were thrown, except that `requeueAfterMs` still holds. */
+  readonly error?: unknown;
 }
 
-export interface QueueOptions {
+export interface WorkQueueOptions {
   readonly clock: Clock;
+  readonly random: Random;
   readonly workers: number;
-  readonly reconcile: (key: string) => Promise<Outcome>;
+  readonly reconcile: (key: string) => Promise<Result>;
+  /** Namespaces take turns, so that a thousand keys in one do not make the others wait. */
+  readonly namespaceOf: (key: string) => string;
+  /** Asked about each key that finds all workers busy. An urgent key is reconciled without waiting for one. */
+  readonly isUrgent: (key: string) => boolean;
   /** Hears of every failure but a stale write, which is expected and retried quietly. */
   readonly onError: (key: string, error: unknown) => void;
 }
 
-interface Slot {
-  state: 'waiting' | 'running' | 'resting' | 'idle';
+interface Item {
+  readonly key: string;
+  state: 'waiting' | 'running' | 'cooling' | 'idle';
+  namespace: string;
+  /** It was added since its last reconcile began. */
   dirty: boolean;
   failures: number;
-  cancel?: () => void;
+  cancelTimer?: () => void;
 }
 
 const AFTER_ERROR: Backoff = { firstMs: 100, maxMs: 10_000 };
 const AFTER_STALE: Backoff = { firstMs: 10, maxMs: 2000 };
+/** A change may be a node that is no longer Ready, so it cuts a back-off short to this. A Retry-After stands. */
+const LONGEST_COOLDOWN_AFTER_ERROR_MS = 1000;
+/** Counted for each namespace, so that a webhook that holds the writes of one cannot take them all. */
+const URGENT_WORKERS = 64;
 
 /** Runs one reconcile at a time for each key, folds repeated requests into one, and owns all retrying. */
 export class WorkQueue {
-  readonly #options: QueueOptions;
-  readonly #slots = new Map<string, Slot>();
-  readonly #waiting = new Set<string>();
+  readonly #options: WorkQueueOptions;
+  readonly #items = new Map<string, Item>();
+  readonly #routine = new FairQueue<Item>();
+  readonly #urgent = new FairQueue<Item>();
+  /** The routine items that have changed since they were last asked whether they are urgent. */
+  readonly #untriaged = new Set<Item>();
   readonly #running = new Set<Promise<void>>();
-  #open = false;
-  #drainScheduled = false;
+  readonly #urgentRunning = new Map<string, number>();
+  #routineRunning = 0;
+  #isOpen = false;
+  #isDispatchScheduled = false;
 
-  constructor(options: QueueOptions) {
+  constructor(options: WorkQueueOptions) {
     this.#options = options;
   }
 
   get depth(): number {
-    return this.#waiting.size;
+    return this.#routine.size + this.#urgent.size;
   }
 
   add(key: string): void {
-    const slot = this.#slots.get(key) ?? { state: 'idle', dirty: false, failures: 0 };
-    this.#slots.set(key, slot);
-    slot.dirty = true;
-    if (slot.state !== 'idle') return;
-    slot.cancel?.();
-    slot.state = 'waiting';
-    this.#waiting.add(key);
-    this.#scheduleDrain();
+    const item = this.#items.get(key) ?? { key, state: 'idle', namespace: '', dirty: false, failures: 0 };
+    this.#items.set(key, item);
+    item.dirty = true;
+    if (item.state === 'idle') {
+      item.cancelTimer?.();
+      item.state = 'waiting';
+      item.namespace = this.#options.namespaceOf(key);
+      this.#routine.push(item.namespace, item);
+    }
+    if (item.state !== 'waiting') return;
+    this.#untriaged.add(item);
+    this.#scheduleDispatch();
   }
 
   /** Works until aborted, then waits for the reconciles under way. */
   async run(signal: AbortSignal): Promise<void> {
-    this.#open = !signal.aborted;
-    this.#scheduleDrain();
+    this.#isOpen = !signal.aborted;
+    this.#scheduleDispatch();
     await untilAborted(signal);
-    this.#open = false;
+    this.#isOpen = false;
     await Promise.all(this.#running);
-    for (const slot of this.#slots.values()) slot.cancel?.();
+    for (const item of this.#items.values()) item.cancelTimer?.();
   }
 
-  /** On a later turn of the event loop, so that a burst of events, or a relist, is in the caches first. */
-  #scheduleDrain(): void {
-    if (this.#drainScheduled || !this.#open) return;
-    this.#drainScheduled = true;
-    setImmediate(() => {
-      this.#drainScheduled = false;
-      for (const key of this.#waiting) {
-        const slot = this.#slots.get(key);
-        if (!slot || !this.#open || this.#running.size >= this.#options.workers) return;
-        this.#waiting.delete(key);
-        const work = this.#work(key, slot).finally(() => {
-          this.#running.delete(work);
-          this.#scheduleDrain();
-        });
-        this.#running.add(work);
-      }
+  /** On a later turn of the event loop, so that a burst of events, or a whole list, is in the caches first. */
+  #scheduleDispatch(): void {
+    if (this.#isDispatchScheduled || !this.#isOpen) return;
+    this.#isDispatchScheduled = true;
+    this.#options.clock.after(0, () => {
+      this.#isDispatchScheduled = false;
+      if (this.#isOpen) this.#dispatch();
     });
   }
 
-  async #work(key: string, slot: Slot): Promise<void> {
-    const { clock, reconcile, onError } = this.#options;
-    slot.state = 'running';
-    slot.dirty = false;
-    let outcome: Outcome;
-    try {
-      outcome = await reconcile(key);
-      slot.failures = 0;
-    } catch (error) {
-      if (!isStale(error) && this.#open) onError(key, error);
-      const delay = backoffDelay(isStale(error) ? AFTER_STALE : AFTER_ERROR, ++slot.failures);
-      // News may cut a long back-off short, since it may be a node that is no longer Ready, but not a Retry-After.
-      outcome = { requeueAfterMs: retryAfterOf(error) + delay, restMs: retryAfterOf(error) + Math.min(delay, 1000) };
+  #dispatch(): void {
+    while (this.#routineRunning < this.#options.workers) {
+      const item = this.#routine.shift();
+      if (!item) break;
+      this.#start(item, (change) => {
+        this.#routineRunning += change;
+      });
     }
-    const { requeueAfterMs, restMs = 0 } = outcome;
-    const wake = (): void => {
-      slot.state = 'idle';
-      if (slot.dirty) this.add(key);
-      else if (requeueAfterMs === undefined) this.#slots.delete(key);
-      else slot.cancel = clock.after(Math.max(0, requeueAfterMs - restMs), () => this.add(key));
+    for (const item of this.#untriaged) {
+      if (this.#isUrgent(item) && this.#routine.delete(item.namespace, item)) this.#urgent.push(item.namespace, item);
+    }
+    this.#untriaged.clear();
+    const runningIn = (namespace: string): number => this.#urgentRunning.get(namespace) ?? 0;
+    for (;;) {
+      const item = this.#urgent.shift((namespace) => runningIn(namespace) < URGENT_WORKERS);
+      if (!item) break;
+      const { namespace } = item;
+      this.#start(item, (change) => {
+        if (runningIn(namespace) + change === 0) this.#urgentRunning.delete(namespace);
+        else this.#urgentRunning.set(namespace, runningIn(namespace) + change);
+      });
+    }
+  }
+
+  /** An exception here would end the program. The reconcile will meet the same one, where it is logged and retried. */
+  #isUrgent({ key }: Item): boolean {
+    try {
+      return this.#options.isUrgent(key);
+    } catch {
+      return false;
+    }
+  }
+
+  #start(item: Item, count: (change: 1 | -1) => void): void {
+    this.#untriaged.delete(item);
+    count(1);
+    const work = this.#reconcile(item).finally(() => {
+      count(-1);
+      this.#running.delete(work);
+      if (this.depth > 0) this.#scheduleDispatch();
+    });
+    this.#running.add(work);
+  }
+
+  async #reconcile(item: Item): Promise<void> {
+    const { clock, random, reconcile, onError } = this.#options;
+    const { key } = item;
+    item.state = 'running';
+    item.dirty = false;
+    const result = await reconcile(key).catch((error: unknown): Result => ({ error }));
+    let { requeueAfterMs = Infinity, cooldownMs = 0, error } = result;
+    item.failures = error === undefined ? 0 : item.failures + 1;
+    if (error !== undefined) {
+      if (!isStale(error) && this.#isOpen) onError(key, error);
+      const delay = backoffDelay(isStale(error) ? AFTER_STALE : AFTER_ERROR, item.failures, random());
+      cooldownMs = retryAfterOf(error) + Math.min(delay, LONGEST_COOLDOWN_AFTER_ERROR_MS);
+      requeueAfterMs = Math.min(requeueAfterMs, retryAfterOf(error) + delay);
+    }
+    const finish = (): void => {
+      item.state = 'idle';
+      if (item.dirty) this.add(key);
+      else if (requeueAfterMs === Infinity) this.#items.delete(key);
+      else item.cancelTimer = clock.after(Math.max(0, requeueAfterMs - cooldownMs), () => this.add(key));
     };
-    slot.state = 'resting';
-    if (restMs >= 1) slot.cancel = clock.after(restMs, wake);
-    else wake();
+    item.state = 'cooling';
+    if (cooldownMs >= 1) item.cancelTimer = clock.after(cooldownMs, finish);
+    else finish();
   }
 }

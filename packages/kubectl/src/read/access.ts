@@ -1,5 +1,5 @@
 import { hasCode } from '@compute-domains/kube/client/api-error';
-import type { KubeClient, Selection } from '@compute-domains/kube/client/client';
+import type { Client, Selection } from '@compute-domains/kube/client/client';
 import type { Resource } from '@compute-domains/kube/client/resource';
 
 const CLAIM_API_VERSIONS = ['resource.k8s.io/v1', 'resource.k8s.io/v1beta2', 'resource.k8s.io/v1beta1'];
@@ -16,7 +16,7 @@ export async function ifAllowed<T>(request: Promise<T>): Promise<T | undefined> 
 
 /** Undefined when the user is not allowed. A kind that the cluster does not serve has no objects. */
 export async function listIfAllowed<T>(
-  client: KubeClient,
+  client: Client,
   selection: Selection,
   parse: (raw: unknown) => T | undefined,
 ): Promise<T[] | undefined> {
@@ -38,7 +38,7 @@ export async function listIfAllowed<T>(
 
 /** The objects of several namespaces; undefined unless every one of them may be read. */
 export async function listInAll<T>(
-  client: KubeClient,
+  client: Client,
   namespaces: readonly string[],
   selection: Selection,
   parse: (raw: unknown) => T | undefined,
@@ -57,7 +57,7 @@ export interface Search<T> {
 
 /** Across the cluster, or where that is not allowed, in those of the given namespaces that are. */
 export async function search<T>(
-  client: KubeClient,
+  client: Client,
   fallbacks: readonly string[],
   selection: Selection,
   parse: (raw: unknown) => T | undefined,
@@ -71,7 +71,7 @@ export async function search<T>(
 }
 
 /** A kind of `resource.k8s.io` in the newest version served; undefined when Dynamic Resource Allocation is off. */
-export async function claimResource(client: KubeClient, kind: string, plural: string): Promise<Resource | undefined> {
+export async function claimResource(client: Client, kind: string, plural: string): Promise<Resource | undefined> {
   for (const apiVersion of CLAIM_API_VERSIONS) {
     if (await client.serves(apiVersion)) return { apiVersion, kind, plural };
   }

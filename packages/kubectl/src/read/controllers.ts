@@ -1,4 +1,4 @@
-import type { KubeClient } from '@compute-domains/kube/client/client';
+import type { Client } from '@compute-domains/kube/client/client';
 import { LEASES, type Resource } from '@compute-domains/kube/client/resource';
 import { systemClock as clock, sleep } from '@compute-domains/service/clock';
 import { type ControllerLease, type Controllers, keyOf } from '../report/controllers.ts';
@@ -49,7 +49,7 @@ const POLL_MS = 250;
 const LONGEST_OBSERVATION_MS = 5000;
 
 /** A lease looks expired to a laptop whose clock is wrong. One that is renewed while we look is live all the same. */
-async function observeRenewal(client: KubeClient, lease: ControllerLease): Promise<ControllerLease> {
+async function observeRenewal(client: Client, lease: ControllerLease): Promise<ControllerLease> {
   const { namespace, name, holder, renewTime, durationMs } = lease;
   // By default a leader renews 7.5 times in one duration.
   const until = clock.now() + Math.min(LONGEST_OBSERVATION_MS, durationMs / 5);

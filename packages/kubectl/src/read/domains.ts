@@ -2,7 +2,7 @@ import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { DOMAINS, GROUP } from '@compute-domains/api/names';
 import { firstFew } from '@compute-domains/api/text';
 import { hasCode } from '@compute-domains/kube/client/api-error';
-import type { KubeClient, Selection } from '@compute-domains/kube/client/client';
+import type { Client, Selection } from '@compute-domains/kube/client/client';
 import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
 import type { Session } from '../session.ts';
@@ -32,7 +32,7 @@ export async function findDomain({ client, namespace }: Session, name: string): 
   throw new UsageError(`ComputeDomain "${name}" not found in namespace "${namespace}"${hint}`);
 }
 
-async function select(client: KubeClient, selection: Omit<Selection, 'resource'>): Promise<ComputeDomain[]> {
+async function select(client: Client, selection: Omit<Selection, 'resource'>): Promise<ComputeDomain[]> {
   try {
     return (await client.list({ ...selection, resource: DOMAINS }, parseDomain)).items;
   } catch (error) {

@@ -1,8 +1,9 @@
+import { domainOfDaemonSet, labelledDomain } from '@compute-domains/api/children';
 import { parseClique } from '@compute-domains/api/clique';
 import { parseDaemonSet } from '@compute-domains/api/daemon-set';
 import { type ComputeDomain, findCondition } from '@compute-domains/api/domain';
 import type { Meta } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, FINALIZER } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
 import { DAEMON_SETS, EVENTS, fieldEquals, isNewer, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { judgeControllers } from '../report/controllers.ts';
@@ -42,8 +43,8 @@ export async function readSnapshots(session: Session, domains: readonly ComputeD
     readControllers(session, namespaces ?? []),
   ]);
 
-  const daemonSetsOf = byDomain(driver.daemonSets, ({ metadata }) => metadata.labels?.[DOMAIN_LABEL]);
-  const cliquesOf = byDomain(cliques, ({ metadata }) => metadata.labels?.[DOMAIN_LABEL]);
+  const daemonSetsOf = byDomain(driver.daemonSets, domainOfDaemonSet);
+  const cliquesOf = byDomain(cliques, labelledDomain);
   const podsOf = byDomain(pods, ({ domainUID }) => domainUID);
   const nodesOf = byDomain(nodes, ({ labels }) => labels?.[DOMAIN_LABEL]);
   const eventsOf = byDomain(events, ({ domainUID }) => domainUID);
@@ -82,11 +83,8 @@ async function findDriver(session: Session, labelSelector: string, domains: read
   }
   const fallbacks = likelyNamespaces(session);
   const { found, exhaustive } = await search(client, fallbacks, selection, parseDaemonSet);
-  // Users may put the label on objects of their own, but have no reason to copy the finalizer.
-  const uids = new Set(domains.map(({ metadata }) => metadata.uid));
-  const isChild = ({ labels, finalizers }: Meta): boolean =>
-    uids.has(labels?.[DOMAIN_LABEL] ?? '') && Boolean(finalizers?.includes(FINALIZER));
-  const daemonSets = found.filter(({ metadata }) => isChild(metadata));
+  const uids = new Set<string | undefined>(domains.map(({ metadata }) => metadata.uid));
+  const daemonSets = found.filter((daemonSet) => uids.has(domainOfDaemonSet(daemonSet)));
   const namespacesOf = (objects: readonly Meta[]): string[] => [...new Set(objects.flatMap((o) => o.namespace ?? []))];
   if (daemonSets.length > 0)
     return { namespaces: namespacesOf(daemonSets.map(({ metadata }) => metadata)), daemonSets };

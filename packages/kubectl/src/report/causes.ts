@@ -1,5 +1,5 @@
 import { findCondition } from '@compute-domains/api/domain';
-import { BLOCKED_REASONS, NODE_REASONS, PEER_REASONS } from '@compute-domains/api/reasons';
+import { meaningOf, NODE_REASONS, nodeStateOf, PEER_REASONS } from '@compute-domains/api/reasons';
 import { countOf, firstFew } from '@compute-domains/api/text';
 import type { Cause, CauseReason, DomainSummary, Evidence, NodeReport } from './documents.ts';
 import { groupBy } from './group.ts';
@@ -28,7 +28,7 @@ export function findCauses(input: CauseInput): Cause[] {
     if (!blocking) return 3;
     if (reason === summary.reason) return 0;
     // What has failed says more than what is merely starting.
-    return reason.endsWith('Starting') ? 2 : 1;
+    return nodeStateOf(reason) === 'starting' ? 2 : 1;
   };
   return found
     .sort((a, b) => rank(a) - rank(b))
@@ -46,7 +46,7 @@ function whole(reason: CauseReason, blocking: boolean, ...messages: readonly str
 function domainCauses({ snapshot, summary, minNodes }: CauseInput, ofNodes: readonly Found[]): Found[] {
   const { status, reason, message, joinedNodes, expectedNodes, source } = summary;
   if (status === 'Ready' || reason === 'ControllerDown' || ofNodes.some((cause) => cause.reason === reason)) return [];
-  if (reason === 'NoNodesJoined' || reason === 'WaitingForNodes') {
+  if (meaningOf(reason)?.about === 'nodeCount') {
     const wanted = Math.max(minNodes, snapshot.domain.spec?.numNodes ?? 0) || expectedNodes;
     const count = source === 'status' ? message : `${joinedNodes} of ${countOf(wanted, 'node')} joined`;
     return [whole(reason, true, count, ...workloadEvidence(snapshot))];
@@ -72,14 +72,14 @@ function workloadEvidence({ domain, workload }: Snapshot): string[] {
 }
 
 function nodeCauses({ summary, nodes }: CauseInput): Found[] {
-  const isShort = summary.reason === 'NoNodesJoined' || summary.reason === 'WaitingForNodes';
+  const isShort = meaningOf(summary.reason)?.about === 'nodeCount';
   return NODE_REASONS.flatMap((reason) => {
     const alike = nodes.filter((node) => node.reason === reason);
     // With enough nodes, one more that is on its way does not hold the domain back.
     const counts =
       isShort ||
       reason === summary.reason ||
-      BLOCKED_REASONS.some((r) => r === reason) ||
+      nodeStateOf(reason) === 'blocked' ||
       alike.some(({ status }) => status === 'NotReady');
     return ofNodes(reason, summary.status !== 'Ready' && counts, alike, ({ message }) => message);
   });

@@ -1,4 +1,4 @@
-import type { Member } from '@compute-domains/api/roster';
+import type { RosterNode } from '@compute-domains/api/roster';
 import { findCauses } from './causes.ts';
 import { NOT_ALLOWED } from './controllers.ts';
 import {
@@ -65,7 +65,7 @@ function summarize(snapshot: Snapshot, minNodes: number): { summary: DomainSumma
   return { summary, membership };
 }
 
-function reportNode({ name, row, pod, problem, peerProblem }: Member): NodeReport {
+function reportNode({ name, row, pod, problem, peerProblem }: RosterNode): NodeReport {
   return {
     name,
     status: row?.status ?? 'Joining',

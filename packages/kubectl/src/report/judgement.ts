@@ -1,6 +1,8 @@
+import { domainOfTemplate } from '@compute-domains/api/children';
 import { findCondition } from '@compute-domains/api/domain';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
-import { BLOCKED_REASONS, READY_REASONS, type ReadyReason } from '@compute-domains/api/reasons';
+import { findHindrance, nameTakenMessage } from '@compute-domains/api/hindrance';
+import { isTerminating } from '@compute-domains/api/meta';
+import { meaningOf, nodeStateOf, READY_REASONS, type ReadyReason } from '@compute-domains/api/reasons';
 import type { Finding } from '@compute-domains/api/roster';
 import { countOf, firstFew } from '@compute-domains/api/text';
 import { judgeNodes } from '@compute-domains/api/verdict';
@@ -10,14 +12,10 @@ import type { Snapshot } from './snapshot.ts';
 
 export type Judgement = Pick<DomainSummary, 'status' | 'reason' | 'message'>;
 
-const READY: readonly ReadyReason[] = ['AllNodesReady', 'NoNodesRequired', 'HostManaged'];
-/** What the controller alone can know, as it alone has tried to create the children. */
-const SET_UP: readonly ReadyReason[] = ['TemplateNameConflict', 'ChildRefused', 'Provisioning'];
-
 /** Ready needs both the stored status and everything else that the user may read to say so. */
 export function judgeDomain(snapshot: Snapshot, membership: Membership, minNodes: number): Judgement {
   const { domain, controller } = snapshot;
-  const hindrance = findHindrance(snapshot);
+  const hindrance = hindranceIn(snapshot);
   if (hindrance) return notReady(hindrance);
   if (!domain.status) return notReady({ reason: 'StatusMissing', message: 'no controller has written its status yet' });
   if (isHostManaged(snapshot)) return ready({ reason: 'HostManaged', message: 'the hosts run IMEX themselves' });
@@ -50,7 +48,7 @@ function judgeMembers(snapshot: Snapshot, { source, roster, complete }: Membersh
     return seen.ready ? ready(seen) : notReady(seen);
   }
   // A node that cannot join has no entry and no row: only its pod shows it.
-  if (source !== 'daemons' && word && BLOCKED_REASONS.some((reason) => reason === word.reason)) return notReady(word);
+  if (source !== 'daemons' && word && nodeStateOf(word.reason) === 'blocked') return notReady(word);
   if (!seen.ready && complete) return notReady(seen);
   // Only the controller knows how long a node has gone without a pod.
   const isPodless = source !== 'daemons' || roster.some(({ pod }) => !pod);
@@ -61,37 +59,32 @@ function judgeMembers(snapshot: Snapshot, { source, roster, complete }: Membersh
   return notReady(word ?? { reason: 'ReasonUnknown', message: 'its status says NotReady and gives no reason' });
 }
 
-/** What makes a domain NotReady whatever its nodes do. */
-function findHindrance(snapshot: Snapshot): Finding<ReadyReason> | undefined {
+function hindranceIn(snapshot: Snapshot): Finding<ReadyReason> | undefined {
   const { domain, template, daemonSets } = snapshot;
-  const { namespace, uid, deletionTimestamp, finalizers = [] } = domain.metadata;
+  const { namespace, uid, finalizers = [] } = domain.metadata;
   const word = controllersWord(snapshot);
-  if (deletionTimestamp !== undefined) {
-    const message = `the domain is being deleted; it is held by ${firstFew(finalizers)}`;
-    return word?.reason === 'Deleting' ? word : { reason: 'Deleting', message };
-  }
-  if (!domain.spec) return { reason: 'InvalidSpec', message: domain.specProblem ?? 'spec: missing' };
+  // The controller's message also names the finalizers of the children.
+  if (isTerminating(domain) && word?.reason === 'Deleting') return word;
 
-  const name = `ResourceClaimTemplate ${namespace}/${domain.spec.channel.resourceClaimTemplate.name}`;
-  if (typeof template === 'object' && template.labels?.[DOMAIN_LABEL] !== uid) {
-    return { reason: 'TemplateNameConflict', message: `${name} exists and does not belong to this domain` };
+  const templateName = `ResourceClaimTemplate ${namespace}/${domain.spec?.channel.resourceClaimTemplate.name}`;
+  let obstacle = meaningOf(word?.reason)?.about === 'children' ? word : undefined;
+  if (typeof template === 'object' && domainOfTemplate({ metadata: template }) !== uid) {
+    obstacle = { reason: 'TemplateNameConflict', message: nameTakenMessage(templateName) };
   }
-  if (word && SET_UP.includes(word.reason)) return word;
-  if (!domain.status) return undefined;
-  if (template === 'missing' || template?.deletionTimestamp) {
-    return { reason: 'Provisioning', message: `waiting for ${name}` };
-  }
-  if (daemonSets?.every(({ metadata }) => metadata.deletionTimestamp) && !isHostManaged(snapshot)) {
-    return { reason: 'Provisioning', message: 'waiting for its DaemonSet' };
-  }
-  return undefined;
+  const missing: string[] = [];
+  if (template === 'missing' || template?.deletionTimestamp) missing.push(templateName);
+  else if (daemonSets?.every(isTerminating) && !isHostManaged(snapshot)) missing.push('its DaemonSet');
+  const heldBy = `it is held by ${firstFew(finalizers)}`;
+  // Without a status no controller has come to the domain yet, and that says more than which child is missing.
+  return findHindrance(domain, { heldBy, obstacle, missing: domain.status ? missing : [] });
 }
 
 /** The reason that the controller last gave, unless the status has since said the opposite. */
 function controllersWord({ domain, events }: Snapshot): Finding<ReadyReason> | undefined {
   const said = findCondition(domain.status, 'Ready') ?? events?.at(-1);
   const reason = READY_REASONS.find((known) => known === said?.reason);
-  if (!said || !reason || READY.includes(reason) !== (domain.status?.status === 'Ready')) return undefined;
+  if (!said || !reason || (meaningOf(reason)?.kind === 'ready') !== (domain.status?.status === 'Ready'))
+    return undefined;
   return { reason, message: said.message };
 }
 

@@ -1,8 +1,9 @@
+import { isPreClique } from '@compute-domains/api/children';
 import type { Clique } from '@compute-domains/api/clique';
 import { type ComputeDomain, findCondition, type StatusNode } from '@compute-domains/api/domain';
 import { MAX_NODES_LIMIT } from '@compute-domains/api/names';
-import { ENTRY_REASONS, type NodeReason, PEER_REASONS } from '@compute-domains/api/reasons';
-import { buildRoster, type Finding, type Member } from '@compute-domains/api/roster';
+import type { NodeReason } from '@compute-domains/api/reasons';
+import { buildRoster, entryProblem, type Finding, peerProblemOf, type RosterNode } from '@compute-domains/api/roster';
 import { compareText } from '@compute-domains/api/text';
 import { countNodes, type NodeCounts } from '@compute-domains/api/verdict';
 import type { Source } from './documents.ts';
@@ -10,7 +11,7 @@ import type { Snapshot } from './snapshot.ts';
 
 export interface Membership {
   readonly source: Source;
-  readonly roster: readonly Member[];
+  readonly roster: readonly RosterNode[];
   readonly counts: NodeCounts;
   /** Whether the roster has every node that has joined. */
   readonly complete: boolean;
@@ -23,7 +24,7 @@ export function membershipOf({ domain, daemonSets, cliques, pods, labelledNodes 
   const rows = status?.nodes ?? [];
   const numNodes = domain.spec?.numNodes ?? 0;
   const maxNodes = daemonSets?.[0]?.maxNodes;
-  const from = (source: Source, roster: readonly Member[], complete = true): Membership => ({
+  const from = (source: Source, roster: readonly RosterNode[], complete = true): Membership => ({
     source,
     roster,
     counts: countNodes(roster, numNodes),
@@ -31,7 +32,7 @@ export function membershipOf({ domain, daemonSets, cliques, pods, labelledNodes 
     maxNodes,
   });
   if (cliques && pods) {
-    const preClique = cliques.length === 0 && (daemonSets?.some(({ usesCliques }) => !usesCliques) ?? true);
+    const preClique = daemonSets ? isPreClique(cliques, daemonSets) : cliques.length === 0;
     const roster = buildRoster({
       cliques,
       pods,
@@ -70,26 +71,21 @@ const LISTED_NOT_READY: Finding<NodeReason> = {
 };
 
 /** The controller has seen the pods that we cannot, so a node is Ready only if neither it nor the entry objects. */
-function rosterWithoutPods(cliques: readonly Clique[], rows: readonly StatusNode[]): Member[] {
-  const members = new Map<string, Member>();
+function rosterWithoutPods(cliques: readonly Clique[], rows: readonly StatusNode[]): RosterNode[] {
+  const members = new Map<string, RosterNode>();
   for (const row of rows) {
     const problem = row.status === 'Ready' ? undefined : LISTED_NOT_READY;
     members.set(row.name, { name: row.name, row, pod: undefined, problem });
   }
   for (const entry of cliques.flatMap(({ daemons }) => daemons)) {
     const { nodeName: name, ipAddress, cliqueID, index } = entry;
-    const reported: Finding<NodeReason> = {
-      reason: ENTRY_REASONS.find((reason) => reason === entry.reason) ?? 'DaemonNotReady',
-      message: entry.message ?? 'the daemon reports NotReady',
-    };
-    const problem = entry.status === 'Ready' ? members.get(name)?.problem : reported;
-    const peerReason = problem ? undefined : PEER_REASONS.find((reason) => reason === entry.peerReason);
+    const problem = entryProblem(entry) ?? members.get(name)?.problem;
     members.set(name, {
       name,
       row: { name, ipAddress, cliqueID, index, status: problem ? 'NotReady' : 'Ready' },
       pod: undefined,
       problem,
-      peerProblem: peerReason && { reason: peerReason, message: entry.peerMessage ?? '' },
+      peerProblem: problem ? undefined : peerProblemOf(entry),
     });
   }
   return [...members.values()].sort((a, b) => compareText(a.name, b.name));

@@ -1,3 +1,4 @@
+import { nodeStateOf } from '@compute-domains/api/reasons';
 import { countOf } from '@compute-domains/api/text';
 import type { DomainReport, NodeReport } from '../report/documents.ts';
 import { groupBy } from '../report/group.ts';
@@ -62,7 +63,7 @@ function drawNodes({ nodes }: DomainReport, style: Style): string[] {
 
 /** Takes from each reason in turn, so that a thousand nodes that are starting do not hide the one that failed. */
 function sample(troubled: readonly NodeReport[]): NodeReport[] {
-  const rank = ({ reason }: NodeReport): number => (reason ? Number(reason.endsWith('Starting')) : 2);
+  const rank = ({ reason }: NodeReport): number => (reason ? Number(nodeStateOf(reason) === 'starting') : 2);
   const groups = [
     ...groupBy(
       troubled.toSorted((a, b) => rank(a) - rank(b)),

@@ -1,9 +1,11 @@
 import { closeSync, ftruncateSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
+import { dnsNames } from '@compute-domains/api/names';
 import { codeOf, fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
 import { decodeText } from '@compute-domains/service/text-file';
-import { renderHosts } from '../peers/hosts.ts';
-import { type ConfigValues, renderConfig } from './config.ts';
+import type { DaemonSettings } from './flags.ts';
+import { type ConfigValues, renderConfig } from './imex/config.ts';
+import { renderHosts } from './peers/hosts.ts';
 
 export interface ImexPaths {
   readonly template: string;
@@ -37,24 +39,36 @@ export function loadConfig(paths: ImexPaths, values: Omit<ConfigValues, 'nodesPa
   }
 }
 
-/** By rename, because `check` may read the file at any moment. Another pod on the node may be writing it too. */
-export function replaceFile(file: string, content: string, podUID: string): void {
-  const draft = `${file}.${podUID}.new`;
-  writing(file, () => {
-    writeFileSync(draft, content);
-    renameSync(draft, file);
-  });
+/** The files that IMEX reads. Each call writes only if the file differs, returns whether it did, and throws if it cannot. */
+export interface ImexFiles {
+  syncConfig(): boolean;
+  syncNodes(): boolean;
+  /** Takes the address of each slot. */
+  syncHosts(addresses: ReadonlyMap<number, string>): boolean;
 }
 
-/** Returns whether the file had to be, and could be, put back. A failure is no reason to end a running IMEX. */
-export function restoreFile(file: string, content: string, podUID: string): boolean {
-  try {
+/** Throws if the template cannot be read or rendered. */
+export function filesOnDisk(settings: DaemonSettings): ImexFiles {
+  const { imexDir, hostsFile, podUID, domainUID, dnsNameFormat, maxNodes } = settings;
+  const paths = imexPaths(imexDir);
+  const config = loadConfig(paths, settings);
+  const names = dnsNames(domainUID, dnsNameFormat, maxNodes);
+  return {
+    syncConfig: () => syncFile(paths.config, config, podUID),
+    syncNodes: () => syncFile(paths.nodes, `${names.join('\n')}\n`, podUID),
+    syncHosts: (addresses) => syncHostsFile(hostsFile, names, addresses),
+  };
+}
+
+/** By rename, because `check` may read the file at any moment. Another pod on the node may be writing it too. */
+function syncFile(file: string, content: string, podUID: string): boolean {
+  return writing(file, () => {
     if (readIfPresent(file)?.equals(Buffer.from(content))) return false;
-    replaceFile(file, content, podUID);
+    const draft = `${file}.${podUID}.new`;
+    writeFileSync(draft, content);
+    renameSync(draft, file);
     return true;
-  } catch {
-    return false;
-  }
+  });
 }
 
 /** Brings the hosts file up to date, and returns whether it had to change. */

@@ -1,0 +1,34 @@
+import type { ComputeDomain, DomainSpec } from '@compute-domains/api/domain';
+import type { ObjectRef } from '@compute-domains/kube/client/resource';
+import type { WatchedKind } from '../cache/kind-cache.ts';
+import type { Child, DomainView, MetadataOnly } from '../cache/view.ts';
+import type { Step } from '../executor.ts';
+import type { ControllerSettings } from '../flags.ts';
+import type { ClaimApiVersion } from './manifests/claim-template.ts';
+
+export interface ChildSettings {
+  readonly settings: ControllerSettings;
+  readonly claimApiVersion: ClaimApiVersion;
+}
+
+/** A child that a domain should have. */
+export interface DesiredChild {
+  readonly ref: ObjectRef;
+  /** The objects that already play its part. NVIDIA's controller has generated names, and sometimes made two. */
+  readonly existing: readonly MetadataOnly[];
+  readonly manifest: () => object;
+}
+
+export interface ChildUpdates {
+  readonly steps: readonly Step[];
+  /** Children with other settings than this controller's, which cannot be updated yet. */
+  readonly outdated: readonly MetadataOnly[];
+}
+
+export interface ChildKind extends WatchedKind<Child> {
+  /** The reason in the status when someone else's object has a child's name. */
+  readonly nameTakenReason: 'TemplateNameConflict' | 'ChildRefused';
+  desired(view: DomainView, domain: ComputeDomain, spec: DomainSpec): DesiredChild[];
+  /** Only for a kind whose children can be changed. */
+  updates?(view: DomainView): ChildUpdates;
+}

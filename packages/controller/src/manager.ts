@@ -1,0 +1,60 @@
+import { CONTROLLER_NAME } from '@compute-domains/api/names';
+import type { Client } from '@compute-domains/kube/client/client';
+import type { Resource } from '@compute-domains/kube/client/resource';
+import type { Reconciler } from '@compute-domains/kube/runtime/controller';
+import { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
+import { Manager } from '@compute-domains/kube/runtime/manager';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import { ClusterCache } from './cache/cluster-cache.ts';
+import { childKinds } from './children/kinds.ts';
+import type { ClaimApiVersion } from './children/manifests/claim-template.ts';
+import { ChildrenReconciler } from './children/reconciler.ts';
+import { CliqueReconciler } from './cliques/reconciler.ts';
+import type { ControllerSettings } from './flags.ts';
+import type { ControllerMetrics } from './metrics.ts';
+import { type DomainSummary, StatusReconciler } from './status/reconciler.ts';
+
+export interface SetUpOptions extends Dependencies {
+  readonly client: Client;
+  readonly settings: ControllerSettings;
+  readonly claimApiVersion: ClaimApiVersion;
+  /** The holder's name in the lease. */
+  readonly identity: string;
+  readonly metrics: ControllerMetrics;
+  /** Called after each fault of a list or a watch. */
+  readonly onFault: (resource: Resource, fault: unknown) => void;
+}
+
+export interface DomainManager {
+  readonly manager: Manager;
+  readonly cache: ClusterCache;
+  /** Of the current term. */
+  summaries(): DomainSummary[];
+}
+
+/** Puts the controller together. The executable and the simulation both start from here. */
+export function setUpManager(options: SetUpOptions): DomainManager {
+  const { settings, identity, metrics } = options;
+  const kinds = childKinds(options);
+  const namespaces = [...new Set([settings.namespace, ...settings.additionalNamespaces])];
+  const cache = new ClusterCache({ ...options, namespaces, childKinds: kinds });
+  const context = { ...options, cache };
+  let status: StatusReconciler | undefined;
+
+  const createReconcilers = (): Reconciler[] => {
+    const events = new EventRecorder({ ...context, component: CONTROLLER_NAME, instance: settings.podName });
+    const children = new ChildrenReconciler(context, kinds);
+    status = new StatusReconciler(context, { children, events, onReady: metrics.timeToReady });
+    return [status, new CliqueReconciler(context), children, events];
+  };
+
+  const lease = { ...settings, namespace: settings.leaseNamespace, name: settings.leaseName, identity };
+  const manager = new Manager({
+    ...context,
+    lease: settings.leaderElection ? lease : undefined,
+    createReconcilers,
+    describeKey: (uid) => cache.describeKey(uid),
+    onReconciled: metrics.timeReconcile,
+  });
+  return { manager, cache, summaries: () => status?.summaries() ?? [] };
+}

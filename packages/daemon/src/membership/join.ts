@@ -1,0 +1,160 @@
+import type { Clique, EntryReport } from '@compute-domains/api/clique';
+import { isStale } from '@compute-domains/kube/client/api-error';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
+import { WriteBackoff } from '@compute-domains/kube/runtime/write-backoff';
+import { Wakeup } from '@compute-domains/service/wakeup';
+import type { MembershipContext } from './context.ts';
+import { nodeEntry } from './identity.ts';
+import {
+  afterChange,
+  afterSilence,
+  type Conditions,
+  crowdedPace,
+  firstPace,
+  INITIAL_LATENCY_MS,
+  learnLatency,
+  type Pace,
+  silenceEndsAt,
+} from './pacing.ts';
+import { WAIT_MESSAGES } from './plan.ts';
+import { afterTaking, type Rival, yieldsTo } from './rival.ts';
+import { claimIndex } from './writes.ts';
+
+/** A claim carries a report. This hears what was sent, and what the server stored. */
+type OnReported = (sent: EntryReport, stored: EntryReport | undefined) => void;
+
+const CLAIM = { subject: 'join the clique' };
+
+/** Wins this daemon an entry and an index, and wins them back whenever they are lost. */
+export class Joiner {
+  /** Ring it when the clique or IMEX has changed. */
+  readonly wakeup: Wakeup;
+  readonly #context: MembershipContext;
+  readonly #onReported: OnReported;
+  readonly #backoff: WriteBackoff;
+  #latencyMs = INITIAL_LATENCY_MS;
+  #labelMs = 0;
+  #rival: Rival | undefined;
+  /** The other pod's address that the node's entry had during this join, and whether IMEX was running then. */
+  #takingFrom: { readonly address: string; readonly imexRuns: boolean } | undefined;
+
+  constructor(context: MembershipContext, onReported: OnReported) {
+    this.#onReported = onReported;
+    this.#context = context;
+    this.wakeup = new Wakeup(context.clock);
+    this.#backoff = new WriteBackoff(context);
+  }
+
+  get yieldsTo(): string | undefined {
+    return yieldsTo(this.#rival);
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { clock, log, plan } = this.#context;
+    while (!signal.aborted) {
+      // The pod is labelled first, or the controller would take the entry for one from the node's former clique. The
+      // reply also keeps a daemon that has outlived its pod from putting back the entry that the controller prunes.
+      await retryUntilAborted({ ...this.#context, signal, task: 'label the pod' }, () => this.#labelPod(signal));
+      await retryUntilAborted({ ...this.#context, signal, task: 'join the clique' }, (isRetry) =>
+        this.#join(isRetry, signal),
+      );
+      const taken = this.#takingFrom;
+      if (taken) this.#rival = afterTaking(this.#rival, taken.address, taken.imexRuns, clock.now());
+      this.#takingFrom = undefined;
+
+      while (!signal.aborted && plan()?.kind === 'member') {
+        if (this.#rival && clock.now() >= this.#rival.forgetAt) this.#rival = undefined;
+        await this.wakeup.wait((this.#rival?.forgetAt ?? Infinity) - clock.now(), signal);
+      }
+      if (!signal.aborted) log.warn('the entry was erased or changed; claiming it again');
+    }
+  }
+
+  /** The label is also the first sample of the server's speed. It is timed from the send, to leave connecting out. */
+  async #labelPod(signal: AbortSignal): Promise<void> {
+    const { clock, pod } = this.#context;
+    let sentAt = clock.now();
+    const beforeSend = (): void => {
+      sentAt = clock.now();
+    };
+    await pod.check({ signal, beforeSend });
+    this.#labelMs = clock.now() - sentAt;
+    this.#latencyMs = learnLatency(this.#latencyMs, this.#labelMs);
+  }
+
+  async #join(isRetry: boolean, signal: AbortSignal): Promise<void> {
+    const { self, log, watch, plan: currentPlan } = this.#context;
+    if (isRetry) await watch.refresh(signal);
+    let pace: Pace | undefined;
+    let seen = watch.clique;
+    /** The version that the last claim was made from, if that claim lost. */
+    let lost: { from: Clique | undefined } | undefined;
+    let waitingAs: string | undefined;
+    while (!signal.aborted) {
+      const plan = currentPlan();
+      if (plan?.kind === 'member') return log.info('joined the clique', { index: plan.index });
+      if (plan?.kind !== 'claim') {
+        if (plan && plan.kind !== waitingAs) log.warn(`${WAIT_MESSAGES[plan.kind]}; waiting`, { slots: self.maxNodes });
+        [waitingAs, pace] = [plan?.kind, undefined];
+        await this.wakeup.wait(Infinity, signal);
+        continue;
+      }
+      const heldMs = this.#backoff.delayMs(CLAIM, log);
+      const conditions = this.#conditions();
+      if (!pace) pace = firstPace(watch.clique, conditions, this.#labelMs);
+      else pace = watch.clique === seen ? afterSilence(pace, conditions) : afterChange(pace, conditions);
+      seen = watch.clique;
+      if (heldMs > 0) {
+        pace = undefined;
+        await this.wakeup.wait(heldMs, signal);
+      } else if (conditions.now < pace.at) {
+        await this.wakeup.wait(Math.min(pace.at, silenceEndsAt(pace, conditions)) - conditions.now, signal);
+      } else if (lost && lost.from === seen) {
+        // The watch has yet to deliver the write that won.
+        await watch.refresh(signal);
+        if (lost.from === watch.clique) throw new Error('a claim made from the current clique was turned down');
+      } else {
+        lost = (await this.#claim(signal)) === 'lost' ? { from: seen } : undefined;
+        pace = lost ? crowdedPace(this.#conditions()) : pace;
+      }
+    }
+  }
+
+  /** Plans after the rate limiter's wait and not before it, so that the claim is made from the newest version. */
+  async #claim(signal: AbortSignal): Promise<'lost' | undefined> {
+    const { self, client, clock, watch, pod, onWrite } = this.#context;
+    await client.awaitTurn({ signal });
+    const plan = this.#context.plan();
+    if (plan?.kind !== 'claim') return undefined;
+    const holder = nodeEntry(self, watch.clique)?.ipAddress ?? self.podIP;
+    if (holder !== self.podIP && holder !== this.#takingFrom?.address) {
+      // The entry may be a successor's. If so this daemon's pod is gone, which a check made from now on will show.
+      await pod.check({ signal, unthrottled: true });
+      this.#takingFrom = { address: holder, imexRuns: plan.keepsImex };
+      return undefined;
+    }
+    if (plan.report.status === 'Ready') pod.noteReadySent();
+    const sentAt = clock.now();
+    try {
+      const stored = await watch.write(claimIndex(self, watch.clique, plan.index, plan.report), {
+        signal,
+        unthrottled: true,
+      });
+      this.#onReported(plan.report, nodeEntry(self, stored));
+      this.#backoff.wrote(CLAIM);
+      return undefined;
+    } catch (error) {
+      if (isStale(error)) return 'lost';
+      throw error;
+    } finally {
+      this.#latencyMs = learnLatency(this.#latencyMs, clock.now() - sentAt);
+      onWrite(clock.now() - sentAt);
+    }
+  }
+
+  #conditions(): Conditions {
+    const { clock, random, self, watch } = this.#context;
+    const freeSlots = Math.max(1, self.maxNodes - (watch.clique?.daemons.length ?? 0));
+    return { now: clock.now(), freeSlots, latencyMs: this.#latencyMs, random: random() };
+  }
+}

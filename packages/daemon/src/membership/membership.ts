@@ -1,0 +1,81 @@
+import type { Client } from '@compute-domains/kube/client/client';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import { restartOnError } from '@compute-domains/service/restart';
+import { CliqueWatch } from './clique-watch.ts';
+import type { MembershipContext } from './context.ts';
+import type { Identity } from './identity.ts';
+import { Joiner } from './join.ts';
+import { leave } from './leave.ts';
+import { OwnPod } from './own-pod.ts';
+import { type LeaveStage, type LocalState, type MembershipPlan, planMembership } from './plan.ts';
+import { Reporter } from './report.ts';
+
+export interface MembershipOptions extends Dependencies {
+  readonly self: Identity;
+  readonly client: Client;
+  readonly local: () => LocalState;
+  /** Called when the clique has changed. */
+  readonly onChange: () => void;
+  /** Called when the daemon's pod turns out to be terminating or gone. It must abort the signal of `keepEntry`. */
+  readonly onPodEnding: () => void;
+  readonly onWrite: (ms: number) => void;
+}
+
+/** Keeps one daemon's entry in its clique. It knows IMEX only through `local`. */
+export class Membership {
+  readonly watch: CliqueWatch;
+  readonly pod: OwnPod;
+  readonly #options: MembershipOptions;
+  readonly #context: MembershipContext;
+  readonly #joiner: Joiner;
+  readonly #reporter: Reporter;
+
+  constructor(options: MembershipOptions) {
+    const onChange = (): void => {
+      options.onChange();
+      this.#wake();
+    };
+    this.#options = options;
+    this.watch = new CliqueWatch({ ...options, onChange });
+    this.pod = new OwnPod(options.client, options.self, options.onPodEnding);
+    this.#context = { ...options, watch: this.watch, pod: this.pod, plan: () => this.plan() };
+    this.#reporter = new Reporter(this.#context);
+    this.#joiner = new Joiner(this.#context, (sent, stored) => this.#reporter.noteStored(sent, stored));
+  }
+
+  get hasWorkWaiting(): boolean {
+    return this.#reporter.wakeup.pending;
+  }
+
+  /** Undefined until the clique has been read. */
+  plan(): MembershipPlan | undefined {
+    if (!this.watch.synced) return undefined;
+    const { self, local } = this.#options;
+    const { clique, absentees } = this.watch;
+    const [discarded, yieldsTo] = [this.#reporter.discarded, this.#joiner.yieldsTo];
+    return planMembership({ self, clique, absentees, local: local(), discarded, yieldsTo });
+  }
+
+  /** Call it when `local` has changed. */
+  localChanged(): void {
+    this.#wake();
+    this.#reporter.hurry.ring();
+  }
+
+  /** Joins, and keeps the entry current until aborted. */
+  async keepEntry(signal: AbortSignal): Promise<void> {
+    await Promise.all([
+      restartOnError(this.#options, 'join', signal, () => this.#joiner.run(signal)),
+      restartOnError(this.#options, 'report', signal, () => this.#reporter.run(signal)),
+    ]);
+  }
+
+  leave(stage: LeaveStage, signal: AbortSignal): Promise<boolean> {
+    return leave(this.#context, stage, signal);
+  }
+
+  #wake(): void {
+    this.#joiner.wakeup.ring();
+    this.#reporter.wakeup.ring();
+  }
+}
