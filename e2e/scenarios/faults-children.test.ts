@@ -150,7 +150,7 @@ scenario(
 
     await world.cutPower(node);
 
-    // A request is given up after 30 s, which would free a worker.
+    // The controller gives a request up after 30 s, which frees a worker. The withdrawal must come before that.
     await until('NotReady', () => domain.row(node).status === 'NotReady', { timeoutMs: 20_000 });
     admit();
     node.kubeletIsUp = true;

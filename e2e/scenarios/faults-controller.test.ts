@@ -1,8 +1,10 @@
+import { randomUUID } from 'node:crypto';
 import { DOMAIN_LABEL, DOMAINS, FINALIZER } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { inParallel } from '../harness/control-plane/api.ts';
 import { isWrite, times } from '../harness/network/interceptor.ts';
+import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 
@@ -137,3 +139,55 @@ scenario("the controller's domain watch lags while a node is labelled: the label
   await domain.untilReason('NoNodesRequired');
   expect(world.recorder.nodes.changes).toHaveLength(1);
 });
+
+scenario('100 nodes are labelled for 100 dead domains: a few lists of the domains serve all', async (world) => {
+  const labelled = world.recorder.nodes;
+  await inParallel(Array(100).keys(), (number) =>
+    world.api.create(
+      { resource: NODES },
+      { metadata: { name: `stale-${number}`, labels: { [DOMAIN_LABEL]: randomUUID() } } },
+    ),
+  );
+  await until('the nodes', () => labelled.current.length === 100);
+
+  const controller = await world.startController();
+
+  await until('the labels to go', () => labelled.current.length === 0);
+  const lists = controller.link.http.requests.filter(({ path, isWatch }) => /computedomains\?/.test(path) && !isWatch);
+  expect(lists.length).toBeLessThanOrEqual(10);
+});
+
+scenario(
+  "a node changes domain while a new leader's list of nodes is late: the node is not forgotten",
+  async (world) => {
+    const leader = await world.startController({ env: SHORT_LEASE });
+    await until('a leader', () => leader.isLeader());
+    const standby = await world.startController({ env: SHORT_LEASE });
+    const [left, joined] = [await world.createDomain(), await world.createDomain()];
+    const node = { resource: NODES, name: 'mover' };
+    await world.api.create(
+      { resource: NODES },
+      { metadata: { name: node.name, labels: { [DOMAIN_LABEL]: left.uid } } },
+    );
+    await until('both statuses', () => left.object?.status?.expectedNodes === 1 && joined.object?.status);
+    // A new leader lists a domain's nodes before it grants Ready over a status that it did not write.
+    const { http } = standby.link;
+    const allowTakeover = http.intercept(({ path }) => (path.includes('/leases') ? { answer: 503 } : undefined));
+    await leader.stop();
+    await world.api.merge({ ...left.ref, subresource: 'status' }, { status: { status: 'NotReady', conditions: null } });
+    const isListOfNodes = ({ path, isWatch }) => path.includes('/nodes?') && !isWatch;
+    const earlierLists = http.requests.filter(isListOfNodes).length;
+    const { promise: released, resolve: release } = Promise.withResolvers();
+    http.intercept(times(1, isListOfNodes, { sendAfter: released }));
+    allowTakeover();
+    const list = await until('the list', () => http.requests.filter(isListOfNodes)[earlierLists]);
+
+    await joined.add([node]);
+    await until('the watch to show the move', () => joined.object.status.expectedNodes === 1);
+    release();
+
+    await until('the list to be taken in', () => list.code && left.object.status.status === 'Ready');
+    await joined.delete();
+    expect((await world.api.get(node)).metadata.labels).toBeUndefined();
+  },
+);

@@ -1,7 +1,10 @@
 import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { expect } from 'vitest';
+import { JOURNAL } from '../harness/nodes/imex-journal.ts';
+import { clogLogPipe } from '../harness/nodes/log-pipe.ts';
 import { BASE_PATH, STAND_IN } from '../harness/paths.ts';
-import { descendantsOf, isRunning, sinceBoot } from '../harness/processes/proc.ts';
+import { lowerLimit } from '../harness/processes/limits.ts';
+import { descendantsOf, footprintOf, isRunning, sinceBoot } from '../harness/processes/proc.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';
@@ -22,6 +25,14 @@ async function startUnder(world, prepare) {
   const domain = await world.createDomain({ numNodes: 1 });
   await domain.add([node]);
   return { node, domain };
+}
+
+/** Waits for a warning or an error in a daemon's log. It fails at once if the daemon exits instead. */
+async function untilLogged(daemon, text) {
+  const isMatch = (line) => /^\S+ (WARN|ERROR) /.test(line) && line.includes(text);
+  const line = await until(`"${text}"`, () => daemon.exit ?? daemon.lines.find(isMatch));
+  expect(daemon.exit, daemon.lines.at(-1)).toBeUndefined();
+  return line;
 }
 
 const wasEverReady = (world) =>
@@ -75,7 +86,7 @@ scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world)
   node.killImex();
 
   const entries = () => world.recorder.cliques.changes.slice(from).map(({ after }) => after.daemons[0]);
-  // Sooner than the next probe would have shown it.
+  // The time-out is shorter than the wait for the next probe, so the daemon must have noticed the exit itself.
   await until('NotReady', () => entries().length > 0, { timeoutMs: 5000 });
   await expect.poll(entries).toMatchObject([
     { status: 'NotReady', reason: 'IMEXExited', index: 0 },
@@ -113,7 +124,8 @@ scenario('IMEX ignores SIGTERM: it is killed, and the daemon still leaves inside
   node.setImexFaults({ ignoreSigterm: 1 });
   node.startsContainers = false;
   const { daemon } = node.pod;
-  // The harness would kill IMEX with the container, so the daemon is held at its last write to see who did.
+  // When the daemon exits, the harness kills what it left running. Holding the daemon at its last write shows that it
+  // was the daemon that killed IMEX.
   const { promise: held, resolve: release } = Promise.withResolvers();
   node.link.http.intercept(({ method }) =>
     method === 'PATCH' && node.imexRuns()[0].sigtermAt ? { sendAfter: held } : undefined,
@@ -218,7 +230,7 @@ scenario(
   },
 );
 
-// A directory in the file's place stops root too, which no permission would.
+// The tests may run as root, whom permissions do not stop. A directory in the file's place stops everyone.
 for (const [what, pathOf] of [
   ['config directory', (node) => `${node.imexDir}/imexd.cfg`],
   ['hosts file', (node) => node.hostsFile],
@@ -248,18 +260,147 @@ for (const [what, pathOf] of [
 }
 
 scenario(
-  'the hosts file stops being writable: the daemon leaves in order and exits non-zero naming the path',
+  'the hosts file stops being writable: IMEX runs on, the entry says so, and it is tried again',
   async (world) => {
     const { node, domain } = await lone(world);
     const { daemon } = node.pod;
-    node.startsContainers = false;
-    node.pod.dismiss();
-    rmSync(node.hostsFile);
-    mkdirSync(node.hostsFile);
+    const [peer] = await world.addNodes(1);
+    const complaint = `cannot write ${node.hostsFile}: `;
+    const makeRoom = await lowerLimit(daemon.pid, 'fsize', 0);
 
-    expect(await daemon.exited).toMatchObject({ code: 1 });
-    expect(daemon.lines.at(-1)).toContain(`cannot write ${node.hostsFile}`);
-    expect(node.imexRuns()[0].sigtermAt).toBeDefined();
-    await until('the entry to go', () => !domain.entry(node));
+    await domain.add([peer]);
+
+    await untilLogged(daemon, complaint);
+    await expect
+      .poll(() => domain.entry(node))
+      .toMatchObject({
+        status: 'Ready',
+        peerReason: 'PeerLinksUnknown',
+        peerMessage: expect.stringContaining(complaint),
+      });
+    await domain.untilReady([node, peer]);
+    await makeRoom();
+    await until('IMEX to learn of its peer', () => node.imex().addresses.includes(peer.pod.ip));
+    await until('the complaint to go', () => !domain.entry(node).peerMessage?.includes(complaint));
+    expect([daemon.exit, node.imexRuns().length]).toEqual([undefined, 1]);
   },
 );
+
+scenario('the daemon has no free descriptor for a while: IMEX runs on, and the daemon catches up', async (world) => {
+  const { node, domain } = await lone(world);
+  const { daemon } = node.pod;
+  const [peer] = await world.addNodes(1);
+  const relent = await lowerLimit(daemon.pid, 'nofile', 3);
+
+  await domain.add([peer]);
+
+  await untilLogged(daemon, `cannot write ${node.hostsFile}: `);
+  // The ctl tool cannot be started either.
+  await expect.poll(() => domain.entry(node).status).toBe('NotReady');
+  await relent();
+  await until('IMEX to learn of its peer', () => node.imex().addresses.includes(peer.pod.ip));
+  await domain.untilReady([node, peer]);
+  expect([daemon.exit, node.imexRuns().length]).toEqual([undefined, 1]);
+});
+
+scenario(
+  'the config directory is full and IMEX dies: it restarts, and waits only if a file is missing',
+  async (world) => {
+    // IMEX would inherit the daemon's limit, and the stand-in must still write its journal.
+    const { node, domain } = await startUnder(world, ({ dir, env }) => {
+      mkdirSync(`${dir}/bin`);
+      const wrapper = `#!/bin/sh\nulimit -S -f unlimited\nexec "${STAND_IN}/nvidia-imex" "$@"\n`;
+      writeFileSync(`${dir}/bin/nvidia-imex`, wrapper, { mode: 0o755 });
+      env.PATH = `${dir}/bin:${STAND_IN}:${BASE_PATH}`;
+    });
+    await domain.untilReady([node]);
+    const { daemon } = node.pod;
+    const makeRoom = await lowerLimit(daemon.pid, 'fsize', 0);
+
+    node.killImex();
+
+    await until('a second IMEX', () => daemon.exit ?? node.imexRuns()[1]?.upAt);
+    expect(daemon.exit, daemon.lines.at(-1)).toBeUndefined();
+    await domain.untilReady([node]);
+
+    rmSync(`${node.imexDir}/nodes.cfg`);
+    node.killImex();
+
+    await untilLogged(daemon, `cannot write ${node.imexDir}/nodes.cfg: `);
+    await expect.poll(() => domain.row(node).status).toBe('NotReady');
+    await world.settle();
+    expect(node.imexRuns()).toHaveLength(2);
+    await makeRoom();
+    await domain.untilReady([node]);
+    expect([daemon.exit, node.imexRuns().length]).toEqual([undefined, 3]);
+  },
+);
+
+/** A Ready node whose daemon writes its log into a pipe that nobody reads. */
+async function unheard(world) {
+  await world.startController();
+  const [node] = await world.addNodes(1);
+  const pipe = await clogLogPipe(node);
+  return { node, pipe, domain: await world.formDomain([node]) };
+}
+
+async function flood(node, lines) {
+  node.setImexFaults({ print: `${lines} the same complaint, once more` });
+  const hasPrinted = () => readFileSync(`${node.imexDir}/${JOURNAL}`, 'utf8').includes('"printed"');
+  await until('IMEX to have printed it all', hasPrinted, { timeoutMs: 120_000 });
+}
+
+scenario('nobody reads the log and IMEX prints 500,000 lines: they are dropped and counted', async (world) => {
+  const { node, pipe, domain } = await unheard(world);
+  const { pid } = node.pod.daemon;
+  const before = footprintOf(pid).peakRssMiB;
+
+  await flood(node, 500_000);
+
+  // Keeping every line would take about 250 MiB. The bound leaves room for garbage that is yet to be collected.
+  expect(footprintOf(pid).peakRssMiB - before).toBeLessThan(100);
+  const lines = pipe.read();
+  const warning = await until('the warning', () => lines.find((line) => / WARN +dropped log lines /.test(line)));
+  const dropped = Number(/ count=(\d+)/.exec(warning)[1]);
+  expect(dropped).toBeGreaterThan(450_000);
+  expect(dropped).toBeLessThan(500_000);
+  await domain.untilReady([node]);
+  expect(node.imexRuns()).toHaveLength(1);
+});
+
+scenario('nobody reads the log and its pipe is full: SIGTERM still ends the daemon', async (world) => {
+  const { node, domain } = await unheard(world);
+  await flood(node, 20_000);
+  node.startsContainers = false;
+
+  // The harness sends SIGKILL at the end of the grace period.
+  expect(await node.pod.endContainer('SIGTERM')).toEqual({ code: 0, signal: null });
+  await until('the entry to go', () => !domain.entry(node));
+});
+
+for (const [what, BUG] of [
+  ['an exception that nothing catches', 'throw'],
+  ['a rejection that nothing awaits', 'reject'],
+]) {
+  scenario(`${what} in the daemon: it is logged, IMEX runs on, and a later crash is reported`, async (world) => {
+    const preload = JSON.stringify(`${import.meta.dirname}/../harness/processes/bug-on-signal.cjs`);
+    const { node, domain } = await startUnder(world, ({ env }) =>
+      Object.assign(env, { BUG, NODE_OPTIONS: `--require ${preload}` }),
+    );
+    await domain.untilReady([node]);
+    const { daemon } = node.pod;
+    const { pid } = node.imex();
+
+    daemon.signal('SIGUSR2');
+
+    expect(await untilLogged(daemon, 'unexpected error')).toMatch(/^\S+ ERROR .*a planted bug/);
+    await world.settle();
+    expect(node.imex().pid).toBe(pid);
+    node.setImexFaults({ exitAtStart: 'after the bug' });
+    node.killImex();
+    await expect.poll(() => domain.condition().message).toContain('after the bug');
+    node.setImexFaults();
+    await domain.untilReady([node]);
+    expect(daemon.exit).toBeUndefined();
+  });
+}

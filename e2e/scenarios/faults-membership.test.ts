@@ -1,7 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as pause } from 'node:timers/promises';
+import { CLIQUE_LABEL } from '@compute-domains/api/names';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { isWrite } from '../harness/network/interceptor.ts';
+import { readImexRuns } from '../harness/nodes/imex-journal.ts';
+import { SimNode } from '../harness/nodes/sim-node.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';
@@ -237,7 +241,7 @@ scenario('the members of a deleted clique take over 10 s to return: a waiting da
 
   for (const [position, resume] of resumes.entries()) {
     await until('a return', () => domain.cliques[0]?.metadata.uid !== uid && domain.entry(nodes[position]));
-    // The fault is the delay.
+    // This pause is the fault under test: each member returns 6 s after the one before it.
     await pause(6000);
     resume();
   }
@@ -331,20 +335,105 @@ scenario('a daemon outlives its force-deleted pod: it does not fight the control
   const { pod } = zombie;
   const { daemon } = pod;
   const states = follow(world, zombie);
+  const firstRequest = zombie.link.http.requests.length;
 
   zombie.kubeletIsUp = false;
   pod.dismiss();
   await world.api.delete(pod.ref, { gracePeriodSeconds: 0 });
 
   // It learns that its pod is gone either by name, or because the token that was bound to the pod is void.
-  await until(
-    'the daemon to notice',
-    () => daemon.exit || daemon.lines.some((line) => line.includes('cannot label the pod')),
-  );
-  await expect.poll(() => states().filter((state) => state !== 'Ready@0')).toEqual(['absent']);
+  const wasTurnedAway = () => zombie.link.http.requests.slice(firstRequest).some(({ code }) => code >= 400);
+  await until('the daemon to notice', () => daemon.exit || wasTurnedAway());
+  await until('the entry to go', () => states().includes('absent'));
+  expect(states().join(' ')).toMatch(/^(Ready@0 )?(NotReady@0 )?absent$/);
   zombie.kubeletIsUp = true;
   await until('a new pod', () => zombie.pod && zombie.pod !== pod);
   await domain.untilReady(nodes);
+});
+
+scenario(
+  'a pod is terminating and its daemon has had no SIGTERM: the entry is withdrawn, and the daemon leaves',
+  async (world) => {
+    const { domain, nodes } = await formed(world, 1);
+    const [node] = nodes;
+    const { pod } = node;
+    const { daemon } = pod;
+    await world.settle();
+    const states = follow(world, node);
+    node.kubeletIsUp = false;
+    const resume = node.link.http.stallWatches(/./);
+
+    await world.api.delete(pod.ref);
+
+    await expect.poll(() => domain.entry(node).status, { timeout: 20_000 }).toBe('NotReady');
+    resume();
+    expect(await until('the daemon to exit', () => daemon.exit)).toEqual({ code: 0, signal: null });
+    await expect.poll(states).toEqual(['NotReady@0', 'absent']);
+    expect(node.imexRuns()[0].sigtermAt).toBeDefined();
+    node.kubeletIsUp = true;
+    await until('a new pod', () => node.pod && node.pod !== pod);
+    await domain.untilReady(nodes);
+  },
+);
+
+/**
+ * Starts a copy of the node's daemon pod. A simulated node has the files of one pod, so the copy gets a set of its own,
+ * and the invariants see the IMEX processes of both. `hostsFile` is the copy's.
+ */
+async function addSecondPod(world, node) {
+  const first = node.pod;
+  const { imexDir, hostsFile } = node;
+  const files = new SimNode(node.name, node.cliqueID, `${node.dir}/second`, node.server);
+  const imexRuns = () => [imexDir, files.imexDir].flatMap((folder) => readImexRuns(folder));
+  Object.assign(node, { imexDir: files.imexDir, hostsFile: files.hostsFile, imexRuns });
+  const { metadata, spec } = await world.api.get(first.ref);
+  const { uid } = (await world.api.get({ resource: NODES, name: node.name })).metadata;
+  // The DaemonSet would adopt a pod that has no controller, and then delete one of the two.
+  const ownerReferences = [{ apiVersion: 'v1', kind: 'Node', name: node.name, uid, controller: true }];
+  const labels = { ...metadata.labels, [CLIQUE_LABEL]: undefined };
+  await world.api.create(
+    { resource: PODS, namespace: metadata.namespace },
+    { metadata: { name: 'second', labels, ownerReferences }, spec },
+  );
+  await until('the second daemon', () => node.pod !== first && node.pod.daemon);
+  node.hostsFile = hostsFile;
+  // While it holds the entry it may start an IMEX, which it must then stop.
+  node.pod.dismiss();
+  return { pod: node.pod, imexRuns: () => files.imexRuns(), hostsFile: files.hostsFile };
+}
+
+scenario('two live daemon pods on one node: the newcomer yields, and joins once the older has gone', async (world) => {
+  const { domain, nodes } = await formed(world, 1);
+  const [node] = nodes;
+  const older = node.pod;
+  const { pid } = node.imex();
+  const { changes } = world.recorder.cliques;
+  const from = changes.length;
+  const handovers = () =>
+    changes.slice(from).filter(({ before, after }) => before.daemons[0]?.ipAddress !== after.daemons[0]?.ipAddress);
+  const yielding = 'another daemon pod on this node holds the entry';
+
+  const newcomer = await addSecondPod(world, node);
+
+  const hasYielded = () => newcomer.pod.daemon.lines.some((line) => line.includes(yielding));
+  await until('one to yield, or a fight', () => hasYielded() || handovers().length > 2);
+  expect(handovers().length).toBeLessThanOrEqual(2);
+  await expect.poll(async () => (await fetch(`http://${newcomer.pod.ip}:8081/readyz`)).text()).toContain(yielding);
+  await expect.poll(() => domain.row(node)).toMatchObject({ ipAddress: older.ip, status: 'Ready' });
+  await until('the newcomer to run no IMEX', () => !newcomer.imexRuns().some(({ running }) => running));
+  await world.settle();
+  expect(handovers().length).toBeLessThanOrEqual(2);
+  expect(node.imex().pid).toBe(pid);
+
+  await domain.remove([node]);
+
+  await older.done;
+  node.hostsFile = newcomer.hostsFile;
+  await domain.untilReady([node]);
+  expect(domain.entry(node).ipAddress).toBe(newcomer.pod.ip);
+  await world.settle();
+  await world.api.delete(newcomer.pod.ref);
+  await newcomer.pod.done;
 });
 
 scenario(

@@ -11,6 +11,7 @@ export interface ImexFaults {
   readonly state?: string;
   readonly version?: string;
   readonly unreachable?: string;
+  readonly print?: `${number} ${string}`;
   readonly ctl?: string;
   readonly links?: string;
 }
