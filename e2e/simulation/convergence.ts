@@ -2,7 +2,7 @@ import assert from 'node:assert';
 import { CLIQUES, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
-import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './stage.ts';
+import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './fixtures.ts';
 import type { World } from './world.ts';
 
 /** Compares the store of a world that has come to rest with what really runs in it. */
@@ -24,7 +24,8 @@ function checkTornDown(world: World): void {
 }
 
 function checkFormed(world: World): void {
-  const { server, machines, shape } = world;
+  const { server, shape } = world;
+  const machines = world.machines.filter(({ isRetired }) => !isRetired);
   const children = [...server.list(DAEMON_SETS), ...server.list(TEMPLATES)];
   assert(children.length === 3 && !children.some(({ metadata }) => metadata.deletionTimestamp), 'a child is missing');
 
@@ -37,14 +38,14 @@ function checkFormed(world: World): void {
     if (!machine.powered) continue;
     const { podIP, cliqueID: ownClique } = machine.podIdentity;
     assert(podIP === ipAddress && ownClique === cliqueID, `the entry of ${nodeName} is from an earlier pod`);
-    assert(status === 'Ready' && machine.daemon?.imexReady, `the entry of ${nodeName} is ${status}`);
+    assert(status === 'Ready' && machine.daemon?.readyIndex !== undefined, `the entry of ${nodeName} is ${status}`);
   }
 
   const { status, nodes = [] } = server.get(DOMAIN)?.status ?? {};
-  const serving = daemons.filter(({ imexReady }) => imexReady);
+  const serving = daemons.filter(({ readyIndex }) => readyIndex !== undefined);
   assert.deepStrictEqual(
     nodes.filter((row) => row.status === 'Ready').map(({ name, ipAddress, index }) => [name, ipAddress, index]),
-    serving.map(({ self, index }) => [self.nodeName, self.podIP, index]),
+    serving.map(({ self, readyIndex }) => [self.nodeName, self.podIP, readyIndex]),
     'the Ready rows are not the nodes with a ready IMEX',
   );
   if (machines.every(({ powered }) => powered)) {
@@ -53,12 +54,13 @@ function checkFormed(world: World): void {
   }
 }
 
-function checkDaemon({ self, index, book, stored }: Daemon): void {
-  const entries = stored?.daemons ?? [];
+function checkDaemon({ self, readyIndex, imex, hosts, clique }: Daemon): void {
+  const entries = clique?.daemons ?? [];
   const entry = entries.find(({ nodeName }) => nodeName === self.nodeName);
   assert(entry || entries.length === MAX_NODES, `${self.nodeName} never joined a clique with room`);
-  assert(entry?.index === index, `the IMEX of ${self.nodeName} has node ID ${index}, not ${entry?.index}`);
-  const slots = (holders: Iterable<(typeof entries)[number]>): string[] =>
-    [...holders].map((holder) => `${holder.index} ${holder.ipAddress}`).sort();
-  assert.deepStrictEqual(slots(book.holders.values()), slots(entries), `the hosts file of ${self.nodeName} is wrong`);
+  assert(entry?.index === readyIndex, `the IMEX of ${self.nodeName} has node ID ${readyIndex}, not ${entry?.index}`);
+  if (!entry) return;
+  const addresses = new Map(entries.map(({ index, ipAddress }) => [index, ipAddress]));
+  assert.deepStrictEqual(hosts, addresses, `the hosts file of ${self.nodeName} is wrong`);
+  assert.deepStrictEqual(imex?.addresses, addresses, `the IMEX of ${self.nodeName} has not looked its peers up`);
 }

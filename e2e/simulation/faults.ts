@@ -1,15 +1,22 @@
-import { CLIQUES, DOMAIN_LABEL } from '@compute-domains/api/names';
-import { READINESS_GRACE_MS } from '@compute-domains/controller/cliques/plan';
-import { DAEMON_SETS, refTo } from '@compute-domains/kube/client/resource';
-import { Controller } from './controller.ts';
-import { DOMAIN, TEMPLATES } from './stage.ts';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { DAEMON_SETS, EVENTS, PODS, refTo } from '@compute-domains/kube/client/resource';
+import type { RequestFault } from './environment.ts';
+import { ANOTHER_DOMAIN_UID, DOMAIN, TEMPLATES } from './fixtures.ts';
+import { Machine } from './machine.ts';
+import type { Program } from './program.ts';
 import type { World } from './world.ts';
 
 export interface Fault {
   readonly weight: number;
-  /** `target` is any number: it chooses among whatever the fault can hit at that moment. */
-  inject(world: World, target: number): void;
+  /** `target` is any number: it chooses among whatever the fault can hit. A fault that lasts does so for `ms`. */
+  inject(world: World, target: number, ms: number): void;
 }
+
+/** The longest back-offs: of a list after a broken watch or a daemon's write, and of a reconcile. */
+const RETRY_MS = 5000;
+const RECONCILE_RETRY_MS = 10_000;
+/** More than the status reconciler has workers. */
+const CROWD = 17;
 
 function pick<T>(choices: readonly T[], target: number): T | undefined {
   return choices[target % choices.length];
@@ -19,41 +26,127 @@ function fault(weight: number, inject: Fault['inject']): Fault {
   return { weight, inject };
 }
 
+/** A fault of the server that has nothing to do with the status, and so excuses no late withdrawal from it. */
+function onRequests(weight: number, effect: RequestFault['effect'], matches: RequestFault['matches']): Fault {
+  return fault(weight, ({ requestFaults, time }, _, ms) =>
+    requestFaults.push({ matches, effect, until: time.now + ms }),
+  );
+}
+
+function stallWatch({ time }: World, program: Program | undefined, plural: string, ms: number): void {
+  const stalls = program?.client.stalledWatches;
+  stalls?.set(plural, Math.max(stalls.get(plural) ?? 0, time.now + ms));
+  program?.excuseFor(ms);
+}
+
+function replaceController(world: World, target: number, end: (controller: Program) => void): void {
+  const old = world.controllers[target % 2];
+  if (old) end(old);
+  world.controllers[target % 2] = world.newController();
+}
+
+const isRead: RequestFault['matches'] = ({ verb, lane }) => verb === 'list' && lane !== 'informers';
+
 /** Gentlest first, since a failing schedule shrinks towards the top. */
 export const FAULTS = {
-  nothing: fault(6, () => {}),
-  passTime: fault(3, (world) => world.passTime(READINESS_GRACE_MS)),
-  resumeAll: fault(4, ({ stalled }) => stalled.clear()),
-  stall: fault(8, ({ agents, stalled }, target) => stalled.add(pick(agents, target)?.name ?? '')),
-  stallPodWatch: fault(3, ({ stalled }, target) => stalled.add(`controller-${target % 2} pods`)),
-  stallProgram: fault(4, ({ controllers, daemons, stalled }, target) => {
-    stalled.add(pick([...controllers, ...daemons], target)?.process.name ?? '');
+  nothing: fault(4, () => {}),
+  stepClock: fault(4, ({ programs }, target) => {
+    const program = pick(programs, target >> 1);
+    if (program) program.clock.wallOffsetMs += target % 2 ? 60_000 : -60_000;
   }),
-  relist: fault(2, ({ controllers, daemons }, target) => {
-    const caches = [...controllers.flatMap(({ caches }) => [...caches.values()]), ...daemons.map(({ cache }) => cache)];
-    pick(caches, target)?.relist();
+  slowEvents: onRequests(2, 'hold', ({ plural }) => plural === EVENTS.plural),
+  failingEvents: onRequests(1, 'fail', ({ plural }) => plural === EVENTS.plural),
+  slowChildren: onRequests(
+    2,
+    'hold',
+    ({ verb, plural }) => verb !== 'list' && [DAEMON_SETS.plural, TEMPLATES.plural].includes(plural),
+  ),
+  slowReads: onRequests(2, 'hold', isRead),
+  failingReads: onRequests(2, 'fail', isRead),
+  slowCliques: fault(3, (world, _, ms) => {
+    const until = world.time.now + ms;
+    world.requestFaults.push({
+      matches: ({ verb, plural }) => verb !== 'list' && plural === CLIQUES.plural,
+      effect: 'hold',
+      until,
+    });
+    world.cliquesHeldUntil = Math.max(world.cliquesHeldUntil, until);
   }),
-  cutConnections: fault(6, (world) => {
-    for (const { process } of [...world.controllers, ...world.daemons]) {
-      if (process.timeOut() === 'reply') world.reach('reply lost');
+  crowd: fault(1, ({ server, requestFaults, time }, _, ms) => {
+    requestFaults.push({ matches: ({ namespace }) => namespace === 'crowd', effect: 'hold', until: time.now + ms });
+    for (let number = 0; number < CROWD; number++) {
+      server.write({
+        verb: 'create',
+        target: { resource: DOMAINS, namespace: 'crowd' },
+        body: { metadata: { name: `other-${number}` } },
+      });
     }
   }),
-  landStrayRequest: fault(5, (world, target) => world.landStray(target % world.strays.length)),
-  restartController: fault(3, (world, target) => {
-    world.controllers[target % 2]?.process.interrupt();
-    world.controllers[target % 2] = new Controller(`controller-${target % 2}`, world);
+  stallKubelet: fault(5, ({ machines }, target, ms) =>
+    pick(machines, target)?.stall(pick(['scheduling', 'runtime', 'status'] as const, target >> 2) ?? 'status', ms),
+  ),
+  stallPodWatch: fault(5, (world, target, ms) => stallWatch(world, pick(world.controllers, target), PODS.plural, ms)),
+  stallCliqueWatch: fault(5, (world, target, ms) =>
+    stallWatch(world, pick(world.programs, target), CLIQUES.plural, ms),
+  ),
+  stallOtherWatch: fault(3, (world, target, ms) => {
+    const plural = pick([DOMAINS.plural, 'nodes', DAEMON_SETS.plural], target >> 1) ?? '';
+    stallWatch(world, pick(world.controllers, target), plural, ms);
   }),
-  crashImex: fault(3, ({ daemons }, target) => pick(daemons, target)?.crashImex()),
+  freeze: fault(4, ({ programs, time }, target, ms) => {
+    const program = pick(programs, target);
+    if (program) program.clock.frozenUntil = Math.max(program.clock.frozenUntil, time.now + ms);
+    program?.excuseFor(ms);
+  }),
+  holdRequests: fault(4, ({ programs, time }, target, ms) => {
+    const program = pick(programs, target);
+    program?.client.requestFaults.push({
+      matches: ({ verb }) => verb !== 'list',
+      effect: 'hold',
+      until: time.now + ms,
+    });
+    program?.excuseFor(ms);
+  }),
+  failRequests: fault(2, ({ programs, time }, target, ms) => {
+    const program = pick(programs, target);
+    program?.client.requestFaults.push({ matches: () => true, effect: 'fail', until: time.now + ms });
+    program?.excuseFor(ms + RECONCILE_RETRY_MS);
+  }),
+  cutConnections: fault(6, ({ programs }, target) => {
+    for (const program of target % 2 ? programs : programs.filter((each) => each === pick(programs, target >> 1))) {
+      program.client.cutConnections(true);
+      program.excuseAfterCut(RETRY_MS);
+    }
+  }),
+  restoreBackup: fault(2, (world, target) => {
+    world.restoreBackup(1 + target);
+    for (const program of world.programs) program.excuseAfterCut(RETRY_MS);
+  }),
+  stopController: fault(3, (world, target) => replaceController(world, target, (old) => old.terminate())),
+  killController: fault(2, (world, target) => replaceController(world, target, (old) => old.kill())),
+  crashImex: fault(5, ({ daemons }, target) => pick(daemons, target)?.crashImex()),
+  failFiles: fault(1, ({ daemons, time }, target, ms) =>
+    Object.assign(pick(daemons, target) ?? {}, { filesFailUntil: time.now + ms }),
+  ),
+  throwInDaemon: fault(2, ({ daemons }, target) => Object.assign(pick(daemons, target) ?? {}, { throwsNext: true })),
   killDaemon: fault(3, ({ machines }, target) => pick(machines, target)?.killDaemon()),
-  crashLoop: fault(2, ({ machines, stalled }, target) => {
+  crashLoop: fault(2, ({ machines }, target, ms) => {
     pick(machines, target)?.killDaemon();
-    stalled.add(`${pick(machines, target)?.name} runtime`);
+    pick(machines, target)?.stall('runtime', ms);
   }),
   deletePod: fault(4, ({ machines }, target) => pick(machines, target)?.deletePod()),
   forceDeletePod: fault(4, ({ machines }, target) => pick(machines, target)?.forceDeletePod(false)),
   orphanDaemon: fault(3, ({ machines }, target) => pick(machines, target)?.forceDeletePod(true)),
   terminateOrphans: fault(1, ({ machines }) => {
     for (const daemon of machines.flatMap(({ orphans }) => orphans)) daemon.terminate();
+  }),
+  secondPod: fault(1, (world, target, ms) => {
+    const { machines, time } = world;
+    const first = pick(machines, target);
+    if (!first?.powered) return;
+    const second = new Machine(machines.length, first.name, first.cliqueID, world);
+    machines.push(second);
+    time.after(ms, () => Object.assign(second, { isRetired: true }).forceDeletePod(false));
   }),
   reuseAddresses: fault(2, ({ machines }) => {
     for (const machine of machines) machine.reusesAddress = true;
@@ -80,7 +173,7 @@ export const FAULTS = {
   losePower: fault(1, ({ machines }, target) => pick(machines, target)?.losePower()),
   relabelNode: fault(1, ({ server, machines }, target) => {
     const machine = pick(machines, target);
-    if (machine) server.edit(machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: 'another-domain' } } });
+    if (machine) server.edit(machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: ANOTHER_DOMAIN_UID } } });
   }),
   deleteDomain: fault(1, ({ server }) => server.remove(DOMAIN)),
 } as const satisfies Record<string, Fault>;

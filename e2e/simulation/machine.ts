@@ -2,8 +2,8 @@ import { DAEMON_CONTAINER, DOMAIN_LABEL, daemonSetName } from '@compute-domains/
 import type { Identity } from '@compute-domains/daemon/membership/identity';
 import { DAEMON_SETS, NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { Daemon } from './daemon.ts';
-import type { Agent } from './process.ts';
-import { DOMAIN_UID, DRIVER_NAMESPACE, MAX_NODES, type Stage } from './stage.ts';
+import type { Environment } from './environment.ts';
+import { DOMAIN_UID, DRIVER_NAMESPACE, MAX_NODES } from './fixtures.ts';
 
 interface Pod {
   readonly self: Identity;
@@ -15,11 +15,15 @@ interface Pod {
   flips: number;
 }
 
+/** The parts of a node that can fall behind, each on its own. */
+export type Duty = 'scheduling' | 'runtime' | 'status';
+
 /** Stands for the grace period: it keeps a deleted pod in the store until its kubelet lets go. */
 const KUBELET_FINALIZER = 'kubelet';
 const DAEMON_SET: ObjectRef = { resource: DAEMON_SETS, name: daemonSetName(DOMAIN_UID) };
+const LONGEST_REACTION_MS = 120;
 
-/** A node, with its kubelet and its share of the DaemonSet controller. */
+/** A node, with its kubelet and its share of the DaemonSet controller. A second machine with its name gives it a second pod. */
 export class Machine {
   readonly name: string;
   readonly ref: ObjectRef;
@@ -27,50 +31,72 @@ export class Machine {
   cliqueID: string;
   reusesAddress = false;
   powered = true;
+  /** It wants no pod any more, whatever the node's label says. */
+  isRetired = false;
   daemon: Daemon | undefined;
   /** Daemons that still run although their pods were force-deleted. */
   orphans: Daemon[] = [];
-  readonly #stage: Stage;
+  readonly #environment: Environment;
   readonly #number: number;
-  readonly #agents: readonly Agent[];
+  readonly #stalledUntil: Record<Duty, number> = { scheduling: 0, runtime: 0, status: 0 };
+  #isAwake = false;
   #pod: Pod | undefined;
   #pods = 0;
   #addresses = 0;
 
-  constructor(number: number, cliqueID: string, stage: Stage) {
-    this.name = `node-${number}`;
-    this.ref = { resource: NODES, name: this.name };
+  constructor(number: number, name: string, cliqueID: string, environment: Environment) {
+    this.name = name;
+    this.ref = { resource: NODES, name };
     this.cliqueID = cliqueID;
     this.#number = number;
-    this.#stage = stage;
-    this.#agents = [
-      { name: `${this.name} scheduling`, step: () => this.#placePod() },
-      { name: `${this.name} runtime`, step: () => this.#runContainer() },
-      { name: `${this.name} status`, step: () => this.#reportStatus() },
-    ];
-    const metadata = { name: this.name, labels: { [DOMAIN_LABEL]: DOMAIN_UID } };
-    stage.server.write({ verb: 'create', target: { resource: NODES }, body: { metadata } });
+    this.#environment = environment;
+    this.wake();
   }
 
   get daemons(): Daemon[] {
-    return this.daemon ? [this.daemon, ...this.orphans] : this.orphans;
-  }
-
-  get agents(): Agent[] {
-    return this.#agents.concat(...this.daemons.map(({ agents }) => agents));
+    return (this.daemon ? [this.daemon, ...this.orphans] : this.orphans).filter(({ hasExited }) => !hasExited);
   }
 
   get podIdentity(): Identity | undefined {
     return this.#pod?.self;
   }
 
+  /** Has it look for work after a moment. */
+  readonly wake = (): void => {
+    if (this.#isAwake) return;
+    const { time, random } = this.#environment;
+    this.#isAwake = true;
+    time.after(random() * LONGEST_REACTION_MS, () => {
+      this.#isAwake = false;
+      const may = (duty: Duty): boolean => time.now >= this.#stalledUntil[duty];
+      const hasWorked =
+        (may('status') && this.#reportStatus()) ||
+        (may('scheduling') && this.#placePod()) ||
+        (may('runtime') && this.#runContainer());
+      if (hasWorked) this.wake();
+    });
+  };
+
+  stall(duty: Duty, ms: number): void {
+    const { time } = this.#environment;
+    this.#stalledUntil[duty] = Math.max(this.#stalledUntil[duty], time.now + ms);
+    time.after(ms, this.wake);
+  }
+
+  /** After a restore, the server has forgotten what the kubelet told it. */
+  reportAgain(): void {
+    if (this.#pod) this.#pod.reported = '';
+    this.wake();
+  }
+
   killDaemon(): void {
-    this.daemon?.process.interrupt();
+    this.daemon?.kill();
     this.daemon = undefined;
+    this.wake();
   }
 
   deletePod(): void {
-    if (this.#pod) this.#stage.server.remove(this.#pod.ref);
+    if (this.#pod) this.#environment.server.remove(this.#pod.ref);
   }
 
   forceDeletePod(daemonSurvives: boolean): void {
@@ -79,29 +105,30 @@ export class Machine {
     else this.killDaemon();
     this.daemon = undefined;
     this.deletePod();
-    this.#stage.server.edit(this.#pod.ref, { metadata: { finalizers: null } });
+    this.#environment.server.edit(this.#pod.ref, { metadata: { finalizers: null } });
     this.#pod = undefined;
   }
 
   /** Only the pod's Ready condition follows: the kubelet is not there to say more. */
   losePower(): void {
-    for (const daemon of this.daemons) daemon.process.interrupt();
+    for (const daemon of this.daemons) daemon.kill();
     this.powered = false;
     this.daemon = undefined;
-    this.orphans = [];
+    this.wake();
   }
 
   #placePod(): boolean {
-    const { server } = this.#stage;
-    const isWanted = server.get(DAEMON_SET) && server.get(this.ref)?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID;
+    const { server } = this.#environment;
+    const isLabelled = server.get(this.ref)?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID;
+    const isWanted = server.get(DAEMON_SET) && isLabelled && !this.isRetired;
     if (this.#pod) {
       if (isWanted || this.#isTerminating(this.#pod)) return false;
       this.deletePod();
       return true;
     }
     if (!isWanted || server.get(DAEMON_SET)?.metadata.deletionTimestamp) return false;
-    const name = `${this.name}-pod-${++this.#pods}`;
-    if (!this.reusesAddress || this.orphans.length > 0) this.#addresses++;
+    const name = `${this.name}-pod-${this.#number}-${++this.#pods}`;
+    if (!this.reusesAddress || this.daemons.length > 0) this.#addresses++;
     const self: Identity = {
       podName: name,
       podUID: name,
@@ -121,22 +148,24 @@ export class Machine {
   }
 
   #isTerminating({ ref }: Pod): boolean {
-    return this.#stage.server.get(ref)?.metadata.deletionTimestamp !== undefined;
+    return this.#environment.server.get(ref)?.metadata.deletionTimestamp !== undefined;
   }
 
   #runContainer(): boolean {
+    const { daemon } = this;
     const pod = this.#pod;
-    if (this.orphans.some(({ process }) => process.ended)) this.orphans = this.orphans.filter((d) => !d.process.ended);
-    else if (!pod || !this.powered) return false;
-    else if (this.daemon?.process.ended) this.daemon = undefined;
+    if (!pod || !this.powered) return false;
+    if (daemon?.hasExited) this.daemon = undefined;
     else if (this.#isTerminating(pod)) {
-      if (this.daemon?.leaving) return false;
-      if (this.daemon) this.daemon.terminate();
-      else this.forceDeletePod(false);
-    } else if (this.daemon) return false;
+      if (!daemon) this.forceDeletePod(false);
+      else {
+        daemon.terminate();
+        return false;
+      }
+    } else if (daemon) return false;
     else {
       pod.starts++;
-      this.daemon = new Daemon(pod.self, this.#stage);
+      this.daemon = new Daemon(pod.self, this.#environment, this.wake);
     }
     return true;
   }
@@ -144,17 +173,18 @@ export class Machine {
   #reportStatus(): boolean {
     const pod = this.#pod;
     if (!pod || pod.starts === 0) return false;
-    const ready = Boolean(this.daemon?.imexReady && !this.daemon.leaving);
-    const truth = `${pod.starts} ${ready} ${this.daemon !== undefined} ${this.powered}`;
+    const isRunning = this.daemon?.hasExited === false;
+    const ready = isRunning && this.daemon?.node.whyNotReady() === undefined;
+    const truth = `${pod.starts} ${ready} ${isRunning} ${this.powered}`;
     if (truth === pod.reported) return false;
     pod.reported = truth;
     if (ready !== pod.ready) pod.flips++;
     pod.ready = ready;
     const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: String(pod.flips) }];
-    const state = this.daemon ? {} : { terminated: { exitCode: 137 } };
+    const state = isRunning ? {} : { terminated: { exitCode: 137 } };
     const containerStatuses = [{ name: DAEMON_CONTAINER, ready, restartCount: pod.starts - 1, state }];
     const status = { conditions, ...(this.powered && { podIP: pod.self.podIP, containerStatuses }) };
-    this.#stage.server.edit(pod.ref, { status });
+    this.#environment.server.edit(pod.ref, { status });
     return true;
   }
 }

@@ -1,15 +1,19 @@
 import type { Entry } from '@compute-domains/api/clique';
 import type { CrdFlavor, DomainStatus } from '@compute-domains/api/domain';
 import type { Meta } from '@compute-domains/api/meta';
+import { DOMAINS } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
-import type { Collection, ObjectRef, Resource } from '@compute-domains/kube/client/resource';
+import type { Selection } from '@compute-domains/kube/client/client';
+import { type Collection, NODES, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import { jsonPatch, mergePatch, overWire } from './patches.ts';
 
 export interface Stored {
   readonly metadata: Meta & { readonly ownerReferences?: readonly { readonly uid: string }[] };
   readonly daemons?: readonly Entry[];
-  readonly status?: Partial<DomainStatus>;
+  readonly spec?: { readonly nodeName?: string; readonly holderIdentity?: string };
+  /** A domain's or a pod's. */
+  readonly status?: Partial<DomainStatus> & { readonly podIP?: string };
 }
 
 export interface Change {
@@ -19,13 +23,35 @@ export interface Change {
   readonly after: Stored | undefined;
 }
 
+/** The selectors that the programs use: one label, with or without a value, and one field. */
+export function selects({ labelSelector, fieldSelector }: Selection, { metadata, spec }: Stored): boolean {
+  if (labelSelector) {
+    const [label = '', wanted] = labelSelector.split('=');
+    const value = metadata.labels?.[label];
+    if (value === undefined || (wanted ?? value) !== value) return false;
+  }
+  return (
+    !fieldSelector || [`metadata.name=${metadata.name}`, `spec.nodeName=${spec?.nodeName}`].includes(fieldSelector)
+  );
+}
+
+/** The model's nodes cannot take back a pod or a label, so a backup is never older than the last such change. */
+function isIrreversible({ plural, before, after }: Change): boolean {
+  if (plural !== PODS.plural) return plural === NODES.plural || (plural === DOMAINS.plural && !before);
+  const [was, is] = [before, after].map((pod) => JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp]));
+  return was !== is;
+}
+
 const conflict = (message: string): ApiError => new ApiError(409, 'Conflict', message);
 
 /** The rules of the API server that a guard rests on: versions, UIDs, patch tests and finalizers. */
 export class ModelStore {
   /** Every change in order. A watch is a position in it. */
   readonly history: Change[] = [];
+  /** Like `history`, but a restore adds to it and takes nothing away. */
+  readonly journal: Change[] = [];
   readonly #flavor: CrdFlavor;
+  readonly #subscribers = new Map<string, Set<() => void>>();
   readonly #objects = new Map<string, Map<string, Stored>>();
 
   constructor(flavor: CrdFlavor) {
@@ -42,6 +68,26 @@ export class ModelStore {
 
   list({ plural }: Resource): Stored[] {
     return [...(this.#objects.get(plural)?.values() ?? [])];
+  }
+
+  /** Calls back after each change of one resource, until the returned function is called. */
+  subscribe(plural: string, onChange: () => void): () => void {
+    const subscribers = this.#subscribers.get(plural) ?? new Set();
+    this.#subscribers.set(plural, subscribers.add(onChange));
+    return () => subscribers.delete(onChange);
+  }
+
+  /** Undoes up to so many changes, versions included, as a restore of etcd does. Returns whether it undid any. */
+  rewind(changes: number): boolean {
+    const undone = this.history.splice(
+      Math.max(this.history.length - changes, this.history.findLastIndex(isIrreversible) + 1),
+    );
+    for (const { plural, version, before, after } of undone.reverse()) {
+      if (before) this.#objects.get(plural)?.set(before.metadata.name, before);
+      else if (after) this.#objects.get(plural)?.delete(after.metadata.name);
+      this.journal.push({ plural, version, before: after, after: before });
+    }
+    return undone.length > 0;
   }
 
   /** Returns the reply, or the refusal. */
@@ -62,9 +108,8 @@ export class ModelStore {
     }
     const body = write.body as Partial<Stored>;
     const { uid = current.metadata.uid, resourceVersion = current.metadata.resourceVersion } = body.metadata ?? {};
-    if (uid !== current.metadata.uid || resourceVersion !== current.metadata.resourceVersion) {
-      return conflict('the object has been modified');
-    }
+    if (uid !== current.metadata.uid) return new ApiError(409, 'Replaced', 'another UID');
+    if (resourceVersion !== current.metadata.resourceVersion) return conflict('the object has been modified');
     if (write.verb === 'merge') return this.#replace(target, current, mergePatch(current, body) as Stored);
     if (write.verb === 'apply') return this.#replace(target, current, { ...current, status: body.status });
     return this.#replace(target, current, { ...body, metadata: { ...current.metadata, ...body.metadata } });
@@ -83,7 +128,7 @@ export class ModelStore {
   #create({ resource, namespace }: Collection, body: Stored): Stored | ApiError {
     const target = { resource, name: body.metadata.name };
     if (this.get(target)) return new ApiError(409, 'AlreadyExists', `${target.name} already exists`);
-    const uid = body.metadata.uid ?? `uid-${this.history.length}`;
+    const uid = body.metadata.uid ?? `uid-${this.journal.length}`;
     return this.#commit(target, undefined, this.#prune({ ...body, metadata: { ...body.metadata, namespace, uid } }));
   }
 
@@ -114,7 +159,10 @@ export class ModelStore {
     this.#objects.set(plural, objects);
     if (isGone) objects.delete(name);
     else objects.set(name, stored);
-    this.history.push({ plural, version, before, after: isGone ? undefined : stored });
+    const change = { plural, version, before, after: isGone ? undefined : stored };
+    this.history.push(change);
+    this.journal.push(change);
+    for (const onChange of this.#subscribers.get(plural) ?? []) onChange();
     return stored;
   }
 }

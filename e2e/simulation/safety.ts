@@ -1,18 +1,45 @@
-import assert from 'node:assert';
+import type { StatusNode } from '@compute-domains/api/domain';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, LEASES, NODES } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
+import type { Author, Environment } from './environment.ts';
+import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './fixtures.ts';
 import type { Change, ModelStore } from './model-store.ts';
-import { type Author, DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './stage.ts';
+import { podBacks } from './readiness.ts';
+
+/** A leader has withdrawn this row, and its pod has not been Ready since. */
+interface Withdrawal {
+  readonly row: StatusNode;
+  readonly by: string;
+  readonly at: number;
+}
 
 /** Judges each change that a program makes, against what is true at that moment and not what the program believed. */
 export class Safety {
+  readonly #environment: Environment;
   readonly #server: ModelStore;
+  readonly #hasLeader: boolean;
   /** `node address index` of every IMEX whose daemon has reported it ready. */
   readonly #onceReady = new Set<string>();
+  #withdrawals: Withdrawal[] = [];
 
-  constructor(server: ModelStore) {
-    this.#server = server;
+  constructor(environment: Environment, hasLeader: boolean) {
+    this.#environment = environment;
+    this.#server = environment.server;
+    this.#hasLeader = hasLeader;
+  }
+
+  /** Call it after anything has changed. */
+  update(): void {
+    this.#withdrawals = this.#withdrawals.filter(({ row }) => !podBacks(this.#server, row));
+  }
+
+  forgetWithdrawals(): void {
+    this.#withdrawals = [];
+  }
+
+  #require(holds: boolean | undefined, message: string): void {
+    if (!holds) this.#environment.fail(message);
   }
 
   check(author: Author, change: Change, daemons: readonly Daemon[]): void {
@@ -20,55 +47,72 @@ export class Safety {
     const isDomainLive =
       this.#server.get(DOMAIN) !== undefined && !this.#server.get(DOMAIN)?.metadata.deletionTimestamp;
     if (plural === CLIQUES.plural && after) this.#checkClique(author, change, daemons);
-    if (plural === DOMAINS.plural && after) this.#checkStatus(change);
+    if (plural === DOMAINS.plural && after && author.kind === 'controller') this.#checkStatus(author, change);
     if (plural === NODES.plural) {
-      assert(before?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID, "another domain's node label was removed");
-      assert(!isDomainLive, 'a node of a live domain was unlabelled');
+      this.#require(before?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID, "another domain's node label was removed");
+      this.#require(!isDomainLive, 'a node of a live domain was unlabelled');
     }
     const isDeletion = before && !before.metadata.deletionTimestamp && (!after || after.metadata.deletionTimestamp);
     if (isDeletion && [CLIQUES, DAEMON_SETS, TEMPLATES].some((resource) => resource.plural === plural)) {
-      assert(!isDomainLive, `${plural} of a live domain were deleted`);
+      this.#require(!isDomainLive, `${plural} of a live domain were deleted`);
     }
   }
 
   #checkClique(author: Author, { before, after }: Change, daemons: readonly Daemon[]): void {
     const [old, entries] = [before?.daemons ?? [], after?.daemons ?? []];
-    assert(new Set(entries.map(({ index }) => index)).size === entries.length, 'two entries share an index');
-    assert(new Set(entries.map(({ nodeName }) => nodeName)).size === entries.length, 'a node has two entries');
+    this.#require(new Set(entries.map(({ index }) => index)).size === entries.length, 'two entries share an index');
+    this.#require(new Set(entries.map(({ nodeName }) => nodeName)).size === entries.length, 'a node has two entries');
     for (const entry of entries) {
       const { nodeName, ipAddress, index = -1, status } = entry;
-      assert(index >= 0 && index < MAX_NODES, `${nodeName} has index ${index}`);
+      this.#require(index >= 0 && index < MAX_NODES, `${nodeName} has index ${index}`);
       const was = old.find((other) => other.nodeName === nodeName);
       if (was?.ipAddress === ipAddress && was.index === index && was.status === status) continue;
       if (author.kind === 'controller') {
-        assert(was?.ipAddress === ipAddress && was.index === index, `the controller wrote an entry for ${nodeName}`);
-        assert(status !== 'Ready', `the controller made ${nodeName} Ready`);
+        this.#require(
+          was?.ipAddress === ipAddress && was.index === index,
+          `the controller wrote an entry for ${nodeName}`,
+        );
+        this.#require(status !== 'Ready', `the controller made ${nodeName} Ready`);
         continue;
       }
-      assert(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}`);
-      assert(status !== 'Ready' || author.readyIndex === index, `${nodeName} is Ready without a ready IMEX`);
+      this.#require(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}`);
+      this.#require(status !== 'Ready' || author.readyIndex === index, `${nodeName} is Ready without a ready IMEX`);
       if (status === 'Ready') this.#onceReady.add(`${nodeName} ${ipAddress} ${index}`);
     }
     for (const { nodeName, ipAddress } of old.filter((was) => !entries.some((e) => e.nodeName === was.nodeName))) {
       if (author.kind === 'daemon') {
-        assert(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}: it is gone`);
+        this.#require(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}: it is gone`);
         continue;
       }
-      const isAuthor = ({ self, hasPod }: Daemon): boolean =>
-        hasPod &&
+      const isAuthor = ({ self, pod }: Daemon): boolean =>
+        pod !== undefined &&
         self.podIP === ipAddress &&
         Boolean(before?.metadata.ownerReferences?.some((o) => o.uid === self.podUID));
-      assert(!daemons.some(isAuthor), `the entry of the live daemon on ${nodeName} was pruned`);
+      this.#require(!daemons.some(isAuthor), `the entry of the live daemon on ${nodeName} was pruned`);
     }
-    for (const daemon of daemons) daemon.displaced ||= daemon.isDisplacedIn(after);
   }
 
-  #checkStatus({ after }: Change): void {
+  #checkStatus({ identity, sentAt }: Author & { kind: 'controller' }, { before, after }: Change): void {
     const rows = after?.status?.nodes ?? [];
-    assert(new Set(rows.map(({ name }) => name)).size === rows.length, 'the status lists a node twice');
+    this.#require(new Set(rows.map(({ name }) => name)).size === rows.length, 'the status lists a node twice');
     for (const { name, ipAddress, index, status } of rows) {
-      if (status === 'Ready') assert(this.#onceReady.has(`${name} ${ipAddress} ${index}`), `${name} was never ready`);
-      else assert(after?.status?.status !== 'Ready', `the domain is Ready while ${name} is not`);
+      if (status === 'Ready')
+        this.#require(this.#onceReady.has(`${name} ${ipAddress} ${index}`), `${name} was never ready`);
+      else this.#require(after?.status?.status !== 'Ready', `the domain is Ready while ${name} is not`);
+    }
+
+    const readyIn = (all: readonly StatusNode[] = []): string[] =>
+      all.filter(({ status }) => status === 'Ready').map(({ ipAddress }) => ipAddress);
+    const [were, are] = [readyIn(before?.status?.nodes), readyIn(rows)];
+    for (const { row, by, at } of this.#withdrawals) {
+      const isGrantedAgain =
+        are.includes(row.ipAddress) && !were.includes(row.ipAddress) && by !== identity && sentAt > at;
+      this.#require(!isGrantedAgain, `a new leader made ${row.name} Ready again from a stale cache`);
+    }
+    if (!this.#hasLeader || this.#server.list(LEASES)[0]?.spec?.holderIdentity !== identity) return;
+    for (const row of before?.status?.nodes ?? []) {
+      if (row.status === 'Ready' && !are.includes(row.ipAddress))
+        this.#withdrawals.push({ row, by: identity, at: this.#environment.time.now });
     }
   }
 }

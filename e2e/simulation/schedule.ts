@@ -1,22 +1,24 @@
 import assert from 'node:assert';
-import { READINESS_GRACE_MS } from '@compute-domains/controller/cliques/plan';
+import type { Random } from '@compute-domains/service/random';
 import * as fc from 'fast-check';
 import { checkConvergence } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';
-import type { Milestone, Sabotage } from './stage.ts';
+import type { Milestone } from './fixtures.ts';
+import type { Sabotage } from './sabotage.ts';
 import { type Shape, World } from './world.ts';
 
-/** A fault, and then so many steps of whoever can take one. */
+/** A fault, and then a pause before the next. */
 export interface Move {
   readonly fault: FaultName;
   readonly target: number;
-  readonly steps: number;
+  readonly lastsMs: number;
+  readonly pauseMs: number;
 }
 
 export interface Schedule {
   readonly shape: Shape;
-  /** Seeds the order in which the agents take turns. */
-  readonly order: number;
+  /** Seeds every latency, and all of the programs' own randomness. */
+  readonly seed: number;
   readonly moves: readonly Move[];
 }
 
@@ -24,8 +26,10 @@ export interface Outcome {
   readonly reached: ReadonlySet<Milestone>;
   readonly steps: number;
   readonly writes: number;
+  readonly virtualMs: number;
 }
 
+const LONGEST_FAULT_MS = 12_000;
 const WEIGHTED_FAULTS = Object.entries(FAULTS).flatMap(([name, { weight }]) =>
   Array.from({ length: weight }, () => name as FaultName),
 );
@@ -38,71 +42,58 @@ export const schedules: fc.Arbitrary<Schedule> = fc.noBias(
       nodes: fc.array(fc.constantFrom('a', 'a', 'a', 'b'), { minLength: 2, maxLength: 5 }),
       numNodes: fc.constantFrom(0, 3),
       held: fc.boolean(),
+      leaderElection: fc.constantFrom(true, true, false),
     }),
-    order: fc.nat(),
+    seed: fc.nat(),
     moves: fc.array(
       fc.record({
         fault: fc.constantFrom(...WEIGHTED_FAULTS),
         target: fc.nat(59),
-        steps: fc.oneof(fc.nat(6), fc.nat(60)),
+        lastsMs: fc.oneof(fc.nat(400), fc.nat(3000), fc.nat(LONGEST_FAULT_MS)),
+        pauseMs: fc.oneof(fc.nat(25), fc.nat(250), fc.nat(2000)),
       }),
-      { maxLength: 40, size: 'max' },
+      { maxLength: 30, size: 'max' },
     ),
   }),
 );
 
-/** Many times what the largest world needs, so that only writers who fight can use it up. */
-const MOST_STEPS_TO_SETTLE = 10_000;
+/** Longer than any back-off or grace period, so a world that is quiet for this long has settled. */
+const QUIET_MS = 31_000;
+/** Only writers who fight can use this up. */
+const LONGEST_SETTLING_MS = 300_000;
 
 /** Plays a schedule, then lets the world settle. It throws the first invariant that breaks. */
-export function play({ shape, order, moves }: Schedule, sabotage?: Sabotage): Outcome {
-  const world = new World(shape, sabotage);
-  const random = seededRandom(order);
-  let steps = 0;
-  const run = (most: number): boolean => {
-    for (let taken = 0; taken < most; taken++, steps++) if (!stepAnyone(world, random)) return true;
-    return false;
-  };
-  const settle = (): void => assert(run(MOST_STEPS_TO_SETTLE), 'the world never comes to rest');
-
-  for (const move of moves) {
-    FAULTS[move.fault].inject(world, move.target);
-    run(move.steps);
+export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage): Promise<Outcome> {
+  const world = new World(shape, seededRandom(seed), sabotage);
+  const { time } = world;
+  let faultsEndAt = 0;
+  for (const { fault, target, lastsMs, pauseMs } of moves) {
+    if (process.env.SIMULATION_TRACE) console.log(time.now, 'FAULT', fault, target, lastsMs);
+    FAULTS[fault].inject(world, target, lastsMs);
+    faultsEndAt = Math.max(faultsEndAt, time.now + lastsMs);
+    await world.advance(pauseMs);
   }
-  if (world.controllers.every(({ hasWritten }) => hasWritten)) world.reach('both controllers wrote');
-
-  world.stalled.clear();
-  settle();
-  while (world.strays.length > 0) {
-    world.landStray(0);
-    settle();
+  const quietAt = (): number => Math.max(faultsEndAt, world.activeAt) + QUIET_MS;
+  while (time.now < quietAt() - 1) {
+    assert(time.now < faultsEndAt + LONGEST_SETTLING_MS, 'the world never comes to rest');
+    await world.advance(quietAt() - time.now);
   }
-  world.passTime(READINESS_GRACE_MS);
-  settle();
   checkConvergence(world);
 
+  // A controller that has forgotten everything must find nothing to do either.
   const { writes, reached } = world;
-  world.passTime(READINESS_GRACE_MS);
-  for (const { process } of [...world.controllers, ...world.daemons]) process.wake();
-  settle();
+  for (const controller of world.controllers.splice(0)) controller.terminate();
+  world.controllers.push(world.newController());
+  await world.advance(2000);
   assert(world.writes === writes, 'a settled world still writes');
-  return { reached, steps, writes };
+  return { reached, steps: time.steps, writes, virtualMs: time.now };
 }
 
-function stepAnyone({ agents }: World, random: (below: number) => number): boolean {
-  while (agents.length > 0) {
-    const position = random(agents.length);
-    if (agents[position]?.step()) return true;
-    agents.copyWithin(position, agents.length - 1).pop();
-  }
-  return false;
-}
-
-/** A linear congruential generator, read from its high bits. */
-function seededRandom(seed: number): (below: number) => number {
+/** A linear congruential generator. */
+function seededRandom(seed: number): Random {
   let state = seed;
-  return (below) => {
+  return () => {
     state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
-    return Math.floor((state / 2 ** 32) * below);
+    return state / 2 ** 32;
   };
 }

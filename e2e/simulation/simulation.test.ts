@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { MILESTONES } from './fixtures.ts';
 import { play, schedules } from './schedule.ts';
-import { MILESTONES } from './stage.ts';
 
 // A failure prints its seed and the shrunk schedule. SIMULATION_SEED and SIMULATION_RUNS repeat or widen a search.
 const seed = Number(process.env.SIMULATION_SEED ?? 1);

@@ -1,16 +1,20 @@
-import assert from 'node:assert';
-import type { CrdFlavor } from '@compute-domains/api/domain';
-import { CLIQUES } from '@compute-domains/api/names';
-import { ApiError, isStale } from '@compute-domains/kube/client/api-error';
-import { PODS, refTo } from '@compute-domains/kube/client/resource';
+import { type CrdFlavor, statusSchema } from '@compute-domains/api/domain';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP } from '@compute-domains/api/names';
+import { ApiError, isConflict } from '@compute-domains/kube/client/api-error';
+import { CRDS, DAEMON_SETS, EVENTS, LEASES, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
+import type { Random } from '@compute-domains/service/random';
 import { Controller } from './controller.ts';
 import type { Daemon } from './daemon.ts';
+import type { Author, Environment, RequestFault } from './environment.ts';
+import { ANOTHER_DOMAIN_UID, DOMAIN, DOMAIN_UID, type Milestone } from './fixtures.ts';
 import { Machine } from './machine.ts';
 import { ModelStore, type Stored } from './model-store.ts';
-import type { Agent, Request } from './process.ts';
+import type { Program } from './program.ts';
+import type { Sabotage } from './sabotage.ts';
 import { Safety } from './safety.ts';
-import { type Author, DOMAIN, DOMAIN_UID, type Milestone, type Sabotage, type Stage } from './stage.ts';
+import { Timeliness } from './timeliness.ts';
+import { VirtualTime } from './virtual-time.ts';
 
 export interface Shape {
   readonly flavor: CrdFlavor;
@@ -19,83 +23,185 @@ export interface Shape {
   readonly numNodes: number;
   /** The domain carries someone else's finalizer, as under an orchestrator. */
   readonly held: boolean;
+  /** Without it both controllers act at once, as a deposed leader and its successor can for a moment. */
+  readonly leaderElection: boolean;
 }
 
-/** One domain, its nodes and two controllers that both believe they lead. */
-export class World implements Stage {
+const CONFLICT_MILESTONES: Readonly<Record<string, Milestone>> = {
+  update: 'claim conflict',
+  patch: 'entry guard failed',
+  merge: 'repair conflict',
+};
+
+/** One domain, its nodes and two controllers. */
+export class World implements Environment {
   readonly shape: Shape;
+  readonly time = new VirtualTime();
+  readonly random: Random;
   readonly server: ModelStore;
-  readonly flavor: CrdFlavor;
   readonly sabotage: Sabotage | undefined;
-  readonly strays: Request[] = [];
-  readonly machines: readonly Machine[];
+  readonly requestFaults: RequestFault[] = [];
+  readonly machines: Machine[];
   readonly controllers: Controller[];
   readonly reached = new Set<Milestone>();
-  /** The agents that take no turns for now, by name. */
-  readonly stalled = new Set<string>();
-  now = 0;
+  /** By the programs, leases and events apart. */
   writes = 0;
+  /** When a program last tried to write, or anyone changed anything, leases apart. */
+  activeAt = 0;
+  cliquesHeldUntil = 0;
   readonly #safety: Safety;
-  readonly #collector: Agent = { name: 'garbage collector', step: () => this.#collectGarbage() };
+  readonly #timeliness: Timeliness;
+  #violation: string | undefined;
+  #isTouched = false;
+  #isCollecting = false;
+  #controllerRuns = 0;
 
-  constructor(shape: Shape, sabotage?: Sabotage) {
+  constructor(shape: Shape, random: Random, sabotage?: Sabotage) {
     this.shape = shape;
-    this.flavor = shape.flavor;
+    this.random = random;
     this.sabotage = sabotage;
     this.server = new ModelStore(shape.flavor);
-    this.#safety = new Safety(this.server);
-    this.controllers = [0, 1].map((number) => new Controller(`controller-${number}`, this));
-    const finalizers = shape.held ? ['example.com/held'] : [];
-    const metadata = { name: DOMAIN.name, uid: DOMAIN_UID, generation: 1, finalizers };
-    const spec = { numNodes: shape.numNodes, channel: { resourceClaimTemplate: { name: 'channel' } } };
-    this.server.write({ verb: 'create', target: DOMAIN, body: { metadata, spec } });
-    this.machines = shape.nodes.map((cliqueID, number) => new Machine(number, cliqueID, this));
+    this.#safety = new Safety(this, shape.leaderElection);
+    this.#timeliness = new Timeliness(this, this);
+    this.#createObjects();
+    this.controllers = [this.newController(), this.newController()];
+    this.machines = shape.nodes.map((cliqueID, number) => new Machine(number, `node-${number}`, cliqueID, this));
+    for (const { plural } of [PODS, NODES, DAEMON_SETS]) {
+      this.server.subscribe(plural, () => {
+        for (const machine of this.machines) machine.wake();
+      });
+    }
+    for (const { plural } of [PODS, CLIQUES]) this.server.subscribe(plural, () => this.#collectGarbageSoon());
+    for (const { plural } of [PODS, CLIQUES, DOMAINS]) this.server.subscribe(plural, () => this.touch());
   }
 
   get daemons(): Daemon[] {
-    return this.machines.flatMap(({ daemons }) => daemons).filter(({ process }) => !process.ended);
+    return this.machines.flatMap(({ daemons }) => daemons);
   }
 
-  get agents(): Agent[] {
-    const agents = [this.#collector];
-    for (const owner of [...this.controllers, ...this.machines]) agents.push(...owner.agents);
-    return agents.filter(({ name }) => !this.stalled.has(name));
+  get programs(): Program[] {
+    return [...this.controllers, ...this.daemons].filter(({ hasExited }) => !hasExited);
+  }
+
+  newController(): Controller {
+    const controller = new Controller(`controller-${this.#controllerRuns++}`, this.shape.leaderElection, this);
+    controller.onLine = (message) => {
+      if (message !== 'leading') return;
+      controller.excuseFor(0);
+      if (this.time.now > 1000) this.reach('leader changed');
+    };
+    return controller;
+  }
+
+  /** Throws the first violation. */
+  advance(ms: number): Promise<void> {
+    return this.time.advance(ms, () => {
+      if (this.#isTouched) {
+        this.#isTouched = false;
+        this.#safety.update();
+        this.#timeliness.update();
+      }
+      if (this.#violation) throw new Error(`at ${Math.round(this.time.now)} ms: ${this.#violation}`);
+    });
+  }
+
+  /** With no leader nothing can be withdrawn. That a leader comes is checked when the world has to converge. */
+  controllersExcusedUntil(): number {
+    const acting = this.controllers.filter(({ manager, hasExited }) => manager.isLeader && !hasExited);
+    return acting.length > 0 ? Math.max(...acting.map(({ excusedUntil }) => excusedUntil)) : this.time.now;
   }
 
   reach(milestone: Milestone): void {
     this.reached.add(milestone);
   }
 
+  fail(message: string): void {
+    this.#violation ??= message;
+  }
+
+  touch(): void {
+    this.#isTouched = true;
+    this.activeAt = this.time.now;
+  }
+
   land(author: Author, write: Write): Stored | ApiError {
+    const { plural } = write.target.resource;
     const position = this.server.history.length;
     const reply = this.server.write(write);
-    this.writes++;
-    if (reply instanceof ApiError) assert(isStale(reply), `a write was refused, and would be logged: ${reply.message}`);
+    if (plural === LEASES.plural) return reply;
+    if (process.env.SIMULATION_TRACE)
+      console.log(
+        this.time.now,
+        JSON.stringify([
+          author,
+          write.verb,
+          plural,
+          reply instanceof ApiError ? reply.message : (reply.daemons ?? reply.status ?? reply.metadata.name),
+        ]),
+      );
+    if (plural !== EVENTS.plural) this.writes++;
+    this.activeAt = this.time.now;
+    const conflict = plural === CLIQUES.plural && isConflict(reply) && CONFLICT_MILESTONES[write.verb];
+    if (conflict) this.reach(conflict);
     const change = this.server.history[position];
     if (change) this.#safety.check(author, change, this.daemons);
     if (change?.after?.status?.status === 'Ready' && change.after.status.nodes?.length) this.reach('domain Ready');
     return reply;
   }
 
-  landStray(position: number): void {
-    const before = this.server.version;
-    this.strays.splice(position, 1)[0]?.();
-    if (this.server.version !== before) this.reach('write landed late');
+  /** Takes the store back by up to so many changes. Every connection ends, as it does when the API server restarts. */
+  restoreBackup(changes: number): void {
+    if (!this.server.rewind(changes)) return;
+    this.reach('etcd restored');
+    for (const { client } of this.programs) client.cutConnections(false);
+    for (const machine of this.machines) machine.reportAgain();
+    this.#safety.forgetWithdrawals();
+    this.#collectGarbageSoon();
+    this.touch();
   }
 
-  passTime(ms: number): void {
-    this.now += ms;
-    for (const daemon of this.daemons) daemon.giveUpAbsentees();
-    for (const { recheckAt, process } of this.controllers) if (recheckAt && recheckAt <= this.now) process.wake();
+  #createObjects(): void {
+    const { flavor, held, numNodes, nodes } = this.shape;
+    const properties = {
+      status: {
+        properties:
+          flavor === 'extended'
+            ? Object.fromEntries(Object.keys(statusSchema.entries).map((field) => [field, {}]))
+            : {},
+      },
+    };
+    const versions = [{ name: 'v1beta1', schema: { openAPIV3Schema: { properties } } }];
+    const crd = { metadata: { name: `${DOMAINS.plural}.${GROUP}` }, spec: { versions } };
+    this.server.write({ verb: 'create', target: { resource: CRDS }, body: crd });
+    const metadata = {
+      name: DOMAIN.name,
+      uid: DOMAIN_UID,
+      generation: 1,
+      finalizers: held ? ['example.com/held'] : [],
+    };
+    const spec = { numNodes, channel: { resourceClaimTemplate: { name: 'channel' } } };
+    this.server.write({ verb: 'create', target: DOMAIN, body: { metadata, spec } });
+    const another = { metadata: { name: 'another', uid: ANOTHER_DOMAIN_UID } };
+    this.server.write({ verb: 'create', target: DOMAIN, body: another });
+    for (const number of nodes.keys()) {
+      const node = { metadata: { name: `node-${number}`, labels: { [DOMAIN_LABEL]: DOMAIN_UID } } };
+      this.server.write({ verb: 'create', target: { resource: NODES }, body: node });
+    }
   }
 
-  #collectGarbage(): boolean {
-    const isOwner = ({ uid }: { uid: string }): boolean => this.server.get({ resource: PODS, name: uid }) !== undefined;
-    const clique = this.server.list(CLIQUES).find(({ metadata }) => !metadata.ownerReferences?.every(isOwner));
-    if (!clique) return false;
-    const ownerReferences = clique.metadata.ownerReferences?.filter(isOwner);
-    if (ownerReferences?.length) this.server.edit(refTo(CLIQUES, clique), { metadata: { ownerReferences } });
-    else this.server.remove(refTo(CLIQUES, clique));
-    return true;
+  #collectGarbageSoon(): void {
+    if (this.#isCollecting) return;
+    this.#isCollecting = true;
+    this.time.after(this.random() * 300, () => {
+      this.#isCollecting = false;
+      const exists = ({ uid }: { uid: string }): boolean =>
+        this.server.get({ resource: PODS, name: uid }) !== undefined;
+      for (const clique of this.server.list(CLIQUES)) {
+        const ownerReferences = clique.metadata.ownerReferences?.filter(exists) ?? [];
+        if (ownerReferences.length === 0) this.server.remove(refTo(CLIQUES, clique));
+        else if (ownerReferences.length !== clique.metadata.ownerReferences?.length)
+          this.server.edit(refTo(CLIQUES, clique), { metadata: { ownerReferences } });
+      }
+    });
   }
 }

@@ -94,7 +94,7 @@ export function planClique(input: CliqueInput): CliquePlan {
 
 /** Undefined when there is nothing to hold against the entry. */
 function judgeEntry({ clique, pods, earlierPods, records, now }: CliqueInput, entry: Entry): UnreadyRecord | undefined {
-  const author = authorOf(entry, clique, pods.get(entry.nodeName));
+  const author = writerOf(entry, clique, pods);
   const cause = author && causeOf(author);
   if (author && !cause) return undefined;
   const earlier = records.get(recordKey(clique, entry));
@@ -102,8 +102,14 @@ function judgeEntry({ clique, pods, earlierPods, records, now }: CliqueInput, en
   // The grace of an unready pod counts from when its entry turned Ready.
   if (cause === 'unready' && entry.status !== 'Ready' && !earlier?.withdrawals) return undefined;
   if (earlier?.podState === podState) return earlier;
-  const hadAuthor = (): boolean => authorOf(entry, clique, earlierPods.get(entry.nodeName)) !== undefined;
+  const hadAuthor = (): boolean => writerOf(entry, clique, earlierPods) !== undefined;
   return { cause: cause ?? (hadAuthor() ? 'gone' : 'unknown'), podState, since: now, withdrawals: 0 };
+}
+
+/** A daemon that has yielded the entry to another pod on its node is an owner of the clique too, but not the writer. */
+function writerOf(entry: Entry, clique: Clique, pods: PodsByNode): DaemonPod | undefined {
+  const author = authorOf(entry, clique, pods.get(entry.nodeName));
+  return author?.ready || (author?.ip ?? entry.ipAddress) === entry.ipAddress ? author : undefined;
 }
 
 /** A pod that is not Ready although its container is, is on a silent node. Its IMEX may well be running. */

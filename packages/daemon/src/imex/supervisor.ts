@@ -174,8 +174,8 @@ export class Supervisor {
       running.probes.abort();
       this.#wakeup.ring();
     });
-    log.info('started IMEX', { index: this.#index, pid: process.pid, restartCause: cause });
     onStart(cause);
+    log.info('started IMEX', { index: this.#index, pid: process.pid, restartCause: cause });
   }
 
   #handleExit({ isStopping, wasReady, history }: Running, exit: string): void {

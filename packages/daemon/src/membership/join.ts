@@ -134,6 +134,8 @@ export class Joiner {
       return undefined;
     }
     if (plan.report.status === 'Ready') pod.noteReadySent();
+    // The watch can show the new entry before the reply does. Until then, details that it lacks must not be sent again.
+    this.#onReported(plan.report, undefined);
     const sentAt = clock.now();
     try {
       const stored = await watch.write(claimIndex(self, watch.clique, plan.index, plan.report), {

@@ -128,17 +128,20 @@ export class Store<T extends KubeObject> {
   remember(item: T): void {
     const key = keyOf(item.metadata);
     const version = item.metadata.resourceVersion;
-    this.#heardDuringList?.add(key);
     // A version that the watch has passed may have been deleted since, and must not come back.
-    if (this.#isAheadOfWatch(version) && isNewer(version, this.#knownVersion(key))) this.#advance(key, version, item);
+    if (!this.#isAheadOfWatch(version) || !isNewer(version, this.#knownVersion(key))) return;
+    this.#heardDuringList?.add(key);
+    this.#advance(key, version, item);
   }
 
   /** Drops an object that a request found deleted, unless another has taken its name since. */
   forget({ metadata }: KubeObject): void {
     const key = keyOf(metadata);
     if (this.#items.get(key)?.metadata.uid !== metadata.uid) return;
+    // A version that was learnt before the list under way may be from before a restore, and must not outlast that list.
+    const isSuspect = this.#heardDuringList?.has(key) === false;
     this.#heardDuringList?.add(key);
-    this.#tombstones.set(key, { version: this.#knownVersion(key), deletedUID: metadata.uid });
+    this.#tombstones.set(key, { version: isSuspect ? '' : this.#knownVersion(key), deletedUID: metadata.uid });
     this.#set(key, undefined);
   }
 

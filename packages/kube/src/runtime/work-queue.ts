@@ -158,11 +158,12 @@ export class WorkQueue {
       cooldownMs = retryAfterOf(error) + Math.min(delay, LONGEST_COOLDOWN_AFTER_ERROR_MS);
       requeueAfterMs = Math.min(requeueAfterMs, retryAfterOf(error) + delay);
     }
+    const requeueAt = clock.now() + requeueAfterMs;
     const finish = (): void => {
       item.state = 'idle';
       if (item.dirty) this.add(key);
       else if (requeueAfterMs === Infinity) this.#items.delete(key);
-      else item.cancelTimer = clock.after(Math.max(0, requeueAfterMs - cooldownMs), () => this.add(key));
+      else item.cancelTimer = clock.after(Math.max(0, requeueAt - clock.now()), () => this.add(key));
     };
     item.state = 'cooling';
     if (cooldownMs >= 1) item.cancelTimer = clock.after(cooldownMs, finish);

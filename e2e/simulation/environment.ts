@@ -1,0 +1,49 @@
+import type { ApiError } from '@compute-domains/kube/client/api-error';
+import type { Write } from '@compute-domains/kube/client/write';
+import type { Random } from '@compute-domains/service/random';
+import type { Milestone } from './fixtures.ts';
+import type { ModelStore, Stored } from './model-store.ts';
+import type { Sabotage } from './sabotage.ts';
+import type { VirtualTime } from './virtual-time.ts';
+
+/** Who sent a write, and what was true for it then. */
+export type Author =
+  | { readonly kind: 'controller'; readonly identity: string; readonly sentAt: number }
+  | {
+      readonly kind: 'daemon';
+      readonly nodeName: string;
+      /** The node ID of its IMEX, if that was ready. */
+      readonly readyIndex: number | undefined;
+    };
+
+/** A request as a fault sees it. */
+export interface RequestInfo {
+  readonly verb: string;
+  readonly plural: string;
+  readonly namespace: string | undefined;
+  readonly lane: string;
+}
+
+/** For a while, the matching requests wait or fail. */
+export interface RequestFault {
+  readonly matches: (request: RequestInfo) => boolean;
+  readonly effect: 'hold' | 'fail';
+  readonly until: number;
+}
+
+/** What the simulated programs and nodes share. */
+export interface Environment {
+  readonly time: VirtualTime;
+  readonly random: Random;
+  readonly server: ModelStore;
+  readonly sabotage: Sabotage | undefined;
+  /** Faults of the server, which meet the requests of every program. */
+  readonly requestFaults: RequestFault[];
+  reach(milestone: Milestone): void;
+  /** Records a violation. Throwing one instead would only be caught, and retried, by the code under test. */
+  fail(message: string): void;
+  /** Carries a program's write out at the server, and checks what it did. */
+  land(author: Author, write: Write): Stored | ApiError;
+  /** Says that something has changed outside the server, such as an IMEX that has died. */
+  touch(): void;
+}

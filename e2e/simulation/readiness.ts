@@ -1,0 +1,21 @@
+/** What a Ready row rests on, read straight from the store. It shares no logic with the product. */
+import type { StatusNode } from '@compute-domains/api/domain';
+import { CLIQUES } from '@compute-domains/api/names';
+import { PODS } from '@compute-domains/kube/client/resource';
+import type { ModelStore, Stored } from './model-store.ts';
+
+export function podWith(server: ModelStore, address: string): Stored | undefined {
+  return server.list(PODS).find(({ status }) => status?.podIP === address);
+}
+
+export function podBacks(server: ModelStore, { ipAddress }: StatusNode): boolean {
+  const pod = podWith(server, ipAddress);
+  return pod?.status?.conditions?.[0]?.status === 'True' && !pod.metadata.deletionTimestamp;
+}
+
+export function entryBacks(server: ModelStore, row: StatusNode): boolean {
+  const entries = server.list(CLIQUES).flatMap(({ daemons = [] }) => daemons);
+  return entries.some(
+    ({ ipAddress, index, status }) => ipAddress === row.ipAddress && index === row.index && status === 'Ready',
+  );
+}

@@ -1,0 +1,37 @@
+import { CLIQUES } from '@compute-domains/api/names';
+import { NODES } from '@compute-domains/kube/client/resource';
+import type { Write } from '@compute-domains/kube/client/write';
+import type { Stored } from './model-store.ts';
+
+/** A safeguard that is taken out, to show that the simulation notices. The client or clock does it, not the product. */
+export type Sabotage =
+  | 'claim-guard'
+  | 'repair-guard'
+  | 'entry-guard'
+  | 'unlabel-guard'
+  | 'live-read'
+  | 'takeover-read'
+  | 'relist'
+  | 'monotonic-clock';
+
+/** The lanes whose lists come back without news. */
+export const SKIPPED_READS: Partial<Record<Sabotage, string>> = {
+  'live-read': 'pod-reads',
+  'takeover-read': 'status-reads',
+};
+
+const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {
+  'claim-guard': `update ${CLIQUES.plural}`,
+  'entry-guard': `patch ${CLIQUES.plural}`,
+  'repair-guard': `merge ${CLIQUES.plural}`,
+  'unlabel-guard': `patch ${NODES.plural}`,
+};
+
+/** Takes the resourceVersion, or the tests, out of the writes that the sabotage is about. */
+export function sabotaged(write: Write, sabotage: Sabotage | undefined): Write {
+  if (!sabotage || GUARDED_WRITES[sabotage] !== `${write.verb} ${write.target.resource.plural}`) return write;
+  if (write.verb === 'patch') return { ...write, body: write.body.filter(({ op }) => op !== 'test') };
+  if (write.verb !== 'update' && write.verb !== 'merge') return write;
+  const { metadata } = write.body as Stored;
+  return { ...write, body: { ...write.body, metadata: { ...metadata, resourceVersion: undefined } } };
+}

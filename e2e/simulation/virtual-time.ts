@@ -1,0 +1,81 @@
+import type { Clock } from '@compute-domains/service/clock';
+
+interface Timer {
+  readonly at: number;
+  callback: (() => void) | undefined;
+}
+
+/** The simulation's one queue of timers. Time jumps from each to the next, so a minute passes in milliseconds. */
+export class VirtualTime {
+  now = 0;
+  /** How many timers have run. */
+  steps = 0;
+  /** Latest first. Of two timers for the same moment, the one that was set first runs first. */
+  readonly #timers: Timer[] = [];
+
+  after(ms: number, callback: () => void): () => void {
+    const timer: Timer = { at: this.now + Math.max(0, ms), callback };
+    let position = this.#timers.length;
+    while (position > 0 && (this.#timers[position - 1]?.at ?? Infinity) <= timer.at) position--;
+    this.#timers.splice(position, 0, timer);
+    return () => {
+      timer.callback = undefined;
+    };
+  }
+
+  /** Runs each timer that falls due, and after each lets every promise settle that can. */
+  async advance(ms: number, afterEachStep: () => void): Promise<void> {
+    const end = this.now + ms;
+    await settlePromises();
+    for (let next = this.#timers.at(-1); next && next.at <= end; next = this.#timers.at(-1)) {
+      this.#timers.pop();
+      if (!next.callback) continue;
+      this.now = next.at;
+      this.steps++;
+      next.callback();
+      await settlePromises();
+      afterEachStep();
+    }
+    this.now = end;
+  }
+}
+
+/** Node runs a tick that is queued from a promise's continuation only when no such continuation is left. */
+function settlePromises(): Promise<void> {
+  return new Promise((resolve) => process.nextTick(resolve));
+}
+
+const EPOCH = Date.UTC(2030, 0, 1);
+
+/** The clock of one process, which can be frozen or killed, and whose wall clock can be stepped. */
+export class ProcessClock implements Clock {
+  frozenUntil = 0;
+  isKilled = false;
+  wallOffsetMs = 0;
+  readonly #time: VirtualTime;
+  readonly #followsWallClock: boolean;
+
+  constructor(time: VirtualTime, followsWallClock: boolean) {
+    this.#time = time;
+    this.#followsWallClock = followsWallClock;
+  }
+
+  now(): number {
+    return this.#time.now + (this.#followsWallClock ? this.wallOffsetMs : 0);
+  }
+
+  date(): Date {
+    return new Date(EPOCH + this.#time.now + this.wallOffsetMs);
+  }
+
+  after(ms: number, callback: () => void): () => void {
+    const fire = (): void => {
+      if (this.isKilled) return;
+      if (this.#time.now < this.frozenUntil) cancel = this.#time.after(this.frozenUntil - this.#time.now, fire);
+      else callback();
+    };
+    // Like the system's timers, which round up to whole milliseconds.
+    let cancel = this.#time.after(Math.ceil(ms), fire);
+    return () => cancel();
+  }
+}
