@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
@@ -5,8 +6,9 @@ import { CLIQUES, DEFAULT_MAX_NODES, DOMAINS } from '@compute-domains/api/names'
 import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
 import { newestClaimApi } from '@compute-domains/controller/discovery';
 import { DAEMON_SETS, NODES, type ObjectRef, PODS, type Resource, refTo } from '@compute-domains/kube/client/resource';
-import { type Api, inParallel } from './control-plane/api.ts';
+import { type Api, inParallel, NAMESPACES } from './control-plane/api.ts';
 import type { ControlPlane } from './control-plane/control-plane.ts';
+import type { Snapshot } from './control-plane/etcd.ts';
 import { DomainHandle } from './domain-handle.ts';
 import { HistoryBuilder, QUIET_MS } from './history/history-builder.ts';
 import { parseMeta, Recorder } from './history/recorder.ts';
@@ -121,12 +123,12 @@ export class World {
       before = parseClique(structuredClone(object));
       change(Object.assign(object, { daemons: object.daemons ?? [] }));
     });
-    this.#historyBuilder.tampered.push({ before, after: parseClique(stored) });
+    this.#historyBuilder.tampered.push({ at: sinceBoot(), before, after: parseClique(stored) });
   }
 
   /** Declares that a clique was written by the scenario, given the reply to that write. */
   excuse(rawClique: unknown): void {
-    this.#historyBuilder.tampered.push({ after: parseClique(rawClique) });
+    this.#historyBuilder.tampered.push({ at: sinceBoot(), after: parseClique(rawClique) });
   }
 
   /** All that Kubernetes shows of a node without power is that its pod is not Ready. `kubeletIsUp` revives it. */
@@ -145,6 +147,40 @@ export class World {
     await this.recorder.start();
   }
 
+  /** Takes a snapshot of etcd, which pauses the cluster for a moment. */
+  snapshotEtcd(): Promise<Snapshot> {
+    return this.plane.etcd.snapshot().finally(this.plane.faults.begin({ kind: 'frozen' }));
+  }
+
+  /**
+   * Takes the cluster back to a snapshot. Meanwhile each link holds new connections, as a load balancer does, so a
+   * program sees its connection end and the next one succeed. No program can write before the record is current again,
+   * and so the changes that it shows until then are known to be the restore's.
+   */
+  async restoreEtcd(snapshot: Snapshot): Promise<void> {
+    const relays = this.#linked().map(({ link }) => link.tcp);
+    for (const relay of relays) relay.hold();
+    await Promise.all([this.plane.killApiServer(), this.plane.stopControllerManager()]);
+    this.recorder.stop();
+    const from = sinceBoot();
+    await this.plane.etcd.restore(snapshot);
+    await this.restoreApiServer();
+    this.#historyBuilder.restores.push({ snapshotAt: snapshot.at, from, to: sinceBoot() });
+    this.simulator.resync();
+    for (const relay of relays) relay.open();
+    this.plane.startControllerManager();
+  }
+
+  /** Moves etcd's revision on, as the rest of a busy cluster would. */
+  async writeElsewhere(count: number): Promise<void> {
+    const ref = { resource: NAMESPACES, name: 'kube-public' };
+    await inParallel(
+      Array(count).keys(),
+      () => this.api.merge(ref, { metadata: { annotations: { filler: randomUUID() } } }),
+      1,
+    );
+  }
+
   /** Declares an object as someone else's, given the reply that created it. It must not change. */
   protect(resource: Resource, raw: unknown): void {
     const object = parseMeta(raw);
@@ -153,8 +189,9 @@ export class World {
 
   /** Every request of every program, as its link saw it. */
   requests(): (SeenRequest & { source: string })[] {
-    const linked = [...this.controllers, ...[...this.simulator.nodes.values()].filter(({ hasLink }) => hasLink)];
-    return linked.flatMap(({ name, link }) => link.http.requests.map((request) => ({ ...request, source: name })));
+    return this.#linked().flatMap(({ name, link }) =>
+      link.http.requests.map((request) => ({ ...request, source: name })),
+    );
   }
 
   /** What the programs ask, leases apart, in a spell longer than any of their back-offs: `settle` would miss a slow loop. */
@@ -175,7 +212,7 @@ export class World {
     return checkInvariants(await this.#historyBuilder.history());
   }
 
-  /** Waits until all eight invariants hold, and throws with the violations if they do not come to. */
+  /** Waits until all nine invariants hold, and throws with the violations if they do not come to. */
   async settle(timeoutMs = 60_000): Promise<void> {
     const startedAt = sinceBoot();
     const describe = (violations: Violation[]): string =>
@@ -212,5 +249,9 @@ export class World {
         await this.api.delete(ref, { gracePeriodSeconds: 0 });
       });
     }
+  }
+
+  #linked(): (LinkedController | SimNode)[] {
+    return [...this.controllers, ...[...this.simulator.nodes.values()].filter(({ hasLink }) => hasLink)];
   }
 }

@@ -11,15 +11,30 @@ const entry = (index, changes = {}) => ({
   ...changes,
 });
 const row = (index) => ({ name: `n${index}`, ipAddress: IPS[index], cliqueID: 'c', index, status: 'Ready' });
+const pod = (index, changes = {}) => ({
+  domainUID: 'u',
+  nodeName: `n${index}`,
+  ip: IPS[index],
+  ready: true,
+  ...changes,
+});
 const imex = (nodeID) => ({ nodeID, startedAt: 10, upAt: 20, addresses: [...IPS], signalsAt: [], running: true });
 
 /** Two daemons that joined and became Ready. `write` adds a version of the clique, and returns it. */
 function healthy() {
-  const domain = { metadata: { name: 'd', uid: 'u' }, status: { status: 'Ready', nodes: [row(0), row(1)] } };
+  const domain = {
+    metadata: { name: 'd', namespace: 'ns', uid: 'u' },
+    status: { status: 'Ready', nodes: [row(0), row(1)] },
+  };
   const history = {
+    now: 100_000,
     maxNodes: 2,
     cliqueChanges: [],
     domainChanges: [{ at: 200, before: undefined, after: domain }],
+    podChanges: [0, 1].map((index) => ({ at: 50, before: undefined, after: pod(index) })),
+    controllers: [{ name: 'leader', terms: [{ from: 0, to: Infinity }] }],
+    faults: [],
+    restores: [],
     tampered: [],
     deletions: [],
     daemons: [0, 1].map((index) => ({
@@ -176,4 +191,162 @@ test.each([
   write(310, ...afterGap);
   write(400, entry(0), entry(1));
   expect(checkInvariants(history).map(({ message }) => message)).toEqual(messages);
+});
+
+const STATUS = '/apis/resource.nvidia.com/v1beta1/namespaces/ns/computedomains/d/status?fieldManager=m';
+const CLIQUE = '/apis/resource.nvidia.com/v1beta1/namespaces/driver/computedomaincliques/u.c';
+const PODS = '/api/v1/namespaces/driver/pods?labelSelector=resource.nvidia.com/computeDomain';
+const LOST_AT = 1000;
+
+const fault = (program, kind, details = {}) => ({ program, kind, from: 500, to: 30_000, ...details });
+const held = (program, method, path) => fault(program, 'held', { method, path });
+const messagesOf = (history, invariant) =>
+  checkInvariants(history).flatMap((violation) => (violation.invariant === invariant ? violation.message : []));
+
+function setRow(history, at, status) {
+  const before = history.domainChanges.at(-1).after;
+  const after = { ...before, status: { status, nodes: [row(0), { ...row(1), status }] } };
+  history.domainChanges.push({ at, before, after });
+}
+
+/** The second node's pod turns not Ready, and its row follows at the given time. */
+function rowWithdrawnAt(at, faults = []) {
+  const { history } = healthy();
+  history.podChanges.push({ at: LOST_AT, before: pod(1), after: pod(1, { ready: false }) });
+  setRow(history, at, 'NotReady');
+  return { ...history, faults };
+}
+
+/** The second node's IMEX is killed, and its entry follows at the given time. */
+function entryWithdrawnAt(at, faults = []) {
+  const { history, write } = healthy();
+  Object.assign(history.daemons[1].imexRuns[0], { killedAt: LOST_AT, running: false });
+  write(at, entry(0), notReady());
+  setRow(history, at, 'NotReady');
+  return { ...history, faults };
+}
+
+test.each([
+  [
+    'pod',
+    'turns not Ready',
+    (history) => history.podChanges.push({ at: LOST_AT, before: pod(1), after: pod(1, { ready: false }) }),
+  ],
+  [
+    'pod',
+    'terminates',
+    (history) => history.podChanges.push({ at: LOST_AT, before: pod(1), after: pod(1, { terminating: true }) }),
+  ],
+  ['pod', 'goes', (history) => history.podChanges.push({ at: LOST_AT, before: pod(1), after: undefined })],
+  ['entry', 'turns NotReady', (_, write) => write(LOST_AT, entry(0), notReady())],
+  ['entry', 'goes', (_, write) => write(LOST_AT, entry(0))],
+])('invariant 9 fails: the %s %s and the row stays Ready', (what, _, spoil) => {
+  const { history, write } = healthy();
+  spoil(history, write);
+  expect(messagesOf(history, 9)).toEqual([`n1 stayed Ready in the status of d for 99.0 s without a Ready ${what}`]);
+});
+
+test('a withdrawal may take 5 s, and no longer', () => {
+  const counts = (historyAt) => [5900, 6100].map((at) => messagesOf(historyAt(at), 9).length);
+  expect([rowWithdrawnAt, entryWithdrawnAt].map(counts)).toEqual([
+    [0, 1],
+    [0, 1],
+  ]);
+});
+
+test.each([
+  ['a frozen leader', 10_000, fault('leader', 'frozen')],
+  ['a cut connection', 10_000, fault('leader', 'cut')],
+  ['a silent connection', 30_000, fault('leader', 'silenced')],
+  ['a slow connection', 400, fault('leader', 'delayed', { delayMs: 400 })],
+  ['an API server that is down', 10_000, fault(undefined, 'down')],
+  ['a stalled watch of the pods', 10_000, held('leader', 'GET', `${PODS}&watch=true`)],
+  ['a held status write', 10_000, held('leader', 'PATCH', STATUS)],
+  ['a 429 for the status', 12_000, fault('leader', 'failed', { method: 'PATCH', path: STATUS, retryAfterMs: 2000 })],
+  ['a webhook on the status', 10_000, fault(undefined, 'webhook', { plurals: ['computedomains/status'] })],
+])("%s excuses a row's wait until %i ms after its end", (_, recoveryMs, injected) => {
+  const counts = [4900, 5100].map(
+    (ms) => messagesOf(rowWithdrawnAt(injected.to + recoveryMs + ms, [injected]), 9).length,
+  );
+  expect(counts).toEqual([0, 1]);
+});
+
+test.each([
+  ['a frozen standby', fault('standby', 'frozen')],
+  ["the daemon's cut connection", fault('n1', 'cut')],
+  ['a held event', held('leader', 'POST', '/api/v1/namespaces/ns/events')],
+  ['a held child', held('leader', 'POST', '/apis/apps/v1/namespaces/driver/daemonsets')],
+  ['a held repair', held('leader', 'PATCH', CLIQUE)],
+  ['a held list of nodes', held('leader', 'GET', '/api/v1/nodes?limit=500')],
+  ["a held live read of the domain's pods", held('leader', 'GET', `${PODS}=u`)],
+  ["a held write of another domain's status", held('leader', 'PATCH', STATUS.replace('/d/', '/other/'))],
+  ['a stalled watch of the cliques', held('leader', 'GET', CLIQUE.replace('/u.c', '?watch=true'))],
+  ['a webhook on cliques', fault(undefined, 'webhook', { plurals: ['computedomaincliques'] })],
+])("%s does not excuse a row's wait after its pod fails", (_, injected) => {
+  expect(messagesOf(rowWithdrawnAt(21_000, [injected]), 9)).toEqual([expect.stringContaining('for 20.0 s')]);
+});
+
+test("a row's wait counts only while a controller leads", () => {
+  const controllers = [
+    { name: 'leader', terms: [{ from: 0, to: 2000 }] },
+    { name: 'standby', terms: [{ from: 20_000, to: Infinity }] },
+  ];
+  expect(messagesOf({ ...rowWithdrawnAt(23_000), controllers }, 9)).toEqual([]);
+  expect(messagesOf({ ...rowWithdrawnAt(25_000), controllers }, 9)).toEqual([expect.stringContaining('for 6.0 s')]);
+});
+
+test.each([
+  ['is', 'a frozen daemon', fault('n1', 'frozen')],
+  ['is', 'a held write of the clique', held('n1', 'PATCH', CLIQUE)],
+  ['is', 'a webhook on cliques', fault(undefined, 'webhook', { plurals: ['computedomaincliques'] })],
+  ['is not', "another daemon's cut connection", fault('n0', 'cut')],
+  ['is not', 'a frozen leader', fault('leader', 'frozen')],
+  ['is not', 'a kubelet that is down', fault('n1', 'kubeletDown')],
+  ['is not', 'a webhook on events', fault(undefined, 'webhook', { plurals: ['events'] })],
+])("an entry's wait %s excused by %s", (verdict, _, injected) => {
+  const late = ['n1 stayed Ready in its clique for 20.0 s after its IMEX died'];
+  expect(messagesOf(entryWithdrawnAt(21_000, [injected]), 9)).toEqual(verdict === 'is' ? [] : late);
+});
+
+test('an entry need not be withdrawn once another IMEX is up', () => {
+  const history = entryWithdrawnAt(21_000);
+  history.daemons[1].imexRuns.push({ ...imex(1), startedAt: 1200, upAt: 1300 });
+  expect(messagesOf(history, 9)).toEqual([]);
+});
+
+test.each([
+  ['entry', 'no fault', 4000, [], 0],
+  ['entry', 'no fault', 7000, [], 1],
+  ['entry', 'its write held', 31_000, [held('n1', 'PATCH', CLIQUE)], 0],
+  ['entry', 'its write held', 46_000, [held('n1', 'PATCH', CLIQUE)], 1],
+  ['entry', 'a frozen leader', 7000, [fault('leader', 'frozen')], 1],
+  ['row', 'no fault', 7000, [], 1],
+  ['row', 'its write held', 31_000, [held('leader', 'PATCH', STATUS)], 0],
+  ['row', 'a held event', 7000, [held('leader', 'POST', '/api/v1/namespaces/ns/events')], 1],
+])('the %s of a dead IMEX turns Ready, with %s, at %i ms', (place, _, at, faults, count) => {
+  const history = entryWithdrawnAt(LOST_AT + 100, faults);
+  const { after: before } = history.cliqueChanges.at(-1);
+  const after = { metadata: { ...before.metadata, resourceVersion: `${at}` }, daemons: [entry(0), entry(1)] };
+  if (place === 'entry') history.cliqueChanges.push({ at, before, after });
+  else setRow(history, at, 'Ready');
+  expect(messagesOf(history, 3).filter((message) => message.includes('turned Ready'))).toHaveLength(count);
+});
+
+test('what a restore of etcd undoes is not held against the programs', () => {
+  const { history, write } = healthy();
+  write(300, entry(0));
+  write(400, entry(0), entry(1));
+  expect(messagesOf(history, 2)).toHaveLength(1);
+  history.restores.push({ snapshotAt: 90, from: 250, to: 350 });
+  expect(checkInvariants(history)).toEqual([]);
+});
+
+test("a scenario's write that a restore undid does not hide a later prune with the same version", () => {
+  const { history, write } = healthy();
+  const after = { metadata: { name: 'u.c', uid: 'k', resourceVersion: '400' }, daemons: [entry(0)] };
+  history.tampered.push({ at: 200, after });
+  history.restores.push({ snapshotAt: 150, from: 250, to: 350 });
+  write(400, entry(0));
+  write(500, entry(0), entry(1));
+  expect(messagesOf(history, 2)).toEqual(['the entry of n1 was removed while its daemon ran, in version 400']);
 });

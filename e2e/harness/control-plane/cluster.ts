@@ -17,12 +17,14 @@ export interface ClusterOptions {
   readonly additionalNamespaces?: readonly string[];
   /** Without the controller manager there are no DaemonSet pods and no garbage collection. */
   readonly controllerManager?: boolean;
+  /** Events are kept in an etcd of their own, as large clusters do. */
+  readonly eventsEtcd?: boolean;
 }
 
 /** A control plane with the CRDs and the chart's own accounts, roles and admission policies. */
 export async function startCluster(options: ClusterOptions = {}): Promise<ControlPlane> {
   const { crds = 'ours', additionalNamespaces = [], controllerManager = true } = options;
-  const plane = await ControlPlane.start(options.apiServerFlags);
+  const plane = await ControlPlane.start(options.apiServerFlags, options.eventsEtcd);
   try {
     await installCrds(plane.api, crds);
     if (controllerManager) plane.startControllerManager();

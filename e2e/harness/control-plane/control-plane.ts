@@ -3,15 +3,18 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
+import { FaultLog } from '../history/fault-log.ts';
 import { BASE_PATH, controlPlaneTool, tool } from '../paths.ts';
 import { Child, capture, type Output } from '../processes/child.ts';
 import { until } from '../wait.ts';
 import { Api, clientFor } from './api.ts';
+import { Etcd } from './etcd.ts';
 import { writeKubeconfig } from './kubeconfig.ts';
 import { claimSubnet, type Subnet } from './subnet.ts';
 
 export const API_PORT = 26_443;
 const ETCD_PORT = 26_379;
+const EVENTS_ETCD_PORT = 26_381;
 const CONTROLLERS = 'daemonset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota';
 
 /** A real etcd, kube-apiserver and kube-controller-manager on loopback, with all their files in one folder. */
@@ -22,22 +25,27 @@ export class ControlPlane {
   readonly keyFile: string = path.join(this.dir, 'certs/apiserver.key');
   /** An administrator's. */
   readonly kubeconfig: string = path.join(this.dir, 'kubeconfig');
+  readonly etcd: Etcd;
+  /** The faults that hit every program. */
+  readonly faults: FaultLog = new FaultLog();
+  readonly #eventsEtcd: Etcd | undefined;
   readonly #token = randomUUID();
   readonly #removeFiles = (): void => rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
   #api: Api | undefined;
   #apiServerFlags: readonly string[];
-  #etcd: Child | undefined;
   #apiServer: Child | undefined;
   #controllerManager: Child | undefined;
 
-  private constructor(subnet: Subnet, apiServerFlags: readonly string[]) {
+  private constructor(subnet: Subnet, apiServerFlags: readonly string[], eventsEtcd: boolean) {
     this.subnet = subnet;
     this.#apiServerFlags = apiServerFlags;
+    this.etcd = new Etcd(path.join(this.dir, 'etcd'), subnet.host, ETCD_PORT);
+    if (eventsEtcd) this.#eventsEtcd = new Etcd(path.join(this.dir, 'events-etcd'), subnet.host, EVENTS_ETCD_PORT);
     process.on('exit', this.#removeFiles);
   }
 
-  static async start(apiServerFlags: readonly string[] = []): Promise<ControlPlane> {
-    const plane = new ControlPlane(await claimSubnet(), apiServerFlags);
+  static async start(apiServerFlags: readonly string[] = [], eventsEtcd = false): Promise<ControlPlane> {
+    const plane = new ControlPlane(await claimSubnet(), apiServerFlags, eventsEtcd);
     try {
       await plane.#start();
     } catch (error) {
@@ -54,6 +62,11 @@ export class ControlPlane {
   get api(): Api {
     if (!this.#api) throw new Error('the control plane has not started');
     return this.#api;
+  }
+
+  get eventsEtcd(): Etcd {
+    if (!this.#eventsEtcd) throw new Error('events have no etcd of their own');
+    return this.#eventsEtcd;
   }
 
   get apiServerPid(): number {
@@ -104,6 +117,7 @@ export class ControlPlane {
   }
 
   async killApiServer(): Promise<void> {
+    this.faults.begin({ kind: 'down' });
     await this.#apiServer?.kill();
   }
 
@@ -111,7 +125,8 @@ export class ControlPlane {
     const { host } = this.subnet;
     const file = (name: string): string => path.join(this.dir, name);
     const args = [
-      `--etcd-servers=http://${host}:${ETCD_PORT}`,
+      `--etcd-servers=${this.etcd.url}`,
+      ...(this.#eventsEtcd ? [`--etcd-servers-overrides=/events#${this.#eventsEtcd.url}`] : []),
       `--bind-address=${host}`,
       `--advertise-address=${host}`,
       `--secure-port=${API_PORT}`,
@@ -127,17 +142,20 @@ export class ControlPlane {
     ];
     const server = new Child({ command: controlPlaneTool('kube-apiserver'), args, env: {} });
     [this.#apiServer, this.#apiServerFlags] = [server, flags];
-    const hasEnded = (): Child | undefined => [this.#etcd, server].find((child) => child?.exit);
+    const hasEnded = (): Child | undefined =>
+      [this.etcd.process, this.#eventsEtcd?.process, server].find((child) => child?.exit);
     await until('the API server', async () => hasEnded() || (await this.text('/readyz')) === 'ok', {
       intervalMs: 100,
       timeoutMs: 120_000,
     });
     if (hasEnded()) throw new Error(`the control plane did not start:\n${hasEnded()?.lines.slice(-5).join('\n')}`);
+    this.faults.end('down');
   }
 
   async stop(): Promise<void> {
     this.#api?.client.close();
-    await Promise.all([this.#controllerManager, this.#apiServer, this.#etcd].map((child) => child?.kill()));
+    const children = [this.#controllerManager, this.#apiServer, this.etcd.process, this.#eventsEtcd?.process];
+    await Promise.all(children.map((child) => child?.kill()));
     this.#removeFiles();
     process.off('exit', this.#removeFiles);
     this.subnet.release();
@@ -147,17 +165,6 @@ export class ControlPlane {
     const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
     writeFileSync(path.join(this.dir, 'accounts.key'), privateKey.export({ type: 'pkcs1', format: 'pem' }));
     writeFileSync(path.join(this.dir, 'tokens.csv'), `${this.#token},admin,admin,system:masters\n`);
-    const [client, peer] = [ETCD_PORT, ETCD_PORT + 1].map((port) => `http://${this.subnet.host}:${port}`);
-    const args = [
-      `--data-dir=${path.join(this.dir, 'etcd')}`,
-      `--listen-client-urls=${client}`,
-      `--advertise-client-urls=${client}`,
-      `--listen-peer-urls=${peer}`,
-      `--initial-advertise-peer-urls=${peer}`,
-      `--initial-cluster=default=${peer}`,
-    ];
-    const env = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
-    this.#etcd = new Child({ command: controlPlaneTool('etcd'), args, env });
     await this.startApiServer();
     writeKubeconfig(this.kubeconfig, { server: this.server, caFile: this.caFile, token: this.#token });
     this.#api = new Api(await clientFor(this.kubeconfig, 'harness'));

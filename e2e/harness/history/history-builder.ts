@@ -2,17 +2,25 @@ import type { Clique } from '@compute-domains/api/clique';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import type { KubeObject, ObjectRef } from '@compute-domains/kube/client/resource';
 import type { Api } from '../control-plane/api.ts';
+import type { ControlPlane } from '../control-plane/control-plane.ts';
+import { intersect } from '../invariants/spans.ts';
 import { isWrite, type SeenRequest } from '../network/interceptor.ts';
+import type { Link } from '../network/link.ts';
 import type { Simulator } from '../nodes/simulator.ts';
+import type { ControllerProcess } from '../processes/controller-process.ts';
 import { sinceBoot } from '../processes/proc.ts';
-import type { History } from './history.ts';
+import type { FaultLog } from './fault-log.ts';
+import type { ControllerRecord, History, Restore } from './history.ts';
 import { parseMeta, type Recorder } from './recorder.ts';
+import { termsOf } from './terms.ts';
 
 /** How long nothing may be written before a scenario counts as settled. */
 export const QUIET_MS = 1200;
 
 export interface Cast extends Pick<History, 'maxNodes' | 'logs'> {
+  readonly plane: ControlPlane;
   readonly api: Api;
+  readonly controllers: readonly (ControllerProcess & { readonly link: Link })[];
   readonly recorder: Recorder;
   readonly simulator: Simulator;
   requests(): (SeenRequest & { source: string })[];
@@ -21,7 +29,8 @@ export interface Cast extends Pick<History, 'maxNodes' | 'logs'> {
 /** Gathers all that has happened in a scenario into the history that the invariants are checked on. */
 export class HistoryBuilder {
   /** The scenario's own writes to cliques. */
-  readonly tampered: { before?: Clique; after: Clique }[] = [];
+  readonly tampered: { at: number; before?: Clique; after: Clique }[] = [];
+  readonly restores: Restore[] = [];
   /** The objects that are not ours, and the versions that they must keep. */
   readonly foreign: { ref: ObjectRef; version: string }[] = [];
   readonly #cast: Cast;
@@ -59,7 +68,7 @@ export class HistoryBuilder {
     );
     const nodes = [...this.#cast.simulator.nodes.values()];
     const imexRuns = new Map(nodes.map((node) => [node.name, node.imexRuns()]));
-    const { cliques, domains } = this.#cast.recorder;
+    const { cliques, domains, pods } = this.#cast.recorder;
     const quietFrom = sinceBoot() - QUIET_MS;
     // Nothing tells the controller when a refusal ends, so it must keep asking; a refused create changes nothing.
     const isRetryOfRefusal = ({ method, code }: SeenRequest): boolean =>
@@ -70,9 +79,14 @@ export class HistoryBuilder {
     );
     const lateChanges = [...cliques.changes, ...domains.changes].filter(({ at }) => at > quietFrom);
     return {
+      now: sinceBoot(),
       maxNodes: this.#cast.maxNodes,
       cliqueChanges: cliques.changes,
       domainChanges: domains.changes,
+      podChanges: pods.changes,
+      controllers: this.#controllers(),
+      faults: this.#faults(),
+      restores: this.restores,
       // An edit that changes nothing is answered with the version that a program wrote.
       tampered: this.tampered.filter(
         ({ before, after }) => before?.metadata.resourceVersion !== after.metadata.resourceVersion,
@@ -98,7 +112,6 @@ export class HistoryBuilder {
           hosts: node.imex() ? node.hosts() : [],
           isDead: !node.kubeletIsUp,
           imexIsUnready: node.imexIsUnready,
-          killedImexPids: node.killedImexPids,
         })),
         dependents: this.dependents(),
         foreign,
@@ -108,5 +121,32 @@ export class HistoryBuilder {
         ],
       },
     };
+  }
+
+  #controllers(): ControllerRecord[] {
+    const { controllers, recorder } = this.#cast;
+    return controllers.map(({ name, link, startedAt, readyAt, stoppedAt }) => {
+      const running = [{ from: readyAt, to: stoppedAt }];
+      const isCandidate = link.http.requests.some(({ path }) => path.includes('/leases'));
+      return {
+        name,
+        terms: isCandidate ? intersect(running, termsOf(name, startedAt, recorder.leases.changes)) : running,
+      };
+    });
+  }
+
+  #faults(): History['faults'] {
+    const { plane, controllers, simulator } = this.#cast;
+    const of = (program: string, ...parts: { readonly faults: FaultLog }[]): History['faults'] =>
+      parts.flatMap(({ faults }) => faults.records.map((record) => ({ ...record, program })));
+    const nodes = [...simulator.nodes.values()];
+    return [
+      ...plane.faults.records,
+      ...controllers.flatMap((controller) =>
+        of(controller.name, controller, controller.link.tcp, controller.link.http),
+      ),
+      ...nodes.flatMap((node) => of(node.name, node, ...(node.hasLink ? [node.link.tcp, node.link.http] : []))),
+      ...simulator.runs.flatMap(({ node, child }) => of(node, child)),
+    ];
   }
 }

@@ -1,7 +1,10 @@
 /** All that the invariants are checked on, as plain data. Times are milliseconds since boot. */
 import type { Clique } from '@compute-domains/api/clique';
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import type { DaemonPod } from '@compute-domains/api/pod';
+import type { Span } from '../invariants/spans.ts';
 import type { ImexRun } from '../nodes/imex-journal.ts';
+import type { FaultRecord } from './fault-log.ts';
 import type { Change } from './recorder.ts';
 
 export interface DaemonRecord {
@@ -24,19 +27,34 @@ export interface NodeRecord {
   readonly isDead: boolean;
   /** The scenario has told its IMEX, or the ctl tool, to answer something other than READY. */
   readonly imexIsUnready: boolean;
-  /** The IMEX processes that the scenario itself killed. */
-  readonly killedImexPids: readonly number[];
+}
+
+export interface ControllerRecord {
+  readonly name: string;
+  /** The times at which it ran with filled caches and, if it takes part in an election, held the lease. */
+  readonly terms: readonly Span[];
+}
+
+/** A restore of etcd. The changes recorded between `from` and `to` are its work, and not that of a program. */
+export interface Restore extends Span {
+  readonly snapshotAt: number;
 }
 
 export interface History {
+  readonly now: number;
   readonly maxNodes: number;
   readonly cliqueChanges: readonly Change<Clique>[];
   readonly domainChanges: readonly Change<ComputeDomain>[];
+  readonly podChanges: readonly Change<DaemonPod>[];
   /** The writes to cliques that the scenario itself made. */
-  readonly tampered: readonly { readonly before?: Clique; readonly after: Clique }[];
+  readonly tampered: readonly { readonly at: number; readonly before?: Clique; readonly after: Clique }[];
   /** The deletions that the programs sent and the server carried out. */
   readonly deletions: readonly { readonly at: number; readonly path: string }[];
   readonly daemons: readonly DaemonRecord[];
+  readonly controllers: readonly ControllerRecord[];
+  /** Each with the name of the controller or node that it hit. One without a name hit them all. */
+  readonly faults: readonly (FaultRecord & { readonly program?: string })[];
+  readonly restores: readonly Restore[];
   readonly logs: readonly { readonly source: string; readonly line: string }[];
   /** The state at the end. */
   readonly final: {

@@ -4,13 +4,21 @@ import { type Meta, metaSchema } from '@compute-domains/api/meta';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import type { KubeClient, Selection } from '@compute-domains/kube/client/client';
-import { DAEMON_SETS, type KubeObject, NODES, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import {
+  DAEMON_SETS,
+  type KubeObject,
+  LEASES,
+  NODES,
+  PODS,
+  type Resource,
+} from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock } from '@compute-domains/service/clock';
 import { silentLogger } from '@compute-domains/service/log';
 import * as v from 'valibot';
 import { sinceBoot } from '../processes/proc.ts';
 import { until } from '../wait.ts';
+import { type Lease, parseLease } from './terms.ts';
 
 export interface Change<T> {
   readonly at: number;
@@ -70,6 +78,7 @@ export class Recorder {
   readonly templates: Track<WithMeta>;
   /** Only those that carry a domain's label. */
   readonly nodes: Track<WithMeta>;
+  readonly leases: Track<Lease>;
   #life = new AbortController();
 
   constructor(client: KubeClient, templates: Resource) {
@@ -79,13 +88,14 @@ export class Recorder {
     this.daemonSets = new Track(client, { resource: DAEMON_SETS, metadataOnly: true }, parseMeta);
     this.templates = new Track(client, { resource: templates, metadataOnly: true }, parseMeta);
     this.nodes = new Track(client, { resource: NODES, labelSelector: DOMAIN_LABEL, metadataOnly: true }, parseMeta);
+    this.leases = new Track(client, { resource: LEASES }, parseLease);
   }
 
   /** Call it again after an outage: left to back off, the watches would show an old state for up to 10 s. */
   async start(): Promise<void> {
     this.stop();
     this.#life = new AbortController();
-    const tracks = [this.domains, this.cliques, this.pods, this.daemonSets, this.templates, this.nodes];
+    const tracks = [this.domains, this.cliques, this.pods, this.daemonSets, this.templates, this.nodes, this.leases];
     await Promise.all(tracks.map((track) => track.follow(this.#life.signal)));
   }
 

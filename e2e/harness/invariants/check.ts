@@ -1,4 +1,4 @@
-/** The eight invariants of docs/reliability.md. The checks share no logic with the product, only its types. */
+/** The nine invariants of docs/reliability.md. The checks share no logic with the product, only its types. */
 import type { History } from '../history/history.ts';
 import { foreignChanges, leftovers, loggedConflicts } from './conduct.ts';
 import {
@@ -11,6 +11,7 @@ import {
 } from './entries.ts';
 import { needlessRestarts, staleNames } from './imex.ts';
 import { contradictions, contradictionsWritten, lingeringReady, unfoundedReady } from './readiness.ts';
+import { lateEntryWithdrawals, lateRowWithdrawals } from './withdrawal.ts';
 
 export interface Violation {
   readonly invariant: number;
@@ -33,6 +34,8 @@ const CHECKS: readonly { invariant: number; always?: Check; atEnd?: Check }[] = 
   { invariant: 6, atEnd: ({ final }) => final.lateWrites.map((write) => `still writing: ${write}`) },
   { invariant: 7, always: loggedConflicts },
   { invariant: 8, always: foreignChanges, atEnd: leftovers },
+  { invariant: 9, always: lateRowWithdrawals },
+  { invariant: 9, always: lateEntryWithdrawals },
 ];
 
 export function checkInvariants(history: History): Violation[] {

@@ -9,10 +9,9 @@ export function* needlessRestarts(history: History): Iterable<string> {
     const { node, dismissedAt = Infinity, endedAt, imexRuns } = daemon;
     if (endedAt !== undefined && endedAt < dismissedAt && imexRuns.length > 0)
       yield `the daemon on ${node} ended unasked, and its IMEX with it`;
-    const killed = history.final.nodes.find(({ name }) => name === node)?.killedImexPids ?? [];
     for (const [run, imex] of imexRuns.entries()) {
       // A process that SIGKILL ends leaves no last word, so only its successor shows it.
-      const stoppedAt = imex.sigtermAt ?? (killed.includes(imex.pid) ? undefined : imexRuns[run + 1]?.startedAt);
+      const stoppedAt = imex.sigtermAt ?? (imex.killedAt === undefined ? imexRuns[run + 1]?.startedAt : undefined);
       if (imex.nodeID === undefined || stoppedAt === undefined || stoppedAt > dismissedAt - WATCH_LAG_MS) continue;
       if (!lostIndex(history, daemon, imex, stoppedAt))
         yield `IMEX on ${node} was stopped although index ${imex.nodeID} was still its own`;

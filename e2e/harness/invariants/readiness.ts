@@ -1,11 +1,15 @@
 /** Invariant 3: every Ready has a daemon and an IMEX behind it. */
 import type { Entry } from '@compute-domains/api/clique';
+import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
 import type { DaemonRecord, History } from '../history/history.ts';
 import type { ImexRun } from '../nodes/imex-journal.ts';
-import { productWrites } from './reading.ts';
+import { excusesOf } from './excuses.ts';
+import { isRestored, productWrites } from './reading.ts';
+import { type Span, subtract, totalMs } from './spans.ts';
+import { DAEMON_NEEDS } from './withdrawal.ts';
 
-/** A write that a fault held up can land this long after it was true. */
-const LATE_WRITE_MS = 35_000;
+/** How long after it was last true a Ready can still land, not counting the time that an injected fault explains. */
+const LATE_WRITE_MS = 5000;
 
 interface Claim {
   readonly node: string;
@@ -49,18 +53,36 @@ function isBacked(
     );
 }
 
+/** A row rests on what the daemon and the kubelet last reported, and on what a controller has seen of that. */
+function rowExcuses(history: History, node: string): Span[] {
+  const request = (_: string, path: string): boolean =>
+    ['pods', CLIQUES.plural, DOMAINS.plural].some((plural) => path.includes(`/${plural}`));
+  return [
+    ...excusesOf(history, node, { ...DAEMON_NEEDS, kubelet: true }),
+    ...history.controllers.flatMap(({ name }) =>
+      excusesOf(history, name, { writes: `${DOMAINS.plural}/status`, request }),
+    ),
+    // A restore brings back entries and pods that were Ready at the time of the snapshot.
+    ...history.restores.map(({ snapshotAt, to }) => ({ from: snapshotAt, to })),
+  ];
+}
+
 export function* unfoundedReady(history: History): Iterable<string> {
   const changes = [
     ...[...productWrites(history)].map(({ at, before, after }) => ({
       at,
       before: readyEntries(before),
       after: readyEntries(after),
+      excusesFor: (node: string): Span[] => excusesOf(history, node, DAEMON_NEEDS),
     })),
-    ...history.domainChanges.map(({ at, before, after }) => ({
-      at,
-      before: readyRows(before),
-      after: readyRows(after),
-    })),
+    ...history.domainChanges
+      .filter(({ at }) => !isRestored(history, at))
+      .map(({ at, before, after }) => ({
+        at,
+        before: readyRows(before),
+        after: readyRows(after),
+        excusesFor: (node: string): Span[] => rowExcuses(history, node),
+      })),
   ];
   // The status may briefly repeat what a scenario forged.
   const excused = new Set(
@@ -68,12 +90,16 @@ export function* unfoundedReady(history: History): Iterable<string> {
       .flatMap(({ before, after }) => newClaims(readyEntries(before?.daemons ?? []), readyEntries(after.daemons)))
       .map(keyOf),
   );
-  for (const { at, before, after } of changes) {
+  for (const { at, before, after, excusesFor } of changes) {
     for (const claim of newClaims(before, after).filter((ready) => !excused.has(keyOf(ready)))) {
-      const wasAlive = ({ endedAt = Infinity }: DaemonRecord): boolean => endedAt > at - LATE_WRITE_MS;
+      const isRecent = (end: number): boolean =>
+        at - end < LATE_WRITE_MS || totalMs(subtract([{ from: end, to: at }], excusesFor(claim.node))) < LATE_WRITE_MS;
+      const wasAlive = ({ endedAt = Infinity }: DaemonRecord): boolean => isRecent(endedAt);
       // The stand-in's clock ticks in hundredths of a second.
-      const wasUp = ({ upAt = Infinity, sigtermAt = Infinity }: ImexRun, successor: ImexRun | undefined): boolean =>
-        upAt < at + 20 && Math.min(sigtermAt, successor?.startedAt ?? Infinity) > at - LATE_WRITE_MS;
+      const wasUp = (
+        { upAt = Infinity, sigtermAt = Infinity, killedAt = Infinity }: ImexRun,
+        successor: ImexRun | undefined,
+      ): boolean => upAt < at + 20 && isRecent(Math.min(sigtermAt, killedAt, successor?.startedAt ?? Infinity));
       if (!isBacked(history, claim, wasAlive, wasUp))
         yield `${claim.node} turned Ready at index ${claim.index} with no IMEX behind it`;
     }

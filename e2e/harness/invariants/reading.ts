@@ -17,13 +17,21 @@ function versionOf(clique: Clique | undefined): bigint {
   return BigInt(clique?.metadata.resourceVersion ?? 0);
 }
 
-export function* productWrites({ cliqueChanges, tampered }: History): Iterable<ProductWrite> {
+/** Whether a change that was recorded at this time came from a restore of etcd. */
+export function isRestored({ restores }: History, at: number): boolean {
+  return restores.some(({ from, to }) => from <= at && at <= to);
+}
+
+export function* productWrites(history: History): Iterable<ProductWrite> {
+  const { cliqueChanges, tampered, restores } = history;
   for (const { at, before, after } of cliqueChanges) {
-    if (!after) continue;
+    if (!after || isRestored(history, at)) continue;
+    // A restore hands the same resource versions out again, so versions from its two sides cannot be compared.
+    const edits = tampered.filter((edit) => restores.every(({ from }) => edit.at < from === at < from));
     const { uid, resourceVersion } = after.metadata;
     // A watch that had to list again folds several writes into one change, so the programs answer only for what came
     // after the scenario's last write in it.
-    const start = [before, ...tampered.map((edit) => edit.after)]
+    const start = [before, ...edits.map((edit) => edit.after)]
       .filter((clique) => clique?.metadata.uid === uid && versionOf(clique) <= versionOf(after))
       .reduce((newest, clique) => (versionOf(clique) > versionOf(newest) ? clique : newest), undefined);
     yield { at, version: resourceVersion, before: start?.daemons ?? [], after: after.daemons };

@@ -4,6 +4,7 @@ import * as http2 from 'node:http2';
 import type { AddressInfo } from 'node:net';
 import { Transform } from 'node:stream';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
+import { FaultLog } from '../history/fault-log.ts';
 import { sinceBoot } from '../processes/proc.ts';
 
 export interface SeenRequest {
@@ -30,6 +31,8 @@ export type Treatment =
 
 export type Rule = (request: SeenRequest) => Treatment | undefined;
 
+const UNTOUCHED = { untouched: true } as const;
+
 interface OpenWatch {
   readonly path: string;
   readonly gate: Transform;
@@ -39,6 +42,7 @@ interface OpenWatch {
 /** An HTTP/2 proxy in front of the API server: it records each request, and can answer, hold or lose it. */
 export class Interceptor {
   readonly requests: SeenRequest[] = [];
+  readonly faults: FaultLog = new FaultLog();
   readonly #plane: ControlPlane;
   readonly #server: http2.Http2SecureServer;
   readonly #rules = new Set<Rule>();
@@ -87,6 +91,7 @@ export class Interceptor {
   failWatches(pattern: RegExp, code: number): void {
     for (const { path, gate, stream } of this.#watches) {
       if (!pattern.test(path) || stream.destroyed || !stream.headersSent) continue;
+      this.faults.note({ kind: 'failed', method: 'GET', path, retryAfterMs: 0 });
       gate.unpipe(stream);
       stream.end(`${JSON.stringify({ type: 'ERROR', object: status(code) })}\n`);
     }
@@ -137,11 +142,12 @@ export class Interceptor {
       stream.on('data', (chunk: Buffer) => chunks.push(chunk)),
       'end',
     );
-    const treatment: Treatment = [...this.#rules].reduce<Treatment | undefined>(
-      (found, rule) => found ?? rule(request),
-      undefined,
-    ) ?? { sendAfter: Promise.resolve() };
+    const treatment =
+      [...this.#rules].reduce<Treatment | undefined>((found, rule) => found ?? rule(request), undefined) ?? UNTOUCHED;
+    const noteFailure = (retryAfterSeconds = 0): void =>
+      this.faults.note({ kind: 'failed', method: request.method, path, retryAfterMs: retryAfterSeconds * 1000 });
     if ('answer' in treatment) {
+      noteFailure(treatment.retryAfterSeconds);
       request.code = treatment.answer;
       stream.respond({
         ':status': treatment.answer,
@@ -151,14 +157,18 @@ export class Interceptor {
       stream.end(JSON.stringify(status(treatment.answer)));
       return;
     }
-    if ('refuse' in treatment) return stream.close(http2.constants.NGHTTP2_REFUSED_STREAM);
-    if ('sendAfter' in treatment) await treatment.sendAfter;
+    if ('refuse' in treatment) {
+      noteFailure();
+      return stream.close(http2.constants.NGHTTP2_REFUSED_STREAM);
+    }
+    if ('sendAfter' in treatment) await this.#hold(request, treatment.sendAfter);
     const forwarded = upstream.request({ ...headers }, { endStream: chunks.length === 0 });
     forwarded.on('error', () => stream.close(http2.constants.NGHTTP2_INTERNAL_ERROR));
     if (chunks.length > 0) forwarded.end(Buffer.concat(chunks));
     const [reply] = (await once(forwarded, 'response')) as [http2.IncomingHttpHeaders];
     request.code = Number(reply[':status']);
-    if ('replyAfter' in treatment) await treatment.replyAfter;
+    if ('replyAfter' in treatment) await this.#hold(request, treatment.replyAfter);
+    if ('loseReply' in treatment) noteFailure();
     if ('loseReply' in treatment || stream.destroyed) {
       forwarded.destroy();
       throw new Error('the reply is lost');
@@ -168,11 +178,17 @@ export class Interceptor {
     forwarded.pipe(request.isWatch ? this.#gate(path, stream) : stream);
   }
 
+  async #hold({ method, path }: Pick<SeenRequest, 'method' | 'path'>, over: Promise<unknown>): Promise<void> {
+    await over.finally(this.faults.begin({ kind: 'held', method, path }));
+  }
+
   #gate(path: string, stream: http2.ServerHttp2Stream): Transform {
     const gate = new Transform({
       transform: (chunk: Buffer, _encoding, done): void => {
         const stalls = [...this.#stalls].filter(({ pattern }) => pattern.test(path));
-        void Promise.all(stalls.map(({ over }) => over)).then(() => done(null, chunk));
+        void Promise.all(stalls.map(({ over }) => this.#hold({ method: 'GET', path }, over))).then(() =>
+          done(null, chunk),
+        );
       },
     });
     const watch = { path, gate, stream };

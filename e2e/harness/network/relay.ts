@@ -1,14 +1,15 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Server, type Socket } from 'node:net';
+import { FaultLog } from '../history/fault-log.ts';
 
 /** A TCP relay that can delay, hold, cut and silence what passes through it. It never looks inside. */
 export class Relay {
-  /** Added to each round trip, half in each direction. */
-  delayMs = 0;
+  readonly faults: FaultLog = new FaultLog();
   readonly #server: Server;
   readonly #upstream: { host: string; port: number };
   readonly #pairs = new Set<{ sockets: Socket[]; silent: boolean }>();
   #mode: 'open' | 'held' | 'cut' | 'silent' = 'open';
+  #delayMs = 0;
   #held: (() => void)[] = [];
 
   private constructor(upstream: { host: string; port: number }) {
@@ -31,6 +32,17 @@ export class Relay {
     return `https://${this.#upstream.host}:${this.port}`;
   }
 
+  /** Added to each round trip, half in each direction. */
+  get delayMs(): number {
+    return this.#delayMs;
+  }
+
+  set delayMs(delayMs: number) {
+    this.#delayMs = delayMs;
+    this.faults.end('delayed');
+    if (delayMs > 0) this.faults.begin({ kind: 'delayed', delayMs });
+  }
+
   /** How many connections wait for `open`. */
   get held(): number {
     return this.#held.length;
@@ -39,23 +51,27 @@ export class Relay {
   /** New connections wait, so that programs that started one by one can be released in the same instant. */
   hold(): void {
     this.#mode = 'held';
+    this.faults.begin({ kind: 'cut' });
   }
 
   /** Resets all connections and refuses new ones. */
   cut(): void {
     this.#mode = 'cut';
+    this.faults.begin({ kind: 'cut' });
     for (const { sockets } of this.#pairs) for (const socket of sockets) socket.destroy();
   }
 
   /** Drops all bytes without closing anything. The connections stay dead after `open`, as behind a NAT that forgot them. */
   silence(): void {
     this.#mode = 'silent';
+    this.faults.begin({ kind: 'silenced' });
     for (const pair of this.#pairs) pair.silent = true;
   }
 
   /** Lets new and held connections through. */
   open(): void {
     this.#mode = 'open';
+    this.faults.end('cut', 'silenced');
     for (const proceed of this.#held.splice(0)) proceed();
   }
 

@@ -37,6 +37,8 @@ export interface ImexRun {
   nodeID?: number;
   upAt?: number;
   sigtermAt?: number;
+  /** When the scenario killed it. A killed process cannot write that down, so its node adds it. */
+  killedAt?: number | undefined;
   /** What it found at its last look-up, by index. */
   addresses: string[];
   signalsAt: number[];

@@ -1,7 +1,9 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
+import { FaultLog } from '../history/fault-log.ts';
 import type { Link } from '../network/link.ts';
 import { type Command, signalQuietly } from '../processes/child.ts';
+import { sinceBoot } from '../processes/proc.ts';
 import { type ImexFaults, type ImexRun, JOURNAL, readImexRuns, writeImexFaults } from './imex-journal.ts';
 import { IMEX_CONFIG_TEMPLATE } from './imex-template.ts';
 import type { SimPod } from './sim-pod.ts';
@@ -25,11 +27,12 @@ export class SimNode {
   launcher: Launcher = (command) => command;
   /** Off, it starts no container, first or again. */
   startsContainers = true;
-  /** Off, its kubelet neither reports nor hears anything, while its containers run on. */
-  kubeletIsUp = true;
   /** Its pods, oldest first, until they are gone. */
   readonly pods: SimPod[] = [];
-  readonly killedImexPids: number[] = [];
+  readonly faults: FaultLog = new FaultLog();
+  /** When the scenario killed each IMEX, by PID. */
+  readonly #imexKills = new Map<number, number>();
+  #kubeletIsUp = true;
   #imexFaults: ImexFaults = {};
 
   constructor(name: string, cliqueID: string, dir: string, route: Link | string) {
@@ -54,13 +57,28 @@ export class SimNode {
     return this.#link !== undefined;
   }
 
+  /** Off, its kubelet neither reports nor hears anything, while its containers run on. */
+  get kubeletIsUp(): boolean {
+    return this.#kubeletIsUp;
+  }
+
+  set kubeletIsUp(isUp: boolean) {
+    this.#kubeletIsUp = isUp;
+    if (isUp) this.faults.end('kubeletDown');
+    else this.faults.begin({ kind: 'kubeletDown' });
+  }
+
   /** Its newest pod. */
   get pod(): SimPod | undefined {
     return this.pods.at(-1);
   }
 
   imexRuns(): ImexRun[] {
-    return readImexRuns(this.imexDir);
+    return readImexRuns(this.imexDir).map((run) => {
+      const killedAt = this.#imexKills.get(run.pid) ?? -Infinity;
+      // A kill from before this run's start hit an earlier process with the same PID.
+      return killedAt > run.startedAt - 50 ? { ...run, killedAt } : run;
+    });
   }
 
   /** The IMEX that is running, if any. */
@@ -81,7 +99,7 @@ export class SimNode {
   killImex(): void {
     const pid = this.imex()?.pid;
     if (!pid) return;
-    this.killedImexPids.push(pid);
+    this.#imexKills.set(pid, sinceBoot());
     signalQuietly(pid, 'SIGKILL');
   }
 

@@ -98,6 +98,11 @@ export class SimPod {
     if (this.#run) this.#run.dismissedAt ??= sinceBoot();
   }
 
+  /** Writes the pod's status again, as a kubelet does when it finds that the stored one differs. */
+  reportAgain(): void {
+    this.#reportDue.ring();
+  }
+
   /** The pod is terminating, or gone. */
   end(fate: 'terminate' | 'vanish'): void {
     if (this.#fate !== 'vanish') this.#fate = fate;

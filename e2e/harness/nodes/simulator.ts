@@ -26,12 +26,14 @@ export class Simulator {
   readonly #life = new AbortController();
   readonly #binding = new Set<string>();
   readonly #pods = new Map<string, SimPod>();
+  readonly #cache: Informer<WatchedPod>;
+  #watch = new AbortController();
 
   constructor(plane: ControlPlane, options: Pick<PodSurroundings, 'readiness' | 'onLine'>) {
     this.#plane = plane;
     this.#options = options;
     this.#dir = mkdtempSync(path.join(plane.dir, 'nodes-'));
-    const cache = new Informer<WatchedPod>({
+    this.#cache = new Informer<WatchedPod>({
       client: plane.api.client,
       clock: systemClock,
       log: silentLogger,
@@ -40,7 +42,15 @@ export class Simulator {
       indexBy: (pod) => (this.nodes.has(pod.nodeName) ? pod.metadata.uid : undefined),
       onChange: (uid, _before, after) => (after ? this.#onPod(after) : this.#pods.get(uid)?.end('vanish')),
     });
-    void cache.run(this.#life.signal);
+    void this.#cache.run(this.#watch.signal);
+  }
+
+  /** After etcd is restored: lists the pods again and reports their status. A pod that had ended is not run again. */
+  resync(): void {
+    this.#watch.abort();
+    this.#watch = new AbortController();
+    void this.#cache.run(this.#watch.signal);
+    for (const pod of this.#pods.values()) pod.reportAgain();
   }
 
   async addNode(name: string, cliqueID: string, route: Link | string): Promise<SimNode> {
@@ -52,6 +62,7 @@ export class Simulator {
 
   async stop(): Promise<void> {
     this.#life.abort();
+    this.#watch.abort();
     await Promise.all([...this.#pods.values()].map((pod) => pod.destroy()));
     for (const node of this.nodes.values()) if (node.hasLink) node.link.close();
   }

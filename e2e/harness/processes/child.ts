@@ -1,7 +1,8 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { constants } from 'node:os';
 import { LineSplitter } from '@compute-domains/service/lines';
-import { descendantsOf } from './proc.ts';
+import { FaultLog } from '../history/fault-log.ts';
+import { descendantsOf, sinceBoot } from './proc.ts';
 
 export interface Command {
   readonly command: string;
@@ -34,8 +35,12 @@ export class Child {
   /** The latest lines of its output. */
   readonly lines: string[] = [];
   readonly exited: Promise<Exit>;
+  readonly startedAt: number = sinceBoot();
+  /** When it was frozen, if that was done through `signal`. */
+  readonly faults: FaultLog = new FaultLog();
   readonly #process: ChildProcess;
   #exit: Exit | undefined;
+  #stoppedAt = Infinity;
 
   constructor({ command, args, env }: Command, onLine?: (line: string) => void) {
     this.#process = spawn(command, args, { env, detached: true, stdio: ['ignore', 'pipe', 'pipe'] });
@@ -53,6 +58,8 @@ export class Child {
     }
     this.#process.once('exit', () => {
       running.delete(this);
+      this.#noteStop();
+      this.faults.end('frozen');
       signalQuietly(-this.pid, 'SIGKILL');
     });
     this.exited = new Promise((resolve) => {
@@ -67,8 +74,16 @@ export class Child {
     return this.#exit;
   }
 
+  /** When it was told to stop, or exited by itself. Infinite until then. */
+  get stoppedAt(): number {
+    return this.#stoppedAt;
+  }
+
   /** To the process alone. */
   signal(signal: NodeJS.Signals): void {
+    if (signal === 'SIGSTOP' && running.has(this)) this.faults.begin({ kind: 'frozen' });
+    if (signal === 'SIGCONT') this.faults.end('frozen');
+    if (signal === 'SIGTERM') this.#noteStop();
     this.#process.kill(signal);
   }
 
@@ -89,6 +104,10 @@ export class Child {
     this.signal('SIGCONT');
     const timer = setTimeout(() => this.killNow(), graceMs);
     return this.exited.finally(() => clearTimeout(timer));
+  }
+
+  #noteStop(): void {
+    this.#stoppedAt = Math.min(this.#stoppedAt, sinceBoot());
   }
 }
 

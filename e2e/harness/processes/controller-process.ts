@@ -5,6 +5,7 @@ import { writeKubeconfig } from '../control-plane/kubeconfig.ts';
 import { BASE_PATH, CONTROLLER } from '../paths.ts';
 import { until } from '../wait.ts';
 import { Child, type Command } from './child.ts';
+import { sinceBoot } from './proc.ts';
 
 export const LEASE_NAME = 'compute-domains-controller';
 const HTTP_PORT = 8080;
@@ -30,6 +31,8 @@ export interface ControllerOptions {
 export class ControllerProcess extends Child {
   readonly name: string;
   readonly kubeconfig: string;
+  /** When `untilReady` first found its caches filled. Infinite until then. */
+  readyAt = Infinity;
   readonly #origin: string;
 
   private constructor(command: Command, { name, onLine }: ControllerOptions) {
@@ -73,5 +76,6 @@ export class ControllerProcess extends Child {
   async untilReady(): Promise<void> {
     await until(`${this.name} to be ready`, async () => this.exit || (await this.fetch('/readyz')).ok);
     if (this.exit) throw new Error(`${this.name} exited: ${this.lines.join('\n')}`);
+    this.readyAt = Math.min(this.readyAt, sinceBoot());
   }
 }
