@@ -206,8 +206,9 @@ describe('with a real daemon', () => {
     // The controller steps in for a daemon that stays silent, but it gives another reason.
     expect(domain.entry(node).reason).toBe('IMEXExited');
     // A line of the daemon's log starts with its time, which shows that the step reached it.
-    const loggedAt = () => Date.parse(node.pod.daemon.lines.findLast((line) => /^\S+ WARN /.test(line))?.split(' ')[0]);
-    await until('a warning with the stepped time', () => Date.now() - loggedAt() > 59_000, PATIENCE);
+    const loggedAt = () =>
+      Date.parse(node.pod.daemon.lines.findLast((line) => /^\S+ (WARN|ERROR) /.test(line))?.split(' ')[0]);
+    await until('a complaint with the stepped time', () => Date.now() - loggedAt() > 59_000, PATIENCE);
     node.setImexFaults();
     await domain.untilReady([node], PATIENCE.timeoutMs);
   });

@@ -1,11 +1,16 @@
+import { setTimeout as pause } from 'node:timers/promises';
+import { CLIQUES } from '@compute-domains/api/names';
 import { isAbsent } from '@compute-domains/kube/client/api-error';
 import { refTo } from '@compute-domains/kube/client/resource';
+import { startWebhook } from '../harness/control-plane/webhook-server.ts';
 import type { DomainHandle } from '../harness/domain-handle.ts';
+import { WITHDRAWAL_MS } from '../harness/invariants/withdrawal.ts';
 import { isWrite } from '../harness/network/interceptor.ts';
 import type { Link } from '../harness/network/link.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import type { SimPod } from '../harness/nodes/sim-pod.ts';
-import { signalQuietly } from '../harness/processes/child.ts';
+import { type Child, signalQuietly } from '../harness/processes/child.ts';
+import type { WallClock } from '../harness/processes/wall-clock.ts';
 import { until } from '../harness/wait.ts';
 import type { LinkedController, World } from '../harness/world.ts';
 
@@ -19,6 +24,8 @@ export interface Targets {
   readonly mortalController: LinkedController;
   /** The node's or the controller's. */
   readonly link: Link;
+  /** The wall clocks of `node` and `controller`. */
+  readonly clocks: { readonly daemon: WallClock; readonly controller: WallClock };
 }
 
 export type Heal = () => unknown;
@@ -32,10 +39,62 @@ export interface Fault {
   readonly inject: (targets: Targets) => Heal | undefined | Promise<Heal | undefined>;
 }
 
-function freeze(pid: number | undefined): Heal | undefined {
+const CLOCK_STEP_MS = 60_000;
+/** Longer than a withdrawal may take, so that one which waits for the webhook breaks invariant 9. */
+const WEBHOOK_DELAY_MS = WITHDRAWAL_MS + 2000;
+/** More than the cluster writes while it recovers, so that a watch which resumes after a restore would stay blind. */
+const WRITES_LOST_IN_RESTORE = 300;
+
+/** It goes through `Child`, which records the time for the invariants. */
+function freeze(program: Child | undefined): Heal {
+  program?.signal('SIGSTOP');
+  return () => program?.signal('SIGCONT');
+}
+
+function freezeImex({ node }: Targets): Heal | undefined {
+  const pid = node.imex()?.pid;
   if (!pid) return undefined;
   signalQuietly(pid, 'SIGSTOP');
   return () => signalQuietly(pid, 'SIGCONT');
+}
+
+/** A step is never undone, as on a real machine. */
+function stepClock(owner: keyof Targets['clocks'], ms: number): Fault['inject'] {
+  return ({ clocks }) => clocks[owner].step(ms).then(() => undefined);
+}
+
+/** The webhook outlasts the other faults of its round, so the programs must recover from those while it is slow. */
+function slowWebhook(plural: readonly string[]): Fault['inject'] {
+  return async ({ world }) => {
+    let heal = (): void => {};
+    const healed = new Promise<void>((resolve) => (heal = resolve));
+    const remove = await startWebhook(world.plane, { operation: '*', plural, failOpen: true }, async (username) => {
+      // The harness's own writes inject the other faults, and must not wait.
+      if (username.startsWith('system:serviceaccount:')) await healed;
+      return { allowed: true };
+    });
+    return async () => {
+      await pause(WEBHOOK_DELAY_MS);
+      heal();
+      await remove();
+    };
+  };
+}
+
+/** The snapshot shows a node as NotReady that has recovered since, so the programs must notice the restore to mend it. */
+async function restoreEtcd({ world, domain, node }: Targets): Promise<Heal> {
+  const untilNodeIs = (status: string): Promise<unknown> =>
+    until(`${node.name} to be ${status}`, () =>
+      [domain.entry(node), domain.row(node)].every((record) => record?.status === status),
+    );
+  node.setImexFaults({ exitAtStart: 'down for the snapshot' });
+  node.killImex();
+  await untilNodeIs('NotReady');
+  const snapshot = await world.snapshotEtcd();
+  node.setImexFaults();
+  await world.writeElsewhere(WRITES_LOST_IN_RESTORE);
+  await untilNodeIs('Ready');
+  return () => world.restoreEtcd(snapshot);
 }
 
 function onPod(act: (pod: SimPod, world: World) => Promise<unknown>): Fault['inject'] {
@@ -65,10 +124,10 @@ function endController(signal: 'SIGKILL' | 'SIGTERM'): Fault['inject'] {
 
 export const FAULTS: readonly Fault[] = [
   { name: 'IMEX killed', weight: 10, inject: ({ node }) => void node.killImex() },
-  { name: 'IMEX frozen', weight: 4, inject: ({ node }) => freeze(node.imex()?.pid) },
+  { name: 'IMEX frozen', weight: 4, inject: freezeImex },
   { name: 'daemon killed', weight: 8, inject: onPod((pod) => pod.endContainer('SIGKILL')) },
   { name: 'daemon sent SIGTERM', weight: 6, inject: onPod((pod) => pod.endContainer('SIGTERM')) },
-  { name: 'daemon frozen', weight: 6, inject: ({ node }) => freeze(node.pod?.daemon?.pid) },
+  { name: 'daemon frozen', weight: 6, inject: ({ node }) => freeze(node.pod?.daemon) },
   { name: 'pod deleted', weight: 6, inject: onPod((pod, { api }) => api.delete(pod.ref).then(() => pod.done)) },
   {
     name: 'pod force-deleted',
@@ -106,7 +165,7 @@ export const FAULTS: readonly Fault[] = [
   {
     name: 'controller frozen',
     weight: 3,
-    inject: ({ controller }) => (controller.exit ? undefined : freeze(controller.pid)),
+    inject: ({ controller }) => freeze(controller),
   },
   {
     name: 'leader frozen past its lease',
@@ -118,7 +177,7 @@ export const FAULTS: readonly Fault[] = [
         'a leader',
         async () => alive[(await Promise.all(alive.map((each) => each.isLeader()))).indexOf(true)],
       );
-      const thaw = freeze(leader.pid);
+      const thaw = freeze(leader);
       await until('a takeover', () => alive.find((other) => other !== leader)?.isLeader());
       return thaw;
     },
@@ -139,6 +198,14 @@ export const FAULTS: readonly Fault[] = [
     weight: 4,
     inject: ({ link }) => link.http.intercept((request) => (isWrite(request) ? { loseReply: true } : undefined)),
   },
+  { name: "daemon's clock stepped back", weight: 3, inject: stepClock('daemon', -CLOCK_STEP_MS) },
+  { name: "daemon's clock stepped forward", weight: 2, inject: stepClock('daemon', CLOCK_STEP_MS) },
+  { name: "controller's clock stepped back", weight: 2, inject: stepClock('controller', -CLOCK_STEP_MS) },
+  { name: "controller's clock stepped forward", weight: 2, inject: stepClock('controller', CLOCK_STEP_MS) },
+  { name: 'slow webhook on cliques', weight: 1, inject: slowWebhook([CLIQUES.plural]) },
+  { name: 'slow webhook on children', weight: 1, inject: slowWebhook(['daemonsets', 'resourceclaimtemplates']) },
+  { name: 'slow webhook on events', weight: 1, inject: slowWebhook(['events']) },
+  { name: 'etcd restored', weight: 1, alone: true, inject: restoreEtcd },
   {
     name: 'API server restarted',
     weight: 1,

@@ -4,11 +4,22 @@ import { startCluster } from '../harness/control-plane/cluster.ts';
 import { exitOnSignals } from '../harness/processes/child.ts';
 import { median, percentile } from '../harness/statistics.ts';
 import { World } from '../harness/world.ts';
+import { FAULTS, type Fault } from './faults.ts';
 import { soak } from './soak.ts';
 
 const flags = {
   faults: { name: 'faults', description: 'How many faults to inject.', default: '500', parse: integerIn(1, 100_000) },
   seed: { name: 'seed', description: 'Fixes which faults hit whom.', default: '1', parse: integerIn(0, 2 ** 32) },
+  only: {
+    name: 'only',
+    description: 'Draws only the faults whose names match this regular expression.',
+    default: '.',
+    parse: (text: string): Fault[] => {
+      const kinds = FAULTS.filter(({ name }) => new RegExp(text).test(name));
+      if (kinds.length === 0) throw new Error('matches no fault');
+      return kinds;
+    },
+  },
 };
 
 runProgram('chaos', async () => {
@@ -20,7 +31,11 @@ runProgram('chaos', async () => {
   if (!options) return 0;
   exitOnSignals();
   const world = await World.create(await startCluster());
-  const { injected, violations, recoveriesMs, trends } = await soak(world, { ...options, onRound: console.log });
+  const { injected, violations, recoveriesMs, trends } = await soak(world, {
+    ...options,
+    kinds: options.only,
+    onRound: console.log,
+  });
 
   console.log(
     `\nSeed ${options.seed}: ${[...injected.values()].reduce((sum, count) => sum + count, 0)} faults in ${recoveriesMs.length} rounds`,

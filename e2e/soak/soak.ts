@@ -4,6 +4,7 @@ import type { DomainHandle } from '../harness/domain-handle.ts';
 import { isWrite } from '../harness/network/interceptor.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
+import { WallClock } from '../harness/processes/wall-clock.ts';
 import { SeededRandom } from '../harness/seeded-random.ts';
 import { until } from '../harness/wait.ts';
 import type { World } from '../harness/world.ts';
@@ -13,6 +14,8 @@ import { ALLOWANCES, Footprints, HEAP_PROBE, type Trend } from './footprints.ts'
 export interface SoakOptions {
   readonly faults: number;
   readonly seed: number;
+  /** The faults to draw from, all of them by default. */
+  readonly kinds?: readonly Fault[];
   readonly onRound?: (line: string) => void;
 }
 
@@ -35,16 +38,25 @@ const WARM_UP_SHARE = 0.25;
 const RECOVERY_TIMEOUT_MS = 120_000;
 
 /** Injects rounds of overlapping faults into a domain of three cliques, and stops at the first violation. */
-export async function soak(world: World, { faults, seed, onRound }: SoakOptions): Promise<SoakReport> {
+export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound }: SoakOptions): Promise<SoakReport> {
   const random = new SeededRandom(seed);
-  const elder = await world.startController({ env: { ...SHORT_LEASE, ...HEAP_PROBE } });
-  await world.startController({ env: SHORT_LEASE });
+  // Each node has a wall clock, and so has the first controller. The other controllers follow each other on one machine.
+  const clocks = new Map<string, WallClock>();
+  const clockOf = (machine: string): WallClock => {
+    const clock = clocks.get(machine) ?? new WallClock(world.plane.dir);
+    clocks.set(machine, clock);
+    return clock;
+  };
+  const startMortalController = (): Promise<unknown> =>
+    world.startController({ env: clockOf('mortal').env(SHORT_LEASE) });
+  const elder = await world.startController({ env: clockOf('elder').env({ ...SHORT_LEASE, ...HEAP_PROBE }) });
+  await startMortalController();
   const racks: SimNode[][] = [];
   for (let rack = 1; rack <= CLIQUES; rack++) racks.push(await world.addNodes(NODES_PER_CLIQUE, rack));
   const nodes = racks.flat();
   const mortals = racks.flatMap((rack) => rack.slice(1));
   const immortals = nodes.filter((node) => !mortals.includes(node));
-  for (const { env } of immortals) Object.assign(env, HEAP_PROBE);
+  for (const node of nodes) node.env = clockOf(node.name).env(immortals.includes(node) ? HEAP_PROBE : {});
   const domain = await world.formDomain(nodes);
   const survivors = [
     new Footprints(elder.name, elder, ALLOWANCES.controller),
@@ -57,7 +69,7 @@ export async function soak(world: World, { faults, seed, onRound }: SoakOptions)
   const recoveriesMs: number[] = [];
   const violations: string[] = [];
   for (let round = 1, left = faults; left > 0 && violations.length === 0; round++) {
-    const drawn = drawRound(random, left);
+    const drawn = drawRound(random, kinds, left);
     left -= drawn.length;
     const heals: (Heal | undefined)[] = [];
     for (const fault of drawn) {
@@ -73,6 +85,7 @@ export async function soak(world: World, { faults, seed, onRound }: SoakOptions)
           controller,
           mortalController,
           link,
+          clocks: { daemon: clockOf(node.name), controller: clockOf(controller === elder ? 'elder' : 'mortal') },
         }),
       );
       injected.set(fault.name, (injected.get(fault.name) ?? 0) + 1);
@@ -82,7 +95,7 @@ export async function soak(world: World, { faults, seed, onRound }: SoakOptions)
       const healedAt = performance.now();
       // All at once, since a daemon cannot finish leaving while its link is still cut.
       await Promise.all(heals.map((heal) => heal?.()));
-      if (world.controllers.at(-1)?.exit) await world.startController({ env: SHORT_LEASE });
+      if (world.controllers.at(-1)?.exit) await startMortalController();
       await until('recovery', () => hasRecovered(world, domain, nodes), { timeoutMs: RECOVERY_TIMEOUT_MS });
       recoveriesMs.push(performance.now() - healedAt);
       if (round % ROUNDS_PER_SETTLE === 0 || left === 0) await world.settle();
@@ -113,8 +126,8 @@ export async function soak(world: World, { faults, seed, onRound }: SoakOptions)
   return { injected, violations, recoveriesMs, trends };
 }
 
-function drawRound(random: SeededRandom, most: number): Fault[] {
-  const deck = FAULTS.flatMap((fault) => Array<Fault>(fault.weight).fill(fault));
+function drawRound(random: SeededRandom, kinds: readonly Fault[], most: number): Fault[] {
+  const deck = kinds.flatMap((fault) => Array<Fault>(fault.weight).fill(fault));
   const drawn = Array.from({ length: Math.min(most, 1 + random.below(MOST_FAULTS_AT_ONCE)) }, () => random.pick(deck));
   const loner = drawn.find(({ alone }) => alone);
   return loner ? [loner] : drawn;
