@@ -17,7 +17,7 @@ export function controlPlaneTool(name: 'etcd' | 'kube-apiserver' | 'kube-control
   return path.join(process.env.KUBEBUILDER_ASSETS || TOOLS, name);
 }
 
-/** This Node first, for the executables' `env node`; then the machine's own programs. */
+/** The executables start with `env node`, so the Node that runs the tests comes before the machine's own programs. */
 export const BASE_PATH = [DIST, path.dirname(process.execPath), '/usr/bin', '/bin', process.env.PATH].join(
   path.delimiter,
 );

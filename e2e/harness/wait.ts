@@ -6,7 +6,7 @@ export interface WaitOptions {
   readonly intervalMs?: number;
 }
 
-/** Polls until the check returns something truthy. A check that throws is not there yet, and explains a time-out. */
+/** Polls until the check returns something truthy. A check that throws is tried again; a time-out quotes its error. */
 export async function until<T>(
   what: string,
   check: () => T | Promise<T>,

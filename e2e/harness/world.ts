@@ -37,7 +37,7 @@ export function cliqueID(rack: number): string {
   return `6a130f54-faaa-4b8f-847f-be44ab70f917.${rack}`;
 }
 
-/** The cast of one scenario on a cluster: controllers, simulated nodes and domains, and the record of all they do. */
+/** The controllers, simulated nodes and domains of one scenario, and the record of all that they do. */
 export class World {
   readonly plane: ControlPlane;
   readonly api: Api;
@@ -194,7 +194,10 @@ export class World {
     );
   }
 
-  /** What the programs ask, leases apart, in a spell longer than any of their back-offs: `settle` would miss a slow loop. */
+  /**
+   * `settle` waits too briefly to notice a slow retry loop. This waits longer than any back-off, and returns the
+   * requests made meanwhile, except those for leases.
+   */
   async requestsDuringSilence(): Promise<SeenRequest[]> {
     const from = sinceBoot();
     await pause(SILENCE_MS);

@@ -212,7 +212,8 @@ export const FAULTS: readonly Fault[] = [
     alone: true,
     async inject({ world }) {
       const { plane } = world;
-      // With it, because Kubernetes' own controllers back off for up to a minute, and they are not under test.
+      // After an outage Kubernetes' own controllers back off for up to a minute. They are not under test, so the
+      // controller manager is restarted too.
       await Promise.all([plane.killApiServer(), plane.stopControllerManager()]);
       return async () => {
         await world.restoreApiServer();

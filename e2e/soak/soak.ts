@@ -31,9 +31,9 @@ const CLIQUES = 3;
 const NODES_PER_CLIQUE = 4;
 const MOST_FAULTS_AT_ONCE = 8;
 const LONGEST_FAULT_MS = 1500;
-/** The invariants of a settled system need a quiet spell and IMEX's signal window, too long for every round. */
+/** Settling takes a quiet spell and up to 5 s for IMEX's next look-up, which is too slow to do after every round. */
 const ROUNDS_PER_SETTLE = 5;
-/** By then the code for most faults has been loaded. */
+/** The heaps are first weighed after this share of the faults, when the code that handles most of them is loaded. */
 const WARM_UP_SHARE = 0.25;
 const RECOVERY_TIMEOUT_MS = 120_000;
 

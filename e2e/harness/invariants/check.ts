@@ -16,7 +16,7 @@ import { lateEntryWithdrawals, lateRowWithdrawals } from './withdrawal.ts';
 export interface Violation {
   readonly invariant: number;
   readonly message: string;
-  /** It happened, so waiting cannot mend it. The others describe a state that may yet settle. */
+  /** True for something that happened, which waiting cannot mend. False for a state that may yet settle. */
   readonly permanent: boolean;
 }
 

@@ -10,7 +10,7 @@ export function* needlessRestarts(history: History): Iterable<string> {
     if (endedAt !== undefined && endedAt < dismissedAt && imexRuns.length > 0)
       yield `the daemon on ${node} ended unasked, and its IMEX with it`;
     for (const [run, imex] of imexRuns.entries()) {
-      // A process that SIGKILL ends leaves no last word, so only its successor shows it.
+      // An IMEX that gets SIGKILL writes nothing to its journal, so the start of the next one is the only sign of it.
       const stoppedAt = imex.sigtermAt ?? (imex.killedAt === undefined ? imexRuns[run + 1]?.startedAt : undefined);
       if (imex.nodeID === undefined || stoppedAt === undefined || stoppedAt > dismissedAt - WATCH_LAG_MS) continue;
       if (!lostIndex(history, daemon, imex, stoppedAt))

@@ -98,7 +98,7 @@ export class Relay {
   }
 
   #forward(from: Socket, to: Socket, pair: { silent: boolean }): void {
-    // A queue and not a timer each, so that the bytes keep their order when the delay changes.
+    // With a timer alone, a chunk could overtake an earlier one when the delay shrinks. So each also waits for the last.
     let tail: Promise<void> | undefined;
     const later = (work: () => void): void => {
       if (pair.silent) return;
