@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/env/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 SHELL := /usr/bin/env bash
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help tools deps build lint format docs typecheck test test-unit test-e2e test-nodes image demo up chaos bench clean
+.PHONY: help tools deps build lint format docs typecheck test test-unit test-e2e test-nodes image demo up simulate chaos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -57,6 +57,9 @@ demo: build ## Form a domain on a local control plane, break it, delete it
 
 up: build ## Keep the demo's cluster running until Ctrl-C
 	@exec node e2e/demo/up.ts
+
+simulate: deps ## More schedules of the simulation; ARGS="--schedules 100000 --seed 2"
+	@exec node e2e/simulation/main.ts $(ARGS)
 
 chaos: build ## Seeded fault soak; ARGS="--faults 500 --seed 1"
 	@exec node e2e/soak/main.ts $(ARGS)

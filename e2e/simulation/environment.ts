@@ -39,6 +39,8 @@ export interface Environment {
   readonly sabotage: Sabotage | undefined;
   /** Faults of the server, which meet the requests of every program. */
   readonly requestFaults: RequestFault[];
+  /** Only when one schedule is replayed. */
+  readonly trace: ((who: string, what: string, detail?: unknown) => void) | undefined;
   reach(milestone: Milestone): void;
   /** Records a violation. Throwing one instead would only be caught, and retried, by the code under test. */
   fail(message: string): void;

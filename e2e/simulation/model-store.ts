@@ -38,7 +38,9 @@ export function selects({ labelSelector, fieldSelector }: Selection, { metadata,
 /** The model's nodes cannot take back a pod or a label, so a backup is never older than the last such change. */
 function isIrreversible({ plural, before, after }: Change): boolean {
   if (plural !== PODS.plural) return plural === NODES.plural || (plural === DOMAINS.plural && !before);
-  const [was, is] = [before, after].map((pod) => JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp]));
+  const [was, is] = [before, after].map((pod) =>
+    JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp]),
+  );
   return was !== is;
 }
 

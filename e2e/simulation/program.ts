@@ -75,8 +75,7 @@ export class Program {
   }
 
   #hear(message: string, fields: Fields | undefined): void {
-    if (process.env.SIMULATION_TRACE)
-      console.log(this.#environment.time.now, this.name, message, JSON.stringify(fields));
+    this.#environment.trace?.(this.name, message, fields);
     const error = fields?.error;
     if (error !== undefined && !EXPECTED_ERROR.test(String(error))) {
       this.#environment.fail(`${this.name} logged an error that no fault explains: ${message}: ${error}`);

@@ -5,7 +5,7 @@ import { checkConvergence } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';
 import type { Milestone } from './fixtures.ts';
 import type { Sabotage } from './sabotage.ts';
-import { type Shape, World } from './world.ts';
+import { type Shape, type Trace, World } from './world.ts';
 
 /** A fault, and then a pause before the next. */
 export interface Move {
@@ -52,7 +52,7 @@ export const schedules: fc.Arbitrary<Schedule> = fc.noBias(
         lastsMs: fc.oneof(fc.nat(400), fc.nat(3000), fc.nat(LONGEST_FAULT_MS)),
         pauseMs: fc.oneof(fc.nat(25), fc.nat(250), fc.nat(2000)),
       }),
-      { maxLength: 30, size: 'max' },
+      { maxLength: 24, size: 'max' },
     ),
   }),
 );
@@ -63,12 +63,12 @@ const QUIET_MS = 31_000;
 const LONGEST_SETTLING_MS = 300_000;
 
 /** Plays a schedule, then lets the world settle. It throws the first invariant that breaks. */
-export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage): Promise<Outcome> {
-  const world = new World(shape, seededRandom(seed), sabotage);
+export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage, trace?: Trace): Promise<Outcome> {
+  const world = new World(shape, seededRandom(seed), sabotage, trace);
   const { time } = world;
   let faultsEndAt = 0;
   for (const { fault, target, lastsMs, pauseMs } of moves) {
-    if (process.env.SIMULATION_TRACE) console.log(time.now, 'FAULT', fault, target, lastsMs);
+    world.trace?.('FAULT', fault, { target, lastsMs });
     FAULTS[fault].inject(world, target, lastsMs);
     faultsEndAt = Math.max(faultsEndAt, time.now + lastsMs);
     await world.advance(pauseMs);

@@ -27,6 +27,8 @@ export interface Shape {
   readonly leaderElection: boolean;
 }
 
+export type Trace = (line: string) => void;
+
 const CONFLICT_MILESTONES: Readonly<Record<string, Milestone>> = {
   update: 'claim conflict',
   patch: 'entry guard failed',
@@ -40,6 +42,7 @@ export class World implements Environment {
   readonly random: Random;
   readonly server: ModelStore;
   readonly sabotage: Sabotage | undefined;
+  readonly trace: Environment['trace'];
   readonly requestFaults: RequestFault[] = [];
   readonly machines: Machine[];
   readonly controllers: Controller[];
@@ -56,7 +59,10 @@ export class World implements Environment {
   #isCollecting = false;
   #controllerRuns = 0;
 
-  constructor(shape: Shape, random: Random, sabotage?: Sabotage) {
+  constructor(shape: Shape, random: Random, sabotage?: Sabotage, print?: Trace) {
+    this.trace =
+      print &&
+      ((who, what, detail) => print(`${Math.round(this.time.now)} ${who}: ${what} ${JSON.stringify(detail) ?? ''}`));
     this.shape = shape;
     this.random = random;
     this.sabotage = sabotage;
@@ -129,16 +135,8 @@ export class World implements Environment {
     const position = this.server.history.length;
     const reply = this.server.write(write);
     if (plural === LEASES.plural) return reply;
-    if (process.env.SIMULATION_TRACE)
-      console.log(
-        this.time.now,
-        JSON.stringify([
-          author,
-          write.verb,
-          plural,
-          reply instanceof ApiError ? reply.message : (reply.daemons ?? reply.status ?? reply.metadata.name),
-        ]),
-      );
+    const outcome = reply instanceof ApiError ? reply.message : (reply.daemons ?? reply.status ?? reply.metadata.name);
+    this.trace?.(author.kind === 'daemon' ? author.nodeName : author.identity, `${write.verb} ${plural}`, outcome);
     if (plural !== EVENTS.plural) this.writes++;
     this.activeAt = this.time.now;
     const conflict = plural === CLIQUES.plural && isConflict(reply) && CONFLICT_MILESTONES[write.verb];

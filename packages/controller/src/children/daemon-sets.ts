@@ -15,6 +15,17 @@ import { daemonSet, NEVER_ROLL, podTemplate, templateHash } from './manifests/da
 export function daemonSetKind({ settings }: ChildSettings): ChildKind {
   const { namespace } = settings;
   const isHostManaged = settings.imexMode === 'hostManaged';
+  const templateFor = (uid: string, { claimTemplateName }: DomainDaemonSet): V1PodTemplateSpec =>
+    podTemplate(uid, claimTemplateName ?? daemonSetName(uid), settings);
+  // Building and hashing a template costs more than the rest of a small domain's pass, so it is done once a version.
+  const verdicts = new WeakMap<DomainDaemonSet, boolean>();
+  const isUpToDate = (uid: string, current: DomainDaemonSet): boolean => {
+    const verdict =
+      verdicts.get(current) ??
+      current.metadata.annotations?.[TEMPLATE_HASH_ANNOTATION] === templateHash(templateFor(uid, current));
+    verdicts.set(current, verdict);
+    return verdict;
+  };
   return {
     resource: DAEMON_SETS,
     scope: 'driver',
@@ -37,12 +48,10 @@ export function daemonSetKind({ settings }: ChildSettings): ChildKind {
     updates(view): ChildUpdates {
       const [steps, outdated]: [Step[], DomainDaemonSet[]] = [[], []];
       for (const current of isHostManaged ? [] : daemonSetsOf(view)) {
-        const template = podTemplate(view.uid, current.claimTemplateName ?? daemonSetName(view.uid), settings);
-        const isUpToDate = current.metadata.annotations?.[TEMPLATE_HASH_ANNOTATION] === templateHash(template);
-        if (isUpToDate || isTerminating(current)) continue;
+        if (isTerminating(current) || isUpToDate(view.uid, current)) continue;
         // The daemons of one clique must share their settings, and a labelled node is about to get a pod.
         if (current.hasPods || view.pods.length > 0 || view.nodes.length > 0) outdated.push(current);
-        else steps.push(replaceTemplate(current, template));
+        else steps.push(replaceTemplate(current, templateFor(view.uid, current)));
       }
       return { steps, outdated };
     },

@@ -2,7 +2,7 @@ import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { sleep } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
 import { messageOf } from '@compute-domains/service/errors';
-import { hasCode, isAbsent, retryAfterOf, severityOf } from '../client/api-error.ts';
+import { ApiError, hasCode, isAbsent, retryAfterOf, severityOf } from '../client/api-error.ts';
 import type { CallOptions, Client, List, Selection, WatchEnd } from '../client/client.ts';
 import type { KubeObject } from '../client/resource.ts';
 import type { WatchEvent } from '../client/watch-stream.ts';
@@ -115,7 +115,7 @@ export class Informer<T extends KubeObject> {
 
   /** Lists with a selector that matches all objects of one index key, and brings the store up to that. */
   async refreshIndexKey(indexKey: string, labelSelector: string, options: CallOptions): Promise<void> {
-    this.#store.replaceIndexKey(indexKey, await this.#fetchList({ labelSelector }, options));
+    this.#store.replaceIndexKey(indexKey, await this.#fetchPart({ labelSelector }, options));
   }
 
   /** Lists some of the objects, and adds or updates those. It removes none. */
@@ -123,12 +123,22 @@ export class Informer<T extends KubeObject> {
     selectors: Pick<Selection, 'labelSelector' | 'fieldSelector'>,
     options: CallOptions,
   ): Promise<void> {
-    for (const item of (await this.#fetchList(selectors, options)).items) this.#store.remember(item);
+    for (const item of (await this.#fetchPart(selectors, options)).items) this.#store.remember(item);
   }
 
   #current(): Store<T> {
     this.#coalescer?.flush();
     return this.#store;
+  }
+
+  /**
+   * While the watch is broken, the store may hold versions from before a restore, and would take the list for an old one.
+   * The caller would then trust a store that has learnt nothing, so this fails as a conflict, to be tried again.
+   */
+  async #fetchPart(selectors: Partial<Selection>, options: CallOptions): Promise<List<T>> {
+    const list = this.#isWatching ? await this.#fetchList(selectors, options) : undefined;
+    if (!list || !this.#isWatching) throw new ApiError(409, 'Conflict', 'the informer has to list again first');
+    return list;
   }
 
   #fetchList(selectors: Partial<Selection>, options: CallOptions): Promise<List<T>> {
