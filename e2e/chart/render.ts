@@ -1,6 +1,6 @@
 /** The chart as the real Helm renders it. */
 import { execFileSync } from 'node:child_process';
-import { parseAllDocuments } from 'yaml';
+import { loadAll, YAML11_SCHEMA } from 'js-yaml';
 import { CHART, tool } from '../harness/paths.ts';
 
 export interface Manifest {
@@ -40,7 +40,5 @@ export function render(values: object = {}, release: Release = {}): Manifest[] {
     },
   );
   // Kubernetes reads YAML 1.1, where more bare words are booleans and numbers.
-  return parseAllDocuments(output, { version: '1.1' })
-    .map((document): Manifest => document.toJS())
-    .filter(Boolean);
+  return loadAll(output, { schema: YAML11_SCHEMA }).filter(Boolean) as Manifest[];
 }

@@ -6,8 +6,8 @@ import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import { DOMAINS } from '@compute-domains/api/names';
+import { dump } from 'js-yaml';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { stringify } from 'yaml';
 import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/control-plane/cluster.ts';
 import { API_PORT, type ControlPlane } from '../harness/control-plane/control-plane.ts';
 import { Relay } from '../harness/network/relay.ts';
@@ -48,7 +48,7 @@ function config({ cluster, user = { token } } = {}) {
 }
 
 function save(content, name = `kubeconfig-${++count}`) {
-  writeFileSync(file(name), typeof content === 'string' || Buffer.isBuffer(content) ? content : stringify(content));
+  writeFileSync(file(name), typeof content === 'string' || Buffer.isBuffer(content) ? content : dump(content));
   return file(name);
 }
 
@@ -191,12 +191,12 @@ test('an embedded client certificate and authority, in a file with a BOM and CRL
   const cluster = { 'certificate-authority': undefined, 'certificate-authority-data': embed(plane.caFile) };
   const user = { 'client-certificate-data': embed(file('client.crt')), 'client-key-data': embed(file('client.key')) };
 
-  await expectToWork(save(`\uFEFF${stringify(config({ cluster, user })).replaceAll('\n', '\r\n')}`));
+  await expectToWork(save(`\uFEFF${dump(config({ cluster, user })).replaceAll('\n', '\r\n')}`));
 });
 
 test('a list of files: one absent, one with the context, one in UTF-16 with the user', async () => {
   const { users, ...rest } = config();
-  const second = Buffer.from(`\uFEFF${stringify({ apiVersion: 'v1', kind: 'Config', users })}`, 'utf16le');
+  const second = Buffer.from(`\uFEFF${dump({ apiVersion: 'v1', kind: 'Config', users })}`, 'utf16le');
 
   await expectToWork([file('absent'), save(rest), save(second)].join(path.delimiter));
 });

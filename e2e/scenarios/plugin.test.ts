@@ -2,8 +2,8 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { DOMAIN_LABEL, GROUP } from '@compute-domains/api/names';
 import { CRDS, NODES } from '@compute-domains/kube/client/resource';
+import { load, YAML11_SCHEMA } from 'js-yaml';
 import { expect } from 'vitest';
-import { parse } from 'yaml';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { installCrds } from '../harness/control-plane/crds.ts';
 import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
@@ -50,7 +50,7 @@ CLIQUE      READY  0         5         10        15
     /^NAMESPACE +NAME +STATUS +NODES +CLIQUES +REASON +AGE\ndefault +train +Ready +3\/3 +2 +AllNodesReady +\w+\nother +no +NotReady +0\/2 +0 +NoNodesJoined +\w+\n$/,
   );
   const yaml = (await plugin(plane, ['why', 'no', '-A', '-oyaml'])).stdout;
-  expect(parse(yaml, { version: '1.1' })).toEqual(await json(plane, ['why', 'cdomain/no', '-n=other']));
+  expect(load(yaml, { schema: YAML11_SCHEMA })).toEqual(await json(plane, ['why', 'cdomain/no', '-n=other']));
   expect(await json(plane, ['why', 'train'], tenant)).toMatchObject({ status: 'Ready', source: 'status' });
 
   const failing = nodes.slice(1);

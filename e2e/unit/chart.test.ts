@@ -2,13 +2,13 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, checkSettings } from '@compute-domains/controller/flags';
 import { parseCommandLine, variableOf } from '@compute-domains/service/flags';
+import { load } from 'js-yaml';
 import { describe, expect, test } from 'vitest';
-import { parse } from 'yaml';
 import manifest from '../../package.json' with { type: 'json' };
 import { EVERYTHING, render } from '../chart/render.ts';
 import { CHART, tool } from '../harness/paths.ts';
 
-const read = (file) => parse(readFileSync(`${CHART}/${file}`, 'utf8'));
+const read = (file) => load(readFileSync(`${CHART}/${file}`, 'utf8'));
 const ofKind = (objects, kind) => objects.filter((object) => object.kind === kind);
 const podOf = (objects) => ofKind(objects, 'Deployment')[0].spec.template.spec;
 const envOf = (objects) => Object.fromEntries(podOf(objects).containers[0].env.map(({ name, value }) => [name, value]));

@@ -1,9 +1,10 @@
 /** Tables of the chart's values and of the API's fields, both of which a JSON Schema describes. */
 import { readFileSync } from 'node:fs';
 import path from 'node:path';
-import { parse } from 'yaml';
-import { readCrds } from '../../e2e/harness/control-plane/crds.ts';
-import { CHART } from '../../e2e/harness/paths.ts';
+import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
+import { load } from 'js-yaml';
+import { loadCrds, toStock } from '../crds.ts';
+import { CHART } from '../paths.ts';
 import { code, table } from './markdown.ts';
 
 interface Schema {
@@ -52,10 +53,10 @@ function literal(value: unknown): string {
 
 function chartTable(): string {
   const read = (file: string): string => readFileSync(path.join(CHART, file), 'utf8');
-  const defaults: unknown = parse(read('values.yaml'));
+  const defaults = load(read('values.yaml'));
   const defaultOf = (name: string): unknown =>
     name.split('.').reduce((value, key) => (value as Record<string, unknown> | undefined)?.[key], defaults);
-  // The items of its lists are Kubernetes' own types.
+  // The chart's lists hold Kubernetes' own types, such as tolerations, so the fields of their items are left out.
   const rows = fieldsOf(JSON.parse(read('values.schema.json')))
     .filter(({ name, schema }) => !schema.properties && !name.includes('[]'))
     .map((field) => [code(field.name), typeOf(field.schema), literal(defaultOf(field.name)), meaningOf(field)]);
@@ -63,13 +64,13 @@ function chartTable(): string {
 }
 
 function apiTable(kind: string): string {
-  const fieldsIn = (crds: 'ours' | 'stock'): Field[] => {
-    const schema = readCrds(crds).find(({ spec }) => spec.names.kind === kind)?.spec.versions[0]?.schema;
+  const fieldsIn = (crds: readonly V1CustomResourceDefinition[]): Field[] => {
+    const schema = crds.find(({ spec }) => spec.names.kind === kind)?.spec.versions[0]?.schema;
     if (!schema?.openAPIV3Schema) throw new Error(`no CRD describes ${kind}`);
     return fieldsOf(schema.openAPIV3Schema as Schema).filter(({ name }) => !ENVELOPE.includes(name));
   };
-  const stock = new Set(fieldsIn('stock').map(({ name }) => name));
-  const rows = fieldsIn('ours').map((field) => [
+  const stock = new Set(fieldsIn(loadCrds().map(toStock)).map(({ name }) => name));
+  const rows = fieldsIn(loadCrds()).map((field) => [
     `${code(field.name)}${stock.has(field.name) ? '' : ' †'}`,
     typeOf(field.schema),
     literal(field.schema.default) || (field.required ? 'required' : ''),

@@ -1,5 +1,5 @@
 import { CLIQUES } from '@compute-domains/api/names';
-import { parseAllDocuments } from 'yaml';
+import { loadAll } from 'js-yaml';
 import { CHART, tool } from '../paths.ts';
 import { outputOf } from '../processes/child.ts';
 import { until } from '../wait.ts';
@@ -48,8 +48,10 @@ async function renderChart(plane: ControlPlane, additionalNamespaces: readonly s
     `additionalNamespaces=${JSON.stringify(additionalNamespaces)}`,
   ];
   const args = ['template', 'compute-domains', CHART, '--namespace', DRIVER_NAMESPACE, ...values];
-  const documents = parseAllDocuments(await outputOf({ command: tool('helm'), args, env: plane.env }));
-  const items = documents.filter((document) => document.has('kind') && document.get('kind') !== 'Deployment');
+  const documents = loadAll(await outputOf({ command: tool('helm'), args, env: plane.env })) as ({
+    kind: string;
+  } | null)[];
+  const items = documents.filter((document) => document && document.kind !== 'Deployment');
   return JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
 }
 

@@ -1,11 +1,7 @@
-import { readdirSync, readFileSync } from 'node:fs';
-import path from 'node:path';
-import { DETAIL_FIELDS } from '@compute-domains/api/clique';
 import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
+import { loadCrds, toStock } from '@compute-domains/hack/crds';
 import { CRDS } from '@compute-domains/kube/client/resource';
-import type { V1CustomResourceDefinition, V1JSONSchemaProps } from '@kubernetes/client-node';
-import { parse } from 'yaml';
-import { CHART } from '../paths.ts';
+import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import { until } from '../wait.ts';
 import type { Api } from './api.ts';
 
@@ -13,30 +9,8 @@ import type { Api } from './api.ts';
 export type CrdChoice = 'ours' | 'stock' | { readonly folder: string };
 
 export function readCrds(choice: CrdChoice): V1CustomResourceDefinition[] {
-  const folder = typeof choice === 'string' ? path.join(CHART, 'crds') : choice.folder;
-  const crds = readdirSync(folder).map(
-    (file): V1CustomResourceDefinition => parse(readFileSync(path.join(folder, file), 'utf8')),
-  );
-  return choice === 'stock' ? crds.map(toStock) : crds;
-}
-
-/** Takes out all that this project adds, and makes `status.nodes` a map-list again. */
-function toStock(crd: V1CustomResourceDefinition): V1CustomResourceDefinition {
-  crd.spec.names.shortNames = undefined;
-  for (const version of crd.spec.versions) {
-    version.additionalPrinterColumns = undefined;
-    const { status, daemons } = version.schema?.openAPIV3Schema?.properties ?? {};
-    if (status?.properties) {
-      const nodes = {
-        ...status.properties.nodes,
-        'x-kubernetes-list-type': 'map',
-        'x-kubernetes-list-map-keys': ['name'],
-      };
-      status.properties = { status: status.properties.status ?? {}, nodes };
-    }
-    for (const field of DETAIL_FIELDS) delete (daemons?.items as V1JSONSchemaProps | undefined)?.properties?.[field];
-  }
-  return crd;
+  if (typeof choice !== 'string') return loadCrds(choice.folder);
+  return choice === 'stock' ? loadCrds().map(toStock) : loadCrds();
 }
 
 /** Creates or swaps the CRDs, and waits until both kinds are served. */

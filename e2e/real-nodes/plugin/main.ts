@@ -1,37 +1,49 @@
 /** A stand-in for NVIDIA's kubelet plugin: it speaks DRA to a real kubelet and CDI to a real containerd. */
 import { readFile } from 'node:fs/promises';
+import type { handleUnaryCall } from '@grpc/grpc-js';
 import { connect } from './api.ts';
 import { type ClaimRef, Devices, DRIVER, PLUGIN_FOLDER } from './devices.ts';
-import { type Method, serve } from './grpc.ts';
-import { encode, type Field, textOf, valuesOf } from './protobuf.ts';
+import { type Endpoint, serve, unary } from './server.ts';
 import type { PluginSettings } from './settings.ts';
 
-const DRA_SERVICE = '/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin';
-const DRA_SOCKET = `${PLUGIN_FOLDER}/dra.sock`;
+interface ClaimsRequest {
+  readonly claims: readonly ClaimRef[];
+}
+
+interface RegistrationStatus {
+  readonly pluginRegistered: boolean;
+  readonly error: string;
+}
+
+const DRA: Endpoint = {
+  protoFile: 'dra.proto',
+  service: 'k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin',
+  socket: `${PLUGIN_FOLDER}/dra.sock`,
+};
+const REGISTRATION: Endpoint = {
+  protoFile: 'registration.proto',
+  service: 'pluginregistration.Registration',
+  socket: `/var/lib/kubelet/plugins_registry/${DRIVER}-reg.sock`,
+};
 
 const settings: PluginSettings = JSON.parse(await readFile(process.argv[2] ?? '', 'utf8'));
 const api = connect(settings);
 const devices = new Devices(settings, api);
 
-/** Both calls take a list of claims and answer with a map from each claim's UID to its result or its error. */
-function forEachClaim(errorField: number, handle: (claim: ClaimRef, signal: AbortSignal) => Promise<Field[]>): Method {
-  return async (request, signal) => {
-    const entries: Field[] = [];
-    for (const message of valuesOf(request, 1)) {
-      const claim = { namespace: textOf(message, 1), uid: textOf(message, 2), name: textOf(message, 3) };
-      const result = await handle(claim, signal).catch((error: unknown): Field[] => {
+/** Both DRA calls take a list of claims and answer with a map from each claim's UID to its result or its error. */
+function forEachClaim(
+  handle: (claim: ClaimRef, signal: AbortSignal) => Promise<object>,
+): handleUnaryCall<ClaimsRequest, object> {
+  return unary(async (request: ClaimsRequest, signal) => {
+    const claims: Record<string, object> = {};
+    for (const claim of request.claims) {
+      claims[claim.uid] = await handle(claim, signal).catch((error: unknown) => {
         console.error(`${claim.name}: ${error}`);
-        return [[errorField, String(error)]];
+        return { error: String(error) };
       });
-      entries.push([1, numbered(claim.uid, encode(result))]);
     }
-    return encode(entries);
-  };
-}
-
-/** A message whose fields are 1, 2, 3 and so on. */
-function numbered(...values: (string | Buffer)[]): Buffer {
-  return encode(values.map((value, index) => [index + 1, value]));
+    return { claims };
+  });
 }
 
 async function publishDevices(): Promise<void> {
@@ -46,23 +58,27 @@ async function publishDevices(): Promise<void> {
   });
 }
 
-await serve(DRA_SOCKET, {
-  [`${DRA_SERVICE}/NodePrepareResources`]: forEachClaim(2, async (claim, signal) => {
+await serve(DRA, {
+  NodePrepareResources: forEachClaim(async (claim, signal) => {
     const { request, pool, device, cdiID } = await devices.prepare(claim, signal);
-    return [[1, numbered(request, pool, device, cdiID)]];
+    return { devices: [{ requestNames: [request], poolName: pool, deviceName: device, cdiDeviceIds: [cdiID] }] };
   }),
-  [`${DRA_SERVICE}/NodeUnprepareResources`]: forEachClaim(1, async (claim) => {
+  NodeUnprepareResources: forEachClaim(async (claim) => {
     await devices.unprepare(claim);
-    return [];
+    return {};
   }),
 });
-await serve(`/var/lib/kubelet/plugins_registry/${DRIVER}-reg.sock`, {
-  '/pluginregistration.Registration/GetInfo': async () => numbered('DRAPlugin', DRIVER, DRA_SOCKET, 'v1.DRAPlugin'),
-  '/pluginregistration.Registration/NotifyRegistrationStatus': async (status) => {
-    const refusal = textOf(status, 2);
-    // Not sooner: a kubelet that starts deletes the slices of drivers that it does not know yet.
-    if (refusal === '') await publishDevices();
-    console.log(refusal || 'registered');
-    return encode([]);
-  },
+await serve(REGISTRATION, {
+  GetInfo: unary(async () => ({
+    type: 'DRAPlugin',
+    name: DRIVER,
+    endpoint: DRA.socket,
+    supportedVersions: ['v1.DRAPlugin'],
+  })),
+  NotifyRegistrationStatus: unary(async ({ pluginRegistered, error }: RegistrationStatus) => {
+    // A starting kubelet deletes the ResourceSlices of drivers that it does not know, so publish only once registered.
+    if (pluginRegistered) await publishDevices();
+    console.log(pluginRegistered ? 'registered' : error);
+    return {};
+  }),
 });

@@ -1,13 +1,13 @@
 import { readFileSync } from 'node:fs';
+import { load } from 'js-yaml';
 import { expect, test } from 'vitest';
-import { parse } from 'yaml';
 import { entrySchema } from '../src/clique.ts';
 import { crdFlavor, specSchema, statusSchema } from '../src/domain.ts';
 import { CLIQUES, DOMAINS } from '../src/names.ts';
 import { MAX_ENTRY_MESSAGE_LENGTH } from '../src/reasons.ts';
 
 const crdOf = ({ plural }) =>
-  parse(readFileSync(new URL(`../../../charts/compute-domains/crds/${plural}.yaml`, import.meta.url), 'utf8'));
+  load(readFileSync(new URL(`../../../charts/compute-domains/crds/${plural}.yaml`, import.meta.url), 'utf8'));
 const fieldsOf = (crd) => crd.spec.versions[0].schema.openAPIV3Schema.properties;
 const [domain, clique] = [fieldsOf(crdOf(DOMAINS)), fieldsOf(crdOf(CLIQUES))];
 const mapValues = (object, change) =>

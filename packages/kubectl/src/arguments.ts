@@ -38,9 +38,9 @@ const DEFAULT_TIMEOUT = '5m';
 const namespaceName = textThat(isDnsLabel, 'a valid namespace');
 
 /** Returns undefined when it has printed the help or the version instead. */
-export function parseArguments(args: readonly string[]): Invocation | undefined {
+export function parseArguments(args: readonly string[], print: (text: string) => void): Invocation | undefined {
   let request: Request | undefined;
-  const program = declareProgram((given) => {
+  const program = declareProgram(print, (given) => {
     request = given;
   });
   try {
@@ -56,12 +56,12 @@ export function parseArguments(args: readonly string[]): Invocation | undefined 
   return request && { request, options: program.opts<Options>() };
 }
 
-function declareProgram(onRequest: (request: Request) => void): Command {
+function declareProgram(print: (text: string) => void, onRequest: (request: Request) => void): Command {
   const program = new Command('kubectl computedomain')
     .description('Shows whether a ComputeDomain is ready, and why not.')
     .version(VERSION, '--version')
     .exitOverride()
-    .configureOutput({ writeErr: () => {} })
+    .configureOutput({ writeOut: print, writeErr: () => {} })
     .configureHelp({ showGlobalOptions: true })
     .option('-n, --namespace <name>', "the domain's namespace (default: the context's)", flag('-n', namespaceName))
     .option('-A, --all-namespaces', 'look in every namespace')
@@ -126,7 +126,7 @@ function flag<T>(name: string, parse: (text: string) => T): (text: string) => T 
   };
 }
 
-/** It also takes what `kubectl get -o name` prints. */
+/** Takes a bare name, or `<resource>/<name>` as `kubectl get -o name` prints it. */
 function domainName(text: string): string {
   const name = text.replace(/^(computedomains?|cdomain)(\.resource\.nvidia\.com)?\//, '');
   if (!isDnsSubdomain(name)) throw new UsageError(`${JSON.stringify(text)} is not a valid name for a ComputeDomain`);

@@ -1,23 +1,30 @@
-import { codeOf } from '@compute-domains/service/errors';
 import { runProgram } from '@compute-domains/service/program';
 import { parseArguments } from './arguments.ts';
 import { EXIT, runCommand } from './commands.ts';
 import { describeFailure } from './failure.ts';
+import { OutputStream } from './output.ts';
 import { openSession, type Session } from './session.ts';
 
 runProgram('kubectl-computedomain', async () => {
-  // `| head` closes the pipe. The command still ends with its own verdict, which `pipefail` scripts rely on.
-  process.stdout.on('error', (error) => {
-    if (codeOf(error) !== 'EPIPE') throw error;
-  });
+  const stdout = new OutputStream('stdout', process.stdout);
+  const stderr = new OutputStream('stderr', process.stderr);
   let session: Session | undefined;
   try {
-    const invocation = parseArguments(process.argv.slice(2));
-    if (!invocation) return EXIT.yes;
-    session = await openSession(invocation.options, process.env);
-    return await runCommand(invocation, session);
+    let code: number = EXIT.yes;
+    const invocation = parseArguments(process.argv.slice(2), (text) => stdout.write(text));
+    if (invocation) {
+      session = await openSession(invocation.options, process.env);
+      code = await runCommand(invocation, session, { stdout, stderr });
+    }
+    await Promise.all([stdout.flush(), stderr.flush()]);
+    return code;
   } catch (error) {
-    process.stderr.write(`error: ${describeFailure(error, session?.server)}\n`);
+    // If stderr itself cannot be written, the exit code is all that is left to report the failure.
+    const report = async (): Promise<void> => {
+      stderr.write(`error: ${describeFailure(error, session?.server)}\n`);
+      await stderr.flush();
+    };
+    await Promise.allSettled([report(), stdout.flush()]);
     return EXIT.error;
   } finally {
     session?.client.close();

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { parseArguments } from '../src/arguments.ts';
 
-const parse = (line) => parseArguments(line.split(' '));
+const parse = (line) => parseArguments(line.split(' '), () => {});
 
 test.each(['why a -n team -o json', '-n=team why -o=json a', 'why -nteam -ojson computedomain.resource.nvidia.com/a'])(
   "kubectl's spellings are read: %s",

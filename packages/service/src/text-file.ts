@@ -1,7 +1,7 @@
-/** The text of a file without its byte-order mark. PowerShell's `>` writes UTF-16, and kubectl reads it. */
-export function decodeText(bytes: Buffer): string {
-  const mark = bytes.toString('hex', 0, 2);
-  // The decoder for big-endian text is missing from builds of Node without ICU.
-  const littleEndian = mark === 'feff' ? Buffer.from(bytes.subarray(0, bytes.length & ~1)).swap16() : bytes;
-  return littleEndian.toString(mark === 'fffe' || mark === 'feff' ? 'utf16le' : 'utf8').replace(/^\uFEFF/, '');
+// The "lite" entry point leaves out the tables of the legacy multi-byte encodings, which every daemon would carry.
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
+
+/** Decodes UTF-8, or the encoding that a byte-order mark names: PowerShell's `>` writes UTF-16, and kubectl reads it. */
+export function decodeText(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes);
 }

@@ -1,3 +1,4 @@
+import type { OutputStream } from '../output.ts';
 import type { DomainSummary } from '../report/documents.ts';
 import { shortDuration } from './layout.ts';
 import type { Style } from './style.ts';
@@ -36,11 +37,11 @@ export function drawBar(progress: Progress, style: Style): string {
 
 /** A bar that is redrawn on a terminal; elsewhere, a plain line when there is news. */
 export class ProgressDisplay {
-  readonly #stream: Pick<NodeJS.WritableStream, 'write'>;
+  readonly #stream: Pick<OutputStream, 'write'>;
   readonly #style: Style;
   #shown: Progress | undefined;
 
-  constructor(stream: Pick<NodeJS.WritableStream, 'write'>, style: Style) {
+  constructor(stream: Pick<OutputStream, 'write'>, style: Style) {
     this.#stream = stream;
     this.#style = style;
   }

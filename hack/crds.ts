@@ -1,0 +1,32 @@
+/** The chart's CRDs, and NVIDIA's stock CRDs derived from them. The reference page and the tests both need the two. */
+import { readdirSync, readFileSync } from 'node:fs';
+import path from 'node:path';
+import { DETAIL_FIELDS } from '@compute-domains/api/clique';
+import type { V1CustomResourceDefinition, V1JSONSchemaProps } from '@kubernetes/client-node';
+import { load } from 'js-yaml';
+import { CHART } from './paths.ts';
+
+export function loadCrds(folder: string = path.join(CHART, 'crds')): V1CustomResourceDefinition[] {
+  return readdirSync(folder).map(
+    (file) => load(readFileSync(path.join(folder, file), 'utf8')) as V1CustomResourceDefinition,
+  );
+}
+
+/** Changes one of our CRDs, in place, into NVIDIA's: without the fields we add, and with `status.nodes` as a map-list. */
+export function toStock(crd: V1CustomResourceDefinition): V1CustomResourceDefinition {
+  crd.spec.names.shortNames = undefined;
+  for (const version of crd.spec.versions) {
+    version.additionalPrinterColumns = undefined;
+    const { status, daemons } = version.schema?.openAPIV3Schema?.properties ?? {};
+    if (status?.properties) {
+      const nodes = {
+        ...status.properties.nodes,
+        'x-kubernetes-list-type': 'map',
+        'x-kubernetes-list-map-keys': ['name'],
+      };
+      status.properties = { status: status.properties.status ?? {}, nodes };
+    }
+    for (const field of DETAIL_FIELDS) delete (daemons?.items as V1JSONSchemaProps | undefined)?.properties?.[field];
+  }
+  return crd;
+}
