@@ -10,15 +10,16 @@ interface Executable {
 }
 
 const EXECUTABLES: readonly Executable[] = [
-  // One runs on every GPU node and mostly waits, so it trades the compilers for memory. --lite-mode would do the
-  // same, but makes Node 20 print a warning.
+  // A daemon runs on every GPU node and mostly waits, so V8's compilers are turned off to save memory. --lite-mode
+  // would do the same, but makes Node 20 print a warning.
   {
     entry: 'packages/daemon/src/main.ts',
     outfile: 'dist/compute-domain-daemon',
     nodeFlags: ['--max-opt=0', '--single-threaded', '--max-semi-space-size=1', '--expose-gc'],
   },
-  // By default V8 lets garbage grow to several times the live heap, which doubles the peak at 5,000 nodes. And malloc
-  // keeps what the optimising compiler once needed on each helper thread, so four of them creep up for a long time.
+  // By default V8 lets garbage grow to several times the live heap, which doubles the peak at 5,000 nodes, so heap
+  // growth is capped. Each of V8's helper threads also keeps the memory that the optimising compiler once needed
+  // there, so the controller gets one thread in place of four.
   {
     entry: 'packages/controller/src/main.ts',
     outfile: 'dist/compute-domain-controller',
@@ -27,7 +28,9 @@ const EXECUTABLES: readonly Executable[] = [
   { entry: 'packages/kubectl/src/main.ts', outfile: 'dist/kubectl-computedomain', nodeFlags: [] },
 ];
 
-/** KubeConfig imports these for its generated API classes, which the programs never make. */
+/**
+ * KubeConfig imports these modules for its generated API classes. The programs never use those, so stubs replace them.
+ */
 const UNUSED: Readonly<Record<string, string>> = {
   undici: 'export const Agent = undefined, ProxyAgent = undefined;',
   socks: 'export const SocksClient = undefined;',
@@ -47,7 +50,10 @@ const DEFERRED: Readonly<Record<string, string>> = {
   }`,
 };
 
-/** The package's index also loads its cluster support, push gateway, default metrics and OpenTelemetry. */
+/**
+ * Replaces prom-client's index, which would also load its cluster support, push gateway, default metrics and
+ * OpenTelemetry.
+ */
 const PROM_CLIENT = ['Counter', 'Gauge', 'Histogram', 'Registry']
   .map((name) => `export { default as ${name} } from "prom-client/lib/${name.toLowerCase()}.js";`)
   .join('\n');
@@ -80,14 +86,15 @@ for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
     platform: 'node',
     target: 'node20',
     format: 'cjs',
-    // V8 keeps the source in memory, at two bytes a character unless all of it, regular expressions too, is ASCII.
+    // V8 keeps the source in memory, so a smaller bundle is a smaller process. One character outside ASCII, even in a
+    // regular expression, can double that cost.
     minify: true,
     legalComments: 'eof',
     banner: { js: nodeFlags.length > 0 ? `#!/usr/bin/env -S node ${nodeFlags.join(' ')}` : '#!/usr/bin/env node' },
     plugins: [slimImports],
     write: false,
   });
-  // By rename, so that a program that is starting never reads half a file.
+  // The bundle is renamed into place, so that a program that is starting never reads half a file.
   const partial = `${outfile}.${process.pid}`;
   await mkdir(path.dirname(outfile), { recursive: true });
   await writeFile(partial, outputFiles.map(({ text }) => text).join(''), { mode: 0o755 });

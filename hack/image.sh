@@ -23,7 +23,8 @@ command -v "$builder" >/dev/null || fail "BUILDER: $builder is not on PATH"
 
 options=(--tag "$image")
 if [[ ${PLATFORMS:-} == *,* && $(basename "$builder") != docker ]]; then
-  # These add to a list of the same name, so the last build's images would stay in it.
+  # Podman and Buildah add to an existing manifest list of the same name, so remove it first to drop the last build's
+  # images.
   "$builder" manifest rm "$image" >/dev/null 2>&1 || true
   options=(--manifest "$image")
 fi

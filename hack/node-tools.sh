@@ -7,7 +7,8 @@ tools=$(dirname "$hack")/.tools/nodes
 mkdir -p "$tools/bin"
 
 "$hack/conda-env.sh" "$tools/env" runc=1.4.1 cni-plugins=1.3.0 buildah=1.43.0
-# conda-forge has no containerd, and Debian 12's ignores CDI without a word. Buildah builds nothing without netavark.
+# These come from Debian 13, because conda-forge has no containerd and Debian 12's silently ignores CDI. Buildah needs
+# netavark even for a build without a network.
 "$hack/unpack-debian.sh" "$tools/debian" containerd iproute2 busybox-static netavark
 # The root file system of the image that stands in for the published base.
 "$hack/unpack-debian.sh" "$tools/base" base-files bash dash coreutils perl-base

@@ -29,7 +29,7 @@ trap 'rm -rf "$state"' EXIT
 mkdir -p "$state"/{lists/partial,archives/partial,none}
 touch "$state/status"
 echo "deb [signed-by=$keyring] $mirror $suite main" >"$state/sources.list"
-# A machine's own apt hooks act on its own state, so they are cleared.
+# The machine's apt hooks would act on the machine's own apt state, so they are turned off for this private one.
 cat >"$state/apt.conf" <<CONF
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;

@@ -130,7 +130,8 @@ test('the chart installs, and its controllers run without root on a read-only fi
 
 test('each workload pod is held until IMEX is ready on its own node', async () => {
   const [apply, wait] = commandsUnder('Try it');
-  // The faults go into folders that are named after the domain, before any daemon starts.
+  // Fault files for the stand-in IMEX go into a folder named after the domain's UID. Cordoning the nodes leaves time to
+  // write them after the domain exists and before any daemon starts.
   await kubectl('cordon', ...NODES);
   await shell(apply);
   domainUID = (await domain()).metadata.uid;
@@ -158,7 +159,7 @@ test('the IMEXes reach each other by name over the pod network', async () => {
   expect(mapValues(pods, ({ status }) => status.podIP)).toEqual(everyNode(expect.stringMatching(/^10\.244\./)));
   const { metadata, spec } = pods['node-1'];
   expect(spec.serviceAccountName).toBe('compute-domains-daemon');
-  // NVIDIA's DaemonSet probes in this way.
+  // This is the command with which NVIDIA's DaemonSet probes the daemon.
   await inDriver('exec', metadata.name, '--', 'compute-domain-daemon', '-v', '2', 'check');
   expect(await metricsOf(pods['node-1'])).toMatch(/^compute_domains_daemon_ready 1$/m);
 });

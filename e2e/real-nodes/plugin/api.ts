@@ -1,4 +1,7 @@
-/** The plugin's own way to the API server. It shares no code with the product, whose counterpart it plays. */
+/**
+ * A minimal API client for the stand-in plugin. It shares no code with the product, so a bug there cannot hide on both
+ * sides.
+ */
 import type { PluginSettings } from './settings.ts';
 
 export interface Api {

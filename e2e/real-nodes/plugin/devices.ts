@@ -55,7 +55,7 @@ interface Clique {
 export class Devices {
   readonly #settings: PluginSettings;
   readonly #api: Api;
-  /** The claims that this node's label stands for. */
+  /** The UIDs of the prepared channel claims. Unpreparing one of them removes the node's domain label. */
   readonly #channels = new Set<string>();
 
   constructor(settings: PluginSettings, api: Api) {

@@ -1,6 +1,6 @@
 export interface PluginSettings {
   readonly node: string;
-  /** Where it looks for cliques. */
+  /** The namespace in which the plugin looks for cliques. */
   readonly namespace: string;
   readonly cliqueID: string;
   readonly server: string;

@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
-# PID 1 of the sandbox: the network between the nodes, the control plane, and the nodes. Its end ends them all.
+# PID 1 of the sandbox. It starts the network, the control plane and the nodes, which all die when it exits.
 set -euo pipefail
 
 rig=$(cd "$(dirname "$0")" && pwd)
 cd "$FOLDER"
 
-# Until it is covered, the machine's /proc knows this process by the ID that the test can use.
+# The test needs this process's ID as seen from outside the PID namespace. Read it from the machine's /proc before the
+# sandbox's own is mounted over that.
 read -r outer_pid _ </proc/self/stat
 mount -t proc proc /proc
 mount -t tmpfs tmpfs /run
 ip link set lo up
-# The API server listens on its Service's own address, which spares every node a kube-proxy.
+# The API server listens directly on the address of the kubernetes Service, so the nodes need no kube-proxy.
 ip address add 10.96.0.1/32 dev lo
 ip link add fabric type bridge
 ip address add 10.200.0.1/24 dev fabric

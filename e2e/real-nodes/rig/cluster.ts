@@ -10,7 +10,7 @@ import { writeConfigFiles } from './config-files.ts';
 
 export const NODES: readonly string[] = ['node-1', 'node-2', 'node-3'];
 export const IMAGE_REPOSITORY = 'localhost/compute-domains';
-/** Outlives the cluster: the logs of every program and of the pods that were left. */
+/** The logs of every program and of the remaining pods. They are kept after the cluster has stopped. */
 export const LOGS: string = path.join(ROOT, '.build/nodes-logs');
 
 const PATH = [path.join(ROOT, '.tools/nodes/bin'), path.join(ROOT, '.tools/env/bin'), process.env.PATH].join(':');
@@ -43,7 +43,7 @@ export class NodeCluster {
       throw error;
     }
 
-    // Detached, so that Ctrl-C reaches it only as the end of its input and it cleans up undisturbed.
+    // Ctrl-C must not interrupt the sandbox's clean-up, so it is detached. It stops when its standard input closes.
     const sandbox = spawn(script('sandbox.sh'), [folder, LOGS, String(NODES.length)], {
       env,
       detached: true,

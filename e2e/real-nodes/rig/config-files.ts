@@ -63,7 +63,7 @@ function kubeconfig(folder: string, token: string): string {
 const KUBELET = {
   apiVersion: 'kubelet.config.k8s.io/v1beta1',
   kind: 'KubeletConfiguration',
-  // Nothing outside the sandbox can reach it.
+  // The kubelet's API needs no authentication here, because nothing outside the sandbox can reach it.
   authentication: { anonymous: { enabled: true }, webhook: { enabled: false } },
   authorization: { mode: 'AlwaysAllow' },
   cgroupDriver: 'cgroupfs',
@@ -73,10 +73,11 @@ const KUBELET = {
   makeIPTablesUtilChains: false,
   volumePluginDir: '/var/lib/kubelet/flex',
   resolvConf: '',
-  // Going past these takes CAP_SYS_RESOURCE.
+  // The kubelet's defaults for these two need CAP_SYS_RESOURCE, which a container may lack.
   oomScoreAdj: 0,
   maxOpenFiles: 20_000,
-  // The disk is the machine's, and an image that is collected cannot be pulled again.
+  // The nodes share the machine's disk and have no registry to pull from, so a full disk must neither evict pods nor
+  // delete images.
   evictionHard: { 'memory.available': '1Mi' },
   imageGCHighThresholdPercent: 100,
   localStorageCapacityIsolation: false,

@@ -9,7 +9,8 @@ root=$(cd "$(dirname "$0")/../../.." && pwd)
 tools=$root/.tools/nodes
 mkdir -p "$folder"
 
-# Buildah keeps a cache and locks there, whatever its storage is. The caller has made a mount namespace.
+# Buildah writes a cache and locks to /var/lib and /run wherever its storage is, so both are covered with a tmpfs. The
+# caller has made a mount namespace, which keeps these mounts from the machine.
 mount -t tmpfs tmpfs /var/lib
 mount -t tmpfs tmpfs /run
 export CONTAINERS_STORAGE_CONF=$folder/storage.conf BUILDAH_ISOLATION=chroot

@@ -37,7 +37,8 @@ mount -t tmpfs tmpfs /run
 mount --bind "$home/lib" /var/lib
 mount --bind "$LOGS/$node/var" /var/log
 
-# Only net belongs to this node. The kubelet insists on some of the rest, so it is shown files with those values.
+# Under /proc/sys only net is private to this node, so the rest is made read-only. The kubelet insists on certain values
+# there, so plain files with those values are mounted over the real ones.
 mount --bind /proc/sys /proc/sys
 mount --bind /proc/sys/net /proc/sys/net
 mount -o remount,bind,ro /proc/sys
@@ -47,7 +48,8 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
   echo "${setting#*=}" >"$file"
   mount --bind "$file" "/proc/sys/${setting%=*}"
 done
-# unshare has cut every mount off from the machine's, so this shares them only with the node's pods.
+# The kubelet needs shared mounts. unshare has already detached them from the machine's, so only this node's pods see
+# them.
 mount --make-rshared /
 
 hostname "$node"

@@ -11,6 +11,7 @@ cannot() {
 grep -qx 'ID=debian' /etc/os-release || cannot "they need Debian, whose apt fetches containerd"
 unshare --net --mount --pid --uts --ipc --cgroup --fork --mount-proc true 2>/dev/null ||
   cannot "this machine does not allow new namespaces"
-# On v2 a cgroup that holds processes cannot hand controllers down, so nodes could not nest under the caller's.
+# In cgroup v2, a cgroup that holds processes cannot delegate controllers, so the nodes could not nest under the
+# caller's cgroup.
 [ -w /sys/fs/cgroup/memory/cgroup.procs ] || cannot "they need writable cgroup v1 hierarchies"
 grep -qw overlay /proc/filesystems || cannot "they need overlayfs"

@@ -24,7 +24,10 @@ export interface WaitOutcome {
 }
 
 const TICK_MS = 1000;
-/** Reading every daemon pod of a large domain is heavy, so the pause after it grows with the time that it took. */
+/**
+ * Reading every daemon pod of a large domain loads the API server, so each pass is followed by a pause this many times
+ * as long as the pass took.
+ */
 const REST_FACTOR = 4;
 const SHORTEST_REST_MS = 100;
 

@@ -18,7 +18,10 @@ export interface Credentials {
   readonly proxied: boolean;
   /** Headers and TLS settings for one request. Ask each time: tokens rotate. */
   authorize(): Promise<RequestOptions>;
-  /** Drops what a credential plugin gave. The server can stop accepting that before its expiry, or it may have none. */
+  /**
+   * Drops the cached result of a credential plugin, so that the next request runs the plugin again. The server may
+   * reject a token before it expires, and some tokens have no expiry.
+   */
   forget(): void;
 }
 
@@ -31,14 +34,15 @@ export interface CredentialSource {
 
 const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
 
-/** Never falls back to localhost:8080, as the library's own loader would. */
+/** Fails when there are no credentials. The library's own loader would fall back to localhost:8080 instead. */
 export async function loadCredentials({ kubeconfig, context, env }: CredentialSource): Promise<Credentials> {
   const origin = kubeconfig ? `kubeconfig ${kubeconfig}` : 'in-cluster credentials';
   try {
     const loaded = kubeconfig ? loadFiles(kubeconfig) : loadInCluster(env);
     if (context) loaded.config.setCurrentContext(context);
     const credentials = toCredentials(loaded);
-    // Unreadable or malformed keys must fail here, by name, and not in an endless retry.
+    // Check the keys now, so that a bad one is reported with its source. Later it would look like a connection error
+    // and be retried for ever.
     const { ca, cert, key } = await credentials.authorize();
     if (ca && !String(ca).includes('-----BEGIN')) throw new Error('the certificate authority is not in PEM form');
     if (cert || key) checkClientCertificate({ cert, key });
@@ -125,12 +129,13 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
   if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
     throw new Error(`the server ${JSON.stringify(cluster.server)} is not an http or https URL`);
   }
-  // Not quoted, because it may hold a password.
+  // The message leaves the URL out, because it may hold a password.
   if (cluster.proxyUrl && !URL.canParse(cluster.proxyUrl)) throw new Error('the proxy-url is not a URL');
   const server = new URL(cluster.server);
   if (!config.getCurrentUser()) {
     if (context.user) throw new Error(`it has no user ${JSON.stringify(context.user)}`);
-    // Without a user the library would skip the cluster's certificate authority too.
+    // When a context has no user, the library also ignores the cluster's certificate authority. An empty user avoids
+    // that.
     config.users.push({ name: context.user });
   }
   // The library refuses plain HTTP, as in `kubectl proxy`, unless verification is off; there is nothing to verify.
@@ -146,7 +151,7 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
       const options: RequestOptions = {};
       await config.applyToHTTPSOptions(options).catch((error: unknown) => Promise.reject(blame(plugin, error)));
       if (!tokenFile) return options;
-      // A file caught in the middle of a rewrite is empty.
+      // A token file that is being rewritten can read as empty, in which case the previous token is used.
       token = readFileSync(tokenFile, 'utf8').trim() || token;
       return { ...options, headers: { ...options.headers, Authorization: `Bearer ${token}` } };
     },
@@ -155,7 +160,10 @@ function toCredentials({ config, tokenFiles }: Loaded): Credentials {
   };
 }
 
-/** The library reports a plugin's failure as its bare stderr, which may be empty, or as a fault of JSON. */
+/**
+ * Names the credential plugin in its error. The library reports only the plugin's stderr, which may be empty, or a JSON
+ * syntax error.
+ */
 function blame(plugin: string | undefined, error: unknown): unknown {
   const isAboutFile = error instanceof Error && 'syscall' in error && error.syscall === 'open';
   if (plugin === undefined || isAboutFile) return error;

@@ -4,7 +4,10 @@ import type { Resource } from '@compute-domains/kube/client/resource';
 
 const CLAIM_API_VERSIONS = ['resource.k8s.io/v1', 'resource.k8s.io/v1beta2', 'resource.k8s.io/v1beta1'];
 
-/** Undefined when the user is not allowed. Any other fault is thrown: a guess in its place could say Ready wrongly. */
+/**
+ * Returns undefined when the user is not allowed. Other errors are thrown, because a report that treated them as
+ * missing data could wrongly say Ready.
+ */
 export async function ifAllowed<T>(request: Promise<T>): Promise<T | undefined> {
   try {
     return await request;
@@ -24,7 +27,7 @@ export async function listIfAllowed<T>(
     try {
       return parse(raw);
     } catch {
-      // The controller leaves a malformed object out too.
+      // The controller ignores a malformed object, so the plugin must too in order to reach the same verdict.
       return undefined;
     }
   };
@@ -55,7 +58,7 @@ export interface Search<T> {
   readonly exhaustive: boolean;
 }
 
-/** Across the cluster, or where that is not allowed, in those of the given namespaces that are. */
+/** Lists across the cluster. If the user may not do that, lists in those of the given namespaces that they may read. */
 export async function search<T>(
   client: KubeClient,
   fallbacks: readonly string[],

@@ -8,7 +8,7 @@ import { parseControllerDeployment, parseControllerLease } from './objects.ts';
 
 const DEPLOYMENTS: Resource = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };
 
-/** The lease names of this chart and of NVIDIA's, for a controller that no Deployment runs. */
+/** Matches the default lease names of this chart and NVIDIA's. It finds a controller that runs without a Deployment. */
 const USUAL_LEASE = /(compute-domain|dra-driver.*nvidia|nvidia.*dra-driver).*controller$/;
 const USUAL_DRIVER_NAMESPACES = ['dra-driver-nvidia-gpu', 'nvidia-dra-driver-gpu', 'gpu-operator', 'nvidia'];
 
@@ -30,7 +30,7 @@ export async function readControllers(session: Session, driverNamespaces: readon
   const leases: Search<ControllerLease> = await search(
     client,
     [...deployments.found.map(({ namespace }) => namespace), ...fallbacks],
-    // Every node has a lease there.
+    // That namespace holds one heartbeat lease for each node, which would be a long list of no interest here.
     { resource: LEASES, fieldSelector: 'metadata.namespace!=kube-node-lease' },
     (raw) => {
       const lease = parseControllerLease(raw, clock.date());
@@ -48,10 +48,13 @@ export async function readControllers(session: Session, driverNamespaces: readon
 const POLL_MS = 250;
 const LONGEST_OBSERVATION_MS = 5000;
 
-/** A lease looks expired to a laptop whose clock is wrong. One that is renewed while we look is live all the same. */
+/**
+ * If the user's clock is wrong, a live lease can look expired. So the lease is watched for a moment, and counts as live
+ * if it is renewed meanwhile.
+ */
 async function observeRenewal(client: KubeClient, lease: ControllerLease): Promise<ControllerLease> {
   const { namespace, name, holder, renewTime, durationMs } = lease;
-  // By default a leader renews 7.5 times in one duration.
+  // By default a leader renews 7.5 times in one lease duration, so a fifth of it is long enough to see a renewal.
   const until = clock.now() + Math.min(LONGEST_OBSERVATION_MS, durationMs / 5);
   while (holder !== '' && clock.now() < until) {
     await sleep(clock, POLL_MS);

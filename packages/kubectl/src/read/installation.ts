@@ -18,7 +18,8 @@ export async function readInstallation(session: Session): Promise<Installation> 
     readControllers(session, []),
     listIfAllowed(client, { resource: NODES, labelSelector: DOMAIN_LABEL, metadataOnly: true }, parseMeta),
   ]);
-  // After the nodes, so that the label of a domain created in between is not taken for stale.
+  // Domains are read after nodes. In the other order, a domain created between the two reads would be missing, and its
+  // node labels would look stale.
   const domains = await listIfAllowed(client, { resource: DOMAINS, metadataOnly: true }, parseMeta);
   return {
     domainCrd,

@@ -67,7 +67,10 @@ const deploymentSchema = v.object({
   status: v.optional(v.object({ readyReplicas: v.optional(v.number(), 0) }), {}),
 });
 
-/** By its command, which this project and NVIDIA share, since names and labels differ from chart to chart. */
+/**
+ * Recognises a controller by its command. This project and NVIDIA's share that, while names and labels differ from
+ * chart to chart.
+ */
 export function parseControllerDeployment(raw: unknown): ControllerDeployment | undefined {
   const { metadata, spec, status } = v.parse(deploymentSchema, raw);
   const { name, namespace = '' } = metadata;
@@ -78,7 +81,7 @@ export function parseControllerDeployment(raw: unknown): ControllerDeployment | 
       const given = new RegExp(`\\s--?${flag}(?:[= ]([^-\\s]\\S*)|(?=\\s|$))`).exec(line);
       if (given) return given[1] ?? 'true';
       const variable = env.findLast((entry) => entry.name === flag.toUpperCase().replaceAll('-', '_'));
-      // The only setting that charts take from a field is the pod's own namespace.
+      // A variable without a value is filled from a pod field. Charts do that only for the pod's own namespace.
       return (variable && (variable.value ?? (flag.endsWith('namespace') ? namespace : ''))) || fallback;
     };
     const elects = /^(1|t|true)$/i.test(setting('leader-election-enabled', 'false'));

@@ -20,7 +20,7 @@ export function drawList(list: DomainList, style: Style, withNamespace: boolean,
   return table([shown.map(([, title]) => title), ...list.items.map((item) => shown.map(([, , cell]) => cell(item)))]);
 }
 
-/** For stderr, so that the table stays a table. */
+/** These notes go to stderr, so that stdout holds only the table and scripts can parse it. */
 export function drawListNotes({ controller, unseen }: DomainList, style: Style): string[] {
   return [
     ...(controller?.state === 'Down' ? drawNote(`${controller.message}.`, style) : []),

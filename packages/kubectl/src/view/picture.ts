@@ -22,7 +22,7 @@ const LEGEND: readonly (readonly [Mark, string])[] = [
 ];
 const severity = (mark: Mark): number => LEGEND.findIndex(([known]) => known === mark);
 
-/** With the headline and the nodes that are not ready, about one screen. */
+/** This many rows, together with the headline and the list of unready nodes, fill about one screen. */
 const MOST_ROWS = 24;
 const ROWS_WHEN_FOLDED = 10;
 const WIDTH_IN_A_PIPE = 120;
@@ -48,7 +48,8 @@ export function drawPicture(report: DomainReport, style: Style): string[] {
     );
   if (rows.length === 0) return [];
 
-  // An index beyond all reason is an InvalidEntry, which the list of nodes shows; it must not stretch the picture.
+  // An absurdly large index would stretch the picture, so it is left out here. The list of nodes shows it as an
+  // InvalidEntry.
   const highest = placed.reduce((max, { index }) => (index && index < MAX_NODES_LIMIT ? Math.max(max, index) : max), 0);
   const slots = report.slotsPerClique ?? highest + 1;
   const width = Number.isFinite(style.width) ? style.width : WIDTH_IN_A_PIPE;
@@ -96,7 +97,7 @@ function drawRows(rows: readonly Row[], slots: number, width: number, style: Sty
   const tallyWidth = rows.reduce((max, row) => Math.max(max, tally(row).length), 'READY'.length) + 2;
   const room = width - labelWidth - tallyWidth;
   const cellWidth = slots * 2 <= room + 1 ? 2 : 1;
-  // Whole tens, so that the ruler still tells the index on the lines that a long row wraps onto.
+  // A long row wraps at a multiple of ten cells, so that the ruler above also fits its continuation lines.
   const perLine = slots * cellWidth <= room + cellWidth - 1 ? slots : Math.max(10, Math.floor(room / 10) * 10);
   const step = 10 / cellWidth;
   const ruler = Array.from({ length: Math.ceil(perLine / step) }, (_, n) => String(n * step).padEnd(10)).join('');

@@ -12,7 +12,7 @@ export interface Progress {
 
 const WIDEST_BAR = 40;
 const NARROWEST_BAR = 10;
-/** In a pipe, counts that keep changing make a line this often. Another reason makes one at once. */
+/** In a pipe, a change of counts prints a line at most this often. A change of reason prints one at once. */
 const LINE_INTERVAL_MS = 2000;
 const ERASE_LINE = '\r\x1b[K';
 

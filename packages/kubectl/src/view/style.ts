@@ -8,7 +8,7 @@ export interface Style {
   readonly live: boolean;
   /** Columns; Infinity in a pipe, where a wrapped line would defeat grep. */
   readonly width: number;
-  /** Leave nothing out. */
+  /** Set by `-o wide`: no list or message is shortened. */
   readonly wide: boolean;
   readonly unicode: boolean;
   paint(tone: Tone, text: string): string;
