@@ -56,6 +56,11 @@ test('of several files the first to define a name wins, and a missing one is ski
   expect([credentials.server.port, await bearerOf(credentials)]).toEqual(['1', 'Bearer secret']);
 });
 
+test.each(['', '# Nothing yet.\n', '---\n'])('a file that holds only %j is skipped in a list', async (empty) => {
+  const credentials = await loadFrom(temporaryFolder({ empty, config: kubeconfig() }), 'empty', 'config');
+  expect(await bearerOf(credentials)).toBe('Bearer secret');
+});
+
 test('with neither a kubeconfig nor a pod there is no fallback to localhost', async () => {
   await expect(loadCredentials({ kubeconfig: '', env: {} })).rejects.toThrow(
     'no kubeconfig and no in-cluster credentials',
@@ -66,7 +71,7 @@ test('with neither a kubeconfig nor a pod there is no fallback to localhost', as
 test.each([
   ['text', 'hello', 'not a kubeconfig'],
   ['broken YAML', 'a: [', 'kubeconfig'],
-  ['an empty file', '', 'kubeconfig'],
+  ['an empty file', '', 'it is empty'],
   ['no current context', kubeconfig().replace('current-context: main', ''), 'no current-context'],
   ['an unknown cluster', kubeconfig().replace('cluster: test', 'cluster: typo'), 'no cluster "typo"'],
   ['an unknown user', kubeconfig().replace('user: me', 'user: typo'), 'no user "typo"'],

@@ -8,7 +8,7 @@ import type { Environment } from '@compute-domains/service/flags';
 import { decodeText } from '@compute-domains/service/text-file';
 // The package's index would load every generated API class, at twice the memory of a whole daemon.
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
-import { load } from 'js-yaml';
+import { loadAll } from 'js-yaml';
 import * as v from 'valibot';
 
 export interface Credentials {
@@ -87,7 +87,7 @@ const fileSchema = v.object({
   ),
 });
 
-/** As in kubectl, the first file to define a name wins, and a list may name files that do not exist. */
+/** As in kubectl, the first file to define a name wins, and a list may name files that are empty or do not exist. */
 function loadFiles(list: string): Loaded {
   const named = list.split(path.delimiter).filter((file) => file !== '');
   const present = named.filter((file) => existsSync(file));
@@ -95,7 +95,12 @@ function loadFiles(list: string): Loaded {
   const tokenFiles = new Map<string, string>();
   for (const file of present.length > 0 ? present : named) {
     const text = readText(file);
-    const parsed = v.safeParse(fileSchema, load(text));
+    const [document] = loadAll(text);
+    if (document === undefined || document === null) {
+      if (present.length === 1) throw new Error('it is empty');
+      continue;
+    }
+    const parsed = v.safeParse(fileSchema, document);
     if (!parsed.success) throw new Error('it is not a kubeconfig');
     const part = new KubeConfig();
     part.loadFromString(text);
