@@ -1,3 +1,4 @@
+import type { OutputStream } from '../output.ts';
 import type { DomainSummary } from '../report/documents.ts';
 import { shortDuration } from './layout.ts';
 import type { Style } from './style.ts';
@@ -11,7 +12,7 @@ export interface Progress {
 
 const WIDEST_BAR = 40;
 const NARROWEST_BAR = 10;
-/** In a pipe, counts that keep changing make a line this often. Another reason makes one at once. */
+/** In a pipe, a change of counts prints a line at most this often. A change of reason prints one at once. */
 const LINE_INTERVAL_MS = 2000;
 const ERASE_LINE = '\r\x1b[K';
 
@@ -36,11 +37,11 @@ export function drawBar(progress: Progress, style: Style): string {
 
 /** A bar that is redrawn on a terminal; elsewhere, a plain line when there is news. */
 export class ProgressDisplay {
-  readonly #stream: Pick<NodeJS.WritableStream, 'write'>;
+  readonly #stream: Pick<OutputStream, 'write'>;
   readonly #style: Style;
   #shown: Progress | undefined;
 
-  constructor(stream: Pick<NodeJS.WritableStream, 'write'>, style: Style) {
+  constructor(stream: Pick<OutputStream, 'write'>, style: Style) {
     this.#stream = stream;
     this.#style = style;
   }
