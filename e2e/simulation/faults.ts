@@ -1,5 +1,5 @@
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, EVENTS, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import type { RequestFault } from './environment.ts';
 import { ANOTHER_DOMAIN_UID, DOMAIN, TEMPLATES } from './fixtures.ts';
 import { Machine } from './machine.ts';
@@ -43,6 +43,11 @@ function replaceController(world: World, target: number, end: (controller: Progr
   const old = world.controllers[target % 2];
   if (old) end(old);
   world.controllers[target % 2] = world.newController();
+}
+
+function relabelNode({ server, machines }: World, target: number): void {
+  const machine = pick(machines, target);
+  if (machine) server.edit(machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: ANOTHER_DOMAIN_UID } } });
 }
 
 const isRead: RequestFault['matches'] = ({ verb, lane }) => verb === 'list' && lane !== 'informers';
@@ -90,7 +95,7 @@ export const FAULTS = {
     stallWatch(world, pick(world.programs, target), CLIQUES.plural, ms),
   ),
   stallOtherWatch: fault(3, (world, target, ms) => {
-    const plural = pick([DOMAINS.plural, 'nodes', DAEMON_SETS.plural], target >> 1) ?? '';
+    const plural = pick([DOMAINS.plural, NODES.plural, DAEMON_SETS.plural], target >> 1) ?? '';
     stallWatch(world, pick(world.controllers, target), plural, ms);
   }),
   freeze: fault(4, ({ programs, time }, target, ms) => {
@@ -171,11 +176,23 @@ export const FAULTS = {
     if (child) server.remove(child);
   }),
   losePower: fault(1, ({ machines }, target) => pick(machines, target)?.losePower()),
-  relabelNode: fault(1, ({ server, machines }, target) => {
-    const machine = pick(machines, target);
-    if (machine) server.edit(machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: ANOTHER_DOMAIN_UID } } });
+  staleTakeover: fault(1, (world, target, ms) => {
+    const leader = world.controllers.findIndex(({ manager }) => manager.isLeader);
+    stallWatch(world, world.controllers[1 - leader], PODS.plural, 2000 + ms);
+    pick(world.machines, target)?.losePower();
+    world.time.after(300, () => world.controllers[leader]?.terminate());
+    // Its replacement comes late, so that it is the standby that takes over.
+    world.time.after(2000, () => replaceController(world, Math.max(0, leader), (old) => old.terminate()));
   }),
-  deleteDomain: fault(1, ({ server }) => server.remove(DOMAIN)),
+  relabelNode: fault(1, relabelNode),
+  deleteDomain: fault(1, (world, target, ms) => {
+    // Half of the time a node has just moved on to another domain, and the controllers have yet to see that.
+    if (target % 2) {
+      for (const controller of world.controllers) stallWatch(world, controller, NODES.plural, ms);
+      relabelNode(world, target >> 1);
+    }
+    world.server.remove(DOMAIN);
+  }),
 } as const satisfies Record<string, Fault>;
 
 export type FaultName = keyof typeof FAULTS;

@@ -41,7 +41,7 @@ export class ModelClient implements Client {
     return this.#request('get', target, options, () => this.#environment.server.get(target));
   }
 
-  fetch(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
+  getOrThrow(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
     const { server } = this.#environment;
     return this.#request(
       'get',

@@ -52,6 +52,7 @@ export class ModelStore {
   readonly history: Change[] = [];
   /** Like `history`, but a restore adds to it and takes nothing away. */
   readonly journal: Change[] = [];
+  readonly #undoneVersions = new Set<string>();
   readonly #flavor: CrdFlavor;
   readonly #subscribers = new Map<string, Set<() => void>>();
   readonly #objects = new Map<string, Map<string, Stored>>();
@@ -87,6 +88,7 @@ export class ModelStore {
     for (const { plural, version, before, after } of undone.reverse()) {
       if (before) this.#objects.get(plural)?.set(before.metadata.name, before);
       else if (after) this.#objects.get(plural)?.delete(after.metadata.name);
+      this.#undoneVersions.add(`${after?.metadata.name} ${version}`);
       this.journal.push({ plural, version, before: after, after: before });
     }
     return undone.length > 0;
@@ -154,6 +156,11 @@ export class ModelStore {
   }
 
   #commit({ resource: { plural }, name }: ObjectRef, before: Stored | undefined, next: Stored): Stored {
+    // After a restore, etcd could give an object a version that it had before with other content. No guard can see through
+    // that, so the model skips such a version.
+    while (this.#undoneVersions.has(`${name} ${this.history.length + 1}`)) {
+      this.history.push({ plural: '', version: '', before: undefined, after: undefined });
+    }
     const version = String(this.history.length + 1);
     const stored = { ...next, metadata: { ...next.metadata, resourceVersion: version } };
     const isGone = stored.metadata.deletionTimestamp && !stored.metadata.finalizers;

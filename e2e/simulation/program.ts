@@ -13,8 +13,10 @@ const MILESTONE_LINES: readonly (readonly [start: string, milestone: Milestone])
   ['the request to', 'write backed off'],
   ['unexpected error', 'daemon survived an exception'],
 ];
-/** Besides injected errors, a frozen program meets its own deadlines, and a late claim can be overtaken by its own reply. */
-const EXPECTED_ERROR = new RegExp(`${INJECTED}|^no answer within|^no longer the leader|^a claim made from`);
+/** Besides injected errors, a frozen program meets its own deadlines, and a restore can take away a lease or a claim. */
+const EXPECTED_ERROR = new RegExp(
+  `${INJECTED}|^no answer within|^no longer the leader|^a claim made from|-controller not found$`,
+);
 
 /** One run of a controller or a daemon: what it is given in place of the operating system and the network. */
 export class Program {

@@ -132,7 +132,7 @@ export class World implements Environment {
 
   land(author: Author, write: Write): Stored | ApiError {
     const { plural } = write.target.resource;
-    const position = this.server.history.length;
+    const position = this.server.journal.length;
     const reply = this.server.write(write);
     if (plural === LEASES.plural) return reply;
     const outcome = reply instanceof ApiError ? reply.message : (reply.daemons ?? reply.status ?? reply.metadata.name);
@@ -141,7 +141,7 @@ export class World implements Environment {
     this.activeAt = this.time.now;
     const conflict = plural === CLIQUES.plural && isConflict(reply) && CONFLICT_MILESTONES[write.verb];
     if (conflict) this.reach(conflict);
-    const change = this.server.history[position];
+    const change = this.server.journal[position];
     if (change) this.#safety.check(author, change, this.daemons);
     if (change?.after?.status?.status === 'Ready' && change.after.status.nodes?.length) this.reach('domain Ready');
     return reply;

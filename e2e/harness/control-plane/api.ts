@@ -42,7 +42,7 @@ export class Api {
   /** Read, change in place and update, until no conflict is met. */
   async edit<T extends object>(target: ObjectRef, change: (object: T) => void): Promise<unknown> {
     for (;;) {
-      const body = (await this.client.fetch(target)) as T;
+      const body = (await this.client.getOrThrow(target)) as T;
       change(body);
       try {
         return await this.client.write({ verb: 'update', target, body });

@@ -101,7 +101,18 @@ function containerState(container: Container | undefined): DaemonPod['container'
   return container.ready ? 'ready' : 'unready';
 }
 
+/** The kubelet's reasons for a container that waits. */
 const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName', 'ErrImageNeverPull'];
+const START_FAILURES = [
+  'CrashLoopBackOff',
+  'CreateContainerConfigError',
+  'CreateContainerError',
+  'ImageInspectError',
+  'PostStartHookError',
+  'PreCreateHookError',
+  'PreStartHookError',
+  'RunContainerError',
+];
 
 function whyBlocked(scheduled: PodCondition | undefined, container: Container | undefined): DaemonPod['blocked'] {
   if (scheduled?.status === 'False' && scheduled.reason === 'Unschedulable') {
@@ -114,6 +125,6 @@ function whyBlocked(scheduled: PodCondition | undefined, container: Container | 
     const lastLine = exit.message?.trim().split('\n').at(-1) || exit.reason || 'no message';
     return { reason: 'DaemonPodFailing', message: oneLine(`exit code ${exit.exitCode}: ${lastLine}`) };
   }
-  if (/Error$|BackOff$/.test(reason)) return { reason: 'DaemonPodFailing', message: oneLine(message) };
+  if (START_FAILURES.includes(reason)) return { reason: 'DaemonPodFailing', message: oneLine(message) };
   return undefined;
 }

@@ -33,6 +33,8 @@ export interface Execution {
 /** A domain can have 5,000 nodes to unlabel. Sending a few at a time leaves the other domains their turns. */
 const PARALLEL_STEPS = 8;
 
+const PLAN_AGAIN_MS = 1;
+
 const replySchema = v.object({
   metadata: v.optional(
     v.object({
@@ -76,18 +78,21 @@ export class Executor {
     return { done, failed, heldForMs };
   }
 
-  /** Returns 0 once the step is done, or how long it is held back because it keeps being undone. */
-  async run({ action, subject, write, content, isNotable }: Step, { log, call }: Request): Promise<number> {
+  /** Returns 0 once the step is done, or how long it is held back: it keeps being undone, or a withdrawal must go first. */
+  async run({ action, subject, write, content, isNotable }: Step, request: Request): Promise<number> {
+    const { key, log, call } = request;
     const { client, cache } = this.#context;
-    const intent = { subject: `${action} ${describeRef(subject)}`, content };
+    // A domain that is created again has children of the same names, and writing those is no repeat.
+    const intent = { subject: `${action} ${describeRef(subject)}`, content: `${key} ${content}` };
     const delayMs = this.#backoff.delayMs(intent, log);
     if (delayMs > 0) return delayMs;
+    if (!call.urgent && !(await request.awaitTurn())) return PLAN_AGAIN_MS;
 
     const informer = cache.informerOf(subject);
     const before = informer.get(subject);
     let reply: unknown;
     try {
-      reply = await client.write(write, call);
+      reply = await client.write(write, { ...call, unthrottled: !call.urgent });
     } catch (error) {
       if (isStale(error)) await informer.refresh(subject, call);
       throw error;

@@ -1,8 +1,8 @@
+import { domainOfTemplate } from '@compute-domains/api/children';
 import { FINALIZER } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, pod } from '../../api/test/fixtures.ts';
-import { domainOfTemplate } from '../src/cache/projections.ts';
-import { claimTemplates } from '../src/children/manifests/claim-template.ts';
+import { childKinds } from '../src/children/kinds.ts';
 import { planSetUp } from '../src/children/set-up.ts';
 import { planTeardown } from '../src/children/teardown.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } from './fixtures.ts';
@@ -14,8 +14,7 @@ const summary = (steps) =>
   steps.map(({ action, subject }) => `${action} ${subject.resource.kind} ${subject.namespace ?? ''}`.trim());
 
 function setUp(changes, env) {
-  const seen = view(changes);
-  return planSetUp(seen, seen.domain, seen.domain.spec, { settings: settings(env), claimApiVersion });
+  return planSetUp(view(changes), childKinds({ settings: settings(env), claimApiVersion }));
 }
 
 describe('set-up', () => {
@@ -83,8 +82,7 @@ describe('set-up', () => {
 });
 
 describe('teardown', () => {
-  const tearDown = (changes) =>
-    planTeardown(view({ ...NO_CHILDREN, domain: domain(DELETED), ...changes }), claimTemplates(claimApiVersion));
+  const tearDown = (changes) => planTeardown(view({ ...NO_CHILDREN, domain: domain(DELETED), ...changes }));
   const cliques = [clique([entry(1)])];
 
   test.each([

@@ -8,9 +8,11 @@ import {
   TARGET_LABEL,
   TEMPLATE_HASH_ANNOTATION,
 } from '@compute-domains/api/names';
+import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
 import { type Environment, parseCommandLine } from '@compute-domains/service/flags';
 import { DOMAIN_UID, frozen } from '../../api/test/fixtures.ts';
 import type { DomainView, MetadataOnly } from '../src/cache/view.ts';
+import { claimTemplates } from '../src/children/manifests/claim-template.ts';
 import { podTemplate, templateHash } from '../src/children/manifests/daemon-set.ts';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings, checkSettings } from '../src/flags.ts';
 
@@ -58,8 +60,20 @@ export function template(target: 'Daemon' | 'Workload', changes: Partial<Meta> =
   });
 }
 
+interface ViewChanges extends Partial<DomainView> {
+  readonly daemonSets?: readonly DomainDaemonSet[];
+  readonly templates?: readonly MetadataOnly[];
+}
+
 /** A domain that is set up and has no nodes. */
-export function view(changes: Partial<DomainView> = {}): DomainView {
-  const children = { daemonSets: [daemonSet()], templates: [template('Daemon'), template('Workload')] };
-  return frozen({ uid: DOMAIN_UID, domain: domain(), ...children, cliques: [], pods: [], nodes: [], ...changes });
+export function view({
+  daemonSets = [daemonSet()],
+  templates = [template('Daemon'), template('Workload')],
+  ...changes
+}: ViewChanges = {}): DomainView {
+  const children = [
+    ...daemonSets.map((each) => ({ resource: DAEMON_SETS, ...each })),
+    ...templates.map((each) => ({ resource: claimTemplates('resource.k8s.io/v1'), ...each })),
+  ];
+  return frozen({ uid: DOMAIN_UID, domain: domain(), children, cliques: [], pods: [], nodes: [], ...changes });
 }

@@ -1,11 +1,23 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, frozen, pod } from '../../api/test/fixtures.ts';
+import { PausedClock } from '../../service/test/paused-clock.ts';
 import { holds } from '../../service/test/property.ts';
 import { assessDomain } from '../src/status/assessment.ts';
 import { openLedger, planEvents } from '../src/status/events.ts';
 import { afterWrite, holdMs, NO_WRITES } from '../src/status/pacing.ts';
-import { applyStatus, desiredStatus, fitRows, isCurrent, MAX_STATUS_BYTES, updateStatus } from '../src/status/plan.ts';
+import {
+  applyStatus,
+  desiredStatus,
+  fitRows,
+  grantsReady,
+  isCurrent,
+  MAX_STATUS_BYTES,
+  updateStatus,
+} from '../src/status/plan.ts';
+import { fallbacksFor, withdrawalOnly } from '../src/status/reduced.ts';
+import { TakeoverGuard } from '../src/status/takeover-guard.ts';
+import { TimeToReady } from '../src/status/time-to-ready.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, view } from './fixtures.ts';
 
 const SET_UP = frozen({ missing: [], outdated: [] });
@@ -168,4 +180,74 @@ describe('events', () => {
     pass(ready, 50_000 + Math.ceil(plan.requeueAfterMs) + 1);
     expect([said.at(-1), plan.requeueAfterMs]).toEqual(['AllNodesReady', undefined]);
   });
+});
+
+describe('a status that only withdraws', () => {
+  const desired = (current, ready) =>
+    desiredStatus({ ...domain(), status: current }, withNodes(...ready), 'extended', 'now');
+
+  test('grants nothing, withdraws all that the whole status would, and never contradicts itself', () =>
+    holds(fc.tuple(fc.array(fc.boolean(), { maxLength: 4 }), fc.array(fc.boolean(), { maxLength: 4 })), ([was, is]) => {
+      const current = statusOf(withNodes(...was));
+      const partial = withdrawalOnly(current, desired(current, is), 'now')?.status ?? current;
+      expect(grantsReady(current, partial)).toBe(false);
+      expect(partial.nodes.map(({ status }) => status === 'Ready')).toEqual(
+        was.map((ready, n) => ready && is[n] === true),
+      );
+      expect(partial.conditions[0].status).toBe(partial.status === 'Ready' ? 'True' : 'False');
+      if (is.includes(false)) expect(partial.status).toBe('NotReady');
+    }));
+
+  test('leaves a row alone that may only look wrong', () => {
+    const current = statusOf(withNodes(true, true, false));
+    const { nodes } = withdrawalOnly(
+      current,
+      desired(current, [false, false, false]),
+      'now',
+      ({ index }) => index === 1,
+    ).status;
+    expect(nodes.map(({ status }) => status)).toEqual(['Ready', 'NotReady', 'NotReady']);
+  });
+});
+
+test('the fallbacks of a refused status keep its verdict, and drop first the text of others and then the rows', () => {
+  const odd = entry(1, { nodeName: 'not\na name' });
+  const full = statusOf(assess({ cliques: [clique([entry(0), odd])], pods: [pod(0)] }));
+  const [minimal, bare] = fallbacksFor(full);
+  expect(JSON.stringify(minimal)).not.toContain('a name');
+  const verdict = { status: 'NotReady', conditions: [{ type: 'Ready', status: 'False', reason: 'NodesNotReady' }] };
+  expect([minimal, bare]).toMatchObject([
+    { ...verdict, nodes: [{ name: 'node-0' }] },
+    { ...verdict, nodes: [] },
+  ]);
+});
+
+describe('the takeover guard', () => {
+  const stored = (...ready) => ({ ...domain(), status: statusOf(withNodes(...ready)) });
+
+  test('trusts its own statuses, and those that its caches were filled after', () => {
+    const guard = new TakeoverGuard();
+    guard.inspect(stored(false), true);
+    guard.wrote(stored(true).status);
+    guard.inspect(stored(true), false);
+    expect([guard.mayBeBehind, guard.needsVersion]).toEqual([false, false]);
+  });
+
+  test("is behind another controller's status until a read that began after it", async () => {
+    const guard = new TakeoverGuard();
+    guard.inspect(stored(false), false);
+    await guard.catchUp(async () => guard.inspect(stored(false, false), false));
+    expect(guard.mayBeBehind).toBe(true);
+    await guard.catchUp(async () => {});
+    expect(guard.mayBeBehind).toBe(false);
+  });
+});
+
+test('the time to Ready does not follow a step of the wall clock', () => {
+  const clock = new PausedClock();
+  const timer = new TimeToReady(clock);
+  timer.afterWrite({ ...domain(), status: { status: 'Ready' } }, false);
+  clock.jump(3000);
+  clock.date = () => new Date(0);
+  expect(timer.afterWrite({ ...domain(), status: { status: 'NotReady' } }, true)).toBe(3);
 });

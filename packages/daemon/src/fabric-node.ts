@@ -71,10 +71,12 @@ export class FabricNode {
   /** It rests on IMEX alone, so that an outage of the API server does not turn a working node NotReady. */
   whyNotReady(): string | undefined {
     if (this.#working.signal.aborted) return 'shutting down';
-    if (this.#supervisor.index !== undefined) return this.#supervisor.problem?.message;
     const kind = this.membership.plan()?.kind;
-    if (kind === 'full') return `${WAIT_MESSAGES.full}: all ${this.#options.self.maxNodes} slots are taken`;
-    return kind === 'yield' ? WAIT_MESSAGES.yield : 'joining the clique';
+    if (kind === 'yield') return WAIT_MESSAGES.yield;
+    if (this.#supervisor.index !== undefined) return this.#supervisor.problem?.message;
+    return kind === 'full'
+      ? `${WAIT_MESSAGES.full}: all ${this.#options.self.maxNodes} slots are taken`
+      : 'joining the clique';
   }
 
   /** Works until shutdown, then goes NotReady, stops IMEX and removes the entry, in that order. */

@@ -2,8 +2,8 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds, textOf, unlessRefused } from '../../service/test/property.ts';
 import { temporaryFolder } from '../../service/test/temporary-folder.ts';
+import { imexPaths, loadConfig } from '../src/files.ts';
 import { configValue, renderConfig } from '../src/imex/config.ts';
-import { imexPaths, loadConfig } from '../src/imex/files.ts';
 
 const NODES = 'IMEX_NODE_CONFIG_FILE={{ .IMEXDaemonNodesConfigPath }}';
 const TEMPLATE = `# Settings\nLOG_LEVEL=4\n\n${NODES}\nIMEX_CMD_BIND_INTERFACE_IP={{ .IMEXCmdBindInterfaceIP }}\n`;

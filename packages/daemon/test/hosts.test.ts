@@ -5,7 +5,7 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds, textOf } from '../../service/test/property.ts';
 import { temporaryFolder } from '../../service/test/temporary-folder.ts';
-import { syncHostsFile } from '../src/imex/files.ts';
+import { syncHostsFile } from '../src/files.ts';
 import { renderHosts } from '../src/peers/hosts.ts';
 
 const NAMES = dnsNames('uid', 'plain', 2);

@@ -2,9 +2,13 @@ import { ApiError } from '@compute-domains/kube/client/api-error';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { CLIQUE_ID, clique, DOMAIN_UID, entry, frozen } from '../../api/test/fixtures.ts';
+import { PausedClock } from '../../service/test/paused-clock.ts';
 import { holds } from '../../service/test/property.ts';
-import { announcePod } from '../src/membership/own-pod.ts';
-import { imexIndexFor, JOINING, planLeave, planMembership, writeFor } from '../src/membership/plan.ts';
+import { nodeEntry } from '../src/membership/identity.ts';
+import { announcePod, OwnPod } from '../src/membership/own-pod.ts';
+import { dueReport, imexIndexFor, JOINING, planLeave, planMembership } from '../src/membership/plan.ts';
+import { afterTaking } from '../src/membership/rival.ts';
+import { claimIndex, reportStatus } from '../src/membership/writes.ts';
 import { EMPTY_BOOK, planAddressBook } from '../src/peers/address-book.ts';
 
 const self = frozen({
@@ -20,9 +24,12 @@ const self = frozen({
 });
 const READY = frozen({ status: 'Ready' });
 
-function plan(stored, running, report = running === undefined ? JOINING : READY, pruned = undefined) {
-  const planned = planMembership({ self, clique: stored, local: { index: running, report }, pruned });
-  return { ...planned, imex: imexIndexFor(planned, running), write: writeFor(planned, self, stored) };
+function plan(stored, running, report = running === undefined ? JOINING : READY, discarded = undefined) {
+  const planned = planMembership({ self, clique: stored, local: { index: running, report }, discarded });
+  const due = dueReport(planned, self, stored);
+  const patch = due && reportStatus(self, stored, nodeEntry(self, stored), due);
+  const write = planned.kind === 'claim' ? claimIndex(self, stored, planned.index, planned.report) : patch;
+  return { ...planned, imex: imexIndexFor(planned), due, write };
 }
 
 describe('a daemon that starts', () => {
@@ -196,4 +203,58 @@ describe('the address book', () => {
     expect(slots(book([entry(0, { index: 1 })], previous, true))).toEqual({ 1: 'node-0', 2: 'node-2', 3: 'node-3' });
     expect(slots(book([], previous, false))).toEqual({ 2: 'node-2' });
   });
+});
+
+test('a daemon that has to claim its entry again withdraws its Ready without waiting for that', () => {
+  const disowned = clique([entry(2)], ['someone']);
+  expect(plan(disowned, 2, JOINING)).toMatchObject({ kind: 'claim', due: JOINING });
+  expect(plan(disowned, 2, READY).due).toBeUndefined();
+});
+
+describe('of two live daemons on one node', () => {
+  const takes = (count, imexRuns) =>
+    Array(count)
+      .fill()
+      .reduce((rival) => afterTaking(rival, '10.9.9.9', imexRuns, 0), undefined);
+
+  const planWith = (rival, owners = ['other', self.podUID]) => {
+    const taken = clique([entry(2, { ipAddress: '10.9.9.9' })], owners);
+    const planned = planMembership({ self, clique: taken, local: { index: 2, report: READY }, rival });
+    return [planned.kind, imexIndexFor(planned)];
+  };
+
+  test('the newcomer takes the entry once, and then yields and stops its IMEX', () => {
+    expect(planWith(takes(1, false))).toEqual(['yield', undefined]);
+  });
+
+  test('the one whose IMEX was running holds out longer, and keeps IMEX even when it yields', () => {
+    expect([takes(2, true), takes(3, true)].map((rival) => planWith(rival))).toEqual([
+      ['claim', 2],
+      ['yield', 2],
+    ]);
+  });
+
+  test('neither yields to an entry from before its own claim', () => {
+    expect(planWith(takes(1, false), ['other'])).toEqual(['claim', 2]);
+  });
+});
+
+test('a check of the pod is good for one Ready that does not conflict, and not for long', async () => {
+  const clock = new PausedClock();
+  const pod = new OwnPod(
+    { write: async () => ({ metadata: { name: 'pod', uid: 'u', resourceVersion: '1' } }) },
+    clock,
+    self,
+  );
+  const mayGrant = [];
+  for (const spend of [
+    () => pod.grant(() => Promise.reject(new ApiError(409, 'Conflict', ''))).catch(() => {}),
+    () => pod.grant(async () => {}),
+    () => clock.jump(10_000),
+  ]) {
+    await pod.check({});
+    await spend();
+    mayGrant.push(pod.mayGrantReady);
+  }
+  expect(mayGrant).toEqual([true, false, false]);
 });

@@ -1,12 +1,8 @@
 import { silentLogger } from '@compute-domains/service/log';
-import { describe, expect, test, vi } from 'vitest';
+import { restartOnError } from '@compute-domains/service/restart';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { PausedClock } from '../../service/test/paused-clock.ts';
-import { probeImex } from '../src/imex/ctl.ts';
-import { startImex } from '../src/imex/process.ts';
 import { Supervisor } from '../src/imex/supervisor.ts';
-
-vi.mock('../src/imex/ctl.ts', () => ({ probeImex: vi.fn() }));
-vi.mock('../src/imex/process.ts', () => ({ startImex: vi.fn() }));
 
 const READY = { kind: 'ready' };
 const INITIALIZING = { kind: 'notReady', up: false, message: 'IMEX answers INITIALIZING' };
@@ -15,26 +11,30 @@ const IMEX_DEAF_MS = 5000;
 /** A supervisor under index 0, over processes that end only when the test says so. */
 async function start(answer = READY) {
   const rig = { clock: new PausedClock(), answer, processes: [], signals: [], restarts: [], probes: 0 };
-  probeImex.mockImplementation(async () => {
+  const probe = async () => {
     rig.probes++;
     return rig.answer;
-  });
-  startImex.mockImplementation(() => {
+  };
+  const startImex = () => {
     const process = { stop: vi.fn(), refreshPeers: () => rig.signals.push(rig.clock.now()), at: rig.clock.now() };
     process.ended = new Promise((resolve) => {
       process.end = resolve;
     });
     rig.processes.push(process);
     return process;
-  });
-  const hooks = {
-    onChange() {},
-    onSignal() {},
-    beforeStart: () => true,
-    restoreConfig: () => rig.configIsOverwritten,
-    onRestart: (cause) => rig.restarts.push(cause),
   };
-  rig.imex = new Supervisor({ clock: rig.clock, log: silentLogger, configPath: 'config', ...hooks });
+  const hooks = {
+    onChange: () => rig.onChange?.(),
+    onSignal() {},
+    beforeStart: () => rig.beforeStart?.(),
+    restoreConfig: () => rig.configIsOverwritten,
+    onStart: (cause) => cause && rig.restarts.push(cause),
+  };
+  const dependencies = { clock: rig.clock, random: Math.random, log: silentLogger };
+  const stop = new AbortController();
+  onTestFinished(() => stop.abort());
+  rig.imex = new Supervisor({ ...dependencies, imex: { start: startImex, probe }, ...hooks });
+  void restartOnError(dependencies, 'supervisor', stop.signal, () => rig.imex.run(stop.signal));
   rig.imex.setIndex(0);
   await rig.clock.advance(2000);
   return rig;
@@ -50,6 +50,40 @@ describe('IMEX', () => {
     rig.imex.setIndex(0);
     await rig.clock.advance(2000);
     expect([rig.imex.problem, rig.processes.length, rig.processes[0].stop.mock.calls]).toEqual([undefined, 1, []]);
+  });
+
+  test('runs on through an exception in the supervisor, which goes on probing it', async () => {
+    const rig = await start();
+    rig.onChange = vi.fn().mockImplementationOnce(() => null.bug);
+    await rig.clock.advance(15_000);
+    rig.answer = INITIALIZING;
+    await rig.clock.advance(15_000);
+    expect(rig.onChange.mock.results[0].type).toBe('throw');
+    expect([rig.imex.problem?.reason, rig.processes.length, rig.processes[0].stop.mock.calls]).toEqual([
+      'IMEXNotReady',
+      1,
+      [],
+    ]);
+  });
+
+  test('whose files cannot be written is started once they can, and says why meanwhile', async () => {
+    const rig = await start();
+    rig.beforeStart = () => {
+      throw new Error('cannot write /imexd/nodes.cfg');
+    };
+    rig.processes[0].end('killed');
+    await rig.clock.advance(5000);
+    expect([rig.imex.problem.message, rig.processes.length]).toEqual(['cannot write /imexd/nodes.cfg', 1]);
+    rig.beforeStart = undefined;
+    await rig.clock.advance(30_000);
+    expect([rig.imex.problem, rig.restarts]).toEqual([undefined, ['exited']]);
+  });
+
+  test('that does not end even on SIGKILL holds a shutdown up for a bounded time', async () => {
+    const { clock, imex } = await start();
+    const stoppedAt = imex.stop().then(() => clock.now());
+    await clock.advance(20_000);
+    expect(await stoppedAt).toBe(14_000);
   });
 
   test('is NotReady as soon as it ends, and is started again', async () => {

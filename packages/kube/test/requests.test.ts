@@ -2,7 +2,7 @@ import { describe, expect, test, vi } from 'vitest';
 import { PausedClock } from '../../service/test/paused-clock.ts';
 import { ApiError, isAbsent, isRefusal, isStale, retryAfterOf, toApiError } from '../src/client/api-error.ts';
 import { fieldEquals, isNewer, NODES, PODS, pathOf } from '../src/client/resource.ts';
-import { pointer } from '../src/client/write.ts';
+import { encodeBody, pointer } from '../src/client/write.ts';
 import { retryUntilAborted } from '../src/runtime/retry.ts';
 
 describe('a failure', () => {
@@ -10,8 +10,9 @@ describe('a failure', () => {
   test.each([
     ['a conflict', { code: 409, body: {} }, 'stale'],
     ['a failed patch test', { code: 422, body: { reason: 'Invalid', details: {} }, wasJsonPatch: true }, 'stale'],
-    ['another UID', { code: 422, body: { ...invalid, message: 'metadata.uid: "x": field is immutable' } }, 'stale'],
+    ['another UID', { code: 422, body: { ...invalid, details: { causes: [{ field: 'metadata.uid' }] } } }, 'stale'],
     ['an invalid patch', { code: 422, body: invalid, wasJsonPatch: true }, 'refusal'],
+    ['an object too large for etcd', { code: 500, body: { message: 'etcdserver: request is too large' } }, 'refusal'],
     ['a quota', { code: 403, body: {} }, 'refusal'],
     ["a proxy's error page", { code: 502, body: '<html>' }, 'passing'],
     ['an expired token', { code: 401, body: {} }, 'passing'],
@@ -36,11 +37,11 @@ describe('a failure', () => {
   });
 });
 
-describe('persisting', () => {
+describe('retrying', () => {
   test('honours Retry-After, logs a repeated fault once and a conflict never', async () => {
     const [clock, log] = [new PausedClock(), { warn: vi.fn(), error: vi.fn() }];
     const faults = [new ApiError(409, 'Conflict', 'c'), ...Array(2).fill(new ApiError(429, '', 'busy', 20_000))];
-    const options = { clock, log, signal: new AbortController().signal, task: 'write' };
+    const options = { clock, random: Math.random, log, signal: new AbortController().signal, task: 'write' };
     const doneAt = retryUntilAborted(options, async () =>
       faults.length > 0 ? Promise.reject(faults.shift()) : clock.now(),
     );
@@ -70,4 +71,10 @@ test('versions compare as numbers of any size', () => {
     true,
     false,
   ]);
+});
+
+test('the body of an apply has no character that YAML refuses or takes for a line break', () => {
+  const body = { text: '\u007f\u0085\u2028\ufeff\uffff\n🙂' };
+  const encoded = encodeBody({ verb: 'apply', body });
+  expect([JSON.parse(encoded), encoded.replace('🙂', '')]).toEqual([body, expect.stringMatching(/^[ -~]*$/)]);
 });

@@ -8,7 +8,7 @@ const bytesOf = (events) => Buffer.from(events.map((each) => `${JSON.stringify(e
 
 function decode(chunks) {
   const events = [];
-  chunks.forEach(decodeWatch(({ type, object }) => events.push({ type, object })));
+  chunks.forEach(decodeWatch(({ type, read }) => events.push({ type, object: read().object })));
   return events;
 }
 

@@ -1,6 +1,6 @@
 import { parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
-import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
+import { CLIQUE_LABEL, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
 import { NOT_ALLOWED } from '../src/report/controllers.ts';
 import { reportDomain } from '../src/report/domain-report.ts';
@@ -50,7 +50,7 @@ export function seen({ size = 2, slots = 18, numNodes = size, entries = {}, stat
       }),
     ),
     labelledNodes: daemons.map(({ nodeName }) => nodeName),
-    template: meta('channel'),
+    template: { ...meta('channel'), finalizers: [FINALIZER] },
     events: [],
     workload: undefined,
     controller: { state: 'Live', message: 'it leads' },

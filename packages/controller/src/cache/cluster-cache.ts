@@ -185,6 +185,6 @@ export class ClusterCache implements Cache {
     if (metadata) {
       const { namespace = '', name } = metadata;
       this.#descriptions.set(uid, { namespace, logFields: { domain: `${namespace}/${name}` } });
-    } else if (!this.domains.has(uid) && !this.isNamed(uid)) this.#descriptions.delete(uid);
+    } else if (!this.isNamed(uid)) this.#descriptions.delete(uid);
   }
 }

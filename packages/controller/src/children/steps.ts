@@ -55,5 +55,5 @@ export function unlabelNode(node: KubeObject, domainUID: string): Step {
     { op: 'test', path, value: domainUID },
     { op: 'remove', path },
   ] as const;
-  return { action: 'unlabel', content: domainUID, subject, write: { verb: 'patch', target: subject, body } };
+  return { action: 'unlabel', subject, write: { verb: 'patch', target: subject, body } };
 }

@@ -30,7 +30,7 @@ interface DomainState {
   liveRead?: LiveRead | undefined;
 }
 
-/** Annotations are cosmetic, so a pass writes only a few, and a withdrawal never waits long behind them. */
+/** Annotations are cosmetic, so a pass sends only as many as go out side by side. A withdrawal waits for one round at most. */
 const ANNOTATIONS_PER_PASS = 8;
 /** A clique that changes during every read would otherwise be read as fast as the server answers. */
 const PAUSE_BETWEEN_READS_MS = 50;

@@ -18,6 +18,7 @@ import { setUpPatienceMs } from './pacing.ts';
 import { type DesiredStatus, desiredStatus, grantsReady, isCurrent, sameRows, withdrawsReady } from './plan.ts';
 import { firstDeadlines, nextDeadline, nextDeadlines, overdueNodes, type PodDeadlines } from './podless.ts';
 import { withdrawalOnly } from './reduced.ts';
+import { TakeoverGuard } from './takeover-guard.ts';
 import { TimeToReady } from './time-to-ready.ts';
 import { StatusWriter } from './writer.ts';
 
@@ -28,7 +29,7 @@ export interface DomainSummary {
   readonly joining: number;
 }
 
-export interface StatusPeers {
+export interface StatusCollaborators {
   readonly children: Pick<ChildrenReconciler, 'stateOf' | 'obstacleChanges'>;
   readonly events: Pick<EventRecorder, 'record'>;
   readonly onReady: (seconds: number) => void;
@@ -36,6 +37,7 @@ export interface StatusPeers {
 
 /** All that is remembered about one domain. */
 interface DomainState {
+  readonly guard: TakeoverGuard;
   readonly writer: StatusWriter;
   readonly timeToReady: TimeToReady;
   summary?: DomainSummary;
@@ -65,16 +67,16 @@ export class StatusReconciler implements Reconciler {
   readonly #reads = new BackgroundTasks('status-reads', 8);
   readonly helpers = [this.#reads];
   readonly #context: Context;
-  readonly #peers: StatusPeers;
+  readonly #collaborators: StatusCollaborators;
   readonly #executor: Executor;
   readonly #states = new Map<string, DomainState>();
 
-  constructor(context: Context, peers: StatusPeers) {
+  constructor(context: Context, collaborators: StatusCollaborators) {
     const { kinds, crdChanges } = context.cache;
     this.#context = context;
-    this.#peers = peers;
+    this.#collaborators = collaborators;
     this.#executor = new Executor(context);
-    this.watches = [...kinds, crdChanges, peers.children.obstacleChanges, this.#reads.finished];
+    this.watches = [...kinds, crdChanges, collaborators.children.obstacleChanges, this.#reads.finished];
   }
 
   summaries(): DomainSummary[] {
@@ -112,7 +114,7 @@ export class StatusReconciler implements Reconciler {
     const { cache, clock, settings } = this.#context;
     const state = this.#states.get(view.uid);
     const now = clock.now();
-    const setUp = this.#peers.children.stateOf(view);
+    const setUp = this.#collaborators.children.stateOf(view);
     const childMissingSince = setUp.missing.length > 0 ? (state?.childMissingSince ?? now) : undefined;
     const patienceEndsAt = (childMissingSince ?? -Infinity) + setUpPatienceMs(domain.status);
     const patienceMs = setUp.obstacle ? 0 : Math.max(0, patienceEndsAt - now);
@@ -142,10 +144,7 @@ export class StatusReconciler implements Reconciler {
   ): DomainState {
     const { clock } = this.#context;
     const { verdict, counts, roster, preClique } = assessment;
-    const state = this.#states.get(uid) ?? {
-      writer: new StatusWriter(this.#context, this.#executor),
-      timeToReady: new TimeToReady(clock),
-    };
+    const state = this.#states.get(uid) ?? this.#newState();
     this.#states.set(uid, Object.assign(state, { podDeadlines, childMissingSince }));
     if (patienceMs === 0) {
       state.summary = { verdict, counts, joining: roster.length - counts.joinedNodes };
@@ -159,6 +158,12 @@ export class StatusReconciler implements Reconciler {
     return state;
   }
 
+  #newState(): DomainState {
+    const guard = new TakeoverGuard();
+    const writer = new StatusWriter(this.#context, this.#executor, guard);
+    return { guard, writer, timeToReady: new TimeToReady(this.#context.clock) };
+  }
+
   /** Returns when to come back. */
   async #write(domain: ComputeDomain, plan: Plan, state: DomainState, request: Request): Promise<number> {
     const { cache, clock } = this.#context;
@@ -167,7 +172,7 @@ export class StatusReconciler implements Reconciler {
       this.#reads.cancel(request.key);
       return this.#announce(domain, assessment, state, request);
     }
-    state.writer.guard.inspect(domain, cache.hasListedSince(domain));
+    state.guard.inspect(domain, cache.hasListedSince(domain));
     // When the whole status has to wait for a child or a live read, its withdrawals are written at once, on their own.
     const mustWait = plan.patienceMs > 0 || this.#awaitsLiveRead(domain, plan, state);
     const isCertain = ({ ipAddress }: StatusNode): boolean =>
@@ -179,7 +184,7 @@ export class StatusReconciler implements Reconciler {
     const { isStored, againInMs } = await state.writer.write(domain, wanted, mustUpdate, request);
     if (!isStored) return againInMs;
     const seconds = state.timeToReady.afterWrite(domain, wanted.status.status === 'Ready');
-    if (seconds !== undefined) this.#peers.onReady(seconds);
+    if (seconds !== undefined) this.#collaborators.onReady(seconds);
     return mustWait && assessment.verdict.ready
       ? againInMs
       : Math.min(againInMs, this.#announce(domain, assessment, state, request));
@@ -189,7 +194,7 @@ export class StatusReconciler implements Reconciler {
   #awaitsLiveRead(domain: ComputeDomain, { assessment, desired }: Plan, state: DomainState): boolean {
     const { cache } = this.#context;
     const { uid } = domain.metadata;
-    const { guard } = state.writer;
+    const { guard } = state;
     // A daemon that predates cliques has no other record than its row, so a lagging cache must not cost it that.
     const changesOwnRows =
       assessment.preClique && state.readAfter !== domain && !sameRows(domain.status?.nodes ?? [], desired.status.nodes);
@@ -210,7 +215,7 @@ export class StatusReconciler implements Reconciler {
     state.ledger = ledger;
     for (const notice of notices) {
       log[notice.type === 'Warning' ? 'warn' : 'info'](notice.message, { reason: notice.reason });
-      this.#peers.events.record(DOMAINS, domain, notice);
+      this.#collaborators.events.record(DOMAINS, domain, notice);
     }
     return requeueAfterMs ?? Infinity;
   }

@@ -10,7 +10,7 @@ import type { Executor } from '../executor.ts';
 import { afterWrite, holdMs, NO_WRITES } from './pacing.ts';
 import { applyStatus, type DesiredStatus, isCurrent, updateStatus, withdrawsReady } from './plan.ts';
 import { fallbacksFor } from './reduced.ts';
-import { TakeoverGuard } from './takeover-guard.ts';
+import type { TakeoverGuard } from './takeover-guard.ts';
 
 type Status = DesiredStatus['status'];
 
@@ -34,7 +34,7 @@ const AFTER_REFUSAL: Backoff = { firstMs: 2000, maxMs: 300_000 };
 
 /** Writes one domain's status: at a pace, and with less in it if the API server refuses the whole. */
 export class StatusWriter {
-  readonly guard = new TakeoverGuard();
+  readonly #guard: TakeoverGuard;
   readonly #context: Context;
   readonly #executor: Executor;
   #history = NO_WRITES;
@@ -43,7 +43,8 @@ export class StatusWriter {
   #revision = 0;
   #refusal: Refusal | undefined;
 
-  constructor(context: Context, executor: Executor) {
+  constructor(context: Context, executor: Executor, guard: TakeoverGuard) {
+    this.#guard = guard;
     this.#context = context;
     this.#executor = executor;
   }
@@ -108,9 +109,9 @@ export class StatusWriter {
     const run = (write: Write): Promise<number> =>
       this.#executor.run(
         {
-          action: 'write the status of',
+          action: `${write.verb === 'apply' ? 'apply' : 'patch'} the status of`,
           subject: refTo(DOMAINS, domain),
-          content: `${domain.metadata.uid}/${this.#revision}`,
+          content: this.#revision,
           write,
         },
         request,
@@ -121,13 +122,13 @@ export class StatusWriter {
       hasCode(error, 400, 500) ? Promise.resolve(undefined) : Promise.reject(error);
     const applied = mustUpdate
       ? undefined
-      : await run(applyStatus(domain, status, this.guard.needsVersion)).catch(skip);
+      : await run(applyStatus(domain, status, this.#guard.needsVersion)).catch(skip);
     // An apply also leaves in place what another field manager has written, such as an earlier merge patch.
     const stored = applied === undefined ? domain : cache.domain(domain.metadata.uid);
     const heldMs =
       applied || (stored && !isCurrent(stored.status, status) ? await run(updateStatus(stored, status)) : 0);
     if (heldMs > 0) return heldMs;
-    this.guard.wrote(status);
+    this.#guard.wrote(status);
     this.#history = afterWrite(this.#history, desired, sentAt, clock.now());
     return 0;
   }

@@ -8,16 +8,16 @@ import { nodeEntry } from './identity.ts';
 import {
   afterChange,
   afterSilence,
-  type Conditions,
   crowdedPace,
   firstPace,
   INITIAL_LATENCY_MS,
   learnLatency,
   type Pace,
+  type PacingInputs,
   silenceEndsAt,
 } from './pacing.ts';
 import { WAIT_MESSAGES } from './plan.ts';
-import { afterTaking, type Rival, yieldsTo } from './rival.ts';
+import { afterTaking, type Rival } from './rival.ts';
 import { claimIndex } from './writes.ts';
 
 /** A claim carries a report. This hears what was sent, and what the server stored. */
@@ -45,8 +45,8 @@ export class Joiner {
     this.#backoff = new WriteBackoff(context);
   }
 
-  get yieldsTo(): string | undefined {
-    return yieldsTo(this.#rival);
+  get rival(): Rival | undefined {
+    return this.#rival;
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -100,22 +100,22 @@ export class Joiner {
         continue;
       }
       const heldMs = this.#backoff.delayMs(CLAIM, log);
-      const conditions = this.#conditions();
-      if (!pace) pace = firstPace(watch.clique, conditions, this.#labelMs);
-      else pace = watch.clique === seen ? afterSilence(pace, conditions) : afterChange(pace, conditions);
+      const inputs = this.#inputs();
+      if (!pace) pace = firstPace(watch.clique, inputs, this.#labelMs);
+      else pace = watch.clique === seen ? afterSilence(pace, inputs) : afterChange(pace, inputs);
       seen = watch.clique;
       if (heldMs > 0) {
         pace = undefined;
         await this.wakeup.wait(heldMs, signal);
-      } else if (conditions.now < pace.at) {
-        await this.wakeup.wait(Math.min(pace.at, silenceEndsAt(pace, conditions)) - conditions.now, signal);
+      } else if (inputs.now < pace.at) {
+        await this.wakeup.wait(Math.min(pace.at, silenceEndsAt(pace, inputs)) - inputs.now, signal);
       } else if (lost && lost.from === seen) {
         // The watch has yet to deliver the write that won.
         await watch.refresh(signal);
         if (lost.from === watch.clique) throw new Error('a claim made from the current clique was turned down');
       } else {
         lost = (await this.#claim(signal)) === 'lost' ? { from: seen } : undefined;
-        pace = lost ? crowdedPace(this.#conditions()) : pace;
+        pace = lost ? crowdedPace(this.#inputs()) : pace;
       }
     }
   }
@@ -133,15 +133,15 @@ export class Joiner {
       this.#takingFrom = { address: holder, imexRuns: plan.keepsImex };
       return undefined;
     }
-    if (plan.report.status === 'Ready') pod.noteReadySent();
+    const isGrant = plan.report.status === 'Ready';
+    if (isGrant && !pod.mayGrantReady) return pod.check({ signal, unthrottled: true }).then(() => undefined);
+    const send = (): Promise<Clique> =>
+      watch.write(claimIndex(self, watch.clique, plan.index, plan.report), { signal, unthrottled: true });
     // The watch can show the new entry before the reply does. Until then, details that it lacks must not be sent again.
     this.#onReported(plan.report, undefined);
     const sentAt = clock.now();
     try {
-      const stored = await watch.write(claimIndex(self, watch.clique, plan.index, plan.report), {
-        signal,
-        unthrottled: true,
-      });
+      const stored = await (isGrant ? pod.grant(send) : send());
       this.#onReported(plan.report, nodeEntry(self, stored));
       this.#backoff.wrote(CLAIM);
       return undefined;
@@ -154,7 +154,7 @@ export class Joiner {
     }
   }
 
-  #conditions(): Conditions {
+  #inputs(): PacingInputs {
     const { clock, random, self, watch } = this.#context;
     const freeSlots = Math.max(1, self.maxNodes - (watch.clique?.daemons.length ?? 0));
     return { now: clock.now(), freeSlots, latencyMs: this.#latencyMs, random: random() };

@@ -37,7 +37,7 @@ export class Membership {
     };
     this.#options = options;
     this.watch = new CliqueWatch({ ...options, onChange });
-    this.pod = new OwnPod(options.client, options.self, options.onPodEnding);
+    this.pod = new OwnPod(options.client, options.clock, options.self, options.onPodEnding);
     this.#context = { ...options, watch: this.watch, pod: this.pod, plan: () => this.plan() };
     this.#reporter = new Reporter(this.#context);
     this.#joiner = new Joiner(this.#context, (sent, stored) => this.#reporter.noteStored(sent, stored));
@@ -52,8 +52,8 @@ export class Membership {
     if (!this.watch.synced) return undefined;
     const { self, local } = this.#options;
     const { clique, absentees } = this.watch;
-    const [discarded, yieldsTo] = [this.#reporter.discarded, this.#joiner.yieldsTo];
-    return planMembership({ self, clique, absentees, local: local(), discarded, yieldsTo });
+    const [discarded, rival] = [this.#reporter.discarded, this.#joiner.rival];
+    return planMembership({ self, clique, absentees, local: local(), discarded, rival });
   }
 
   /** Call it when `local` has changed. */

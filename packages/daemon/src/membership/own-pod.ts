@@ -1,6 +1,7 @@
 import { isTerminating, metaSchema } from '@compute-domains/api/meta';
-import { isAbsent, isReplaced } from '@compute-domains/kube/client/api-error';
+import { isAbsent, isReplaced, isStale } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
+import type { Clock } from '@compute-domains/service/clock';
 import * as v from 'valibot';
 import type { PodIdentity } from './identity.ts';
 import { labelPod } from './writes.ts';
@@ -19,15 +20,20 @@ export async function announcePod(client: Client, pod: PodIdentity, call: CallOp
   }
 }
 
+/** Long enough for a usual start, so that the label at the start also serves the first Ready. */
+const CHECK_HOLDS_MS = 10_000;
+
 /** The daemon's own pod. The daemon may not read or watch pods, so it checks on its own by labelling it again. */
 export class OwnPod {
+  readonly #clock: Clock;
   readonly #client: Client;
   readonly #identity: PodIdentity;
   readonly #onEnding: () => void;
   #standing: PodStanding = 'live';
-  #mayGrantReady = false;
+  #mayGrantUntil = -Infinity;
 
-  constructor(client: Client, identity: PodIdentity, onEnding: () => void) {
+  constructor(client: Client, clock: Clock, identity: PodIdentity, onEnding: () => void) {
+    this.#clock = clock;
     this.#client = client;
     this.#identity = identity;
     this.#onEnding = onEnding;
@@ -42,17 +48,25 @@ export class OwnPod {
    * it back, a new workload could start on a dying IMEX. So each check of the pod is good for one Ready.
    */
   get mayGrantReady(): boolean {
-    return this.#mayGrantReady;
+    return this.#clock.now() < this.#mayGrantUntil;
   }
 
-  noteReadySent(): void {
-    this.#mayGrantReady = false;
+  /** Sends a write that carries a Ready. One that lost to a conflict has granted nothing, so the check still holds. */
+  async grant<T>(write: () => Promise<T>): Promise<T> {
+    const until = this.#mayGrantUntil;
+    this.#mayGrantUntil = -Infinity;
+    try {
+      return await write();
+    } catch (error) {
+      if (isStale(error) && this.#standing === 'live') this.#mayGrantUntil = until;
+      throw error;
+    }
   }
 
   async check(call: CallOptions): Promise<void> {
     const standing = await announcePod(this.#client, this.#identity, call);
     if (this.#standing === 'live') this.#standing = standing;
-    this.#mayGrantReady = this.#standing === 'live';
+    this.#mayGrantUntil = this.#standing === 'live' ? this.#clock.now() + CHECK_HOLDS_MS : -Infinity;
     if (this.#standing !== 'live') this.#onEnding();
   }
 }

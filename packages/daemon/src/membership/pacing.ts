@@ -13,7 +13,7 @@ export interface Pace {
   readonly heardAt: number;
 }
 
-export interface Conditions {
+export interface PacingInputs {
   readonly now: number;
   /** The most rivals that there can be. */
   readonly freeSlots: number;
@@ -34,39 +34,39 @@ const MAX_LATENCY_MS = 1000;
 /** A server that took this long over the daemon's first write is probably answering a whole rack. */
 const BUSY_SERVER_MS = 120;
 
-export function firstPace(clique: Clique | undefined, conditions: Conditions, firstWriteMs = 0): Pace {
-  const { now, random } = conditions;
+export function firstPace(clique: Clique | undefined, inputs: PacingInputs, firstWriteMs = 0): Pace {
+  const { now, random } = inputs;
   const starting = clique?.daemons.some(
     ({ status, reason = 'IMEXStarting' }) => status !== 'Ready' && reason === 'IMEXStarting',
   );
-  if (starting || firstWriteMs > BUSY_SERVER_MS) return crowdedPace(conditions);
-  return { at: now + (conditions.freeSlots > 1 ? random * LISTEN_MS : 0), crowded: false, heardAt: now };
+  if (starting || firstWriteMs > BUSY_SERVER_MS) return crowdedPace(inputs);
+  return { at: now + (inputs.freeSlots > 1 ? random * LISTEN_MS : 0), crowded: false, heardAt: now };
 }
 
 /** A random turn in a window with room for every possible rival. */
-export function crowdedPace(conditions: Conditions): Pace {
-  const { now, random } = conditions;
-  return { at: now + random * windowMs(conditions), crowded: true, heardAt: now };
+export function crowdedPace(inputs: PacingInputs): Pace {
+  const { now, random } = inputs;
+  return { at: now + random * windowMs(inputs), crowded: true, heardAt: now };
 }
 
-function windowMs({ freeSlots, latencyMs }: Conditions): number {
+function windowMs({ freeSlots, latencyMs }: PacingInputs): number {
   return (freeSlots - 0.5) * TURN_LATENCIES * latencyMs;
 }
 
 /** A turn is drawn again when the first rival shows, and when so few slots are left that it lies outside the window. */
-export function afterChange(pace: Pace, conditions: Conditions): Pace {
-  const { now } = conditions;
-  return pace.crowded && pace.at - now <= windowMs(conditions) ? { ...pace, heardAt: now } : crowdedPace(conditions);
+export function afterChange(pace: Pace, inputs: PacingInputs): Pace {
+  const { now } = inputs;
+  return pace.crowded && pace.at - now <= windowMs(inputs) ? { ...pace, heardAt: now } : crowdedPace(inputs);
 }
 
 /** Silence halves what is left of the wait, for all rivals alike, so that they keep their order. */
-export function afterSilence(pace: Pace, conditions: Conditions): Pace {
-  const { now } = conditions;
-  if (now < silenceEndsAt(pace, conditions)) return pace;
+export function afterSilence(pace: Pace, inputs: PacingInputs): Pace {
+  const { now } = inputs;
+  if (now < silenceEndsAt(pace, inputs)) return pace;
   return { ...pace, at: now + (pace.at - now) / 2, heardAt: now };
 }
 
-export function silenceEndsAt(pace: Pace, { latencyMs }: Conditions): number {
+export function silenceEndsAt(pace: Pace, { latencyMs }: PacingInputs): number {
   return pace.heardAt + QUIET_TURNS * TURN_LATENCIES * latencyMs;
 }
 

@@ -12,6 +12,7 @@ import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { IMEX_STARTING } from '@compute-domains/api/reasons';
 import type { Write } from '@compute-domains/kube/client/write';
 import { type Identity, nodeEntry } from './identity.ts';
+import type { Rival } from './rival.ts';
 import { removeEntry, reportStatus } from './writes.ts';
 
 /** The state of this node's IMEX. */
@@ -27,8 +28,7 @@ export interface MembershipInput {
   readonly local: LocalState;
   /** NVIDIA's CRD discards the details of a report. The daemon therefore sends each once, and this is the last such. */
   readonly discarded?: EntryReport | undefined;
-  /** The address of another live daemon on this node, which has taken the entry back from this one. */
-  readonly yieldsTo?: string | undefined;
+  readonly rival?: Rival | undefined;
   /** Peers that lost their entries with the clique. Taking the index of one would restart its IMEX. */
   readonly absentees?: readonly Entry[];
 }
@@ -38,7 +38,9 @@ export type MembershipPlan =
   | { readonly kind: 'member'; readonly index: number; readonly report: EntryReport; readonly outdated: boolean }
   /** It must win this index first. IMEX runs on meanwhile if that is the index that it has. */
   | { readonly kind: 'claim'; readonly index: number; readonly report: EntryReport; readonly keepsImex: boolean }
-  | { readonly kind: 'full' | 'yield' };
+  /** Another pod on the node has the entry. An IMEX that may be serving a job keeps its index, and runs on. */
+  | { readonly kind: 'yield'; readonly index: number | undefined }
+  | { readonly kind: 'full' };
 
 export const WAIT_MESSAGES = {
   full: 'the clique is full',
@@ -55,10 +57,12 @@ export const LEAVING: EntryReport = {
 };
 
 export function planMembership(input: MembershipInput): MembershipPlan {
-  const { self, clique, local, discarded, yieldsTo } = input;
+  const { self, clique, local, discarded, rival } = input;
   const entry = nodeEntry(self, clique);
   // A clique that this pod does not own has not seen its claim, as after a restore. The other address is then just old.
-  if (clique && entry && entry.ipAddress === yieldsTo && isOwnedBy(clique, self.podUID)) return { kind: 'yield' };
+  if (clique && rival && rival.takesLeft <= 0 && entry?.ipAddress === rival.address && isOwnedBy(clique, self.podUID)) {
+    return { kind: 'yield', index: rival.imexRan && entry.index === local.index ? local.index : undefined };
+  }
   const index = chooseIndex(input, entry);
   if (index === undefined) return { kind: 'full' };
   // A new index needs a new IMEX process, so what the old process answered no longer counts.
@@ -98,7 +102,7 @@ export function sameReport(a: EntryReport, b: EntryReport): boolean {
 
 /** The index that IMEX should run under. It carries on without an entry for as long as its index is still free. */
 export function imexIndexFor(plan: MembershipPlan): number | undefined {
-  return plan.kind === 'member' || (plan.kind === 'claim' && plan.keepsImex) ? plan.index : undefined;
+  return plan.kind === 'full' || (plan.kind === 'claim' && !plan.keepsImex) ? undefined : plan.index;
 }
 
 /** What to write into the existing entry. A daemon that is not a member only ever withdraws a Ready. */

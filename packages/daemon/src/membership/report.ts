@@ -1,4 +1,4 @@
-import type { EntryReport } from '@compute-domains/api/clique';
+import type { Clique, EntryReport } from '@compute-domains/api/clique';
 import { isStale } from '@compute-domains/kube/client/api-error';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { type Intent, WriteBackoff } from '@compute-domains/kube/runtime/write-backoff';
@@ -73,13 +73,13 @@ export class Reporter {
     const { clique } = watch;
     const entry = nodeEntry(self, clique);
     if (!report || !clique || !entry) return;
-    if (report.status === 'Ready') {
-      if (entry.status !== 'Ready' && !pod.mayGrantReady) return pod.check({ signal, unthrottled: true });
-      pod.noteReadySent();
-    }
+    const isGrant = report.status === 'Ready' && entry.status !== 'Ready';
+    if (isGrant && !pod.mayGrantReady) return pod.check({ signal, unthrottled: true });
+    const send = (): Promise<Clique> =>
+      watch.write(reportStatus(self, clique, entry, report), { signal, unthrottled: true });
     const sentAt = clock.now();
     try {
-      const stored = await watch.write(reportStatus(self, clique, entry, report), { signal, unthrottled: true });
+      const stored = await (report.status === 'Ready' ? pod.grant(send) : send());
       this.noteStored(report, nodeEntry(self, stored));
       this.#backoff.wrote(intentOf(report));
     } finally {

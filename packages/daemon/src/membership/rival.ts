@@ -5,6 +5,8 @@
 export interface Rival {
   /** The address that this daemon last took the entry from. */
   readonly address: string;
+  /** Whether this daemon's IMEX was running before it first took the entry from that address. */
+  readonly imexRan: boolean;
   readonly forgetAt: number;
   /** How much more often it may take the entry from that address. */
   readonly takesLeft: number;
@@ -16,11 +18,7 @@ const TAKES_WITH_IMEX = 3;
 const MEMORY_MS = 60_000;
 
 export function afterTaking(earlier: Rival | undefined, address: string, imexRuns: boolean, now: number): Rival {
-  const takes = earlier?.address === address ? earlier.takesLeft : imexRuns ? TAKES_WITH_IMEX : 1;
-  return { address, forgetAt: now + MEMORY_MS, takesLeft: takes - 1 };
-}
-
-/** The address whose entry this daemon must leave alone. */
-export function yieldsTo(rival: Rival | undefined): string | undefined {
-  return rival && rival.takesLeft <= 0 ? rival.address : undefined;
+  const { takesLeft, imexRan } =
+    earlier?.address === address ? earlier : { takesLeft: imexRuns ? TAKES_WITH_IMEX : 1, imexRan: imexRuns };
+  return { address, imexRan, forgetAt: now + MEMORY_MS, takesLeft: takesLeft - 1 };
 }

@@ -46,7 +46,7 @@ export interface Client {
   /** The object, or undefined when there is none. */
   get(target: ObjectRef, options?: CallOptions): Promise<unknown>;
   /** Like `get`, but a 404 rejects too, for callers to whom it matters who sent it. */
-  fetch(target: ObjectRef, options?: CallOptions): Promise<unknown>;
+  getOrThrow(target: ObjectRef, options?: CallOptions): Promise<unknown>;
   /** Whether the server offers a group and version, such as `resource.k8s.io/v1`. */
   serves(apiVersion: string, options?: CallOptions): Promise<boolean>;
   /** A consistent list. `parse` shrinks each item at once, and drops it by returning undefined. */

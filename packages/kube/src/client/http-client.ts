@@ -77,7 +77,7 @@ export class HttpClient implements Client {
     return this.#read(target.resource.plural, pathOf(target), options);
   }
 
-  fetch(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
+  getOrThrow(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
     return this.#call({ verb: 'get', resource: target.resource.plural, method: 'GET', path: pathOf(target) }, options);
   }
 

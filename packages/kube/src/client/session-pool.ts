@@ -39,8 +39,7 @@ export class SessionPool {
     for (;;) {
       if (this.#closed) throw new Error('the client is closed');
       for (const [session, streams] of this.#sessions) {
-        const limit = Math.min(MOST_STREAMS, session.remoteSettings.maxConcurrentStreams || MOST_STREAMS);
-        if (session.closed || session.destroyed || streams >= limit) continue;
+        if (!this.#hasRoom(session)) continue;
         this.#sessions.set(session, streams + 1);
         return { session, release: () => this.#release(session) };
       }
@@ -69,7 +68,16 @@ export class SessionPool {
     const streams = this.#sessions.get(session);
     if (streams === undefined) return;
     this.#sessions.set(session, streams - 1);
-    const hasOther = [...this.#sessions.keys()].some((other) => other !== session && !other.closed);
-    if (streams === 1 && hasOther) session.close();
+    const isSpare =
+      streams === 1 && [...this.#sessions.keys()].some((other) => other !== session && this.#hasRoom(other));
+    if (isSpare) session.close();
+  }
+
+  #hasRoom(session: ClientHttp2Session): boolean {
+    if (session.closed || session.destroyed) return false;
+    return (
+      (this.#sessions.get(session) ?? 0) <
+      Math.min(MOST_STREAMS, session.remoteSettings.maxConcurrentStreams || MOST_STREAMS)
+    );
   }
 }

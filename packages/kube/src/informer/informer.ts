@@ -105,7 +105,7 @@ export class Informer<T extends KubeObject> {
     const { client, selection } = this.#options;
     const before = this.get({ namespace, name });
     try {
-      this.absorb(await client.fetch({ resource: selection.resource, namespace, name }, options));
+      this.absorb(await client.getOrThrow({ resource: selection.resource, namespace, name }, options));
     } catch (error) {
       // Taking a proxy's 404 for the API server's would hide a live object until the next list.
       if (!isAbsent(error)) throw error;

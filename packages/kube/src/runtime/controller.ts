@@ -2,7 +2,7 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { messageOf } from '@compute-domains/service/errors';
 import type { Fields, Logger } from '@compute-domains/service/log';
 import { severityOf } from '../client/api-error.ts';
-import type { CallOptions } from '../client/client.ts';
+import type { CallOptions, Client } from '../client/client.ts';
 import type { Term } from '../leader/election.ts';
 import type { Source } from './source.ts';
 import { type Result, WorkQueue } from './work-queue.ts';
@@ -14,6 +14,11 @@ export interface Request {
   readonly log: Logger;
   /** For every call of the client. It puts the call into this controller's lane, and ends it with the leader's term. */
   readonly call: CallOptions;
+  /**
+   * Waits for a turn under the rate limit, for a request that is then sent `unthrottled`. It gives up and returns false if
+   * the key turns urgent meanwhile, so that the urgent work does not wait behind a routine write that has not even left.
+   */
+  awaitTurn(): Promise<boolean>;
 }
 
 /** One control loop. It is made anew for each term of leadership, so it never acts on what an earlier term knew. */
@@ -35,9 +40,12 @@ export interface KeyDescription {
 }
 
 export interface ControllerOptions extends Dependencies {
+  readonly client: Client;
   readonly describeKey: (key: string) => KeyDescription;
   readonly onReconciled: (ms: number) => void;
 }
+
+const URGENCY_CHECK_MS = 100;
 
 /** Runs one reconciler from a queue of its own, and in a lane of its own to the API server. */
 export class Controller {
@@ -82,9 +90,30 @@ export class Controller {
     const call = { ...this.#term, lane: `${this.#reconciler.name}/${namespace}` };
     const startedAt = clock.now();
     try {
-      return await this.#reconciler.reconcile({ key, log: log.child(logFields), call });
+      return await this.#reconciler.reconcile({
+        key,
+        log: log.child(logFields),
+        call,
+        awaitTurn: () => this.#awaitTurn(key, call),
+      });
     } finally {
       onReconciled(clock.now() - startedAt);
     }
+  }
+
+  async #awaitTurn(key: string, call: CallOptions): Promise<boolean> {
+    const { client, clock } = this.#options;
+    const waiting = new AbortController();
+    const check = (): void => {
+      if (this.#term.signal.aborted || this.#queue.isUrgent(key)) waiting.abort();
+      else cancelCheck = clock.after(URGENCY_CHECK_MS, check);
+    };
+    let cancelCheck = clock.after(URGENCY_CHECK_MS, check);
+    const hasTurn = await client.awaitTurn({ ...call, signal: waiting.signal }).then(
+      () => true,
+      () => false,
+    );
+    cancelCheck();
+    return hasTurn;
   }
 }

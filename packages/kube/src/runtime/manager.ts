@@ -1,4 +1,3 @@
-import type { Client } from '../client/client.ts';
 import { Election, type Term } from '../leader/election.ts';
 import type { LeaseSettings } from '../leader/lease.ts';
 import { Controller, type ControllerOptions, type Reconciler } from './controller.ts';
@@ -11,7 +10,6 @@ export interface Cache {
 }
 
 export interface ManagerOptions extends ControllerOptions {
-  readonly client: Client;
   readonly cache: Cache;
   /** Undefined turns leader election off. */
   readonly lease: LeaseSettings | undefined;

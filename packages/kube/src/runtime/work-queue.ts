@@ -65,6 +65,15 @@ export class WorkQueue {
     return this.#routine.size + this.#urgent.size;
   }
 
+  /** This is asked from timers, where an exception would end the program. The reconcile will meet the same one and log it. */
+  isUrgent(key: string): boolean {
+    try {
+      return this.#options.isUrgent(key);
+    } catch {
+      return false;
+    }
+  }
+
   add(key: string): void {
     const item = this.#items.get(key) ?? { key, state: 'idle', namespace: '', dirty: false, failures: 0 };
     this.#items.set(key, item);
@@ -109,7 +118,8 @@ export class WorkQueue {
       });
     }
     for (const item of this.#untriaged) {
-      if (this.#isUrgent(item) && this.#routine.delete(item.namespace, item)) this.#urgent.push(item.namespace, item);
+      if (this.isUrgent(item.key) && this.#routine.delete(item.namespace, item))
+        this.#urgent.push(item.namespace, item);
     }
     this.#untriaged.clear();
     const runningIn = (namespace: string): number => this.#urgentRunning.get(namespace) ?? 0;
@@ -121,15 +131,6 @@ export class WorkQueue {
         if (runningIn(namespace) + change === 0) this.#urgentRunning.delete(namespace);
         else this.#urgentRunning.set(namespace, runningIn(namespace) + change);
       });
-    }
-  }
-
-  /** An exception here would end the program. The reconcile will meet the same one, where it is logged and retried. */
-  #isUrgent({ key }: Item): boolean {
-    try {
-      return this.#options.isUrgent(key);
-    } catch {
-      return false;
     }
   }
 
