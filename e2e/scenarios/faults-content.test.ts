@@ -1,7 +1,7 @@
 import { CLIQUE_LABEL, CLIQUES, cliqueName, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { expect } from 'vitest';
-import { reviewUpdates } from '../harness/control-plane/admission.ts';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { reviewUpdates } from '../harness/control-plane/webhook.ts';
 import { untilBackedOff } from '../harness/network/back-off.ts';
 import { isWrite } from '../harness/network/interceptor.ts';
 import { sinceBoot } from '../harness/processes/proc.ts';

@@ -3,10 +3,10 @@ import { CLIQUES, DOMAIN_LABEL, FINALIZER, MEMBERS_ANNOTATION } from '@compute-d
 import { NODES } from '@compute-domains/kube/client/resource';
 import { pointer } from '@compute-domains/kube/client/write';
 import { expect } from 'vitest';
-import { reviewUpdates } from '../harness/control-plane/admission.ts';
 import { inParallel } from '../harness/control-plane/api.ts';
 import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
+import { reviewUpdates } from '../harness/control-plane/webhook.ts';
 import { untilBackedOff } from '../harness/network/back-off.ts';
 import { isWrite } from '../harness/network/interceptor.ts';
 import { useCluster } from '../harness/scenario.ts';

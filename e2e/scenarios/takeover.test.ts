@@ -1,5 +1,5 @@
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { clientFor } from '../harness/control-plane/api.ts';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
@@ -184,6 +184,11 @@ for (const [age, gates] of [
 
     await end(1);
     await expect.poll(() => [domain.rows, domain.condition('DaemonSetOutdated')]).toEqual([[], undefined]);
+    // The condition goes as soon as the update can be made. A node that came before it had landed would get the old pod.
+    await until('Kubernetes to have taken up the new template', async () => {
+      const [{ metadata, status }] = await world.api.list({ resource: DAEMON_SETS });
+      return metadata.generation > 1 && status.observedGeneration === metadata.generation;
+    });
     const nodes = await world.addNodes(2);
     await domain.add(nodes);
     await domain.untilReady(nodes);

@@ -16,8 +16,8 @@ export interface WebhookRule {
   readonly failOpen?: boolean;
 }
 
-/** Gives the response to one review, by the name of the user who writes. Without a response, the call fails. */
-export type Reviewer = (username: string) => object | undefined | Promise<object | undefined>;
+/** Gives the response to one review, given who writes and what would be stored. Without a response, the call fails. */
+export type Reviewer = (username: string, object: unknown) => object | undefined | Promise<object | undefined>;
 
 const CONFIGURATIONS: Resource = {
   apiVersion: 'admissionregistration.k8s.io/v1',
@@ -29,6 +29,7 @@ const reviewSchema = v.object({
     uid: v.string(),
     resource: v.object({ resource: v.string() }),
     userInfo: v.object({ username: v.string() }),
+    object: v.unknown(),
   }),
 });
 
@@ -46,10 +47,10 @@ export async function startWebhook(
     // The API server drops a call when the client that caused it goes away.
     const body = await json(incoming).catch(() => undefined);
     if (!body) return;
-    const { uid, resource, userInfo } = v.parse(reviewSchema, body).request;
+    const { uid, resource, userInfo, object } = v.parse(reviewSchema, body).request;
     const isProbe = resource.resource === 'secrets';
     if (isProbe) probes++;
-    const response = isProbe ? { allowed: true } : await answer(userInfo.username);
+    const response = isProbe ? { allowed: true } : await answer(userInfo.username, object);
     const review = { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview', response: { uid, ...response } };
     reply.writeHead(response ? 200 : 500, { 'content-type': 'application/json' }).end(JSON.stringify(review));
   });

@@ -33,44 +33,7 @@ export const cliqueSchema = v.looseObject({
 export type Clique = v.InferOutput<typeof cliqueSchema>;
 
 export function parseClique(raw: unknown): Clique {
-  return isCompleteClique(raw) ? raw : v.parse(cliqueSchema, raw);
-}
-
-type Fields = Readonly<Record<string, unknown>>;
-
-function isObject(value: unknown): value is Fields {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-/**
- * The schema's verdict on a clique that needs no default, without the schema's copy of every entry. Each daemon checks
- * each version of its clique, and for 72 members the copying took most of a daemon's time.
- */
-function isCompleteClique(raw: unknown): raw is Clique {
-  if (!isObject(raw) || !isObject(raw.metadata) || !Array.isArray(raw.daemons)) return false;
-  const { ownerReferences = [], managedFields = [] } = raw.metadata;
-  return (
-    v.is(metaSchema, raw.metadata) &&
-    Array.isArray(ownerReferences) &&
-    ownerReferences.every((owner) => typeof owner?.uid === 'string') &&
-    Array.isArray(managedFields) &&
-    managedFields.every((owner) => typeof owner?.operation === 'string') &&
-    raw.daemons.every(isCompleteEntry)
-  );
-}
-
-function isCompleteEntry(entry: Fields | null | undefined): boolean {
-  return (
-    typeof entry?.nodeName === 'string' &&
-    typeof entry.ipAddress === 'string' &&
-    typeof entry.cliqueID === 'string' &&
-    Number.isInteger(entry.index) &&
-    (entry.status === 'Ready' || entry.status === 'NotReady') &&
-    typeof (entry.reason === undefined ? '' : entry.reason) === 'string' &&
-    typeof (entry.message === undefined ? '' : entry.message) === 'string' &&
-    typeof (entry.peerReason === undefined ? '' : entry.peerReason) === 'string' &&
-    typeof (entry.peerMessage === undefined ? '' : entry.peerMessage) === 'string'
-  );
+  return v.parse(cliqueSchema, raw);
 }
 
 export function cliqueIDOf(clique: Clique): string {

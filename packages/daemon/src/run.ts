@@ -11,7 +11,6 @@ import { Registry } from 'prom-client';
 import { FabricNode } from './fabric-node.ts';
 import { filesOnDisk, imexPaths } from './files.ts';
 import { DAEMON_PROGRAM, type DaemonSettings } from './flags.ts';
-import { keepGarbageDown } from './garbage.ts';
 import { imexOnPath } from './imex/imex.ts';
 import type { Identity } from './membership/identity.ts';
 import type { Membership } from './membership/membership.ts';
@@ -50,7 +49,8 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   // By default Node would exit, which ends the container and IMEX with it. Each loop of the daemon restarts itself after
   // an exception, so what arrives here comes from a callback that no loop depends on.
   process.on('uncaughtException', (error) => log.error('unexpected error; carrying on', { error: stackOf(error) }));
-  keepGarbageDown(clock);
+  // Loading leaves over a MiB of garbage, which V8 would keep until this small heap had doubled, on every GPU node.
+  globalThis.gc?.({ flavor: 'last-resort' });
   const standing = await node.run(shutdown);
   stopServing();
   client.close();
