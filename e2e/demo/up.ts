@@ -1,5 +1,6 @@
 import path from 'node:path';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { DIST, tool } from '../harness/paths.ts';
 import { startLocalCluster } from './local-cluster.ts';
 
@@ -20,6 +21,7 @@ No workloads run here, so label the nodes yourself, as NVIDIA's kubelet plugin w
 
   kubectl label nodes --all ${DOMAIN_LABEL}="$(kubectl get computedomain training -o jsonpath='{.metadata.uid}')"
   kubectl computedomain wait training
+  kubectl get pods,computedomaincliques -n ${DRIVER_NAMESPACE}
 
 The logs of the controller and the daemons follow. Ctrl-C stops everything and removes its files.
 `);

@@ -1,8 +1,8 @@
 import assert from 'node:assert';
 import { CLIQUES, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
-import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './fixtures.ts';
+import { CHILDREN, DOMAIN, DOMAIN_UID, MAX_NODES } from './fixtures.ts';
 import type { World } from './world.ts';
 
 /** Compares the store of a world that has come to rest with what really runs in it. */
@@ -15,7 +15,7 @@ export function checkConvergence(world: World): void {
 function checkTornDown(world: World): void {
   const { server, machines } = world;
   assert(!server.get(DOMAIN)?.metadata.finalizers?.includes(FINALIZER), 'the domain was never released');
-  for (const resource of [DAEMON_SETS, TEMPLATES, CLIQUES, NODES]) {
+  for (const resource of [...CHILDREN.keys(), CLIQUES, NODES]) {
     const left = server.list(resource).filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID);
     assert(left.length === 0, `${resource.plural} outlived the domain`);
   }
@@ -26,8 +26,13 @@ function checkTornDown(world: World): void {
 function checkFormed(world: World): void {
   const { server, shape } = world;
   const machines = world.machines.filter(({ isRetired }) => !isRetired);
-  const children = [...server.list(DAEMON_SETS), ...server.list(TEMPLATES)];
-  assert(children.length === 3 && !children.some(({ metadata }) => metadata.deletionTimestamp), 'a child is missing');
+  for (const [kind, count] of CHILDREN) {
+    const children = server.list(kind);
+    assert(
+      children.length === count && !children.some(({ metadata }) => metadata.deletionTimestamp),
+      `a ${kind.kind} is missing`,
+    );
+  }
 
   const daemons = machines.flatMap(({ daemon }) => daemon ?? []);
   daemons.forEach(checkDaemon);

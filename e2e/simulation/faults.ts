@@ -1,7 +1,7 @@
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { DAEMON_SETS, EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import type { RequestFault } from './environment.ts';
-import { ANOTHER_DOMAIN_UID, DOMAIN, TEMPLATES } from './fixtures.ts';
+import { ANOTHER_DOMAIN_UID, CHILDREN, DOMAIN } from './fixtures.ts';
 import { Machine } from './machine.ts';
 import type { Program } from './program.ts';
 import type { World } from './world.ts';
@@ -64,7 +64,7 @@ export const FAULTS = {
   slowChildren: onRequests(
     2,
     'hold',
-    ({ verb, plural }) => verb !== 'list' && [DAEMON_SETS.plural, TEMPLATES.plural].includes(plural),
+    ({ verb, plural }) => verb !== 'list' && [...CHILDREN.keys()].some((kind) => kind.plural === plural),
   ),
   slowReads: onRequests(2, 'hold', isRead),
   failingReads: onRequests(2, 'fail', isRead),
@@ -171,7 +171,7 @@ export const FAULTS = {
     if (clique) server.remove(refTo(CLIQUES, clique));
   }),
   deleteChild: fault(1, ({ server }, target) => {
-    const children = [TEMPLATES, DAEMON_SETS].flatMap((kind) => server.list(kind).map((child) => refTo(kind, child)));
+    const children = [...CHILDREN.keys()].flatMap((kind) => server.list(kind).map((child) => refTo(kind, child)));
     const child = pick(children, target);
     if (child) server.remove(child);
   }),

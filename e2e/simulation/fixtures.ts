@@ -1,6 +1,6 @@
 import { DOMAINS } from '@compute-domains/api/names';
 import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
-import type { ObjectRef, Resource } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, type ObjectRef, type Resource } from '@compute-domains/kube/client/resource';
 
 export const DOMAIN_UID = 'domain-uid';
 /** A live domain that has no spec, so that it needs no children. Nodes can be relabelled for it. */
@@ -9,6 +9,11 @@ export const DRIVER_NAMESPACE = 'driver';
 export const DOMAIN: ObjectRef = { resource: DOMAINS, namespace: 'team', name: 'training' };
 export const CLAIM_API = 'resource.k8s.io/v1';
 export const TEMPLATES: Resource = claimTemplates(CLAIM_API);
+/** The kinds of a domain's children, and how many it has of each. */
+export const CHILDREN: ReadonlyMap<Resource, number> = new Map([
+  [TEMPLATES, 2],
+  [DAEMON_SETS, 1],
+]);
 /** Few enough for a clique to overflow. */
 export const MAX_NODES = 3;
 /** The message of every error that a fault causes. Any other error in a log is a bug. */

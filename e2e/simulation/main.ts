@@ -1,3 +1,4 @@
+import { messageOf } from '@compute-domains/service/errors';
 import { anyText, integerIn, parseCommandLine } from '@compute-domains/service/flags';
 import { runProgram } from '@compute-domains/service/program';
 import { play } from './schedule.ts';
@@ -20,7 +21,8 @@ const flags = {
   },
   replay: {
     name: 'replay',
-    description: 'One schedule, as a failure prints it. Its faults, writes and logs are shown.',
+    description:
+      'One schedule, as a failure prints it. Its faults, writes and logs are shown, at their virtual milliseconds.',
     default: '',
     parse: anyText,
   },
@@ -35,10 +37,10 @@ runProgram('simulate', async () => {
   const options = parseCommandLine(spec, process.argv.slice(2), process.env)?.read(flags);
   if (!options) return 0;
   try {
-    if (options.replay) await play([JSON.parse(options.replay)].flat()[0], undefined, console.log);
-    else console.log((await search(options)).totals);
+    if (options.replay) await play(JSON.parse(options.replay), undefined, console.log);
+    else console.log((await search({ ...options, onProgress: console.log })).totals);
   } catch (error) {
-    console.error(error);
+    console.error(messageOf(error));
     return 1;
   }
   console.log('No violation.');

@@ -167,6 +167,7 @@ export class ModelClient implements Client {
         signal?.removeEventListener('abort', abort);
         reject(signal?.reason);
       };
+      const { restores } = this.#environment.server;
       let hasLanded = false;
       let cancelStep = time.after((fault?.effect === 'hold' ? fault.until - time.now : 0) + this.#latency(), () => {
         hasLanded = true;
@@ -178,15 +179,18 @@ export class ModelClient implements Client {
         cancelStep();
         this.#clock.after(1, () => finish(new Error(INJECTED)));
         if (hasLanded) this.#environment.reach('reply lost');
-        else if (mayStillLand && !fault) time.after(random() * LONGEST_STRAY_MS, () => this.#landLate(atServer));
+        else if (mayStillLand && !fault)
+          time.after(random() * LONGEST_STRAY_MS, () => this.#landLate(atServer, restores));
       };
       this.#open.add(cut);
       signal?.addEventListener('abort', abort);
     });
   }
 
-  #landLate(atServer: () => unknown): void {
+  #landLate(atServer: () => unknown, restoresWhenSent: number): void {
     const { server } = this.#environment;
+    // A restore restarts the API server, which ends the requests that it was holding.
+    if (server.restores !== restoresWhenSent) return;
     const before = server.version;
     atServer();
     if (server.version !== before) this.#environment.reach('write landed late');

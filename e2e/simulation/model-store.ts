@@ -52,6 +52,8 @@ export class ModelStore {
   readonly history: Change[] = [];
   /** Like `history`, but a restore adds to it and takes nothing away. */
   readonly journal: Change[] = [];
+  /** How often `rewind` has undone anything. */
+  restores = 0;
   readonly #undoneVersions = new Set<string>();
   readonly #flavor: CrdFlavor;
   readonly #subscribers = new Map<string, Set<() => void>>();
@@ -91,6 +93,7 @@ export class ModelStore {
       this.#undoneVersions.add(`${after?.metadata.name} ${version}`);
       this.journal.push({ plural, version, before: after, after: before });
     }
+    if (undone.length > 0) this.restores++;
     return undone.length > 0;
   }
 

@@ -1,9 +1,9 @@
 import type { StatusNode } from '@compute-domains/api/domain';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, LEASES, NODES } from '@compute-domains/kube/client/resource';
+import { LEASES, NODES } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
 import type { Author, Environment } from './environment.ts';
-import { DOMAIN, DOMAIN_UID, MAX_NODES, TEMPLATES } from './fixtures.ts';
+import { CHILDREN, DOMAIN, DOMAIN_UID, MAX_NODES } from './fixtures.ts';
 import type { Change, ModelStore } from './model-store.ts';
 import { podBacks } from './readiness.ts';
 
@@ -53,7 +53,7 @@ export class Safety {
       this.#require(!isDomainLive, 'a node of a live domain was unlabelled');
     }
     const isDeletion = before && !before.metadata.deletionTimestamp && (!after || after.metadata.deletionTimestamp);
-    if (isDeletion && [CLIQUES, DAEMON_SETS, TEMPLATES].some((resource) => resource.plural === plural)) {
+    if (isDeletion && [CLIQUES, ...CHILDREN.keys()].some((resource) => resource.plural === plural)) {
       this.#require(!isDomainLive, `${plural} of a live domain were deleted`);
     }
   }

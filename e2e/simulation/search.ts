@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { messageOf } from '@compute-domains/service/errors';
 import * as fc from 'fast-check';
 import { MILESTONES, type Milestone } from './fixtures.ts';
 import { play, schedules } from './schedule.ts';
@@ -9,14 +10,26 @@ export interface SearchReport {
   readonly rareMilestones: readonly Milestone[];
 }
 
+export interface SearchOptions {
+  readonly seed: number;
+  readonly schedules: number;
+  /** Hears of each thousand schedules that have passed, and of the first that has not. */
+  readonly onProgress?: (line: string) => void;
+}
+
 /** Plays many schedules. It throws the first violation, with the smallest schedule that still shows it. */
-export async function search({ seed, schedules: numRuns }: { seed: number; schedules: number }): Promise<SearchReport> {
+export async function search({ seed, schedules: numRuns, onProgress }: SearchOptions): Promise<SearchReport> {
+  let isShrinking = false;
   const reached = new Map<Milestone, number>();
   const totals = { schedules: 0, faults: 0, steps: 0, writes: 0, virtualSeconds: 0 };
   const property = fc.asyncProperty(schedules, async (schedule) => {
-    const outcome = await play(schedule);
+    const outcome = await play(schedule).catch((error: unknown) => {
+      if (!isShrinking) onProgress?.(`schedule ${totals.schedules + 1} has failed; looking for a smaller one`);
+      isShrinking = true;
+      throw error;
+    });
     for (const milestone of outcome.reached) reached.set(milestone, (reached.get(milestone) ?? 0) + 1);
-    totals.schedules++;
+    if (++totals.schedules % 1000 === 0 && !isShrinking) onProgress?.(`${totals.schedules} of ${numRuns} have passed`);
     totals.faults += schedule.moves.filter(({ fault }) => fault !== 'nothing').length;
     totals.steps += outcome.steps;
     totals.writes += outcome.writes;
@@ -24,6 +37,10 @@ export async function search({ seed, schedules: numRuns }: { seed: number; sched
     // A schedule never leaves the queue of promises, so without this not even a signal would be handled.
     await nextTurn();
   });
-  await fc.assert(property, { seed, numRuns });
+  const { failed, counterexample, errorInstance } = await fc.check(property, { seed, numRuns });
+  if (failed) {
+    const replay = `REPLAY='${JSON.stringify(counterexample?.[0])}' make simulate`;
+    throw new Error(`${messageOf(errorInstance)}\n\nTo see its faults, writes and logs:\n${replay}`);
+  }
   return { totals, rareMilestones: MILESTONES.filter((milestone) => (reached.get(milestone) ?? 0) < numRuns / 100) };
 }

@@ -3,7 +3,9 @@ import { FINALIZER } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, pod } from '../../api/test/fixtures.ts';
 import { childKinds } from '../src/children/kinds.ts';
+import { planRelabel } from '../src/children/relabel.ts';
 import { planSetUp } from '../src/children/set-up.ts';
+import { create } from '../src/children/steps.ts';
 import { planTeardown } from '../src/children/teardown.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } from './fixtures.ts';
 
@@ -111,4 +113,12 @@ describe('teardown', () => {
     const [{ write }] = tearDown({ domain: domain({ ...DELETED, finalizers: [FINALIZER, 'other'] }) });
     expect(write.body.at(-1).value).toEqual(['other']);
   });
+});
+
+test('a child of any kind gets its labels back, if it has our finalizer and its content names the domain', () => {
+  const step = create({ resource: { kind: 'ConfigMap' }, name: 'a' }, { metadata: { labels: { a: 'b' } } });
+  const metadata = { name: 'a', uid: 'uid', resourceVersion: '1', finalizers: [FINALIZER] };
+  const labelsFor = (domainID) =>
+    planRelabel(step, { metadata, data: { domainID } }, 'domain-uid')?.write.body.metadata.labels;
+  expect([labelsFor('domain-uid'), labelsFor('another')]).toEqual([{ a: 'b' }, undefined]);
 });
