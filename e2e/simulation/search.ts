@@ -19,17 +19,19 @@ export interface SearchOptions {
 
 /** Plays many schedules. It throws the first violation, with the smallest schedule that still shows it. */
 export async function search({ seed, schedules: numRuns, onProgress }: SearchOptions): Promise<SearchReport> {
-  let isShrinking = false;
+  /** While fast-check shrinks a schedule, each failure is of a smaller one than the last. */
+  let failure: string | undefined;
   const reached = new Map<Milestone, number>();
   const totals = { schedules: 0, faults: 0, steps: 0, writes: 0, virtualSeconds: 0 };
   const property = fc.asyncProperty(schedules, async (schedule) => {
     const outcome = await play(schedule).catch((error: unknown) => {
-      if (!isShrinking) onProgress?.(`schedule ${totals.schedules + 1} has failed; looking for a smaller one`);
-      isShrinking = true;
+      if (!failure) onProgress?.(`schedule ${totals.schedules + 1} has failed; looking for a smaller one`);
+      const replay = `REPLAY='${JSON.stringify(schedule)}' make simulate`;
+      failure = `${messageOf(error)}\n\nTo see its faults, writes and logs:\n${replay}`;
       throw error;
     });
     for (const milestone of outcome.reached) reached.set(milestone, (reached.get(milestone) ?? 0) + 1);
-    if (++totals.schedules % 1000 === 0 && !isShrinking) onProgress?.(`${totals.schedules} of ${numRuns} have passed`);
+    if (++totals.schedules % 1000 === 0 && !failure) onProgress?.(`${totals.schedules} of ${numRuns} have passed`);
     totals.faults += schedule.moves.filter(({ fault }) => fault !== 'nothing').length;
     totals.steps += outcome.steps;
     totals.writes += outcome.writes;
@@ -37,10 +39,8 @@ export async function search({ seed, schedules: numRuns, onProgress }: SearchOpt
     // A schedule never leaves the queue of promises, so without this not even a signal would be handled.
     await nextTurn();
   });
-  const { failed, counterexample, errorInstance } = await fc.check(property, { seed, numRuns });
-  if (failed) {
-    const replay = `REPLAY='${JSON.stringify(counterexample?.[0])}' make simulate`;
-    throw new Error(`${messageOf(errorInstance)}\n\nTo see its faults, writes and logs:\n${replay}`);
-  }
+  await fc
+    .assert(property, { seed, numRuns })
+    .catch((error: unknown) => Promise.reject(failure ? new Error(failure) : error));
   return { totals, rareMilestones: MILESTONES.filter((milestone) => (reached.get(milestone) ?? 0) < numRuns / 100) };
 }
