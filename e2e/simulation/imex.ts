@@ -37,6 +37,7 @@ export class ModelImex implements ImexProcess {
     environment.time.after(environment.random() * 200, () => {
       if (this.state !== 'starting') return;
       this.state = 'ready';
+      environment.touch();
       hooks.onLine('up');
     });
   }

@@ -14,6 +14,13 @@ test('a schedule plays the same way each time', async () => {
     expect(await play(schedule)).toEqual(await play(schedule));
 });
 
+test('a child that a restore brings back half deleted is released and made again', async () => {
+  const shape = { flavor: 'extended', nodes: ['a', 'a'], numNodes: 0, held: false, leaderElection: true };
+  const move = (fault, pauseMs) => ({ fault, target: 0, lastsMs: 0, pauseMs });
+  const moves = [move('nothing', 63), move('deleteChild', 7), move('restoreBackup', 0)];
+  expect((await play({ shape, seed: 0, moves })).reached).toContain('etcd restored');
+});
+
 describe('the simulation finds the bug', () => {
   test.each([
     ['the resourceVersion of a claim', 'claim-guard', /changed the entry of/],

@@ -105,7 +105,8 @@ export class ChildrenReconciler implements Reconciler {
 
   async #isDue(step: Step, request: Request): Promise<boolean> {
     const obstacle = this.#obstacles.get(request.key)?.get(step.subject);
-    if (obstacle?.retryAt === undefined) return true;
+    // An obstacle is about creating a child. Releasing the old one of that name may be just what removes it.
+    if (step.write.verb !== 'create' || obstacle?.retryAt === undefined) return true;
     if (this.#context.clock.now() < obstacle.retryAt) return false;
     // A read is enough to see that the name is still taken, and unlike a create it is no write.
     return obstacle.finding.reason !== 'TemplateNameConflict' || !(await this.#inspectNamesake(step, request));
