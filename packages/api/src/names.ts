@@ -23,6 +23,23 @@ export const MEMBERS_ANNOTATION = `${GROUP}/members`;
 /** A digest of the pod template that this controller wrote into a DaemonSet. */
 export const TEMPLATE_HASH_ANNOTATION = `${GROUP}/templateHash`;
 
+/** NVIDIA's plugin and GPU feature discovery label each node with its NVLink partition. */
+export const RACK_LABEL = 'nvidia.com/gpu.clique';
+
+/** The labels and annotations below are this project's own. NVIDIA's programs neither read nor change them. */
+const PREFIX = 'compute-domains';
+
+/** On a domain, `"true"` holds its teardown while its claims are in use. */
+export const PROTECT_ANNOTATION = `${PREFIX}/protect`;
+/** On a domain, how long a node's daemon stays after the node's workload pod has gone. */
+export const KEEP_WARM_ANNOTATION = `${PREFIX}/keep-warm`;
+/** On a Node, the UID of the domain whose daemon may run there for as long as the plugin's label is absent. */
+export const HINT_LABEL = `${PREFIX}/hint`;
+/** On a workload pod. Any change to a pod makes the kubelet ask the plugin again. */
+export const WAKE_ANNOTATION = `${PREFIX}/wake`;
+/** On a daemon pod, its latest restart of IMEX. On a Node, the latest restarts under any job. */
+export const RESTARTS_ANNOTATION = `${PREFIX}/restarts`;
+
 export const DAEMON_DEVICE_CLASS = 'compute-domain-daemon.nvidia.com';
 export const CHANNEL_DEVICE_CLASS = 'compute-domain-default-channel.nvidia.com';
 export const DAEMON_CONTAINER = 'compute-domain-daemon';

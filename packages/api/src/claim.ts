@@ -1,0 +1,67 @@
+/** A workload's ResourceClaim is the link between a job and its domain. */
+import * as v from 'valibot';
+import { type Meta, metaSchema } from './meta.ts';
+import { DRIVER_NAME } from './names.ts';
+
+export interface PodReference {
+  readonly name: string;
+  readonly uid: string;
+}
+
+/** Any ResourceClaim, reduced to what ties it to a domain. */
+export interface ChannelClaim {
+  readonly metadata: Pick<Meta, 'name' | 'namespace' | 'uid' | 'resourceVersion'>;
+  /** Undefined when it claims no channel, as a claim for GPUs or for a daemon does. */
+  readonly domainUID: string | undefined;
+  /** Undefined until the scheduler has allocated it. */
+  readonly nodeName: string | undefined;
+  /** The pods that use it. A pod leaves this list once it has ended. */
+  readonly pods: readonly PodReference[];
+}
+
+const configsSchema = v.optional(v.array(v.unknown()), []);
+const channelConfigSchema = v.object({
+  opaque: v.object({
+    driver: v.literal(DRIVER_NAME),
+    parameters: v.object({ kind: v.literal('ComputeDomainChannelConfig'), domainID: v.string() }),
+  }),
+});
+const requirementSchema = v.object({ key: v.string(), operator: v.string(), values: v.optional(v.array(v.string())) });
+const nodeSelectorSchema = v.object({
+  nodeSelectorTerms: v.array(v.object({ matchFields: v.optional(v.array(requirementSchema), []) })),
+});
+const claimSchema = v.object({
+  metadata: metaSchema,
+  spec: v.object({ devices: v.optional(v.object({ config: configsSchema }), {}) }),
+  status: v.optional(
+    v.object({
+      allocation: v.optional(v.object({ nodeSelector: v.optional(nodeSelectorSchema) })),
+      reservedFor: v.optional(v.array(v.object({ resource: v.string(), name: v.string(), uid: v.string() })), []),
+    }),
+    {},
+  ),
+});
+
+/** The domain that the `devices.config` of a claim, or of a claim template, asks a channel of. */
+export function channelDomainOf(configs: readonly unknown[]): string | undefined {
+  return configs.find((config) => v.is(channelConfigSchema, config))?.opaque.parameters.domainID;
+}
+
+/** The fields read here are the same in `v1`, `v1beta2` and `v1beta1`. */
+export function parseChannelClaim(raw: unknown): ChannelClaim {
+  const { metadata, spec, status } = v.parse(claimSchema, raw);
+  const { name, namespace, uid, resourceVersion } = metadata;
+  const requirements = status.allocation?.nodeSelector?.nodeSelectorTerms.flatMap((term) => term.matchFields);
+  return {
+    metadata: { name, namespace, uid, resourceVersion },
+    domainUID: channelDomainOf(spec.devices.config),
+    nodeName: requirements?.find(({ key, operator }) => key === 'metadata.name' && operator === 'In')?.values?.[0],
+    pods: status.reservedFor.filter(({ resource }) => resource === 'pods').map(({ name, uid }) => ({ name, uid })),
+  };
+}
+
+/** NVIDIA's plugin refuses a claim from another namespace than its domain's, so such a claim must count for nothing. */
+export function claimsOf(domain: { readonly metadata: Meta }, claims: readonly ChannelClaim[]): ChannelClaim[] {
+  const { uid, namespace } = domain.metadata;
+  return claims.filter((claim) => claim.domainUID === uid && claim.metadata.namespace === namespace);
+}
