@@ -17,6 +17,19 @@ imex:
   dnsNameFormat: hashed
   configOverrides: {}
 
+domains:
+  protect: false
+  keepWarm: 0s
+  earlyStart: true
+  wakePods: true
+
+automaticDomains:
+  enabled: false
+  port: 9443
+  certManager:
+    enabled: false
+    issuerRef: {}
+
 controller:
   replicas: 2
   logVerbosity: 2

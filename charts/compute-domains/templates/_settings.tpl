@@ -3,6 +3,13 @@
 {{- range $key, $value := . }}{{ $key }}={{ kindIs "string" $value | ternary $value (toJson $value) }},{{ end }}
 {{- end }}
 
+{{/*
+"true", or nothing. Waking takes the right to patch any pod, which is granted only along with the policy that confines it.
+*/}}
+{{- define "compute-domains.wakesPods" -}}
+{{- if and .Values.admissionPolicy.enabled (dig "domains" "wakePods" true .Values.AsMap) }}true{{ end }}
+{{- end }}
+
 {{/* The controller's variables that come from values, as a JSON object. */}}
 {{- define "compute-domains.settings" -}}
 {{- $election := .Values.controller.leaderElection }}

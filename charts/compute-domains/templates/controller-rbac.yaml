@@ -22,6 +22,16 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
     verbs: [get, list, watch, create, patch, delete]
+  # A claim tells which node a domain's workload is on.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch]
+  {{- if include "compute-domains.wakesPods" . }}
+  # An admission policy confines this to one annotation.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -66,6 +76,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get, list, watch, patch, delete]
+  # Only an event says why a DaemonSet's pods are refused.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
   {{- if eq $namespace $.Release.Namespace }}
   - apiGroups: [apps]
     resources: [daemonsets]

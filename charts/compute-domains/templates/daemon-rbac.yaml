@@ -20,6 +20,12 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomaincliques]
     verbs: [get, list, watch, create, update, patch]
+  {{- if include "compute-domains.daemonHasDelete" $ }}
+  # OpenShift lets only those who may delete an object add an owner to it. An admission policy refuses the deletion itself.
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomaincliques]
+    verbs: [delete]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
