@@ -39,6 +39,20 @@ export const HINT_LABEL = `${PREFIX}/hint`;
 export const WAKE_ANNOTATION = `${PREFIX}/wake`;
 /** On a daemon pod, its latest restart of IMEX. On a Node, the latest restarts under any job. */
 export const RESTARTS_ANNOTATION = `${PREFIX}/restarts`;
+/** On a pod, asks for an automatic domain. The pods of one gang that have the same value share it. */
+export const GROUP_LABEL = `${PREFIX}/group`;
+/** On a pod, names its gang, for workloads whose pods have no owner in common. */
+export const GANG_ANNOTATION = `${PREFIX}/gang`;
+/** On a pod, `preferred` or `required`. */
+export const SAME_RACK_ANNOTATION = `${PREFIX}/same-rack`;
+/** The name of an automatic domain: on that domain, and on the pods that must find each other for their affinity. */
+export const AUTOMATIC_LABEL = `${PREFIX}/automatic`;
+/** On an automatic domain, the job that it was made for, such as `Job/train`. */
+export const OWNER_ANNOTATION = `${PREFIX}/owner`;
+/** What the webhook calls the claim that it adds to a pod. */
+export const AUTOMATIC_CLAIM = 'compute-domains-channel';
+/** The name of the webhook within its MutatingWebhookConfiguration. */
+export const WEBHOOK_NAME = 'pods.compute-domains.resource.nvidia.com';
 
 export const DAEMON_DEVICE_CLASS = 'compute-domain-daemon.nvidia.com';
 export const CHANNEL_DEVICE_CLASS = 'compute-domain-default-channel.nvidia.com';

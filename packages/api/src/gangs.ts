@@ -1,0 +1,33 @@
+/** The kinds of workload that own their pods through other objects. Every other kind is its pods' controlling owner. */
+
+export interface GangKind {
+  readonly group: string;
+  readonly kind: string;
+  /** A label that the project puts on each of its pods. Only for a pod that has it is the chain of owners followed. */
+  readonly podLabel: string;
+  /** Whether that label's value is the workload's name. */
+  readonly labelIsName: boolean;
+  /** For a workload that has one gang for each replica, the label with the replica's number. */
+  readonly replicaLabel?: string;
+}
+
+/**
+ * The labels are from JobSet's `api/jobset/v1alpha2`, LeaderWorkerSet's `api/leaderworkerset/v1` and the MPI Operator's
+ * `pkg/apis/kubeflow/v2beta1`. A TrainJob runs as a JobSet of the same name.
+ */
+export const GANG_KINDS: readonly GangKind[] = [
+  // Pod, Job, JobSet.
+  { group: 'jobset.x-k8s.io', kind: 'JobSet', podLabel: 'jobset.sigs.k8s.io/jobset-name', labelIsName: true },
+  // Worker pod, its StatefulSet, the leader pod, the leaders' StatefulSet, LeaderWorkerSet.
+  {
+    group: 'leaderworkerset.x-k8s.io',
+    kind: 'LeaderWorkerSet',
+    podLabel: 'leaderworkerset.sigs.k8s.io/name',
+    labelIsName: true,
+    replicaLabel: 'leaderworkerset.sigs.k8s.io/group-index',
+  },
+  // The launcher's pod, its Job, MPIJob. The workers belong to the MPIJob directly.
+  { group: 'kubeflow.org', kind: 'MPIJob', podLabel: 'training.kubeflow.org/job-name', labelIsName: true },
+  // Pod, ReplicaSet, Deployment.
+  { group: 'apps', kind: 'Deployment', podLabel: 'pod-template-hash', labelIsName: false },
+];
