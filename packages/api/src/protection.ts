@@ -1,0 +1,87 @@
+/** Tearing a domain down stops IMEX under its pods, so the teardown of a protected domain waits for them. */
+import { hasFinalizer } from './children.ts';
+import type { ChannelClaim } from './claim.ts';
+import { parseBoolean } from './gates.ts';
+import { isTerminating, type Meta } from './meta.ts';
+import { FINALIZER, PROTECT_ANNOTATION } from './names.ts';
+import { compareText, firstFew } from './text.ts';
+
+interface WithMeta {
+  readonly metadata: Meta;
+}
+
+/** Why a domain is protected. */
+export type Protection =
+  { readonly by: 'annotation' | 'setting' } | { readonly by: 'finalizer'; readonly finalizers: readonly string[] };
+
+export interface TeardownHold {
+  readonly protection: Protection;
+  /** The names of the pods that it waits for, sorted. They are in the domain's namespace. */
+  readonly pods: readonly string[];
+}
+
+export interface ClaimInUse extends ChannelClaim {
+  readonly nodeName: string;
+}
+
+/** The garbage collector's finalizers go by themselves, and do not mean that anyone still wants the domain. */
+const NOT_AN_OPERATOR = [FINALIZER, 'foregroundDeletion', 'orphan'];
+
+/** Whether a pod that has been placed, and has not ended, uses a claim. */
+export function isInUse(claim: ChannelClaim): claim is ClaimInUse {
+  return claim.nodeName !== undefined && claim.pods.length > 0;
+}
+
+export function podsUsing(claims: readonly ChannelClaim[]): string[] {
+  const names = claims.filter(isInUse).flatMap(({ pods }) => pods.map(({ name }) => name));
+  return [...new Set(names)].sort(compareText);
+}
+
+/**
+ * The annotation decides when it is there, so `"false"` always lets a domain go. A value that is neither true nor false
+ * protects, because that mistake can be put right and the other cannot.
+ */
+export function protectionOf({ metadata }: WithMeta, protectAll: boolean): Protection | undefined {
+  const annotation = metadata.annotations?.[PROTECT_ANNOTATION];
+  if (annotation !== undefined) return meansFalse(annotation) ? undefined : { by: 'annotation' };
+  const finalizers = metadata.finalizers?.filter((finalizer) => !NOT_AN_OPERATOR.includes(finalizer)) ?? [];
+  if (finalizers.length > 0) return { by: 'finalizer', finalizers };
+  return protectAll ? { by: 'setting' } : undefined;
+}
+
+function meansFalse(text: string): boolean {
+  try {
+    return !parseBoolean(text.trim());
+  } catch {
+    return false;
+  }
+}
+
+/** What holds the teardown of a deleted domain, given its own claims and the controller's `--protect-domains`. */
+export function teardownHold(
+  domain: WithMeta,
+  claims: readonly ChannelClaim[],
+  protectAll: boolean,
+): TeardownHold | undefined {
+  // Without our finalizer the teardown is over, or nothing was ever set up.
+  const protection = isTerminating(domain) && hasFinalizer(domain) ? protectionOf(domain, protectAll) : undefined;
+  const pods = protection ? podsUsing(claims) : [];
+  return protection && pods.length > 0 ? { protection, pods } : undefined;
+}
+
+/** As the end of a sentence that begins "the domain is being deleted; ". */
+export function describeHold({ protection, pods }: TeardownHold): string {
+  const users = pods.length === 1 ? `pod ${firstFew(pods)} uses` : `pods ${firstFew(pods)} use`;
+  return `it keeps running while ${users} it, because ${describeProtection(protection)}`;
+}
+
+function describeProtection(protection: Protection): string {
+  switch (protection.by) {
+    case 'annotation':
+      return `it has the annotation ${PROTECT_ANNOTATION}`;
+    case 'finalizer':
+      return `it is also held by ${firstFew(protection.finalizers)}`;
+    case 'setting':
+      return 'the controller protects all domains';
+  }
+}
