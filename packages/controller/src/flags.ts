@@ -1,14 +1,16 @@
 import { HOST_MANAGED_GATE, parseBoolean, parseFeatureGates } from '@compute-domains/api/gates';
-import { describeIssue } from '@compute-domains/api/meta';
 import {
   DEFAULT_MAX_NODES,
   DNS_NAME_FORMATS,
   isDnsLabel,
   isDnsSubdomain,
+  KEEP_WARM_ANNOTATION,
   MAX_NODES_LIMIT,
+  PROTECT_ANNOTATION,
 } from '@compute-domains/api/names';
 import { parseImexOverrides } from '@compute-domains/api/overrides';
 import { clientFlags } from '@compute-domains/kube/client/flags';
+import { parseDuration } from '@compute-domains/service/duration';
 import { UsageError } from '@compute-domains/service/errors';
 import {
   type FlagTable,
@@ -22,26 +24,20 @@ import {
   textThat,
 } from '@compute-domains/service/flags';
 import { SERVICE_FLAGS } from '@compute-domains/service/service-flags';
-import * as v from 'valibot';
+import {
+  parseExtraEnv,
+  parsePodAnnotations,
+  parsePodLabels,
+  parseResources,
+  parseSecurityContext,
+} from './daemon-pod-settings.ts';
 
 const objectName = textThat(isDnsSubdomain, 'a valid object name');
 const namespaceName = textThat(isDnsLabel, 'a valid namespace');
 
-const quantity = v.pipe(
-  v.union([v.string(), v.number()]),
-  v.transform(String),
-  v.regex(/^(\d+\.?\d*|\.\d+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d+)?$/, 'not a quantity such as 100m or 128Mi'),
-);
-const quantities = v.optional(v.record(v.string(), quantity));
-const resourcesSchema = v.strictObject(
-  { requests: quantities, limits: quantities },
-  'only requests and limits are known',
-);
-
-function parseResources(text: string): v.InferOutput<typeof resourcesSchema> {
-  const result = v.safeParse(resourcesSchema, JSON.parse(text));
-  if (!result.success) throw new Error(describeIssue(result.issues));
-  return result.output;
+/** A duration in Go's syntax that may be 0. The annotation on a domain is read by the same rule as the flag. */
+export function parseKeepWarm(text: string): number {
+  return parseDuration(textThat((duration) => parseDuration(duration) >= 0, '0 or more')(text));
 }
 
 function parseIsolation(text: string): 'domain' {
@@ -102,6 +98,33 @@ export const CONTROLLER_FLAGS = {
     kind: 'list',
     parse: parseFeatureGates,
   },
+  protectDomains: {
+    name: 'protect-domains',
+    description: `Hold the teardown of a deleted domain while pods use it, unless it has ${PROTECT_ANNOTATION}=false.`,
+    default: 'false',
+    kind: 'switch',
+    parse: parseBoolean,
+  },
+  earlyStart: {
+    name: 'early-start',
+    description: "Start a node's daemon as soon as a pod's claim is allocated there.",
+    default: 'true',
+    kind: 'switch',
+    parse: parseBoolean,
+  },
+  keepWarmMs: {
+    name: 'keep-warm',
+    description: `How long a node's daemon stays after its pod has gone, for domains without ${KEEP_WARM_ANNOTATION}.`,
+    default: '0s',
+    parse: parseKeepWarm,
+  },
+  wakePods: {
+    name: 'wake-pods',
+    description: "Annotate a waiting pod whose node turns Ready late, so that the kubelet asks NVIDIA's plugin again.",
+    default: 'true',
+    kind: 'switch',
+    parse: parseBoolean,
+  },
   daemonVerbosity: {
     name: 'log-verbosity-cd-daemon',
     description: "Log verbosity of the daemons; without it, the controller's own.",
@@ -138,6 +161,36 @@ export const CONTROLLER_FLAGS = {
     description: 'Requests and limits of the daemon container, IMEX included, as JSON.',
     default: '{"requests":{"cpu":"10m","memory":"128Mi"}}',
     parse: parseResources,
+  },
+  daemonPodAnnotations: {
+    name: 'cd-daemon-pod-annotations',
+    description: 'Annotations of the daemon pods, as a JSON map.',
+    default: '{}',
+    parse: parsePodAnnotations,
+  },
+  daemonPodLabels: {
+    name: 'cd-daemon-pod-labels',
+    description: 'More labels for the daemon pods, as a JSON map.',
+    default: '{}',
+    parse: parsePodLabels,
+  },
+  daemonExtraEnv: {
+    name: 'cd-daemon-extra-env',
+    description: "More variables for the daemon container, as a JSON list in the form of a container's env.",
+    default: '[]',
+    parse: parseExtraEnv,
+  },
+  daemonSecurityContext: {
+    name: 'cd-daemon-security-context',
+    description: 'Security context of the daemon container, as JSON. It always runs as user 0.',
+    default: '{}',
+    parse: parseSecurityContext,
+  },
+  daemonPeerCheckIntervalMs: {
+    name: 'cd-daemon-peer-check-interval',
+    description: "The daemons' --peer-check-interval; without it, their own default.",
+    default: '',
+    parse: optional(positiveDuration),
   },
   daemonHttpPort: {
     name: 'cd-daemon-http-port',

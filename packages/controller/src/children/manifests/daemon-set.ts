@@ -8,6 +8,7 @@ import {
   TEMPLATE_HASH_ANNOTATION,
 } from '@compute-domains/api/names';
 import type { V1DaemonSet, V1EnvVar, V1PodTemplateSpec, V1Probe } from '@kubernetes/client-node';
+import { DAEMON_POD_LABELS } from '../../daemon-pod-settings.ts';
 import type { ControllerSettings } from '../../flags.ts';
 
 /** Stopping IMEX ends the memory exports of running jobs, so no change of the template may ever replace a pod. */
@@ -40,11 +41,8 @@ export function podTemplate(
   });
   return {
     metadata: {
-      labels: {
-        [DOMAIN_LABEL]: domainUID,
-        'app.kubernetes.io/name': 'compute-domains',
-        'app.kubernetes.io/component': 'daemon',
-      },
+      labels: { ...settings.daemonPodLabels, [DOMAIN_LABEL]: domainUID, ...DAEMON_POD_LABELS },
+      annotations: settings.daemonPodAnnotations,
     },
     spec: {
       serviceAccountName: settings.daemonServiceAccount,
@@ -66,7 +64,7 @@ export function podTemplate(
           ports: [{ name: 'http', containerPort: settings.daemonHttpPort }],
           resources: { ...settings.daemonResources, claims: [{ name: DAEMON_CONTAINER }] },
           // It writes /etc/hosts.
-          securityContext: { runAsUser: 0 },
+          securityContext: { ...settings.daemonSecurityContext, runAsUser: 0 },
           readinessProbe: probe('/readyz', { periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 2 }),
           // Killing the container kills IMEX, so a busy node gets five minutes.
           livenessProbe: probe('/healthz', { periodSeconds: 30, timeoutSeconds: 10, failureThreshold: 10 }),
@@ -83,6 +81,7 @@ function environment(settings: ControllerSettings): V1EnvVar[] {
   // The kubelet expands $(NAME) in values, and reads $$ as one $.
   const literal = (name: string, value: string): V1EnvVar => ({ name, value: value.replaceAll('$', () => '$$') });
   const gates = new Map([...new Map([...settings.gates, [CLIQUES_GATE, true]])].sort());
+  const peerCheckMs = settings.daemonPeerCheckIntervalMs;
   return [
     field('NODE_NAME', 'spec.nodeName'),
     field('POD_IP', 'status.podIP'),
@@ -97,5 +96,7 @@ function environment(settings: ControllerSettings): V1EnvVar[] {
     ...(settings.overrides.size > 0 ? [literal('IMEX_CONFIG_OVERRIDES', formatPairs(settings.overrides))] : []),
     // Otherwise the image's default could hand the container every GPU.
     literal('NVIDIA_VISIBLE_DEVICES', 'void'),
+    ...(peerCheckMs === undefined ? [] : [literal('PEER_CHECK_INTERVAL', `${Math.ceil(peerCheckMs)}ms`)]),
+    ...settings.daemonExtraEnv,
   ];
 }
