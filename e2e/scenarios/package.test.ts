@@ -54,7 +54,7 @@ const scenario = useCluster();
 
 test('it holds the three executables and the chart, and no source or stand-in', () => {
   const others = packed.filter((file) => !/^(charts\/compute-domains\/|README\.md$)/.test(file));
-  expect(others.sort()).toEqual(['LICENSE', ...Object.values(manifest.bin), 'package.json'].sort());
+  expect(others.sort()).toEqual(['LICENSE', ...new Set(Object.values(manifest.bin)), 'package.json'].sort());
 });
 
 describe.each(Object.entries(NODES))('on Node %s', (major, node) => {
@@ -64,9 +64,10 @@ describe.each(Object.entries(NODES))('on Node %s', (major, node) => {
       await npm(['install', '--prefix', prefix, sources[source]], node, folder);
       const PATH = `${prefix}/node_modules/.bin:${node}:/usr/bin:/bin`;
       expect(await run('node', ['--version'], { env: { PATH } })).toMatch(`v${major}.`);
-      for (const program of Object.keys(manifest.bin)) {
+      for (const program of Object.values(manifest.bin).map((file) => path.basename(file))) {
         expect(await run(program, ['--version'], { env: { PATH } })).toContain(manifest.version);
       }
+      expect(await run('kubectl_complete-computedomain', ['doc'], { env: { PATH } })).toMatch(/^doctor\b/);
       const chart = path.join(prefix, 'node_modules/compute-domains/charts/compute-domains');
       const values = ['--set', 'image.repository=cd,monitoring.dashboard.enabled=true', '--include-crds'];
       expect(await run(tool('helm'), ['template', chart, ...values])).toMatch(/CustomResourceDefinition.*Deployment/s);
