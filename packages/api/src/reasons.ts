@@ -1,11 +1,18 @@
 /** Condition types and reasons. They are API: docs/operations.md explains each, and none is ever renamed. */
 
 /** Every type but Ready is present only while something is amiss. */
-export const CONDITION_TYPES = ['Ready', 'PeerLinksDegraded', 'DaemonSetOutdated', 'NodeListTruncated'] as const;
+export const CONDITION_TYPES = [
+  'Ready',
+  'PeerLinksDegraded',
+  'IMEXErrorsLogged',
+  'DaemonSetOutdated',
+  'NodeListTruncated',
+] as const;
 export type ConditionType = (typeof CONDITION_TYPES)[number];
 
 /** Why a node that should join cannot. Each is also a reason of the Ready condition, in this order of precedence. */
 export const BLOCKED_REASONS = [
+  'DaemonPodRefused',
   'DaemonPodUnschedulable',
   'DaemonImagePullFailed',
   'DaemonPodFailing',
@@ -19,6 +26,7 @@ export const READY_REASONS = [
   'HostManaged',
   'Deleting',
   'InvalidSpec',
+  'UnsupportedSpec',
   'TemplateNameConflict',
   'ChildRefused',
   'Provisioning',
@@ -45,9 +53,11 @@ export const READY_REASON_MEANINGS: Readonly<Record<ReadyReason, ReadyReasonMean
   HostManaged: { kind: 'ready', about: 'domain', isForming: false },
   Deleting: { kind: 'routine', about: 'domain', isForming: false },
   InvalidSpec: { kind: 'fault', about: 'domain', isForming: false },
+  UnsupportedSpec: { kind: 'fault', about: 'domain', isForming: false },
   TemplateNameConflict: { kind: 'fault', about: 'children', isForming: false },
   ChildRefused: { kind: 'fault', about: 'children', isForming: false },
   Provisioning: { kind: 'routine', about: 'children', isForming: true },
+  DaemonPodRefused: { kind: 'fault', about: 'nodes', isForming: false },
   DaemonPodUnschedulable: { kind: 'fault', about: 'nodes', isForming: false },
   DaemonImagePullFailed: { kind: 'fault', about: 'nodes', isForming: false },
   DaemonPodFailing: { kind: 'fault', about: 'nodes', isForming: false },
@@ -109,6 +119,7 @@ const NODE_STATES: Readonly<Record<NodeReason, NodeState>> = {
   ProbeFailed: 'failed',
   DaemonDown: 'failed',
   InvalidEntry: 'failed',
+  DaemonPodRefused: 'blocked',
   DaemonPodUnschedulable: 'blocked',
   DaemonImagePullFailed: 'blocked',
   DaemonPodFailing: 'blocked',
@@ -125,8 +136,8 @@ export function nodeStateOf(reason: string | null | undefined): NodeState | unde
 export const PEER_REASONS = ['VersionMismatch', 'PeersDisconnected', 'PeerLinksUnknown'] as const;
 export type PeerReason = (typeof PEER_REASONS)[number];
 
-/** The reasons of DaemonSetOutdated and NodeListTruncated. */
-export const NOTICE_REASONS = ['PodsRunning', 'StatusTooLarge'] as const;
+/** The reasons of IMEXErrorsLogged, DaemonSetOutdated and NodeListTruncated. */
+export const NOTICE_REASONS = ['ErrorWhileReady', 'PodsRunning', 'StatusTooLarge'] as const;
 export type NoticeReason = (typeof NOTICE_REASONS)[number];
 
 export const MAX_ENTRY_MESSAGE_LENGTH = 256;

@@ -53,6 +53,10 @@ const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup
     describeDomain,
   ],
   InvalidSpec: ['The spec cannot be changed: delete the domain and create it again.', describeDomain],
+  UnsupportedSpec: [
+    "Correct a mistyped field by creating the domain again. A newer NVIDIA feature needs NVIDIA's controller.",
+    describeDomain,
+  ],
   TemplateNameConflict: [
     'Delete that template if nothing uses it, or create the domain again with another template name.',
     describeTemplate,
@@ -71,6 +75,7 @@ const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup
     inNamespace('get', 'pods', '-o', 'wide'),
   ],
   NodesNotReady: ['Wait if they are starting. Otherwise the logs of their daemon pods say more.', none],
+  DaemonPodRefused: ['Lift the quota or the Pod Security level that is named.', describeDaemonSet],
   DaemonPodUnschedulable: [
     "Free room on the node, or check that NVIDIA's kubelet plugin publishes its daemon device there.",
     describePod,
@@ -117,6 +122,7 @@ const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup
       return podCommand('exec', ...command)(subject);
     },
   ],
+  ErrorWhileReady: ['IMEX still answers READY. If the job fails, start from this error.', logs],
   PodsRunning: ['Nothing to do: the new settings apply once the workload has ended.', none],
   StatusMissing: ['Wait a few seconds. If it stays, check the controller.', doctor],
   StatusStale: ['The controller catches up within seconds. If it does not, check it.', doctor],
