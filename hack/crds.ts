@@ -12,12 +12,20 @@ export function loadCrds(folder: string = path.join(CHART, 'crds')): V1CustomRes
   );
 }
 
+function pruneUnknownFields(schema: V1JSONSchemaProps | undefined): void {
+  if (!schema) return;
+  Reflect.deleteProperty(schema, 'x-kubernetes-preserve-unknown-fields');
+  [...Object.values(schema.properties ?? {}), schema.items].forEach(pruneUnknownFields);
+}
+
 /** Changes one of our CRDs, in place, into NVIDIA's: without the fields we add, and with `status.nodes` as a map-list. */
 export function toStock(crd: V1CustomResourceDefinition): V1CustomResourceDefinition {
   crd.spec.names.shortNames = undefined;
   for (const version of crd.spec.versions) {
     version.additionalPrinterColumns = undefined;
-    const { status, daemons } = version.schema?.openAPIV3Schema?.properties ?? {};
+    const { spec, status, daemons } = version.schema?.openAPIV3Schema?.properties ?? {};
+    for (const schema of [spec, status]) pruneUnknownFields(schema);
+    if (spec) spec.required = ['channel'];
     if (status?.properties) {
       const nodes = {
         ...status.properties.nodes,

@@ -24,6 +24,8 @@ spec:
         - { name: Cliques, type: integer, jsonPath: .status.cliques }
         - { name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason' }
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+        - { name: Warm, type: integer, priority: 1, jsonPath: .status.warmNodes }
+        - { name: Pending, type: integer, priority: 1, jsonPath: .status.pendingPods }
         - { name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message' }
       schema:
         openAPIV3Schema:
@@ -34,11 +36,12 @@ spec:
             kind: { type: string }
             metadata: { type: object }
             # Add no field here: NVIDIA's controller would drop it, break the immutability rule, and never
-            # manage to remove its finalizer after a rollback.
+            # manage to remove its finalizer after a rollback. Unknown fields are kept, here and in the status,
+            # because a newer NVIDIA release may have stored them, and pruning would lose them for good.
             spec:
               type: object
-              description: What the domain's user asks for. It cannot be changed.
-              required: [channel]
+              description: What the domain's user asks for. It cannot be changed. With a field that is not listed here, or without channel, the domain is reported as unsupported and left alone.
+              x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-validations:
                 - rule: self == oldSelf
                   message: the spec of a ComputeDomain cannot be changed; delete the domain and create it again
@@ -52,11 +55,13 @@ spec:
                   type: object
                   description: The IMEX channel that workload pods claim.
                   required: [resourceClaimTemplate]
+                  x-kubernetes-preserve-unknown-fields: true
                   properties:
                     resourceClaimTemplate:
                       type: object
                       description: The ResourceClaimTemplate that the controller creates for workload pods.
                       required: [name]
+                      x-kubernetes-preserve-unknown-fields: true
                       properties:
                         name:
                           type: string
@@ -70,12 +75,13 @@ spec:
               type: object
               description: The state of the domain, written by the controller.
               required: [status]
+              x-kubernetes-preserve-unknown-fields: true
               properties:
                 status:
                   type: string
                   enum: [Ready, NotReady]
                   default: NotReady
-                  description: Ready when at least numNodes nodes have joined and no node is NotReady or blocked from joining.
+                  description: Ready when at least numNodes nodes, and every node with an allocated claim, have joined and none is NotReady or blocked from joining. Warm nodes are not counted, here or below.
                 observedGeneration:
                   type: integer
                   format: int64
@@ -88,19 +94,45 @@ spec:
                   description: How many nodes have joined, Ready or not. Exact even when the node list is truncated.
                 expectedNodes:
                   type: integer
-                  description: numNodes, or the number of nodes that have joined or are on their way if that is more.
+                  description: numNodes, or the number of nodes that have joined, are on their way or have an allocated claim if that is more.
                 cliques:
                   type: integer
                   description: How many NVLink partitions the nodes are in.
+                warmNodes:
+                  type: integer
+                  description: How many nodes keep their daemon although no pod uses it.
+                pendingPods:
+                  type: integer
+                  description: How many claims of the domain's channel are not allocated, as those of pods that wait to be placed. They never make the domain NotReady.
+                restarts:
+                  type: array
+                  description: The last 10 restarts of IMEX under a job, oldest first. Each ended the memory exports of its node.
+                  x-kubernetes-list-type: atomic
+                  items:
+                    type: object
+                    description: One restart.
+                    required: [time, node, cause]
+                    properties:
+                      time:
+                        type: string
+                        format: date-time
+                        description: When it happened.
+                      node:
+                        type: string
+                        description: The name of the Node.
+                      cause:
+                        type: string
+                        description: What ended IMEX, in words.
                 nodes:
                   type: array
-                  description: The nodes that have joined, sorted by name. Past 1 MiB it keeps only nodes without a clique and nodes that are not ready.
+                  description: The nodes that have joined, sorted by name, with the warm ones that are Ready. Past 1 MiB it keeps only nodes without a clique and nodes that are not ready.
                   # One writer. As a map-list, its field ownership would double the size of the object.
                   x-kubernetes-list-type: atomic
                   items:
                     type: object
                     description: One node of the domain.
                     required: [name, ipAddress, cliqueID]
+                    x-kubernetes-preserve-unknown-fields: true
                     properties:
                       name:
                         type: string
@@ -121,7 +153,7 @@ spec:
                         description: Ready when its IMEX is ready and its daemon pod is Ready and not terminating.
                 conditions:
                   type: array
-                  description: Ready is always present. PeerLinksDegraded, DaemonSetOutdated and NodeListTruncated appear only while they apply. Others may add their own.
+                  description: Ready is always present. PeerLinksDegraded, IMEXErrorsLogged, DaemonSetOutdated and NodeListTruncated appear only while they apply. Others may add their own.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

@@ -10,7 +10,7 @@ export interface PodReference {
 
 /** Any ResourceClaim, reduced to what ties it to a domain. */
 export interface ChannelClaim {
-  readonly metadata: Pick<Meta, 'name' | 'namespace' | 'uid' | 'resourceVersion'>;
+  readonly metadata: Pick<Meta, 'name' | 'namespace' | 'uid' | 'resourceVersion' | 'creationTimestamp'>;
   /** Undefined when it claims no channel, as a claim for GPUs or for a daemon does. */
   readonly domainUID: string | undefined;
   /** Undefined until the scheduler has allocated it. */
@@ -50,14 +50,24 @@ export function channelDomainOf(configs: readonly unknown[]): string | undefined
 /** The fields read here are the same in `v1`, `v1beta2` and `v1beta1`. */
 export function parseChannelClaim(raw: unknown): ChannelClaim {
   const { metadata, spec, status } = v.parse(claimSchema, raw);
-  const { name, namespace, uid, resourceVersion } = metadata;
+  const { name, namespace, uid, resourceVersion, creationTimestamp } = metadata;
   const requirements = status.allocation?.nodeSelector?.nodeSelectorTerms.flatMap((term) => term.matchFields);
   return {
-    metadata: { name, namespace, uid, resourceVersion },
+    metadata: { name, namespace, uid, resourceVersion, creationTimestamp },
     domainUID: channelDomainOf(spec.devices.config),
     nodeName: requirements?.find(({ key, operator }) => key === 'metadata.name' && operator === 'In')?.values?.[0],
     pods: status.reservedFor.filter(({ resource }) => resource === 'pods').map(({ name, uid }) => ({ name, uid })),
   };
+}
+
+/** The nodes on which the scheduler has given the claims a channel. */
+export function claimedNodesOf(claims: readonly ChannelClaim[]): string[] {
+  return claims.flatMap(({ nodeName }) => nodeName ?? []);
+}
+
+/** A pod that has not been placed shows only as a claim that is not allocated. */
+export function countPendingPods(claims: readonly ChannelClaim[]): number {
+  return claims.filter(({ nodeName }) => nodeName === undefined).length;
 }
 
 /** NVIDIA's plugin refuses a claim from another namespace than its domain's, so such a claim must count for nothing. */

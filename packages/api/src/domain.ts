@@ -1,6 +1,8 @@
 import * as v from 'valibot';
 import { describeIssue, type Meta, metaSchema, readinessSchema } from './meta.ts';
 import { isDnsSubdomain } from './names.ts';
+import { domainRestartSchema } from './restarts.ts';
+import { firstFew, oneLine } from './text.ts';
 
 export const specSchema = v.object({
   numNodes: v.optional(v.pipe(v.number(), v.integer(), v.minValue(0)), 0),
@@ -45,19 +47,39 @@ export const statusSchema = v.object({
   expectedNodes: v.optional(v.number()),
   cliques: v.optional(v.number()),
   conditions: v.optional(v.array(conditionSchema)),
+  // The CRD of this project's first release has none of the fields below.
+  warmNodes: v.optional(v.number()),
+  pendingPods: v.optional(v.number()),
+  restarts: v.optional(v.array(domainRestartSchema)),
 });
 export type DomainStatus = v.InferOutput<typeof statusSchema>;
 
+/** Helm never upgrades a CRD, so one of ours may lack these. */
+export const LATER_STATUS_FIELDS = ['warmNodes', 'pendingPods', 'restarts'] as const;
+export type LaterStatusField = (typeof LATER_STATUS_FIELDS)[number];
+
+const ownerSchema = v.object({
+  apiVersion: v.string(),
+  kind: v.string(),
+  name: v.string(),
+  uid: v.string(),
+  controller: v.optional(v.boolean()),
+  blockOwnerDeletion: v.optional(v.boolean()),
+});
+export type OwnerReference = v.InferOutput<typeof ownerSchema>;
+
 export interface ComputeDomain {
-  readonly metadata: Meta;
-  /** Absent when the stored spec is missing or malformed; `specProblem` then says how. */
+  readonly metadata: Meta & { readonly ownerReferences?: readonly OwnerReference[] | undefined };
+  /** Absent when the stored spec is missing, malformed or unsupported; `specProblem` then says how. */
   readonly spec?: DomainSpec;
   readonly specProblem?: string;
+  /** Set when the spec may be that of a newer NVIDIA release. Nothing that belongs to such a domain may be changed. */
+  readonly unsupported?: string;
   readonly status?: DomainStatus;
 }
 
 const envelopeSchema = v.object({
-  metadata: metaSchema,
+  metadata: v.object({ ...metaSchema.entries, ownerReferences: v.optional(v.array(ownerSchema)) }),
   spec: v.optional(v.unknown()),
   status: v.optional(v.unknown()),
 });
@@ -68,11 +90,29 @@ export function parseDomain(raw: unknown): ComputeDomain {
   const envelope = v.parse(envelopeSchema, raw);
   const spec = v.safeParse(withSpecSchema, envelope);
   const status = v.safeParse(statusSchema, envelope.status);
-  return {
-    metadata: envelope.metadata,
-    ...(spec.success ? spec.output : { specProblem: describeIssue(spec.issues) }),
-    ...(status.success && { status: status.output }),
-  };
+  const domain = { metadata: envelope.metadata, ...(status.success && { status: status.output }) };
+  const unsupported = whyUnsupported(envelope.spec);
+  if (unsupported) return { ...domain, specProblem: unsupported, unsupported };
+  return { ...domain, ...(spec.success ? spec.output : { specProblem: describeIssue(spec.issues) }) };
+}
+
+const objectSchema = v.record(v.string(), v.unknown());
+
+/** Acting on the known part of a spec would give its user something other than what they asked for. */
+function whyUnsupported(spec: unknown): string | undefined {
+  if (!v.is(objectSchema, spec)) return undefined;
+  const unknown = unknownFields(specSchema, spec, 'spec');
+  if (unknown.length > 0) return `this controller does not know ${firstFew(unknown)}, and leaves the domain alone`;
+  return spec.channel === undefined ? 'this controller needs spec.channel, and leaves the domain alone' : undefined;
+}
+
+function unknownFields(schema: v.GenericSchema, value: unknown, path: string): string[] {
+  if (!('entries' in schema) || !v.is(objectSchema, value)) return [];
+  const known = new Map(Object.entries(schema.entries as v.ObjectEntries));
+  return Object.entries(value).flatMap(([name, inner]) => {
+    const field = known.get(name);
+    return field ? unknownFields(field, inner, `${path}.${name}`) : [`${path}.${oneLine(name, 64)}`];
+  });
 }
 
 export function findCondition(status: DomainStatus | undefined, type: string): Condition | undefined {
@@ -88,13 +128,18 @@ const statusFieldsSchema = v.object({
   properties: v.object({ status: v.object({ properties: v.record(v.string(), v.unknown()) }) }),
 });
 
-/** `extended` is this project's ComputeDomain CRD; `stock` is NVIDIA's. */
+/** `extended` is this project's ComputeDomain CRD, of any release; `stock` is NVIDIA's. */
 export type CrdFlavor = 'extended' | 'stock';
 
 export function crdFlavor(rawCrd: unknown): CrdFlavor {
+  const isLater = (field: string): boolean => LATER_STATUS_FIELDS.some((later) => later === field);
+  return missingStatusFields(rawCrd).every(isLater) ? 'extended' : 'stock';
+}
+
+/** The fields of the status that a CRD does not declare. It would refuse them in an apply, and drop them from a patch. */
+export function missingStatusFields(rawCrd: unknown): string[] {
   const version = v.parse(crdSchema, rawCrd).spec.versions.find(({ name }) => name === 'v1beta1');
   const schema = version?.schema?.openAPIV3Schema;
-  if (!v.is(statusFieldsSchema, schema)) return 'stock';
-  const declared = schema.properties.status.properties;
-  return Object.keys(statusSchema.entries).every((field) => field in declared) ? 'extended' : 'stock';
+  const declared = v.is(statusFieldsSchema, schema) ? schema.properties.status.properties : {};
+  return Object.keys(statusSchema.entries).filter((field) => !(field in declared));
 }

@@ -22,6 +22,7 @@ export function findHindrance(
   if (isTerminating(domain)) {
     return { reason: 'Deleting', message: `the domain is being deleted${heldBy ? `; ${heldBy}` : ''}` };
   }
+  if (domain.unsupported) return { reason: 'UnsupportedSpec', message: domain.unsupported };
   if (!domain.spec) return { reason: 'InvalidSpec', message: domain.specProblem ?? 'spec: missing' };
   if (obstacle || missing.length === 0) return obstacle;
   return { reason: 'Provisioning', message: `waiting for ${firstFew(missing)}` };

@@ -17,7 +17,7 @@ export interface Finding<Reason extends string> {
   readonly message: string;
 }
 
-/** One node of a domain, as its clique entry, its daemon pod and its label show it. */
+/** One node of a domain, as its clique entry, its daemon pod, its labels and its claims show it. */
 export interface RosterNode {
   readonly name: string;
   /** Its row in `status.nodes`; undefined until it has joined. */
@@ -26,6 +26,24 @@ export interface RosterNode {
   /** Undefined exactly when the node is Ready. */
   readonly problem: Finding<NodeReason> | undefined;
   readonly peerProblem?: Finding<PeerReason> | undefined;
+  /** The last error that its IMEX logged while it answered READY. */
+  readonly advice?: string | undefined;
+  /** The scheduler has given a pod the domain's channel on it, so the domain waits for it. */
+  readonly claimed?: boolean;
+  /** Its daemon runs for the hint alone, and no pod uses it. */
+  readonly warm?: boolean;
+  /** Its workload has gone, and its daemon is about to. */
+  readonly leaving?: boolean;
+}
+
+/** Only members are counted, and only their troubles are the domain's. */
+export function isMember({ warm, leaving }: RosterNode): boolean {
+  return !warm && !leaving;
+}
+
+/** The rows of `status.nodes`. A Ready domain must list no NotReady node, so others than members are listed only while Ready. */
+export function rowsOf(roster: readonly RosterNode[]): StatusNode[] {
+  return roster.flatMap((node) => (node.row && (isMember(node) || !node.problem) ? node.row : []));
 }
 
 export interface RosterSources {
@@ -33,6 +51,17 @@ export interface RosterSources {
   readonly pods: readonly DaemonPod[];
   /** The nodes that carry the domain's label. */
   readonly labelledNodes: readonly string[];
+  /** The nodes of its allocated claims. */
+  readonly claimedNodes?: readonly string[] | undefined;
+  /**
+   * The nodes that have its hint and no other domain's label. Leave it out when the Nodes cannot be read: a node that is
+   * missing from `labelledNodes` is then not taken to be leaving.
+   */
+  readonly hintedNodes?: readonly string[] | undefined;
+  /** Nodes that were seen to lose their workload or their hint. Their claim and their daemon's pod may not show it yet. */
+  readonly departedNodes?: ReadonlySet<string> | undefined;
+  /** Why the DaemonSet could not create a pod, and the nodes that this explains. Without `nodes` it explains all. */
+  readonly refusal?: { readonly message: string; readonly nodes?: ReadonlySet<string> } | undefined;
   /** Rows that daemons from before cliques wrote into the status themselves. */
   readonly selfReported: readonly StatusNode[];
   readonly maxNodes: number;
@@ -64,6 +93,35 @@ export function authorOf(entry: Entry, clique: Clique, podsOnNode: readonly Daem
 
 /** Every node of a domain once, sorted by name. */
 export function buildRoster(sources: RosterSources): RosterNode[] {
+  const { departedNodes, refusal } = sources;
+  const nodes = nodesWithDaemons(sources);
+  const labelled = new Set(sources.labelledNodes);
+  const hinted = new Set(sources.hintedNodes);
+  const claimed = new Set(sources.claimedNodes?.filter((name) => labelled.has(name) || !departedNodes?.has(name)));
+
+  const whyNoPod = (name: string): Finding<NodeReason> => {
+    if (!labelled.has(name) && !hinted.has(name)) return NO_LABEL;
+    if (!refusal || refusal.nodes?.has(name) === false) return NO_POD;
+    return { reason: 'DaemonPodRefused', message: `its daemon pod was refused: ${refusal.message}` };
+  };
+  for (const name of [...labelled, ...claimed]) {
+    if (!nodes.has(name)) nodes.set(name, { name, row: undefined, pod: undefined, problem: whyNoPod(name) });
+  }
+
+  const withRole = (node: RosterNode): RosterNode => {
+    const { name, pod, problem } = node;
+    if (claimed.has(name)) return { ...node, claimed: true };
+    if (labelled.has(name) || !sources.hintedNodes) return node;
+    if (hinted.has(name)) return { ...node, warm: true };
+    // The label may only be late in the cache, so a node without one is leaving only when something else says so too.
+    const isLeaving = departedNodes?.has(name) || !pod || pod.terminating || problem?.reason === 'ShuttingDown';
+    return isLeaving ? { ...node, leaving: true } : node;
+  };
+  return [...nodes.values()].map(withRole).sort((a, b) => compareText(a.name, b.name));
+}
+
+/** The nodes that have an entry, a row of their own or a daemon pod. */
+function nodesWithDaemons(sources: RosterSources): Map<string, RosterNode> {
   const pods = podsByNode(sources.pods);
   const members = new Map<string, RosterNode>();
   const offer = (member: RosterNode): void => {
@@ -93,13 +151,14 @@ export function buildRoster(sources: RosterSources): RosterNode[] {
       offer({ name: pod.nodeName, row: undefined, pod, problem });
     }
   }
-  for (const name of sources.labelledNodes) {
-    if (!members.has(name)) offer({ name, row: undefined, pod: undefined, problem: NO_POD });
-  }
-  return [...members.values()].sort((a, b) => compareText(a.name, b.name));
+  return members;
 }
 
 const NO_POD: Finding<NodeReason> = { reason: 'DaemonPodMissing', message: 'the node has no daemon pod' };
+const NO_LABEL: Finding<NodeReason> = {
+  reason: 'DaemonPodMissing',
+  message: "a pod was placed on the node, but NVIDIA's plugin has not labelled it for this domain",
+};
 
 function cliqueMembers(clique: Clique, pods: ReadonlyMap<string, DaemonPod[]>, maxNodes: number): RosterNode[] {
   const authored = clique.daemons.map((entry) => ({ entry, pod: authorOf(entry, clique, pods.get(entry.nodeName)) }));
@@ -115,7 +174,8 @@ function cliqueMembers(clique: Clique, pods: ReadonlyMap<string, DaemonPod[]>, m
     if (!pod) problem = NO_POD;
     else if (fault) problem = { reason: 'InvalidEntry', message: fault };
     else problem = pod.blocked ?? entryProblem(entry) ?? podProblem(pod, ipAddress);
-    return joined({ name, ipAddress, cliqueID, index }, pod, problem, problem ? undefined : peerProblemOf(entry));
+    const node = joined({ name, ipAddress, cliqueID, index }, pod, problem);
+    return problem ? node : { ...node, peerProblem: peerProblemOf(entry), advice: adviceOf(entry) };
   });
 }
 
@@ -123,12 +183,15 @@ function joined(
   { name, ipAddress, cliqueID, index }: Omit<StatusNode, 'status'>,
   pod: DaemonPod | undefined,
   problem: RosterNode['problem'],
-  peerProblem?: RosterNode['peerProblem'],
 ): RosterNode {
   // The API server accepts 64-bit integers. Once rounded to a JavaScript number, the largest could not be written back.
   const exactIndex = Number.isSafeInteger(index) ? index : undefined;
   const row: StatusNode = { name, ipAddress, cliqueID, index: exactIndex, status: problem ? 'NotReady' : 'Ready' };
-  return { name, row, pod, problem, peerProblem };
+  return { name, row, pod, problem };
+}
+
+export function adviceOf({ advice }: Entry): string | undefined {
+  return typeof advice === 'string' ? oneLine(advice) || undefined : undefined;
 }
 
 export function peerProblemOf({ peerReason, peerMessage = '' }: Entry): Finding<PeerReason> | undefined {

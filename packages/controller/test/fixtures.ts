@@ -75,5 +75,15 @@ export function view({
     ...daemonSets.map((each) => ({ resource: DAEMON_SETS, ...each })),
     ...templates.map((each) => ({ resource: claimTemplates('resource.k8s.io/v1'), ...each })),
   ];
-  return frozen({ uid: DOMAIN_UID, domain: domain(), children, cliques: [], pods: [], nodes: [], ...changes });
+  return frozen({
+    uid: DOMAIN_UID,
+    domain: domain(),
+    children,
+    cliques: [],
+    pods: [],
+    nodes: [],
+    hintedNodes: [],
+    claims: [],
+    ...changes,
+  });
 }

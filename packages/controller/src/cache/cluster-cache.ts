@@ -1,7 +1,8 @@
 import { labelledDomain } from '@compute-domains/api/children';
+import { type ChannelClaim, claimsOf, parseChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
-import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import type { ComputeDomain, CrdFlavor, LaterStatusField } from '@compute-domains/api/domain';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import { oneLine } from '@compute-domains/api/text';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
@@ -21,17 +22,23 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import { CrdWatch } from './crd-watch.ts';
 import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
-import { type LabelledNode, projectClique, projectDomain, projectNode } from './projections.ts';
-import type { Child, DomainView } from './view.ts';
+import { projectClique, projectDomain, projectNode } from './projections.ts';
+import { RefusalWatch } from './refusal-watch.ts';
+import { resourceClaims } from './resources.ts';
+import type { Child, DomainView, LabelledNode } from './view.ts';
 
 export interface ClusterCacheOptions extends Dependencies {
   readonly client: Client;
   /** The driver namespace and the additional ones. */
   readonly namespaces: readonly string[];
+  readonly claimApiVersion: string;
   readonly childKinds: readonly WatchedKind<Child>[];
   /** Called after each fault of a list or a watch. */
   readonly onFault: (resource: Resource, fault: unknown) => void;
 }
+
+const WITHOUT_CLAIMS =
+  'the controller may not list ResourceClaims, so it learns of a node only from its label, and cannot protect a domain in use, start daemons early or keep them warm; upgrade the chart to give it that right';
 
 /** All informers of the controller, each indexed by domain UID. */
 export class ClusterCache implements Cache {
@@ -40,6 +47,11 @@ export class ClusterCache implements Cache {
   readonly cliques: KindCache<Clique>;
   readonly pods: KindCache<DaemonPod>;
   readonly nodes: KindCache<LabelledNode>;
+  /** The Nodes with our hint, by the domain in it. */
+  readonly hints: KindCache<LabelledNode>;
+  /** It is not among `kinds`: claims are their users', and one that names a dead domain leaves nothing to clean up. */
+  readonly claims: KindCache<ChannelClaim>;
+  readonly refusals: RefusalWatch;
   /** Gets every domain's UID when the ComputeDomain CRD is swapped. */
   readonly crdChanges = new Channel();
   readonly #crd: CrdWatch;
@@ -90,6 +102,23 @@ export class ClusterCache implements Cache {
       parse: projectNode,
       domainOf: (node) => node.domainUID,
     });
+    this.hints = watch({
+      resource: NODES,
+      scope: 'cluster',
+      labelSelector: HINT_LABEL,
+      metadataOnly,
+      parse: projectNode,
+      domainOf: (node) => node.hintUID,
+    });
+    // Hand-made claims, and those of adopted templates, have no label to select by.
+    this.claims = watch({
+      resource: resourceClaims(options.claimApiVersion),
+      scope: 'cluster',
+      ifForbidden: WITHOUT_CLAIMS,
+      parse: parseChannelClaim,
+      domainOf: (claim) => claim.domainUID,
+    });
+    this.refusals = new RefusalWatch({ ...options, domainOf: (daemonSet) => this.#domainOfChild(daemonSet) });
     this.#crd = new CrdWatch({
       ...options,
       onSync: this.#synced.ring,
@@ -99,9 +128,9 @@ export class ClusterCache implements Cache {
     });
   }
 
-  /** Every kind that is indexed by domain UID. */
+  /** The domains, and every kind that must not outlive them. */
   get kinds(): AnyKindCache[] {
-    return [this.domains, ...this.#labelledKinds];
+    return [this.domains, ...this.#labelledKinds, this.hints];
   }
 
   get #labelledKinds(): AnyKindCache[] {
@@ -110,12 +139,17 @@ export class ClusterCache implements Cache {
 
   /** The resources whose first list is still to come. */
   get unsynced(): string[] {
-    const waiting = this.kinds.filter(({ synced }) => !synced).map(({ resource }) => resource.plural);
+    const kinds = [...this.kinds, this.claims].filter(({ synced }) => !synced);
+    const waiting = [...new Set(kinds.map(({ resource }) => resource.plural))];
     return this.#crd.synced ? waiting : [...waiting, CRDS.plural];
   }
 
   flavorOf(domain?: ComputeDomain): CrdFlavor {
     return this.#crd.flavorOf(domain);
+  }
+
+  missingFieldsOf(domain: ComputeDomain): LaterStatusField[] {
+    return this.#crd.missingFieldsOf(domain);
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -124,7 +158,8 @@ export class ClusterCache implements Cache {
     const domains = this.domains.run(signal);
     await firstTry;
     this.#initialDomains = new WeakSet(this.domains.domainUIDs().flatMap((uid) => this.domains.of(uid)));
-    await Promise.all([domains, this.#crd.run(signal), ...this.#labelledKinds.map((kind) => kind.run(signal))]);
+    const others = [this.#crd, ...this.#labelledKinds, this.hints, this.claims, this.refusals];
+    await Promise.all([domains, ...others.map((each) => each.run(signal))]);
   }
 
   async waitForSync(signal: AbortSignal): Promise<void> {
@@ -154,17 +189,21 @@ export class ClusterCache implements Cache {
   }
 
   view(uid: string): DomainView {
+    const domain = this.domain(uid);
     return {
       uid,
-      domain: this.domain(uid),
+      domain,
       children: this.children.flatMap((kind) => kind.of(uid)),
       cliques: this.cliques.of(uid),
       pods: this.pods.of(uid),
       nodes: this.nodes.of(uid),
+      hintedNodes: this.hints.of(uid),
+      claims: domain ? claimsOf(domain, this.claims.of(uid)) : [],
     };
   }
 
   informerOf({ resource, namespace }: ObjectRef): AnyInformer {
+    if (resource.plural === NODES.plural) return both(this.nodes.informerIn(), this.hints.informerIn());
     const kind = this.kinds.find((candidate) => candidate.resource.plural === resource.plural);
     if (!kind) throw new Error(`no informer watches ${resource.plural}`);
     return kind.informerIn(namespace);
@@ -180,6 +219,11 @@ export class ClusterCache implements Cache {
     return this.pods.refresh(uid, call, fieldEquals('spec.nodeName', nodeName));
   }
 
+  #domainOfChild(child: ObjectRef): string | undefined {
+    const cached = this.informerOf(child).get(child);
+    return cached && labelledDomain(cached);
+  }
+
   #describe(uid: string): void {
     const metadata = this.#descriptions.has(uid) ? undefined : this.domain(uid)?.metadata;
     if (metadata) {
@@ -187,4 +231,22 @@ export class ClusterCache implements Cache {
       this.#descriptions.set(uid, { namespace, logFields: { domain: `${namespace}/${name}` } });
     } else if (!this.isNamed(uid)) this.#descriptions.delete(uid);
   }
+}
+
+/** A Node can be in two informers, and what a request shows of it must reach both. */
+function both(first: AnyInformer, second: AnyInformer): AnyInformer {
+  return {
+    get: (named) => first.get(named) ?? second.get(named),
+    absorb(raw): KubeObject {
+      second.absorb(raw);
+      return first.absorb(raw);
+    },
+    forget(object): void {
+      first.forget(object);
+      second.forget(object);
+    },
+    async refresh(named, call): Promise<void> {
+      await Promise.all([first.refresh(named, call), second.refresh(named, call)]);
+    },
+  };
 }

@@ -13,6 +13,8 @@ export interface WatchedKind<T> {
   readonly scope: 'cluster' | 'driver';
   readonly labelSelector?: string;
   readonly metadataOnly?: boolean;
+  /** For a kind that the controller can work without: what to log when it may not list it. */
+  readonly ifForbidden?: string;
   parse(raw: unknown): T;
   /** The UID of the domain that an object belongs to. Objects without one are not kept. */
   domainOf(object: T): string | undefined;
@@ -34,7 +36,7 @@ export class KindCache<T extends KubeObject> implements Source {
   readonly #sync: Wakeup;
 
   constructor(
-    { scope, parse, domainOf, resource, labelSelector, metadataOnly }: WatchedKind<T>,
+    { scope, parse, domainOf, resource, labelSelector, metadataOnly, ifForbidden }: WatchedKind<T>,
     options: KindCacheOptions,
   ) {
     this.resource = resource;
@@ -45,6 +47,7 @@ export class KindCache<T extends KubeObject> implements Source {
         ...options,
         selection: { resource, namespace, labelSelector, metadataOnly },
         parse,
+        ifForbidden,
         indexBy: domainOf,
         onChange: (uid) => {
           options.onChange(uid);
@@ -60,6 +63,11 @@ export class KindCache<T extends KubeObject> implements Source {
 
   get synced(): boolean {
     return this.#informers.every(({ informer }) => informer.synced);
+  }
+
+  /** Whether it is empty only because the controller may not list it. */
+  get isForbidden(): boolean {
+    return this.#informers.some(({ informer }) => informer.isForbidden);
   }
 
   subscribe(enqueue: (uid: string) => void): () => void {

@@ -1,11 +1,17 @@
 /** Parsers that keep only what the controller reads, since its caches hold several objects for each GPU node. */
 import { type Clique, parseClique } from '@compute-domains/api/clique';
-import { type ComputeDomain, type CrdFlavor, crdFlavor, parseDomain } from '@compute-domains/api/domain';
-import { metaSchema } from '@compute-domains/api/meta';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import {
+  type ComputeDomain,
+  type CrdFlavor,
+  crdFlavor,
+  missingStatusFields,
+  parseDomain,
+} from '@compute-domains/api/domain';
+import { type Meta, metaSchema } from '@compute-domains/api/meta';
+import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
-import type { MetadataOnly } from './view.ts';
+import type { LabelledNode, MetadataOnly } from './view.ts';
 
 const metadataOnlySchema = v.object({ metadata: metaSchema });
 
@@ -13,18 +19,20 @@ export function parseMetadata(raw: unknown): MetadataOnly {
   return v.parse(metadataOnlySchema, raw);
 }
 
-export interface LabelledNode extends KubeObject {
-  readonly domainUID: string | undefined;
-}
-
 export function projectNode(raw: unknown): LabelledNode {
   const { name, uid, resourceVersion, labels } = parseMetadata(raw).metadata;
-  return { metadata: { name, uid, resourceVersion }, domainUID: labels?.[DOMAIN_LABEL] };
+  return { metadata: { name, uid, resourceVersion }, domainUID: labels?.[DOMAIN_LABEL], hintUID: labels?.[HINT_LABEL] };
 }
 
 export function projectDomain(raw: unknown): ComputeDomain {
   const domain = parseDomain(raw);
-  return { ...domain, metadata: { ...domain.metadata, labels: undefined, annotations: undefined } };
+  const { labels, annotations } = domain.metadata;
+  return { ...domain, metadata: { ...domain.metadata, labels: onlyOurs(labels), annotations: onlyOurs(annotations) } };
+}
+
+function onlyOurs(map: Meta['labels'] = {}): Meta['labels'] {
+  const ours = Object.entries(map).filter(([key]) => key.startsWith('compute-domains/'));
+  return ours.length > 0 ? Object.fromEntries(ours) : undefined;
 }
 
 /** The entries stay whole, because a repair writes them back. */
@@ -36,9 +44,10 @@ export function projectClique(raw: unknown): Clique {
 
 export interface CrdSummary extends KubeObject {
   readonly flavor: CrdFlavor;
+  readonly missingFields: readonly string[];
 }
 
 export function projectCrd(raw: unknown): CrdSummary {
   const { name, uid, resourceVersion } = parseMetadata(raw).metadata;
-  return { metadata: { name, uid, resourceVersion }, flavor: crdFlavor(raw) };
+  return { metadata: { name, uid, resourceVersion }, flavor: crdFlavor(raw), missingFields: missingStatusFields(raw) };
 }

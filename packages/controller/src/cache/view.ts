@@ -1,3 +1,4 @@
+import type { ChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
 import type { ComputeDomain } from '@compute-domains/api/domain';
@@ -14,6 +15,13 @@ export interface Child extends MetadataOnly {
   readonly resource: Resource;
 }
 
+export interface LabelledNode extends KubeObject {
+  /** The domain in the label that NVIDIA's plugin sets. */
+  readonly domainUID: string | undefined;
+  /** The domain in our hint. */
+  readonly hintUID: string | undefined;
+}
+
 /** Everything that the caches hold about one domain UID. Any part may be behind the server, and any may be absent. */
 export interface DomainView {
   readonly uid: string;
@@ -22,7 +30,11 @@ export interface DomainView {
   readonly cliques: readonly Clique[];
   readonly pods: readonly DaemonPod[];
   /** The nodes that carry the domain's label. */
-  readonly nodes: readonly KubeObject[];
+  readonly nodes: readonly LabelledNode[];
+  /** The nodes that carry its hint, whichever domain's label they have. */
+  readonly hintedNodes: readonly LabelledNode[];
+  /** The claims of its channel, allocated or not. Empty when the domain is absent. */
+  readonly claims: readonly ChannelClaim[];
 }
 
 export function daemonSetsOf({ children }: DomainView): DomainDaemonSet[] {
@@ -31,7 +43,8 @@ export function daemonSetsOf({ children }: DomainView): DomainDaemonSet[] {
 
 /** Resting this long for each node after a pass keeps a large domain from taking the CPU from small ones. */
 const COOLDOWN_MS_PER_NODE = 0.01;
+const COOLDOWN_MS_PER_CLAIM = 0.002;
 
-export function cooldownMsOf({ pods }: DomainView): number {
-  return pods.length * COOLDOWN_MS_PER_NODE;
+export function cooldownMsOf({ pods, claims }: DomainView): number {
+  return pods.length * COOLDOWN_MS_PER_NODE + claims.length * COOLDOWN_MS_PER_CLAIM;
 }

@@ -19,6 +19,11 @@ export interface InformerOptions<T> extends StoreOptions<T>, Dependencies {
    * to `onChange`. Reading the object always gives the newest version that has arrived.
    */
   readonly coalesceMs?: number;
+  /**
+   * Set it for a resource that the program can work without. While the server forbids the list, the store is empty and
+   * counts as synced, and this is logged once to say what is lost.
+   */
+  readonly ifForbidden?: string | undefined;
   /** Called after each list, and after each fault with that fault. */
   readonly onSync?: (fault?: unknown) => void;
 }
@@ -30,6 +35,8 @@ interface State {
 }
 
 const RETRY: Backoff = { firstMs: 200, maxMs: 5000 };
+/** Only a change of roles ends a refusal, and nothing announces that. */
+const FORBIDDEN_RETRY_MS = 60_000;
 /** A watch that lasted this long has worked, however it ended. */
 const HEALTHY_WATCH_MS = 10_000;
 
@@ -40,6 +47,7 @@ export class Informer<T extends KubeObject> {
   readonly #coalescer: Coalescer | undefined;
   #lists = 0;
   #isWatching = false;
+  #isForbidden = false;
   #loggedFault: string | undefined;
 
   constructor(options: InformerOptions<T>) {
@@ -51,7 +59,12 @@ export class Informer<T extends KubeObject> {
 
   /** Whether the first list has arrived. Until then, an absent object means nothing. */
   get synced(): boolean {
-    return this.#lists > 0;
+    return this.#lists > 0 || this.#isForbidden;
+  }
+
+  /** Only with `ifForbidden`: the store is empty because the server forbids the list. */
+  get isForbidden(): boolean {
+    return this.#isForbidden;
   }
 
   /** How many full lists have arrived. After each, the store may have gone back to the state of a backup. */
@@ -147,16 +160,36 @@ export class Informer<T extends KubeObject> {
   }
 
   async #list({ failures }: State, signal: AbortSignal): Promise<State> {
+    const { client, selection, indexBy, ifForbidden } = this.#options;
+    // Most of a list may be of no interest, and is dropped page by page.
+    const parseIfIndexed = (raw: unknown): T | undefined => {
+      const item = this.#parse(raw);
+      return item && indexBy(item) !== undefined ? item : undefined;
+    };
     try {
       this.#store.beginList();
-      this.#store.replace(await this.#fetchList({}, { signal, lane: 'informers' }));
+      const list = await client.list(selection, parseIfIndexed, { signal, lane: 'informers' });
+      this.#isForbidden = false;
+      this.#store.replace(list);
       this.#lists++;
       this.#isWatching = true;
       this.#options.onSync?.();
       return { step: 'watch', failures };
     } catch (error) {
+      if (ifForbidden && hasCode(error, 403)) return this.#goWithout(ifForbidden, error, signal);
       return this.#backOff({ step: 'list', failures: failures + 1 }, error, signal);
     }
+  }
+
+  /** What was listed before a right was taken away would never change again, so it is dropped. */
+  async #goWithout(consequence: string, fault: unknown, signal: AbortSignal): Promise<State> {
+    const { clock, log, onSync } = this.#options;
+    if (!this.#isForbidden) log.warn(consequence, { error: messageOf(fault) });
+    this.#isForbidden = true;
+    this.#store.replace({ items: [], resourceVersion: '' });
+    onSync?.();
+    await sleep(clock, FORBIDDEN_RETRY_MS, signal);
+    return { step: 'list', failures: 0 };
   }
 
   /**
