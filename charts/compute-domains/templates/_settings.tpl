@@ -40,6 +40,7 @@
   "CD_DAEMON_IMAGE_PULL_POLICY" .Values.image.pullPolicy
   "CD_DAEMON_IMAGE_PULL_SECRET_NAMES" (join "," $secrets)
   "CD_DAEMON_HTTP_PORT" (toJson .Values.daemon.httpPort)
+  | merge (include "compute-domains.webhookSettings" . | fromJson)
   | toJson }}
 {{- end }}
 

@@ -71,6 +71,14 @@ spec:
           ports:
             - name: http
               containerPort: {{ int $controller.httpPort }}
+          {{- if include "compute-domains.automatic" . }}
+            - name: webhook
+              containerPort: {{ include "compute-domains.webhookPort" . }}
+          # The API server goes on sending pods to a replica until it has seen it leave the Service.
+          lifecycle:
+            preStop:
+              sleep: { seconds: 3 }
+          {{- end }}
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 1

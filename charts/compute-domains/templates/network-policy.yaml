@@ -28,6 +28,10 @@ spec:
     matchLabels: {{- include "compute-domains.controllerSelector" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
   ingress: {{- include "compute-domains.ingress.metrics" . | nindent 4 }}
+    {{- if include "compute-domains.automatic" . }}
+    - ports:
+        - { protocol: TCP, port: webhook }
+    {{- end }}
   egress: {{- include "compute-domains.egress.apiServer" . | nindent 4 }}
 {{- /* NVIDIA's daemons carry this label too, so a mixed clique stays connected. */}}
 {{- $peers := `[{ podSelector: { matchExpressions: [{ key: resource.nvidia.com/computeDomain, operator: Exists }] } }]` }}

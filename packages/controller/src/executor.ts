@@ -4,6 +4,7 @@ import type { Write } from '@compute-domains/kube/client/write';
 import type { Request } from '@compute-domains/kube/runtime/controller';
 import { type Intent, WriteBackoff } from '@compute-domains/kube/runtime/write-backoff';
 import * as v from 'valibot';
+import type { AnyInformer } from './cache/kind-cache.ts';
 import type { Context } from './context.ts';
 
 /** One planned write. */
@@ -49,9 +50,12 @@ const replySchema = v.object({
 export class Executor {
   readonly #context: Context;
   readonly #backoff: WriteBackoff;
+  readonly #informerOf: (subject: ObjectRef) => AnyInformer;
 
-  constructor(context: Context) {
+  /** `informerOf` is for a reconciler that writes objects which the shared cache does not hold. */
+  constructor(context: Context, informerOf = (subject: ObjectRef): AnyInformer => context.cache.informerOf(subject)) {
     this.#context = context;
+    this.#informerOf = informerOf;
     this.#backoff = new WriteBackoff(context);
   }
 
@@ -81,14 +85,14 @@ export class Executor {
   /** Returns 0 once the step is done, or how long it is held back: it keeps being undone, or a withdrawal must go first. */
   async run({ action, subject, write, content, isNotable }: Step, request: Request): Promise<number> {
     const { key, log, call } = request;
-    const { client, cache } = this.#context;
+    const { client } = this.#context;
     // A domain that is created again has children of the same names, and writing those is no repeat.
     const intent = { subject: `${action} ${describeRef(subject)}`, content: `${key} ${content}` };
     const delayMs = this.#backoff.delayMs(intent, log);
     if (delayMs > 0) return delayMs;
     if (!call.urgent && !(await request.awaitTurn())) return PLAN_AGAIN_MS;
 
-    const informer = cache.informerOf(subject);
+    const informer = this.#informerOf(subject);
     const before = informer.get(subject);
     let reply: unknown;
     try {

@@ -24,6 +24,7 @@ import {
   textThat,
 } from '@compute-domains/service/flags';
 import { SERVICE_FLAGS } from '@compute-domains/service/service-flags';
+import { AUTOMATIC_FLAGS } from './automatic/flags.ts';
 import {
   parseExtraEnv,
   parsePodAnnotations,
@@ -235,6 +236,7 @@ export const CONTROLLER_FLAGS = {
     default: '2s',
     parse: positiveDuration,
   },
+  ...AUTOMATIC_FLAGS,
   ...clientFlags({ qps: 200, burst: 400 }),
   ...SERVICE_FLAGS,
 } as const satisfies FlagTable;

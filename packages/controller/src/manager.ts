@@ -5,6 +5,8 @@ import type { Reconciler } from '@compute-domains/kube/runtime/controller';
 import { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
 import { Manager } from '@compute-domains/kube/runtime/manager';
 import type { Dependencies } from '@compute-domains/service/dependencies';
+import { AutomaticDomains } from './automatic/automatic-domains.ts';
+import { describeNameKey } from './automatic/reconciler.ts';
 import { ClusterCache } from './cache/cluster-cache.ts';
 import { childKinds } from './children/kinds.ts';
 import type { ClaimApiVersion } from './children/manifests/claim-template.ts';
@@ -28,6 +30,7 @@ export interface SetUpOptions extends Dependencies {
 export interface DomainManager {
   readonly manager: Manager;
   readonly cache: ClusterCache;
+  readonly automatic: AutomaticDomains | undefined;
   /** Of the current term. */
   summaries(): DomainSummary[];
 }
@@ -39,22 +42,27 @@ export function setUpManager(options: SetUpOptions): DomainManager {
   const namespaces = [...new Set([settings.namespace, ...settings.additionalNamespaces])];
   const cache = new ClusterCache({ ...options, namespaces, childKinds: kinds });
   const context = { ...options, cache };
+  const automatic = settings.automaticDomains ? new AutomaticDomains(context, options.claimApiVersion) : undefined;
   let status: StatusReconciler | undefined;
 
   const createReconcilers = (): Reconciler[] => {
     const events = new EventRecorder({ ...context, component: CONTROLLER_NAME, instance: settings.podName });
     const children = new ChildrenReconciler(context, kinds);
     status = new StatusReconciler(context, { children, events, onReady: metrics.timeToReady });
-    return [status, new CliqueReconciler(context), children, events];
+    return [status, new CliqueReconciler(context), children, events, ...(automatic?.createReconcilers(events) ?? [])];
   };
 
   const lease = { ...settings, namespace: settings.leaseNamespace, name: settings.leaseName, identity };
   const manager = new Manager({
     ...context,
+    cache: {
+      run: async (signal) => void (await Promise.all([cache.run(signal), automatic?.run(signal)])),
+      waitForSync: (signal) => cache.waitForSync(signal),
+    },
     lease: settings.leaderElection ? lease : undefined,
     createReconcilers,
-    describeKey: (uid) => cache.describeKey(uid),
+    describeKey: (key) => describeNameKey(key) ?? cache.describeKey(key),
     onReconciled: metrics.timeReconcile,
   });
-  return { manager, cache, summaries: () => status?.summaries() ?? [] };
+  return { manager, cache, automatic, summaries: () => status?.summaries() ?? [] };
 }

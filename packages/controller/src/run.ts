@@ -28,7 +28,9 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
     if (!current) return 'waiting for the API server';
     if (shutdown.aborted) return 'shutting down';
     const { unsynced } = current.cache;
-    return unsynced.length > 0 ? `waiting for the first list of ${unsynced.join(', ')}` : undefined;
+    return unsynced.length > 0
+      ? `waiting for the first list of ${unsynced.join(', ')}`
+      : current.automatic?.whyNotReady();
   };
   const stopServing = await serveEndpoint({ ...settings, registry, whyNotReady });
 

@@ -1,0 +1,34 @@
+{{/* "true", or nothing. */}}
+{{- define "compute-domains.automatic" -}}
+{{- if dig "automaticDomains" "enabled" false .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{/* "true", or nothing. */}}
+{{- define "compute-domains.certManager" -}}
+{{- if dig "automaticDomains" "certManager" "enabled" false .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{- define "compute-domains.webhook" -}}
+{{ include "compute-domains.prefix" . }}-webhook
+{{- end }}
+
+{{- define "compute-domains.webhookPort" -}}
+{{ dig "automaticDomains" "port" 9443 .Values.AsMap | int }}
+{{- end }}
+
+{{/* cert-manager's Secret has a name of its own, because Helm refuses to take over an object that it has not made. */}}
+{{- define "compute-domains.webhookSecret" -}}
+{{ include "compute-domains.webhook" . }}{{ if include "compute-domains.certManager" . }}-tls{{ end }}
+{{- end }}
+
+{{/* The controller's variables for automatic domains, as a JSON object. */}}
+{{- define "compute-domains.webhookSettings" -}}
+{{- if include "compute-domains.automatic" . }}
+{{- dict
+  "AUTOMATIC_DOMAINS" "true"
+  "WEBHOOK_ENDPOINT" (printf ":%s" (include "compute-domains.webhookPort" .))
+  "WEBHOOK_NAME" (include "compute-domains.webhook" .)
+  "WEBHOOK_EXTERNAL_SECRET" (include "compute-domains.certManager" . | empty | ternary "" (include "compute-domains.webhookSecret" .))
+  | toJson }}
+{{- else }}{}{{ end }}
+{{- end }}

@@ -1,0 +1,57 @@
+/** Answers the API server's AdmissionReview of a labelled pod. It reads the cluster and writes nothing. */
+import { AUTOMATIC_CLAIM, GROUP_LABEL } from '@compute-domains/api/names';
+import { messageOf } from '@compute-domains/service/errors';
+import * as v from 'valibot';
+import { gangFactsOf } from './gang.ts';
+import { findBadValue } from './labelled-pod.ts';
+import type { Lookups } from './lookups.ts';
+import { type AdmittedPod, admittedPodSchema, planMutation } from './mutation.ts';
+
+export const reviewSchema = v.object({
+  request: v.object({ uid: v.string(), namespace: v.string(), object: admittedPodSchema }),
+});
+export type Review = v.InferOutput<typeof reviewSchema>;
+
+export interface AdmissionResponse {
+  readonly allowed: boolean;
+  readonly status?: { readonly code: number; readonly message: string };
+  readonly warnings?: readonly string[];
+  readonly patchType?: 'JSONPatch';
+  readonly patch?: string;
+}
+
+export type PodLookups = Pick<Lookups, 'gang' | 'purpose'>;
+
+export async function review({ request }: Review, lookups: PodLookups): Promise<object> {
+  // A pod admitted without its channel would start, and fail only at its first exchange of memory.
+  const response = await admit(request.object, request.namespace, lookups).catch((error: unknown) =>
+    refuse(503, `cannot read what the pod refers to, so try again: ${messageOf(error)}`),
+  );
+  return { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview', response: { uid: request.uid, ...response } };
+}
+
+async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): Promise<AdmissionResponse> {
+  if (!(GROUP_LABEL in pod.metadata.labels)) return { allowed: true };
+  const badValue = findBadValue(pod.metadata);
+  if (badValue) return refuse(400, badValue);
+
+  const ownClaims = pod.spec.resourceClaims.filter(({ name }) => name !== AUTOMATIC_CLAIM);
+  const [gang, purposes] = await Promise.all([
+    lookups.gang(namespace, gangFactsOf(pod.metadata)),
+    Promise.all(ownClaims.map(async (claim) => [claim.name, await lookups.purpose(namespace, claim)] as const)),
+  ]);
+  const channel = purposes.find(([, purpose]) => purpose === 'channel')?.[0];
+  if (channel) {
+    return {
+      allowed: true,
+      warnings: [`${GROUP_LABEL} has no effect: the pod's claim "${channel}" is a channel already`],
+    };
+  }
+  const patch = planMutation(pod, gang.domainName, new Map(purposes));
+  if (patch.length === 0) return { allowed: true };
+  return { allowed: true, patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };
+}
+
+function refuse(code: number, message: string): AdmissionResponse {
+  return { allowed: false, status: { code, message } };
+}

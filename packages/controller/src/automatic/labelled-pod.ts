@@ -1,0 +1,71 @@
+/** What a pod's labels and annotations ask for. The webhook and the reconciler both read it. */
+import {
+  GANG_ANNOTATION,
+  GROUP_LABEL,
+  isDnsLabel,
+  isDnsSubdomain,
+  SAME_RACK_ANNOTATION,
+} from '@compute-domains/api/names';
+import * as v from 'valibot';
+
+const textMap = v.optional(v.record(v.string(), v.string()), {});
+
+const ownerSchema = v.object({
+  apiVersion: v.string(),
+  kind: v.string(),
+  name: v.string(),
+  uid: v.string(),
+  controller: v.optional(v.boolean()),
+});
+export type Owner = Omit<v.InferOutput<typeof ownerSchema>, 'controller'>;
+
+export const ownersSchema = v.optional(v.array(ownerSchema), []);
+
+export function controllerOf(owners: v.InferOutput<typeof ownersSchema>): Owner | undefined {
+  const owner = owners.find(({ controller }) => controller);
+  return owner && { apiVersion: owner.apiVersion, kind: owner.kind, name: owner.name, uid: owner.uid };
+}
+
+/** A pod that has `generateName` has no name yet when it is admitted. */
+export const podMetaSchema = v.object({
+  name: v.optional(v.string(), ''),
+  labels: textMap,
+  annotations: textMap,
+  ownerReferences: ownersSchema,
+});
+export type PodMeta = v.InferOutput<typeof podMetaSchema>;
+
+export const podClaimsSchema = v.optional(
+  v.array(
+    v.object({
+      name: v.string(),
+      resourceClaimName: v.optional(v.string()),
+      resourceClaimTemplateName: v.optional(v.string()),
+    }),
+  ),
+  [],
+);
+export type PodClaim = v.InferOutput<typeof podClaimsSchema>[number];
+
+const SAME_RACK_VALUES = ['preferred', 'required'] as const;
+export type SameRack = (typeof SAME_RACK_VALUES)[number];
+
+export function sameRackOf({ annotations }: PodMeta): SameRack | undefined {
+  return SAME_RACK_VALUES.find((value) => value === annotations[SAME_RACK_ANNOTATION]);
+}
+
+/** The first value that cannot be used, in words for whoever submitted the pod. */
+export function findBadValue(pod: PodMeta): string | undefined {
+  const group = pod.labels[GROUP_LABEL] ?? '';
+  const { [GANG_ANNOTATION]: gang, [SAME_RACK_ANNOTATION]: sameRack } = pod.annotations;
+  if (!isDnsLabel(group)) {
+    return `label ${GROUP_LABEL}: ${JSON.stringify(group)} is not a name of lower-case letters, digits and -`;
+  }
+  if (gang !== undefined && !isDnsSubdomain(gang)) {
+    return `annotation ${GANG_ANNOTATION}: ${JSON.stringify(gang)} is not a name of lower-case letters, digits, - and .`;
+  }
+  if (sameRack !== undefined && !sameRackOf(pod)) {
+    return `annotation ${SAME_RACK_ANNOTATION}: ${JSON.stringify(sameRack)} is not one of ${SAME_RACK_VALUES.join(', ')}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,37 @@
+import { metaSchema } from '@compute-domains/api/meta';
+import { AUTOMATIC_CLAIM } from '@compute-domains/api/names';
+import type { KubeObject } from '@compute-domains/kube/client/resource';
+import * as v from 'valibot';
+import { type GangFacts, gangFactsOf, isAutomaticName } from './gang.ts';
+import { podClaimsSchema, podMetaSchema } from './labelled-pod.ts';
+
+/** A stored pod with the group label, reduced to what its domain's lifetime depends on. */
+export interface MemberPod extends KubeObject {
+  /** Undefined for a pod that the webhook has left alone. */
+  readonly domainName: string | undefined;
+  readonly gang: GangFacts;
+  readonly createdAt: string;
+  /** A pod that is told to stop may exit with 0, so one that is being deleted is `terminating` whatever its phase. */
+  readonly state: 'active' | 'terminating' | 'succeeded' | 'failed';
+}
+
+const podSchema = v.object({
+  metadata: v.object({ ...metaSchema.entries, ...podMetaSchema.entries }),
+  spec: v.object({ resourceClaims: podClaimsSchema }),
+  status: v.optional(v.object({ phase: v.optional(v.string()) }), {}),
+});
+
+export function projectMemberPod(raw: unknown): MemberPod {
+  const { metadata, spec, status } = v.parse(podSchema, raw);
+  const { name, namespace, uid, resourceVersion, creationTimestamp = '', deletionTimestamp } = metadata;
+  const template = spec.resourceClaims.find((claim) => claim.name === AUTOMATIC_CLAIM)?.resourceClaimTemplateName;
+  const ending = status.phase === 'Succeeded' ? 'succeeded' : 'failed';
+  const hasEnded = status.phase === 'Succeeded' || status.phase === 'Failed';
+  return {
+    metadata: { name, namespace, uid, resourceVersion },
+    domainName: template && isAutomaticName(template) ? template : undefined,
+    gang: gangFactsOf(metadata),
+    createdAt: creationTimestamp,
+    state: deletionTimestamp ? 'terminating' : hasEnded ? ending : 'active',
+  };
+}

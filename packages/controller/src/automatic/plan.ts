@@ -1,0 +1,92 @@
+/** The lifetime of an automatic domain. */
+import type { ComputeDomain } from '@compute-domains/api/domain';
+import { isTerminating } from '@compute-domains/api/meta';
+import {
+  AUTOMATIC_LABEL,
+  DOMAINS,
+  GROUP_LABEL,
+  KEEP_WARM_ANNOTATION,
+  OWNER_ANNOTATION,
+  PROTECT_ANNOTATION,
+} from '@compute-domains/api/names';
+import type { Owner } from './labelled-pod.ts';
+import type { MemberPod } from './member-pod.ts';
+
+const WARM = '30s';
+const COLD = '0s';
+/** A Job keeps its failed pods, and waits up to six minutes before it replaces them. */
+const JOB_BACKOFF_MS = 390_000;
+
+export interface GangView {
+  readonly domain: ComputeDomain | undefined;
+  readonly pods: readonly MemberPod[];
+  /** How long no pod has been running or waiting, as far as this leader has seen. */
+  readonly idleMs: number;
+  readonly lingerMs: number;
+}
+
+export type Plan =
+  | { readonly action: 'create' | 'reportNameTaken'; readonly pod: MemberPod }
+  | { readonly action: 'setKeepWarm'; readonly domain: ComputeDomain; readonly value: string }
+  | { readonly action: 'delete'; readonly domain: ComputeDomain }
+  | { readonly action: 'wait'; readonly ms: number };
+
+const NOTHING: Plan = { action: 'wait', ms: Infinity };
+
+/** The label holds the domain's own name, so that a user's copy of an automatic domain is not taken for one. */
+export function isAutomatic({ metadata }: ComputeDomain): boolean {
+  return metadata.labels?.[AUTOMATIC_LABEL] === metadata.name;
+}
+
+export function isIdle(pods: readonly MemberPod[]): boolean {
+  return pods.every(({ state }) => state === 'succeeded' || state === 'failed');
+}
+
+export function planDomain({ domain, pods, idleMs, lingerMs }: GangView): Plan {
+  const pod = pods.find(({ state }) => state === 'active');
+  if (!domain) return pod ? { action: 'create', pod } : NOTHING;
+  if (!isAutomatic(domain)) return pod ? { action: 'reportNameTaken', pod } : NOTHING;
+  if (isTerminating(domain)) return NOTHING;
+
+  const outcome = outcomeOf(pods);
+  // Once the pods are gone, the annotation is all that remembers how they ended.
+  const value = outcome && (outcome === 'succeeded' ? COLD : WARM);
+  if (value && domain.metadata.annotations?.[KEEP_WARM_ANNOTATION] !== value) {
+    return { action: 'setKeepWarm', domain, value };
+  }
+  if (!isIdle(pods)) return NOTHING;
+  const ms = (outcome === 'failed' ? Math.max(lingerMs, JOB_BACKOFF_MS) : lingerMs) - idleMs;
+  return ms > 0 ? { action: 'wait', ms } : { action: 'delete', domain };
+}
+
+/** A job has succeeded when each pod that failed was followed by a newer one that did not. */
+function outcomeOf(pods: readonly MemberPod[]): 'active' | 'succeeded' | 'failed' | undefined {
+  const newest = (state: MemberPod['state']): string | undefined =>
+    pods
+      .flatMap((pod) => (pod.state === state ? [pod.createdAt] : []))
+      .sort()
+      .at(-1);
+  const [succeeded, failed] = [newest('succeeded'), newest('failed')];
+  if (newest('active') !== undefined) return 'active';
+  if (failed !== undefined && failed >= (succeeded ?? '')) return 'failed';
+  return succeeded === undefined ? undefined : 'succeeded';
+}
+
+export function domainManifest(name: string, group: string, owner: Owner | undefined): object {
+  return {
+    apiVersion: DOMAINS.apiVersion,
+    kind: DOMAINS.kind,
+    metadata: {
+      name,
+      labels: { [AUTOMATIC_LABEL]: name, [GROUP_LABEL]: group },
+      annotations: {
+        [PROTECT_ANNOTATION]: 'true',
+        [KEEP_WARM_ANNOTATION]: WARM,
+        ...(owner && { [OWNER_ANNOTATION]: `${owner.kind}/${owner.name}` }),
+      },
+      // The garbage collector deletes the domain with its job, so the controller need not watch every kind of job.
+      ownerReferences: owner && [owner],
+    },
+    spec: { numNodes: 0, channel: { resourceClaimTemplate: { name } } },
+  };
+}

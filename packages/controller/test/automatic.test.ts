@@ -1,0 +1,272 @@
+import { parseDomain } from '@compute-domains/api/domain';
+import * as v from 'valibot';
+import { describe, expect, test } from 'vitest';
+import { review, reviewSchema } from '../src/automatic/admission.ts';
+import {
+  bundleOf,
+  type Certificates,
+  planCertificates,
+  rotate,
+  secretDataOf,
+  secretDataSchema,
+} from '../src/automatic/certificates.ts';
+import { gangFactsOf, gangOf, isAutomaticName } from '../src/automatic/gang.ts';
+import { issueCertificate } from '../src/automatic/issue-certificate.ts';
+import { type Owner, podMetaSchema } from '../src/automatic/labelled-pod.ts';
+import type { ClaimPurpose } from '../src/automatic/lookups.ts';
+import { projectMemberPod } from '../src/automatic/member-pod.ts';
+import { domainManifest, planDomain } from '../src/automatic/plan.ts';
+
+const GROUP = { 'compute-domains/group': 'nvl' };
+const CLAIM = { name: 'compute-domains-channel' };
+
+const owner = (apiVersion: string, kind: string, name: string, uid = `${kind}-${name}`): Owner => ({
+  apiVersion,
+  kind,
+  name,
+  uid,
+});
+const job = (name: string, uid?: string) => owner('batch/v1', 'Job', name, uid);
+
+function gangFor(owners: Owner[], labels = {}, metadata = {}) {
+  const ownerReferences = owners.slice(0, 1).map((each) => ({ ...each, controller: true }));
+  const pod = v.parse(podMetaSchema, { labels: { ...GROUP, ...labels }, ownerReferences, ...metadata });
+  return gangOf(gangFactsOf(pod), owners);
+}
+
+describe('gangs', () => {
+  test('the name of a domain never changes between releases, since stored pods have it', () => {
+    expect(gangFor([job('train')]).domainName).toMatchInlineSnapshot(`"train-nvl-cf6bf56331"`);
+    expect(gangFor([]).domainName).toMatchInlineSnapshot(`"nvl-6680379227"`);
+  });
+
+  test('another job of the same name, another group and another named gang each get another domain', () => {
+    const names = [
+      gangFor([job('train', 'first')]),
+      gangFor([job('train', 'second')]),
+      gangFor([job('train', 'first')], { 'compute-domains/group': 'other' }),
+      gangFor([]),
+      gangFor([], {}, { annotations: { 'compute-domains/gang': 'nvl' } }),
+      gangFor([], {}, { annotations: { 'compute-domains/gang': 'train' } }),
+    ].map(({ domainName }) => domainName);
+    expect(new Set(names).size).toBe(names.length);
+  });
+
+  test('an annotation joins the pods of different owners, and the domain then has no owner', () => {
+    const named = { annotations: { 'compute-domains/gang': 'pair' } };
+    expect(gangFor([job('a')], {}, named)).toEqual(gangFor([job('b')], {}, named));
+    expect(gangFor([job('a')], {}, named).owner).toBeUndefined();
+  });
+
+  test("a CronJob's runs do not share, and a PyTorchJob owns its pods although it has MPIJob's label", () => {
+    expect(gangFor([job('nightly-1'), owner('batch/v1', 'CronJob', 'nightly')]).owner).toEqual(job('nightly-1'));
+    const pytorch = owner('kubeflow.org/v1', 'PyTorchJob', 'train');
+    expect(gangFor([pytorch], { 'training.kubeflow.org/job-name': 'train' }).owner).toEqual(pytorch);
+  });
+
+  test("a LeaderWorkerSet's leader finds its replica before and after that project's own webhook", () => {
+    const set = owner('leaderworkerset.x-k8s.io/v1', 'LeaderWorkerSet', 'serve');
+    const leaders = [owner('apps/v1', 'StatefulSet', 'serve'), set];
+    const named = { 'leaderworkerset.sigs.k8s.io/name': 'serve' };
+    const inReplica = { ...named, 'leaderworkerset.sigs.k8s.io/group-index': '0' };
+    const workers = [owner('apps/v1', 'StatefulSet', 'serve-0'), owner('v1', 'Pod', 'serve-0'), ...leaders];
+    const worker = gangFor(workers, inReplica, { name: 'serve-0-3' });
+    expect(worker).toEqual({ domainName: expect.stringMatching(/^serve-0-nvl-/), owner: set });
+    expect(gangFor(leaders, named, { name: 'serve-0' })).toEqual(worker);
+    expect(gangFor(leaders, inReplica, { name: 'serve-0' })).toEqual(worker);
+    expect(gangFor(leaders, named, { name: 'serve-1' }).domainName).toMatch(/^serve-1-nvl-/);
+  });
+
+  test.each(['a'.repeat(253), `${'a'.repeat(51)}.b`, 'Upper:Case', '日本'])(
+    'an owner named %s gives a valid name',
+    (name) => {
+      const { domainName } = gangFor([job(name)]);
+      expect(isAutomaticName(domainName)).toBe(true);
+      expect(domainName).not.toContain('--');
+    },
+  );
+});
+
+describe('admission', () => {
+  const container = (resources = {}) => ({ resources });
+  const GPU = container({ limits: { 'nvidia.com/gpu': '4' } });
+  const claiming = (name: string) => container({ claims: [{ name }] });
+
+  /** Each of the pod's own claims is named for its purpose. */
+  async function answer(spec: object, metadata = {}, gang = async () => ({ domainName: 'd', owner: undefined })) {
+    const object = { metadata: { labels: GROUP, ...metadata }, spec };
+    const lookups = { gang, purpose: async (_: string, { name }: { name: string }) => name as ClaimPurpose };
+    const reply = await review(v.parse(reviewSchema, { request: { uid: 'u', namespace: 'team', object } }), lookups);
+    const { patch, ...response } = Reflect.get(reply, 'response');
+    return { ...response, patch: patch && JSON.parse(Buffer.from(patch, 'base64').toString()) };
+  }
+  const pathsOf = async (spec: object) => (await answer(spec)).patch.map(({ path }: { path: string }) => path).slice(1);
+  const at = (index: number, list = 'containers') => `/spec/${list}/${index}/resources/claims`;
+
+  test('the claim goes to the pod and to the containers that ask for GPUs, and nothing else changes', async () => {
+    expect((await answer({ containers: [container(), GPU] })).patch).toEqual([
+      { op: 'add', path: '/spec/resourceClaims', value: [{ ...CLAIM, resourceClaimTemplateName: 'd' }] },
+      { op: 'add', path: at(1), value: [CLAIM] },
+    ]);
+    const resourceClaims = [{ name: 'gpu' }, { name: 'other' }];
+    expect(await pathsOf({ resourceClaims, containers: [claiming('other'), claiming('gpu')] })).toEqual([`${at(1)}/-`]);
+  });
+
+  test('it goes to all containers if none is known to ask for GPUs', async () => {
+    const none = container({ limits: { 'nvidia.com/gpu': '0' } });
+    expect(await pathsOf({ containers: [none, container()], initContainers: [container(), GPU] })).toEqual([
+      at(1, 'initContainers'),
+      at(0),
+      at(1),
+    ]);
+    const resourceClaims = [{ name: 'unknown' }];
+    expect(await pathsOf({ resourceClaims, containers: [claiming('unknown'), GPU, container()] })).toEqual([
+      `${at(0)}/-`,
+      at(1),
+    ]);
+  });
+
+  test("its own result needs no change, and a copy of another gang's pod is moved to its own domain", async () => {
+    const admitted = (resourceClaimTemplateName: string) => ({
+      resourceClaims: [{ ...CLAIM, resourceClaimTemplateName }],
+      containers: [claiming(CLAIM.name)],
+    });
+    expect(await answer(admitted('d'))).toEqual({ uid: 'u', allowed: true });
+    expect((await answer(admitted('another'))).patch).toEqual([
+      { op: 'replace', path: '/spec/resourceClaims/0', value: { ...CLAIM, resourceClaimTemplateName: 'd' } },
+    ]);
+  });
+
+  test("same-rack adds one term, and keeps the user's affinity", async () => {
+    const mine = { topologyKey: 'zone', labelSelector: { matchLabels: { app: 'db' } } };
+    const affinity = {
+      nodeAffinity: { kept: 1 },
+      podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [mine] },
+    };
+    const annotations = { 'compute-domains/same-rack': 'required' };
+    const [label, { value }] = (await answer({ containers: [], affinity }, { annotations })).patch.slice(1);
+    expect(label).toEqual({ op: 'add', path: '/metadata/labels/compute-domains~1automatic', value: 'd' });
+    expect(value.nodeAffinity).toEqual({ kept: 1 });
+    expect(value.podAffinity.requiredDuringSchedulingIgnoredDuringExecution).toEqual([
+      mine,
+      { topologyKey: 'nvidia.com/gpu.clique', labelSelector: { matchLabels: { 'compute-domains/automatic': 'd' } } },
+    ]);
+    const labels = { ...GROUP, 'compute-domains/automatic': 'd' };
+    expect((await answer({ containers: [], affinity: value }, { annotations, labels })).patch).toHaveLength(1);
+  });
+
+  test('a pod that claims a channel is left alone, with a warning', async () => {
+    expect(await answer({ resourceClaims: [{ name: 'channel' }], containers: [GPU] })).toEqual({
+      uid: 'u',
+      allowed: true,
+      warnings: [expect.stringContaining('"channel" is a channel already')],
+    });
+  });
+
+  test.each([
+    [{ labels: { 'compute-domains/group': '' } }, 'label compute-domains/group: ""'],
+    [{ labels: { 'compute-domains/group': 'My_Group' } }, 'label compute-domains/group: "My_Group"'],
+    [{ annotations: { 'compute-domains/gang': 'a\nb' } }, 'annotation compute-domains/gang: "a\\nb"'],
+    [{ annotations: { 'compute-domains/same-rack': 'true' } }, 'same-rack: "true" is not one of preferred, required'],
+  ])('%j is refused by name', async (metadata, message) => {
+    const status = { code: 400, message: expect.stringContaining(message) };
+    expect(await answer({ containers: [GPU] }, metadata)).toEqual({ uid: 'u', allowed: false, status });
+  });
+
+  test('a pod whose owners cannot be read is refused, not put into a guessed gang', async () => {
+    const reply = await answer({ containers: [GPU] }, {}, () => Promise.reject(new Error('no answer')));
+    expect(reply).toMatchObject({
+      allowed: false,
+      status: { code: 503, message: expect.stringMatching(/no answer$/) },
+    });
+  });
+});
+
+describe('lifetime', () => {
+  const NAME = 'train-nvl-0123456789';
+  const identity = { namespace: 'team', uid: 'uid', resourceVersion: '1' };
+  function domain(metadata = {}) {
+    const manifest = domainManifest(NAME, 'nvl', job('train'));
+    return parseDomain({ ...manifest, metadata: { ...Reflect.get(manifest, 'metadata'), ...identity, ...metadata } });
+  }
+  const cold = domain({ annotations: { 'compute-domains/keep-warm': '0s' } });
+  const pod = (phase: string, creationTimestamp = '1', deletionTimestamp?: string) =>
+    projectMemberPod({
+      metadata: { name: 'pod', ...identity, labels: GROUP, creationTimestamp, deletionTimestamp },
+      spec: { resourceClaims: [{ ...CLAIM, resourceClaimTemplateName: NAME }] },
+      status: { phase },
+    });
+  const plan = (stored: ReturnType<typeof domain> | undefined, pods: ReturnType<typeof pod>[], idleMs = 0) =>
+    planDomain({ domain: stored, pods, idleMs, lingerMs: 60_000 });
+  const NOTHING = { action: 'wait', ms: Infinity };
+
+  test('only a pod that waits or runs gets a domain', () => {
+    expect(plan(undefined, [pod('Pending')]).action).toBe('create');
+    expect(plan(undefined, [pod('Succeeded'), pod('Failed'), pod('Running', '1', 'deleted')])).toEqual(NOTHING);
+  });
+
+  test("it stays while a pod terminates, through a Job's longest back-off, and a little after the last pod", () => {
+    expect(plan(domain(), [pod('Running', '1', 'deleted')], 1e9)).toEqual(NOTHING);
+    expect(plan(domain(), [pod('Failed')], 360_000)).toEqual({ action: 'wait', ms: 30_000 });
+    expect(plan(domain(), [], 59_000)).toEqual({ action: 'wait', ms: 1000 });
+    expect(plan(domain(), [], 60_000).action).toBe('delete');
+    expect(plan(cold, [pod('Succeeded')], 60_000).action).toBe('delete');
+  });
+
+  test('only a success turns keeping warm off, and the next pod turns it on again', () => {
+    const turnOff = { action: 'setKeepWarm', value: '0s' };
+    expect(plan(domain(), [pod('Failed', '1'), pod('Succeeded', '2')])).toMatchObject(turnOff);
+    expect(plan(domain(), [pod('Succeeded'), pod('Running', '1', 'deleted')])).toMatchObject(turnOff);
+    expect(plan(domain(), [pod('Succeeded'), pod('Failed')]).action).toBe('wait');
+    expect(plan(domain(), [pod('Succeeded', '1', 'deleted')]).action).toBe('wait');
+    expect(plan(cold, []).action).toBe('wait');
+    expect(plan(cold, [pod('Succeeded'), pod('Pending', '2')])).toMatchObject({ action: 'setKeepWarm', value: '30s' });
+  });
+
+  test("a user's domain is never changed, even if it has the name or is a copy of an automatic one", () => {
+    for (const users of [domain({ labels: {} }), domain({ name: 'copy' })]) {
+      expect(plan(users, [pod('Pending')]).action).toBe('reportNameTaken');
+      expect(plan(users, [pod('Succeeded')], 1e9)).toEqual(NOTHING);
+    }
+  });
+});
+
+describe('certificates', () => {
+  const [dnsName, DAY] = ['webhook.driver.svc', 86_400_000];
+  const lifetimeMs = 9 * DAY;
+  const on = (day: number) => new Date(Date.UTC(2030, 0, 1) + day * DAY);
+  const issue = (day: number, name = dnsName) => issueCertificate(name, on(day), lifetimeMs);
+  const facts = (stored: Certificates, day: number, caBundle = bundleOf(stored)) => ({
+    stored,
+    caBundle,
+    dnsName,
+    lifetimeMs,
+    now: on(day),
+  });
+
+  test('a certificate is trusted before it is used, and still after', async () => {
+    const first = { previous: undefined, current: await issue(0), next: await issue(0) };
+    expect(planCertificates(facts(first, 1))).toEqual({ action: 'wait', ms: 2 * DAY });
+    expect(planCertificates(facts(first, 3, ''))).toEqual({ action: 'publish' });
+    expect(planCertificates(facts(first, 3))).toEqual({ action: 'rotate' });
+    const second = rotate(facts(first, 3), await issue(3));
+    expect(bundleOf(first)).toContain(second.current?.cert);
+    expect(bundleOf(second)).toContain(first.current.cert);
+    expect(planCertificates(facts(second, 3))).toEqual({ action: 'wait', ms: 3 * DAY });
+    expect(v.parse(secretDataSchema, secretDataOf(second))).toEqual(second);
+  });
+
+  test('what is expired, damaged or for another name is replaced, and what still works is kept', async () => {
+    const [good, other] = [await issue(0), await issue(0, 'other.driver.svc')];
+    for (const bad of [undefined, other, await issue(-9), { ...good, key: other.key }, { cert: 'x', key: 'y' }]) {
+      expect(planCertificates(facts({ previous: undefined, current: bad, next: bad }, 1)).action).toBe('issue');
+      for (const stored of [
+        { previous: undefined, current: good, next: bad },
+        { previous: undefined, current: bad, next: good },
+      ]) {
+        expect(planCertificates(facts(stored, 1)).action).toBe('rotate');
+        expect(rotate(facts(stored, 1), await issue(1)).current).toBe(good);
+      }
+    }
+  });
+});
