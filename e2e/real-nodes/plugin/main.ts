@@ -1,14 +1,18 @@
 /** A stand-in for NVIDIA's kubelet plugin: it speaks DRA to a real kubelet and CDI to a real containerd. */
 import { readFile } from 'node:fs/promises';
+import { setTimeout as pause } from 'node:timers/promises';
 import type { handleUnaryCall } from '@grpc/grpc-js';
 import { connect } from './api.ts';
-import { type ClaimRef, Devices, DRIVER, PLUGIN_FOLDER } from './devices.ts';
+import { type ClaimRef, Devices, DRIVER, PLUGIN_FOLDER, Refusal } from './devices.ts';
+import { CALL_LIMIT_MS, pauseBeforeAttemptMs } from './rules.ts';
 import { type Endpoint, serve, unary } from './server.ts';
 import type { PluginSettings } from './settings.ts';
 
 interface ClaimsRequest {
   readonly claims: readonly ClaimRef[];
 }
+
+type Attempt = (claim: ClaimRef) => Promise<object>;
 
 interface RegistrationStatus {
   readonly pluginRegistered: boolean;
@@ -30,19 +34,29 @@ const settings: PluginSettings = JSON.parse(await readFile(process.argv[2] ?? ''
 const api = connect(settings);
 const devices = new Devices(settings, api);
 
-/** Both DRA calls take a list of claims and answer with a map from each claim's UID to its result or its error. */
-function forEachClaim(
-  handle: (claim: ClaimRef, signal: AbortSignal) => Promise<object>,
-): handleUnaryCall<ClaimsRequest, object> {
-  return unary(async (request: ClaimsRequest, signal) => {
-    const claims: Record<string, object> = {};
-    for (const claim of request.claims) {
-      claims[claim.uid] = await handle(claim, signal).catch((error: unknown) => {
-        console.error(`${claim.name}: ${error}`);
-        return { error: String(error) };
-      });
+/** The attempt that is running. Like NVIDIA's plugin, this one makes one at a time, across all calls. */
+let lock: Promise<unknown> = Promise.resolve();
+
+/** Resolves with the claim's result or its refusal, and rejects when the call's time is up. */
+async function keepTrying(claim: ClaimRef, attempt: Attempt, signal: AbortSignal): Promise<object> {
+  for (let number = 0; ; number++) {
+    await pause(pauseBeforeAttemptMs(number), undefined, { signal });
+    const result = lock.then(() => attempt(claim));
+    lock = result.catch((error: unknown) => console.error(`${new Date().toISOString()} ${claim.name}: ${error}`));
+    try {
+      return await result;
+    } catch (error) {
+      if (error instanceof Refusal) return { error: error.message };
     }
-    return { claims };
+  }
+}
+
+/** Both DRA calls take a list of claims and answer with a map from each claim's UID to its result or its error. */
+function forEachClaim(attempt: Attempt): handleUnaryCall<ClaimsRequest, object> {
+  return unary(async ({ claims }: ClaimsRequest, cancelled) => {
+    const signal = AbortSignal.any([cancelled, AbortSignal.timeout(CALL_LIMIT_MS)]);
+    const answers = claims.map(async (claim) => [claim.uid, await keepTrying(claim, attempt, signal)]);
+    return { claims: Object.fromEntries(await Promise.all(answers)) };
   });
 }
 
@@ -59,8 +73,8 @@ async function publishDevices(): Promise<void> {
 }
 
 await serve(DRA, {
-  NodePrepareResources: forEachClaim(async (claim, signal) => {
-    const { request, pool, device, cdiID } = await devices.prepare(claim, signal);
+  NodePrepareResources: forEachClaim(async (claim) => {
+    const { request, pool, device, cdiID } = await devices.prepare(claim);
     return { devices: [{ requestNames: [request], poolName: pool, deviceName: device, cdiDeviceIds: [cdiID] }] };
   }),
   NodeUnprepareResources: forEachClaim(async (claim) => {
