@@ -1,32 +1,25 @@
-/** One story on three real kubelets: each test starts where the one before it ended. */
-import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+/** From the install to the uninstall, on three real kubelets. */
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
-import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
+import { expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
-import { commandsUnder } from '../chart/manual.ts';
-import { DIST, ROOT } from '../harness/paths.ts';
-import { PLUGIN_FOLDER } from './plugin/devices.ts';
-import { IMAGE_REPOSITORY, LOGS, NODES, NodeCluster } from './rig/cluster.ts';
+import { DIST } from '../harness/paths.ts';
+import { NVIDIA_PLUGIN_DIR } from '../harness/peer/peer.ts';
+import { IMAGE_REPOSITORY, imexFolder, NODES } from './rig/cluster.ts';
 import { DRIVER_NAMESPACE } from './rig/config-files.ts';
+import { VERSION } from './rig/operator.ts';
+import { poll, useStory } from './story.ts';
 
-const [VERSION, NEXT_VERSION] = ['1.0', '1.1'];
-const checkout = mkdtempSync(path.join(tmpdir(), 'checkout-'));
-let cluster: NodeCluster;
+const NEXT_VERSION = '1.1';
+const story = useStory({ name: 'pods', tags: [VERSION, NEXT_VERSION] });
+const { kubectl, get, list } = story;
 let domainUID: string;
 let installedBefore: string[];
 
-const kubectl = (...args) => cluster.run(['kubectl', ...args]);
 const inDriver = (...args) => kubectl('-n', DRIVER_NAMESPACE, ...args);
-const get = async (...args) => JSON.parse(await kubectl('get', '-o', 'json', ...args));
-const list = async (...args) => (await get(...args)).items;
-const poll = (read) => expect.poll(read, { interval: 500, timeout: 120_000 });
-
-function shell(script, version = VERSION) {
-  const variables = [`NAMESPACE=${DRIVER_NAMESPACE}`, `REPOSITORY=${IMAGE_REPOSITORY}`, `VERSION=${version}`];
-  return cluster.run(['env', '--chdir', checkout, ...variables, 'bash', '-euc', script]);
-}
+const follow = (...args) => story.operator.follow(...args);
+const shell = (script) => story.operator.shell(script);
 
 const byNode = (pods) => Object.fromEntries(pods.map((pod) => [pod.spec.nodeName, pod]));
 const component = (name) => list('pods', '-n', DRIVER_NAMESPACE, '-l', `app.kubernetes.io/component=${name}`);
@@ -51,15 +44,8 @@ async function metricsOf({ metadata, spec }) {
   return kubectl('get', '--raw', `/api/v1/namespaces/${DRIVER_NAMESPACE}/pods/${target}/proxy/metrics`);
 }
 
-/** A file of a node's /imexd. */
-const imexFile = (node, name) =>
-  path.join(cluster.stateFolder(node), path.relative('/var/lib', PLUGIN_FOLDER), 'domains', domainUID, name);
-
-/** How often IMEX has started on each node. */
-const imexStarts = () =>
-  mapValues(Object.fromEntries(NODES.map((node) => [node, imexFile(node, 'stand-in.journal')])), (file) =>
-    existsSync(file) ? (readFileSync(file, 'utf8').match(/"event":"start"/g)?.length ?? 0) : 0,
-  );
+const imexFile = (node, name) => path.join(imexFolder(story.cluster.folder, node, domainUID), name);
+const imexStarts = () => story.imexStarts(domainUID);
 
 /** The names to which each node's IMEX holds a TCP connection, its own included. */
 async function links() {
@@ -79,41 +65,11 @@ async function everything() {
   return (await kubectl('get', wanted.join(','), '-A', '-o', 'name')).split('\n');
 }
 
-beforeAll(async () => {
-  // The manual says to change the examples' 8 to the number of nodes.
-  mkdirSync(path.join(checkout, 'docs/examples'), { recursive: true });
-  symlinkSync(path.join(ROOT, 'charts'), path.join(checkout, 'charts'));
-  for (const file of ['docs/examples/domain.yaml', 'docs/examples/workload.yaml']) {
-    const example = readFileSync(path.join(ROOT, file), 'utf8');
-    writeFileSync(path.join(checkout, file), example.replace(/: 8$/m, `: ${NODES.length}`));
-  }
-  cluster = await NodeCluster.start([VERSION, NEXT_VERSION]);
-}, 300_000);
-
-afterAll(async () => {
-  await cluster?.stop();
-  rmSync(checkout, { recursive: true });
-});
-
-let broken = false;
-beforeEach(({ skip, onTestFailed }) => {
-  if (broken) skip('an earlier step failed');
-  onTestFailed(async () => {
-    broken = true;
-    console.error(await kubectl('get', 'nodes,pods,computedomains,events', '-A', '-o', 'wide').catch(String));
-    console.error(`The logs are in ${LOGS}`);
-  });
-});
-
 test('the chart installs, and its controllers run without root on a read-only file system', async () => {
-  await kubectl('create', 'namespace', DRIVER_NAMESPACE);
-  await kubectl('apply', '-f', 'e2e/real-nodes/plugin/device-classes.yaml');
-  await poll(async () => (await list('resourceslices')).length).toBe(NODES.length);
-  await poll(async () => (await list('nodes')).flatMap(({ spec }) => spec.taints ?? [])).toEqual([]);
-  await poll(async () => (await list('leases', '-n', 'kube-node-lease')).length).toBe(NODES.length);
+  await story.operator.installDriver();
   installedBefore = await everything();
 
-  await shell(commandsUnder('Install the chart')[0]);
+  await follow('Install the chart');
   await inDriver('rollout', 'status', 'deployment/compute-domains-controller', '--timeout=2m');
 
   const controllers = await component('controller');
@@ -128,12 +84,17 @@ test('the chart installs, and its controllers run without root on a read-only fi
   await poll(async () => metricsOf(await leader())).toMatch(/^compute_domains_leader 1$/m);
 });
 
+test('a sleeping pod keeps the image on every GPU node', async () => {
+  const states = async () =>
+    mapValues(byNode(await component('pre-pull')), ({ status }) => status.containerStatuses?.[0]);
+  await poll(states).toEqual(everyNode(expect.objectContaining({ ready: true, restartCount: 0 })));
+});
+
 test('each workload pod is held until IMEX is ready on its own node', async () => {
-  const [apply, wait] = commandsUnder('Try it');
   // Fault files for the stand-in IMEX go into a folder named after the domain's UID. Cordoning the nodes leaves time to
   // write them after the domain exists and before any daemon starts.
   await kubectl('cordon', ...NODES);
-  await shell(apply);
+  await follow('Try it');
   domainUID = (await domain()).metadata.uid;
   for (const node of NODES) {
     mkdirSync(imexFile(node, '.'), { recursive: true });
@@ -149,7 +110,7 @@ test('each workload pod is held until IMEX is ready on its own node', async () =
   await poll(phases).toEqual({ 'node-1': 'Running', 'node-2': 'Pending', 'node-3': 'Pending' });
 
   for (const node of ['node-2', 'node-3']) rmSync(imexFile(node, 'stand-in.faults'));
-  expect(await shell(wait)).toContain('channel0');
+  expect(await follow('Try it', 1)).toContain('channel0');
   expect(await phases()).toEqual(everyNode('Running'));
 });
 
@@ -165,7 +126,7 @@ test('the IMEXes reach each other by name over the pod network', async () => {
 });
 
 test('the kubectl plugin finds the installation and the domain healthy', async () => {
-  const plugin = (...args) => cluster.run([path.join(DIST, 'kubectl-computedomain'), ...args]);
+  const plugin = (...args) => story.cluster.run([path.join(DIST, 'kubectl-computedomain'), ...args]);
   expect(await plugin('doctor')).toContain((await leader()).metadata.name);
   expect(await plugin('why', 'training')).toContain('Ready');
 });
@@ -186,12 +147,12 @@ test("the leader's node is cut off: the standby reports it, and it returns with 
   const starts = imexStarts();
   const { nodeName } = (await leader()).spec;
 
-  await cluster.setLink(nodeName, 'down');
+  await story.cluster.setLink(nodeName, 'down');
   await poll(statuses).toEqual({ ...everyNode('Ready'), [nodeName]: 'NotReady' });
   expect((await domain()).status.status).toBe('NotReady');
   expect((await leader()).spec.nodeName).not.toBe(nodeName);
 
-  await cluster.setLink(nodeName, 'up');
+  await story.cluster.setLink(nodeName, 'up');
   await poll(statuses).toEqual(everyNode('Ready'));
   await poll(links).toEqual(FULL_MESH);
   await inDriver('rollout', 'status', 'deployment/compute-domains-controller', '--timeout=2m');
@@ -210,7 +171,7 @@ test('server-side applies to the running DaemonSet and to the domain stand, and 
   );
   const apply = async () => {
     const command = ['kubectl', 'apply', '--server-side', '--field-manager=gitops', '-f', '-'];
-    for (const intent of intents) await cluster.run(command, JSON.stringify(intent));
+    for (const intent of intents) await story.cluster.run(command, JSON.stringify(intent));
   };
   const versions = async () => [await daemonSet(), await domain()].map(({ metadata }) => metadata.resourceVersion);
   const controllerWrites = async () =>
@@ -239,13 +200,13 @@ test('server-side applies to the running DaemonSet and to the domain stand, and 
 });
 
 test('helm upgrade replaces the controllers and restarts no IMEX', async () => {
-  const identities = async () =>
-    [await daemons(), await workers()].map((pods) =>
-      mapValues(pods, ({ metadata, status }) => [metadata.uid, status.containerStatuses[0].containerID]),
+  const identities = () =>
+    Promise.all(
+      ['app.kubernetes.io/component=daemon', 'app=training'].map((label) => story.identities('-A', '-l', label)),
     );
   const [starts, before] = [imexStarts(), await identities()];
 
-  await shell(commandsUnder('Upgrade')[0], NEXT_VERSION);
+  await follow('Upgrade', 0, NEXT_VERSION);
 
   await poll(outdated).toBe(true);
   expect((await leader()).spec.containers[0].image).toBe(`${IMAGE_REPOSITORY}:${NEXT_VERSION}`);
@@ -268,26 +229,30 @@ test('once the workload has ended, the next one gets the new daemon', async () =
 
 test('deleting the domain and uninstalling leave nothing but the CRDs', async () => {
   await kubectl('delete', 'deployment', 'training');
-  await shell(commandsUnder('Uninstall')[0]);
+  await follow('Uninstall');
 
-  await poll(async () => (await everything()).filter((name) => !installedBefore.includes(name))).toEqual([
+  const crds = [
     'customresourcedefinition.apiextensions.k8s.io/computedomaincliques.resource.nvidia.com',
     'customresourcedefinition.apiextensions.k8s.io/computedomains.resource.nvidia.com',
     'apiservice.apiregistration.k8s.io/v1beta1.resource.nvidia.com',
-  ]);
-  expect(await list('nodes', '-l', DOMAIN_LABEL)).toEqual([]);
+  ];
+  // NVIDIA's chart had brought the CRDs already.
+  const added = NVIDIA_PLUGIN_DIR ? [] : crds;
+  await poll(async () => (await everything()).filter((name) => !installedBefore.includes(name))).toEqual(added);
+  expect(await everything()).toEqual(expect.arrayContaining(crds));
+  for (const label of [DOMAIN_LABEL, HINT_LABEL]) expect(await list('nodes', '-l', label)).toEqual([]);
 });
 
 test('after an uninstall that came too early, installing again finishes the deletion', async () => {
-  const [install] = commandsUnder('Install the chart');
-  await shell(install);
+  await follow('Install the chart');
   await shell('kubectl apply -f docs/examples/domain.yaml');
-  await poll(async () => (await list('daemonsets', '-n', DRIVER_NAMESPACE)).length).toBe(1);
+  await poll(async () => (await list('daemonsets', '-A', '-l', DOMAIN_LABEL)).length).toBe(1);
   await shell('helm uninstall compute-domains -n "$NAMESPACE" --wait');
   await poll(() => component('controller')).toEqual([]);
   await kubectl('delete', 'computedomain', 'training', '--wait=false');
   expect((await domain()).metadata.deletionTimestamp).toBeDefined();
 
-  await shell(install);
-  await poll(() => list('computedomains,daemonsets,resourceclaimtemplates', '-A')).toEqual([]);
+  await follow('Install the chart');
+  await poll(() => list('computedomains,resourceclaimtemplates', '-A')).toEqual([]);
+  expect(await list('daemonsets', '-A', '-l', DOMAIN_LABEL)).toEqual([]);
 });

@@ -27,6 +27,13 @@ export { installPeerAccounts } from './peer-accounts.ts';
 /** Holds `compute-domain-daemon`, `compute-domain-controller`, `crds/` and `templates/`. */
 export const PEER_DIR: string | undefined = process.env.PEER_DIR ? path.resolve(process.env.PEER_DIR) : undefined;
 
+/**
+ * PEER_DIR, if it also holds `compute-domain-kubelet-plugin`. Real nodes then run that, and need
+ * `kubelet-plugin-prestart.sh`, `chart/` and `mock-nvml/` beside it.
+ */
+export const NVIDIA_PLUGIN_DIR: string | undefined =
+  PEER_DIR && existsSync(path.join(PEER_DIR, 'compute-domain-kubelet-plugin')) ? PEER_DIR : undefined;
+
 export interface PeerControllerOptions {
   /** The URL at which it reaches the API server. */
   readonly server: string;

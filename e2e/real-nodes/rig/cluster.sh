@@ -21,7 +21,7 @@ etcd --data-dir etcd >"$LOGS/etcd.log" 2>&1 &
 kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
   --bind-address=10.96.0.1 --advertise-address=10.96.0.1 --secure-port=443 --endpoint-reconciler-type=none \
   --service-cluster-ip-range=10.96.0.0/16 --cert-dir=certs --token-auth-file=tokens.csv \
-  --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+  --authorization-mode=Node,RBAC --allow-privileged --enable-admission-plugins=NodeRestriction \
   --service-account-issuer=https://kubernetes.default.svc \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
   --kubelet-preferred-address-types=InternalIP >"$LOGS/kube-apiserver.log" 2>&1 &

@@ -6,7 +6,8 @@ import { ROOT, STAND_IN } from '../../harness/paths.ts';
 import type { PluginSettings } from '../plugin/settings.ts';
 
 export const DRIVER_NAMESPACE = 'nvidia-dra-driver';
-export const CLIQUE_ID = '7c1f5a52-3b0e-4d6a-9e41-0d2f8c6b1a77.1';
+export const FABRIC = { clusterUUID: '7c1f5a52-3b0e-4d6a-9e41-0d2f8c6b1a77', clique: 1 } as const;
+export const CLIQUE_ID = `${FABRIC.clusterUUID}.${FABRIC.clique}`;
 
 const SERVER = 'https://10.96.0.1';
 

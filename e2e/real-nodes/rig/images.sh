@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the product's image from the Dockerfile, and a small one, without a registry.
 # Usage: IMAGES='NAME...' images.sh FOLDER   Leaves an archive of each in FOLDER.
+# If NVIDIA_PLUGIN_DIR is not empty, it also packs NVIDIA's programs from there into an image called NVIDIA_IMAGE.
 set -euo pipefail
 
 folder=$1
@@ -30,15 +31,19 @@ helper_binaries_dir = ["$tools/debian/usr/lib/podman"]
 network_config_dir = "$folder/networks"
 CONF
 
-# In place of the published base: a minimal Debian, and Node with the libraries that it was installed with.
-base=$(buildah from scratch)
-files=$(buildah mount "$base")
+debian=$(buildah from scratch)
+files=$(buildah mount "$debian")
 cp -a "$tools/base/." "$files"
 rm -rf "$files"/usr/share/{doc,info,locale,man}
+buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$debian"
+buildah commit --quiet --rm "$debian" localhost/debian:test
+
+# In place of the published base: that minimal Debian, and Node with the libraries that it was installed with.
+base=$(buildah from localhost/debian:test)
+files=$(buildah mount "$base")
 mkdir -p "$files"/usr/local/{bin,lib}
 cp "$root/.tools/env/bin/node" "$files/usr/local/bin"
 ldd "$root/.tools/env/bin/node" | awk '$3 ~ /\/\.tools\/env\// { print $3 }' | xargs cp -t "$files/usr/local/lib"
-buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
 buildah commit --quiet --rm "$base" localhost/base:test
 
 IMAGE=$image BASE_IMAGE=localhost/base:test BUILDER=buildah "$root/hack/image.sh"
@@ -51,3 +56,12 @@ install -D "$tools/debian/usr/bin/busybox" "$files/bin/busybox"
 for applet in sh ls sleep; do ln -s busybox "$files/bin/$applet"; done
 buildah config --cmd '/bin/sleep inf' "$busybox"
 buildah commit --quiet --rm "$busybox" "docker-archive:$folder/busybox.tar:busybox:stable"
+
+[ -n "$NVIDIA_PLUGIN_DIR" ] || exit 0
+nvidia=$(buildah from localhost/debian:test)
+files=$(buildah mount "$nvidia")
+install -t "$files/usr/bin" "$NVIDIA_PLUGIN_DIR"/{compute-domain-{controller,daemon,kubelet-plugin},kubelet-plugin-prestart.sh}
+cp -rL "$NVIDIA_PLUGIN_DIR/templates" "$files/templates"
+# The plugin copies this hook to the node, where it would refresh a container's library cache. Nothing here needs that.
+printf '#!/bin/sh\n' | install /dev/stdin "$files/usr/bin/nvidia-cdi-hook"
+buildah commit --quiet --rm "$nvidia" "docker-archive:$folder/nvidia.tar:$NVIDIA_IMAGE"

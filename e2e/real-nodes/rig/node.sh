@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# PID 1 of one node: containerd, the kubelet and the stand-in for NVIDIA's kubelet plugin.
+# PID 1 of one node: containerd, the kubelet and, unless NVIDIA's own runs as a pod, the stand-in for its plugin.
 set -euo pipefail
 
 number=$1
@@ -73,7 +73,9 @@ read -ra images <<<"$IMAGES"
 for image in "${images[@]:1}"; do ctr --namespace k8s.io images tag "${images[0]}" "$image"; done
 
 kubelet --config "$home/kubelet.json" --kubeconfig "$FOLDER/$node.kubeconfig" --node-ip "10.200.0.1$number" \
-  >"$LOGS/$node/kubelet.log" 2>&1 &
-NODE_EXTRA_CA_CERTS=$FOLDER/certs/apiserver.crt node "$(dirname "$0")/../plugin/main.ts" "$home/plugin.json" \
-  >"$LOGS/$node/plugin.log" 2>&1 &
+  --node-labels "nvidia.com/gpu.present=true,nvidia.com/gpu.clique=$CLIQUE_ID" >"$LOGS/$node/kubelet.log" 2>&1 &
+if [ -z "$NVIDIA_PLUGIN_DIR" ]; then
+  NODE_EXTRA_CA_CERTS=$FOLDER/certs/apiserver.crt node "$(dirname "$0")/../plugin/main.ts" "$home/plugin.json" \
+    >"$LOGS/$node/plugin.log" 2>&1 &
+fi
 wait

@@ -1,0 +1,20 @@
+/** The smallest domain and workload pod, for tests and measurements that the manual's example does not fit. */
+import { DOMAINS } from '@compute-domains/api/names';
+import type { V1Pod } from '@kubernetes/client-node';
+
+/** Its claim template has the same name. */
+export function domainManifest(name: string, annotations: Readonly<Record<string, string>> = {}): object {
+  const spec = { numNodes: 0, channel: { resourceClaimTemplate: { name } } };
+  return { apiVersion: DOMAINS.apiVersion, kind: DOMAINS.kind, metadata: { name, annotations }, spec };
+}
+
+export function podManifest(name: string, domain: string): V1Pod {
+  const container = {
+    name: 'worker',
+    image: 'busybox:stable',
+    command: ['sh', '-c', 'trap exit TERM; sleep inf & wait'],
+    resources: { claims: [{ name: 'channel' }] },
+  };
+  const resourceClaims = [{ name: 'channel', resourceClaimTemplateName: domain }];
+  return { apiVersion: 'v1', kind: 'Pod', metadata: { name }, spec: { containers: [container], resourceClaims } };
+}
