@@ -1,5 +1,6 @@
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings } from '@compute-domains/controller/flags';
 import { setUpManager } from '@compute-domains/controller/manager';
+import { NO_METRICS } from '@compute-domains/controller/metrics';
 import type { Manager } from '@compute-domains/kube/runtime/manager';
 import { parseCommandLine } from '@compute-domains/service/flags';
 import type { Environment } from './environment.ts';
@@ -31,7 +32,7 @@ export class Controller extends Program {
       settings: { ...SETTINGS, leaderElection },
       claimApiVersion: CLAIM_API,
       identity,
-      metrics: { timeReconcile() {}, timeToReady() {} },
+      metrics: NO_METRICS,
       onFault() {},
     }).manager;
     this.follow(this.manager.run(this.sigterm.signal));

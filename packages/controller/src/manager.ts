@@ -48,7 +48,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
   const createReconcilers = (): Reconciler[] => {
     const events = new EventRecorder({ ...context, component: CONTROLLER_NAME, instance: settings.podName });
     const children = new ChildrenReconciler(context, kinds);
-    status = new StatusReconciler(context, { children, events, onReady: metrics.timeToReady });
+    status = new StatusReconciler(context, { children, events, metrics });
     return [status, new CliqueReconciler(context), children, events, ...(automatic?.createReconcilers(events) ?? [])];
   };
 

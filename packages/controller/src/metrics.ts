@@ -13,6 +13,9 @@ export interface ControllerMetrics {
   readonly timeToReady: (seconds: number) => void;
 }
 
+/** For a controller that nobody scrapes. */
+export const NO_METRICS: ControllerMetrics = { timeReconcile() {}, timeToReady() {} };
+
 export interface LeaderState {
   readonly queueDepth: number;
   summaries(): DomainSummary[];

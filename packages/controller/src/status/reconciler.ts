@@ -12,6 +12,7 @@ import { cooldownMsOf, type DomainView } from '../cache/view.ts';
 import type { ChildrenReconciler } from '../children/reconciler.ts';
 import type { Context } from '../context.ts';
 import { Executor } from '../executor.ts';
+import type { ControllerMetrics } from '../metrics.ts';
 import { type Assessment, assessDomain } from './assessment.ts';
 import { type EventLedger, openLedger, planEvents } from './events.ts';
 import { setUpPatienceMs } from './pacing.ts';
@@ -32,7 +33,7 @@ export interface DomainSummary {
 export interface StatusCollaborators {
   readonly children: Pick<ChildrenReconciler, 'stateOf' | 'obstacleChanges'>;
   readonly events: Pick<EventRecorder, 'record'>;
-  readonly onReady: (seconds: number) => void;
+  readonly metrics: ControllerMetrics;
 }
 
 /** All that is remembered about one domain. */
@@ -184,7 +185,7 @@ export class StatusReconciler implements Reconciler {
     const { isStored, againInMs } = await state.writer.write(domain, wanted, mustUpdate, request);
     if (!isStored) return againInMs;
     const seconds = state.timeToReady.afterWrite(domain, wanted.status.status === 'Ready');
-    if (seconds !== undefined) this.#collaborators.onReady(seconds);
+    if (seconds !== undefined) this.#collaborators.metrics.timeToReady(seconds);
     return mustWait && assessment.verdict.ready
       ? againInMs
       : Math.min(againInMs, this.#announce(domain, assessment, state, request));
