@@ -1,12 +1,16 @@
 import { domainOfTemplate } from '@compute-domains/api/children';
-import { FINALIZER } from '@compute-domains/api/names';
+import { parseDaemonSet } from '@compute-domains/api/daemon-set';
+import { parseDomain } from '@compute-domains/api/domain';
+import { FINALIZER, PROTECT_ANNOTATION } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, pod } from '../../api/test/fixtures.ts';
 import { childKinds } from '../src/children/kinds.ts';
+import { daemonSet as manifest, podTemplate } from '../src/children/manifests/daemon-set.ts';
 import { planRelabel } from '../src/children/relabel.ts';
 import { planSetUp } from '../src/children/set-up.ts';
 import { create } from '../src/children/steps.ts';
 import { planTeardown } from '../src/children/teardown.ts';
+import { claimOn } from './claims.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } from './fixtures.ts';
 
 const claimApiVersion = 'resource.k8s.io/v1';
@@ -16,8 +20,22 @@ const summary = (steps) =>
   steps.map(({ action, subject }) => `${action} ${subject.resource.kind} ${subject.namespace ?? ''}`.trim());
 
 function setUp(changes, env) {
-  return planSetUp(view(changes), childKinds({ settings: settings(env), claimApiVersion }));
+  const kinds = childKinds({ settings: settings(env), claimApiVersion });
+  return planSetUp(view(changes), kinds, settings(env).protectDomains);
 }
+
+/** The DaemonSet that a controller with these settings makes, as the cache holds it. */
+function madeWith(
+  env,
+  status = {},
+  template = podTemplate('domain-uid', daemonSet().claimTemplateName, settings(env)),
+) {
+  const made = manifest('domain-uid', template);
+  const metadata = { ...daemonSet().metadata, annotations: made.metadata.annotations, generation: 2 };
+  return parseDaemonSet({ ...made, metadata, status });
+}
+
+const templateIn = ({ write }) => write.body.find(({ path }) => path === '/spec/template').value;
 
 describe('set-up', () => {
   test('adds the finalizer before any child, guarded against other finalizers and against a deletion', () => {
@@ -56,12 +74,73 @@ describe('set-up', () => {
   });
 
   test.each([
-    ['counts pods', { daemonSets: [{ ...daemonSet(), hasPods: true }] }],
+    ['counts pods', { hasPods: true }],
     ['has a pod in the cache', { pods: [pod(1)] }],
     ['has a labelled node', { nodes: [NODE] }],
-  ])('never updates a DaemonSet that %s', (_, changes) => {
-    const { steps, outdated } = setUp(changes, { IMAGE_NAME: 'newer' });
+    ['has a hinted node', { hintedNodes: [NODE] }],
+  ])("never updates a DaemonSet of NVIDIA's that %s", (_, { hasPods = false, ...changes }) => {
+    const adopted = { ...daemonSet({ annotations: {} }), peerSettings: undefined, hasPods };
+    const { steps, outdated } = setUp({ ...changes, daemonSets: [adopted] }, { IMAGE_NAME: 'newer' });
     expect([steps, outdated.length]).toEqual([[], 1]);
+  });
+
+  test('gives later nodes the new image and the old peer settings, and the new ones once it is empty', () => {
+    const before = { MAX_NODES_PER_IMEX_DOMAIN: '72', DNS_NAME_FORMAT: 'plain', IMEX_CONFIG_OVERRIDES: 'A=$(B)' };
+    const after = { IMAGE_NAME: 'newer', IMEX_CONFIG_OVERRIDES: 'C=D', LOGGING_FORMAT: 'json' };
+    const busy = { observedGeneration: 2, currentNumberScheduled: 1, updatedNumberScheduled: 1 };
+    const wanted = (env) => podTemplate('domain-uid', daemonSet().claimTemplateName, settings(env));
+
+    const [step] = setUp({ daemonSets: [madeWith(before, busy)] }, after).steps;
+
+    expect(templateIn(step)).toEqual(wanted({ ...after, ...before }));
+    expect(step.write.body).toContainEqual({ op: 'add', path: '/spec/updateStrategy', value: { type: 'OnDelete' } });
+    const settled = setUp({ daemonSets: [madeWith({}, busy, templateIn(step))] }, after);
+    expect([settled.steps, settled.outdated.length]).toEqual([[], 1]);
+    expect(setUp({ daemonSets: [madeWith({}, {}, templateIn(step))] }, after).steps.map(templateIn)).toEqual([
+      wanted(after),
+    ]);
+  });
+
+  test.each([
+    [{ observedGeneration: 2, updatedNumberScheduled: 3 }, 0],
+    [{ observedGeneration: 2, updatedNumberScheduled: 2 }, 1],
+    [{ observedGeneration: 1, updatedNumberScheduled: 3 }, 1],
+  ])('reports a current DaemonSet for as long as an older pod runs: %j', (status, count) => {
+    const { steps, outdated } = setUp({ daemonSets: [madeWith({}, { ...status, currentNumberScheduled: 3 })] });
+    expect([steps, outdated.length]).toEqual([[], count]);
+  });
+
+  test('makes, changes and releases nothing for an unsupported domain', () => {
+    const { metadata, spec } = domain({ finalizers: [] });
+    const unsupported = parseDomain({ metadata, spec: { ...spec, channels: [] } });
+    const changes = {
+      domain: unsupported,
+      daemonSets: [daemonSet(DELETED), daemonSet({ name: 'other' })],
+      templates: [],
+    };
+    expect(setUp(changes, { IMAGE_NAME: 'newer' })).toEqual({ steps: [], missing: [], outdated: [] });
+  });
+
+  test.each([
+    ['the annotation', { annotations: { [PROTECT_ANNOTATION]: 'true' } }, {}, true],
+    ['a misspelt annotation', { annotations: { [PROTECT_ANNOTATION]: 'yes' } }, {}, true],
+    ["another operator's finalizer", { finalizers: [FINALIZER, 'grove.io/x'] }, {}, true],
+    ['the flag', {}, { PROTECT_DOMAINS: 'true' }, true],
+    ['nothing', {}, {}, false],
+    ["the garbage collector's finalizer", { finalizers: [FINALIZER, 'foregroundDeletion'] }, {}, false],
+    ['a finished teardown', { finalizers: ['grove.io/x'] }, {}, false],
+    [
+      'an annotation that says no',
+      { annotations: { [PROTECT_ANNOTATION]: 'false' }, finalizers: [FINALIZER, 'grove.io/x'] },
+      { PROTECT_DOMAINS: 'true' },
+      false,
+    ],
+  ])('restores the children of a deleted domain with a pod, or not, given %s', (_, metadata, env, isHeld) => {
+    const stepsWith = (claim) =>
+      summary(setUp({ domain: domain({ ...DELETED, ...metadata }), daemonSets: [], claims: [claim] }, env).steps);
+    expect(stepsWith(claimOn('node-1'))).toEqual(isHeld ? ['create DaemonSet driver'] : []);
+    expect(stepsWith({ ...claimOn(undefined), pods: [] })).toEqual([]);
+    expect(stepsWith({ ...claimOn('node-1'), pods: [] })).toEqual([]);
   });
 
   test('updates an idle DaemonSet from the version that it read, and stops it from rolling', () => {
@@ -89,7 +168,11 @@ describe('teardown', () => {
 
   test.each([
     [{ daemonSets: [daemonSet()], nodes: [NODE], cliques }, 'delete DaemonSet driver'],
-    [{ daemonSets: [daemonSet(DELETED)], nodes: [NODE], cliques }, 'unlabel Node'],
+    [
+      { daemonSets: [daemonSet(DELETED)], nodes: [NODE], cliques },
+      'remove resource.nvidia.com/computeDomain from Node',
+    ],
+    [{ daemonSets: [daemonSet(DELETED)], hintedNodes: [NODE], cliques }, 'remove compute-domains/hint from Node'],
     [{ daemonSets: [daemonSet(DELETED)], cliques }, 'release DaemonSet driver'],
     [{ cliques, pods: [pod(1, { terminating: true })] }, 'delete ComputeDomainClique driver'],
     [{ pods: [pod(1, { terminating: true })] }, 'release ComputeDomain team'],

@@ -52,7 +52,6 @@ describe('the DaemonSet', () => {
         template: {
           metadata: { labels: { [L]: 'uid' } },
           spec: {
-            nodeSelector: { [L]: 'uid' },
             tolerations: [{ operator: 'Exists' }],
             dnsConfig: { options: [{ name: 'ndots', value: '1' }] },
             resourceClaims: [{ name, resourceClaimTemplateName: 'claim' }],
@@ -62,6 +61,46 @@ describe('the DaemonSet', () => {
       },
     });
     expect(make().spec.template.spec).not.toHaveProperty('hostNetwork');
+  });
+
+  test("runs under the plugin's label, and under the hint only while there is no such label", () => {
+    const { affinity, nodeSelector } = make().spec.template.spec;
+    const names = (key) => ({ key, operator: 'In', values: ['uid'] });
+    expect(nodeSelector).toBeUndefined();
+    expect(affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms).toEqual([
+      { matchExpressions: [names(L)] },
+      { matchExpressions: [names('compute-domains/hint'), { key: L, operator: 'DoesNotExist' }] },
+    ]);
+  });
+
+  test("takes the operator's additions", () => {
+    const secret = { name: 'TOKEN', valueFrom: { secretKeyRef: { name: 'a', key: 'b' } } };
+    const { metadata, spec } = make({
+      CD_DAEMON_POD_ANNOTATIONS: '{"sidecar.istio.io/inject":false,"note":"a: $(b)\\n"}',
+      CD_DAEMON_POD_LABELS: '{"example.com/team":7}',
+      CD_DAEMON_EXTRA_ENV: JSON.stringify([{ name: 'WHERE', value: '$(NODE_NAME)' }, secret]),
+      CD_DAEMON_SECURITY_CONTEXT: '{"capabilities":{"drop":["ALL"]}}',
+      CD_DAEMON_PEER_CHECK_INTERVAL: '1m30s',
+    }).spec.template;
+    expect(metadata.annotations).toEqual({ 'sidecar.istio.io/inject': 'false', note: 'a: $(b)\n' });
+    expect(metadata.labels).toMatchObject({ 'example.com/team': '7', [L]: 'uid' });
+    expect(spec.containers[0].securityContext).toEqual({ runAsUser: 0, capabilities: { drop: ['ALL'] } });
+    expect(spec.containers[0].env.slice(-3)).toEqual([
+      { name: 'PEER_CHECK_INTERVAL', value: '90000ms' },
+      { name: 'WHERE', value: '$(NODE_NAME)' },
+      secret,
+    ]);
+  });
+
+  test('lets no addition replace a variable or a label that it sets itself', () => {
+    const { metadata, spec } = make({ IMEX_CONFIG_OVERRIDES: 'A=B', CD_DAEMON_PEER_CHECK_INTERVAL: '1s' }).spec
+      .template;
+    for (const { name } of spec.containers[0].env) {
+      expect(() => make({ CD_DAEMON_EXTRA_ENV: JSON.stringify([{ name, value: 'x' }]) })).toThrow(name);
+    }
+    for (const key of Object.keys(metadata.labels)) {
+      expect(() => make({ CD_DAEMON_POD_LABELS: JSON.stringify({ [key]: 'x' }) })).toThrow(`${key}: reserved`);
+    }
   });
 
   test('tells the daemon who it is, and gives it no GPU', () => {

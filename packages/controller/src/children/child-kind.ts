@@ -21,7 +21,7 @@ export interface DesiredChild {
 
 export interface ChildUpdates {
   readonly steps: readonly Step[];
-  /** Children with other settings than this controller's, which cannot be updated yet. */
+  /** Children that have, or still run pods with, other settings than this controller's. */
   readonly outdated: readonly MetadataOnly[];
 }
 

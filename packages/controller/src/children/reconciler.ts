@@ -1,5 +1,5 @@
 import { nameTakenMessage } from '@compute-domains/api/hindrance';
-import { isTerminating } from '@compute-domains/api/meta';
+import { protectionOf } from '@compute-domains/api/protection';
 import { ApiError, isConflict, isRefusal } from '@compute-domains/kube/client/api-error';
 import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
@@ -9,10 +9,11 @@ import { cooldownMsOf, type DomainView } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 import { Executor, type FailedStep, gravest, type Step } from '../executor.ts';
 import type { ChildKind } from './child-kind.ts';
+import { ClaimChecks } from './claim-checks.ts';
 import { DeadDomains } from './dead-domains.ts';
 import { type ObstacleFinding, Obstacles } from './obstacles.ts';
 import { planRelabel } from './relabel.ts';
-import { planSetUp, type SetUpPlan } from './set-up.ts';
+import { isKeptRunning, planSetUp, type SetUpPlan } from './set-up.ts';
 import { planTeardown } from './teardown.ts';
 
 /** How far a domain's children have come. */
@@ -20,10 +21,10 @@ export interface SetUpState extends Omit<SetUpPlan, 'steps'> {
   readonly obstacle?: ObstacleFinding | undefined;
 }
 
-/** How soon a teardown looks again when it cannot trust the cached domain yet. */
-const AWAIT_DOMAINS_MS = 2000;
+/** How soon a teardown looks again when it cannot trust the cache yet. */
+const AWAIT_CACHE_MS = 2000;
 
-/** Creates the children of a live domain, and removes all that a dying or dead one leaves. */
+/** Creates the children of a live or held domain, and removes all that a dying or dead one leaves. */
 export class ChildrenReconciler implements Reconciler {
   readonly name = 'children';
   readonly workers = 6;
@@ -35,6 +36,7 @@ export class ChildrenReconciler implements Reconciler {
   readonly #kinds: readonly ChildKind[];
   readonly #executor: Executor;
   readonly #deadDomains: DeadDomains;
+  readonly #claimChecks: ClaimChecks;
   /** By domain UID, for the domains that have any. */
   readonly #obstacles = new Map<string, Obstacles>();
 
@@ -43,19 +45,20 @@ export class ChildrenReconciler implements Reconciler {
     this.#kinds = kinds;
     this.#executor = new Executor(context);
     this.#deadDomains = new DeadDomains(context);
-    this.watches = [...context.cache.kinds, this.#deadDomains.news];
-    this.helpers = [this.#deadDomains.lists];
+    this.#claimChecks = new ClaimChecks(context);
+    this.watches = [...context.cache.kinds, context.cache.claims, this.#deadDomains.news, this.#claimChecks.news];
+    this.helpers = [this.#deadDomains.lists, this.#claimChecks.lists];
   }
 
   stateOf(view: DomainView): SetUpState {
-    const { missing, outdated } = planSetUp(view, this.#kinds);
+    const { missing, outdated } = planSetUp(view, this.#kinds, this.#context.settings.protectDomains);
     return { missing, outdated, obstacle: this.#obstacles.get(view.uid)?.gravestOf(missing) };
   }
 
   async reconcile(request: Request): Promise<Result> {
     const view = this.#context.cache.view(request.key);
-    const isLive = view.domain !== undefined && !isTerminating(view.domain);
-    const result = await (isLive ? this.#setUp(view, request) : this.#tearDown(view, request));
+    const isRunning = isKeptRunning(view, this.#context.settings.protectDomains);
+    const result = await (isRunning ? this.#setUp(view, request) : this.#tearDown(view, request));
     return { ...result, cooldownMs: cooldownMsOf(view) };
   }
 
@@ -65,7 +68,8 @@ export class ChildrenReconciler implements Reconciler {
     const { uid } = view;
     const startedAt = clock.now();
     this.#deadDomains.forget(uid);
-    const { steps, missing } = planSetUp(view, this.#kinds);
+    this.#claimChecks.forget(uid);
+    const { steps, missing } = planSetUp(view, this.#kinds, this.#context.settings.protectDomains);
     const obstacles = this.#obstacles.get(uid);
     obstacles?.keepOnly(missing);
     if (obstacles?.isEmpty) this.#obstacles.delete(uid);
@@ -86,18 +90,23 @@ export class ChildrenReconciler implements Reconciler {
   }
 
   async #tearDown(view: DomainView, request: Request): Promise<Result> {
-    const { cache } = this.#context;
+    const { cache, settings } = this.#context;
     const { uid, domain } = view;
     this.#obstacles.delete(uid);
     if (domain) this.#deadDomains.markDeleted(uid);
     else if (!cache.isNamed(uid)) this.#deadDomains.forget(uid);
+    if (!domain) this.#claimChecks.forget(uid);
     const steps = planTeardown(view);
     if (steps.length === 0) return {};
     // While the watch of the domains is broken, a restore of etcd may have brought this one back unseen.
-    if (!cache.domains.informerIn().isWatching) return { requeueAfterMs: AWAIT_DOMAINS_MS };
+    if (!cache.domains.informerIn().isWatching) return { requeueAfterMs: AWAIT_CACHE_MS };
     if (!this.#deadDomains.isDead(uid)) {
       this.#deadDomains.requestList();
-      return { requeueAfterMs: AWAIT_DOMAINS_MS };
+      return { requeueAfterMs: AWAIT_CACHE_MS };
+    }
+    if (domain && protectionOf(domain, settings.protectDomains) && !this.#claimChecks.isChecked(uid)) {
+      this.#claimChecks.request(domain);
+      return { requeueAfterMs: AWAIT_CACHE_MS };
     }
     const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
     return { requeueAfterMs: done.length > 0 ? 0 : heldForMs, error: gravest(failed.map(({ error }) => error)) };

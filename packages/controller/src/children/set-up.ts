@@ -1,6 +1,7 @@
 import { hasFinalizer } from '@compute-domains/api/children';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAINS } from '@compute-domains/api/names';
+import { teardownHold } from '@compute-domains/api/protection';
 import type { ObjectRef } from '@compute-domains/kube/client/resource';
 import type { DomainView, MetadataOnly } from '../cache/view.ts';
 import type { Step } from '../executor.ts';
@@ -12,15 +13,20 @@ export interface SetUpPlan {
   readonly steps: readonly Step[];
   /** The children that do not exist, or are on their way out. */
   readonly missing: readonly ObjectRef[];
-  /** Children with other settings than this controller's, left as they are for the sake of running jobs. */
+  /** Children that have, or still run pods with, other settings than this controller's, for the sake of running jobs. */
   readonly outdated: readonly MetadataOnly[];
 }
 
-/** The next steps towards a live domain's children. */
-export function planSetUp(view: DomainView, kinds: readonly ChildKind[]): SetUpPlan {
+/** Whether a domain is to be kept running: it is live, or it has been deleted and its teardown is held. */
+export function isKeptRunning({ domain, claims }: DomainView, protectAll: boolean): boolean {
+  return domain !== undefined && (!isTerminating(domain) || teardownHold(domain, claims, protectAll) !== undefined);
+}
+
+/** The next steps towards the children of a domain that is kept running. One whose spec is invalid or unsupported is left alone. */
+export function planSetUp(view: DomainView, kinds: readonly ChildKind[], protectAll: boolean): SetUpPlan {
   const { domain } = view;
   const spec = domain?.spec;
-  if (!domain || !spec || isTerminating(domain)) return { steps: [], missing: [], outdated: [] };
+  if (!domain || !spec || !isKeptRunning(view, protectAll)) return { steps: [], missing: [], outdated: [] };
   const absent = kinds
     .flatMap((kind) => kind.desired(view, domain, spec))
     .filter(({ existing }) => existing.every(isTerminating));

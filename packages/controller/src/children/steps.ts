@@ -1,4 +1,4 @@
-import { DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
+import { FINALIZER } from '@compute-domains/api/names';
 import { type KubeObject, NODES, type ObjectRef, type Resource, refTo } from '@compute-domains/kube/client/resource';
 import { pointer } from '@compute-domains/kube/client/write';
 import type { MetadataOnly } from '../cache/view.ts';
@@ -47,13 +47,13 @@ function setFinalizers(action: string, resource: Resource, object: MetadataOnly,
   return { action, content: object.metadata.uid, subject, write: { verb: 'patch', target: subject, body } };
 }
 
-/** The test spares a label that the plugin has set for another domain since the node was read. */
-export function unlabelNode(node: KubeObject, domainUID: string): Step {
-  const subject = refTo(NODES, node);
-  const path = pointer('metadata', 'labels', DOMAIN_LABEL);
+/** Removes the plugin's label or our hint. The test spares one that has been set for another domain since the node was read. */
+export function unlabelNode(name: string, label: string, domainUID: string): Step {
+  const subject = { resource: NODES, name };
+  const path = pointer('metadata', 'labels', label);
   const body = [
     { op: 'test', path, value: domainUID },
     { op: 'remove', path },
   ] as const;
-  return { action: 'unlabel', subject, write: { verb: 'patch', target: subject, body } };
+  return { action: `remove ${label} from`, subject, write: { verb: 'patch', target: subject, body } };
 }

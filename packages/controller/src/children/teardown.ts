@@ -1,6 +1,6 @@
 import { hasFinalizer } from '@compute-domains/api/children';
 import { isTerminating } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { PODS } from '@compute-domains/kube/client/resource';
 import type { DomainView } from '../cache/view.ts';
@@ -11,12 +11,16 @@ import { releaseFinalizer, remove, unlabelNode } from './steps.ts';
  * The next stage in removing a domain that is being deleted, or what a dead one left. Each stage follows from what
  * exists, so a controller that is killed at any point leaves nothing that the next one cannot finish.
  */
-export function planTeardown({ uid, domain, children, nodes, pods, cliques }: DomainView): readonly Step[] {
+export function planTeardown(view: DomainView): readonly Step[] {
+  const { uid, domain, children, nodes, hintedNodes, pods, cliques } = view;
   // A daemon whose pod is not yet terminating would create its clique again.
   const daemonsAreLeaving = pods.every((pod) => pod.terminating || pod.finished);
   const stages = [
     children.filter((child) => !isTerminating(child)).map((child) => remove(child.resource, child)),
-    nodes.map((node) => unlabelNode(node, uid)),
+    [
+      ...nodes.map((node) => unlabelNode(node.metadata.name, DOMAIN_LABEL, uid)),
+      ...hintedNodes.map((node) => unlabelNode(node.metadata.name, HINT_LABEL, uid)),
+    ],
     children.filter(hasFinalizer).map((child) => releaseFinalizer(child.resource, child)),
     pods.filter(isStranded).map((pod) => remove(PODS, pod)),
     cliques.filter((clique) => daemonsAreLeaving && !isTerminating(clique)).map((clique) => remove(CLIQUES, clique)),

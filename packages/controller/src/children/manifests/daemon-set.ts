@@ -1,13 +1,22 @@
 import { createHash } from 'node:crypto';
+import type { PeerSettings } from '@compute-domains/api/daemon-set';
 import { CLIQUES_GATE, formatPairs } from '@compute-domains/api/gates';
 import {
   DAEMON_CONTAINER,
   DOMAIN_LABEL,
   daemonSetName,
   FINALIZER,
+  HINT_LABEL,
   TEMPLATE_HASH_ANNOTATION,
 } from '@compute-domains/api/names';
-import type { V1DaemonSet, V1EnvVar, V1PodTemplateSpec, V1Probe } from '@kubernetes/client-node';
+import type {
+  V1Affinity,
+  V1DaemonSet,
+  V1EnvVar,
+  V1NodeSelectorRequirement,
+  V1PodTemplateSpec,
+  V1Probe,
+} from '@kubernetes/client-node';
 import { DAEMON_POD_LABELS } from '../../daemon-pod-settings.ts';
 import type { ControllerSettings } from '../../flags.ts';
 
@@ -34,6 +43,7 @@ export function podTemplate(
   domainUID: string,
   claimTemplateName: string,
   settings: ControllerSettings,
+  peerSettings: PeerSettings = peerSettingsOf(settings),
 ): V1PodTemplateSpec {
   const probe = (path: string, timing: V1Probe): V1Probe => ({
     httpGet: { path, port: settings.daemonHttpPort },
@@ -48,7 +58,7 @@ export function podTemplate(
       serviceAccountName: settings.daemonServiceAccount,
       priorityClassName: settings.daemonPriorityClass,
       imagePullSecrets: settings.daemonPullSecrets.map((name) => ({ name })),
-      nodeSelector: { [DOMAIN_LABEL]: domainUID },
+      affinity: affinity(domainUID),
       tolerations: [{ operator: 'Exists' }],
       dnsConfig: { options: [{ name: 'ndots', value: '1' }] },
       // A Service's variables could pass for flags.
@@ -60,7 +70,7 @@ export function podTemplate(
           image: settings.image,
           imagePullPolicy: settings.daemonPullPolicy,
           command: ['compute-domain-daemon', '-v', String(settings.daemonVerbosity ?? settings.verbosity), 'run'],
-          env: environment(settings),
+          env: environment(settings, peerSettings),
           ports: [{ name: 'http', containerPort: settings.daemonHttpPort }],
           resources: { ...settings.daemonResources, claims: [{ name: DAEMON_CONTAINER }] },
           // It writes /etc/hosts.
@@ -76,10 +86,31 @@ export function podTemplate(
   };
 }
 
-function environment(settings: ControllerSettings): V1EnvVar[] {
+/**
+ * The daemon runs where NVIDIA's plugin has labelled the node for its domain, and where there is our hint and no such label.
+ * When the plugin labels a hinted node for another domain, Kubernetes itself evicts the daemon, even with this controller down.
+ */
+function affinity(domainUID: string): V1Affinity {
+  const names = (key: string): V1NodeSelectorRequirement => ({ key, operator: 'In', values: [domainUID] });
+  const nodeSelectorTerms = [
+    { matchExpressions: [names(DOMAIN_LABEL)] },
+    { matchExpressions: [names(HINT_LABEL), { key: DOMAIN_LABEL, operator: 'DoesNotExist' }] },
+  ];
+  return { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
+}
+
+function peerSettingsOf({ maxNodes, dnsNameFormat, overrides }: ControllerSettings): PeerSettings {
+  return { maxNodes: String(maxNodes), dnsNameFormat, overrides: escapeVariables(formatPairs(overrides)) };
+}
+
+/** The kubelet expands $(NAME) in values, and reads $$ as one $. */
+function escapeVariables(value: string): string {
+  return value.replaceAll('$', () => '$$');
+}
+
+function environment(settings: ControllerSettings, { maxNodes, dnsNameFormat, overrides }: PeerSettings): V1EnvVar[] {
   const field = (name: string, fieldPath: string): V1EnvVar => ({ name, valueFrom: { fieldRef: { fieldPath } } });
-  // The kubelet expands $(NAME) in values, and reads $$ as one $.
-  const literal = (name: string, value: string): V1EnvVar => ({ name, value: value.replaceAll('$', () => '$$') });
+  const literal = (name: string, value: string): V1EnvVar => ({ name, value: escapeVariables(value) });
   const gates = new Map([...new Map([...settings.gates, [CLIQUES_GATE, true]])].sort());
   const peerCheckMs = settings.daemonPeerCheckIntervalMs;
   return [
@@ -89,11 +120,11 @@ function environment(settings: ControllerSettings): V1EnvVar[] {
     field('POD_NAME', 'metadata.name'),
     field('POD_NAMESPACE', 'metadata.namespace'),
     { name: 'HTTP_ENDPOINT', value: `[$(POD_IP)]:${settings.daemonHttpPort}` },
-    literal('MAX_NODES_PER_IMEX_DOMAIN', String(settings.maxNodes)),
-    literal('DNS_NAME_FORMAT', settings.dnsNameFormat),
+    { name: 'MAX_NODES_PER_IMEX_DOMAIN', value: maxNodes },
+    { name: 'DNS_NAME_FORMAT', value: dnsNameFormat },
     literal('LOGGING_FORMAT', settings.loggingFormat),
     literal('FEATURE_GATES', formatPairs(gates)),
-    ...(settings.overrides.size > 0 ? [literal('IMEX_CONFIG_OVERRIDES', formatPairs(settings.overrides))] : []),
+    ...(overrides ? [{ name: 'IMEX_CONFIG_OVERRIDES', value: overrides }] : []),
     // Otherwise the image's default could hand the container every GPU.
     literal('NVIDIA_VISIBLE_DEVICES', 'void'),
     ...(peerCheckMs === undefined ? [] : [literal('PEER_CHECK_INTERVAL', `${Math.ceil(peerCheckMs)}ms`)]),
