@@ -2,12 +2,19 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
-import { CLIQUES, DEFAULT_MAX_NODES, DOMAINS } from '@compute-domains/api/names';
-import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
-import { newestClaimApi } from '@compute-domains/controller/discovery';
+import { CLIQUES, DEFAULT_MAX_NODES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, type ObjectRef, PODS, type Resource, refTo } from '@compute-domains/kube/client/resource';
-import { type Api, inParallel, NAMESPACES } from './control-plane/api.ts';
+import {
+  type Api,
+  DEPLOYMENTS,
+  inParallel,
+  JOBS,
+  NAMESPACES,
+  REPLICA_SETS,
+  STATEFUL_SETS,
+} from './control-plane/api.ts';
 import type { ControlPlane } from './control-plane/control-plane.ts';
+import { Dra } from './control-plane/dra.ts';
 import type { Snapshot } from './control-plane/etcd.ts';
 import { DomainHandle } from './domain-handle.ts';
 import { HistoryBuilder, QUIET_MS } from './history/history-builder.ts';
@@ -20,6 +27,8 @@ import { Simulator } from './nodes/simulator.ts';
 import { type ControllerOptions, ControllerProcess } from './processes/controller-process.ts';
 import { sinceBoot } from './processes/proc.ts';
 import { until } from './wait.ts';
+import { Workload, type WorkloadSelection } from './workload.ts';
+import { type JobOptions, jobManifest, type PodsOptions, podManifests, WORKLOAD_LABEL } from './workload-manifests.ts';
 
 export type LinkedController = ControllerProcess & { readonly link: Link };
 
@@ -32,6 +41,8 @@ export interface DomainOptions {
 }
 
 const SILENCE_MS = 16_000;
+/** Owners come before what they own, or they would make it again. */
+const POD_OWNERS = [JOBS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS];
 
 export function cliqueID(rack: number): string {
   return `6a130f54-faaa-4b8f-847f-be44ab70f917.${rack}`;
@@ -42,6 +53,8 @@ export class World {
   readonly plane: ControlPlane;
   readonly api: Api;
   readonly templates: Resource;
+  readonly claims: Resource;
+  readonly slices: Resource;
   readonly recorder: Recorder;
   readonly simulator: Simulator;
   readonly controllers: LinkedController[] = [];
@@ -51,18 +64,25 @@ export class World {
   maxNodes: number = DEFAULT_MAX_NODES;
   readonly #historyBuilder = new HistoryBuilder(this);
   #domainCount = 0;
+  #workloadCount = 0;
 
-  private constructor(plane: ControlPlane, templates: Resource, readiness: 'probe' | 'journal') {
+  private constructor(plane: ControlPlane, dra: Dra, readiness: 'probe' | 'journal') {
     this.plane = plane;
     this.api = plane.api;
-    this.templates = templates;
-    this.recorder = new Recorder(plane.api.client, templates);
-    this.simulator = new Simulator(plane, { readiness, onLine: (source, line) => this.logs.push({ source, line }) });
+    this.templates = dra.templates;
+    this.claims = dra.claims;
+    this.slices = dra.slices;
+    this.recorder = new Recorder(plane.api.client, dra);
+    this.simulator = new Simulator(plane, dra, {
+      readiness,
+      onLine: (source, line) => this.logs.push({ source, line }),
+    });
   }
 
   static async create(plane: ControlPlane, readiness: 'probe' | 'journal' = 'probe'): Promise<World> {
-    const apiVersion = await newestClaimApi(plane.api.client, new AbortController().signal);
-    const world = new World(plane, claimTemplates(apiVersion ?? 'resource.k8s.io/v1'), readiness);
+    const dra = await Dra.discover(plane.api);
+    if (!dra) throw new Error('simulated nodes need the API resource.k8s.io');
+    const world = new World(plane, dra, readiness);
     await world.recorder.start();
     return world;
   }
@@ -116,6 +136,31 @@ export class World {
     return domain;
   }
 
+  /** Creates pods named `<name>-<index>`, each with a claim from the template. */
+  async startPods(options: PodsOptions): Promise<Workload> {
+    const { name = `pods-${++this.#workloadCount}`, namespace = 'default', count } = options;
+    await inParallel(podManifests(name, options), (pod) => this.api.create({ resource: PODS, namespace }, pod));
+    return this.adoptWorkload({ name, namespace, count, labelSelector: `${WORKLOAD_LABEL}=${name}` });
+  }
+
+  /** Creates an indexed Job whose pods all run at once. */
+  async startJob(options: JobOptions): Promise<Workload> {
+    const { name = `job-${++this.#workloadCount}`, namespace = 'default', count } = options;
+    await this.api.create({ resource: JOBS, namespace }, jobManifest(name, options));
+    const owner = { resource: JOBS, namespace, name };
+    return this.adoptWorkload({ owner, namespace, count, labelSelector: `${WORKLOAD_LABEL}=${name}` });
+  }
+
+  /** A handle for pods that were created some other way. */
+  adoptWorkload(selection: WorkloadSelection): Workload {
+    return new Workload(selection, this.simulator);
+  }
+
+  /** A request for one device, in the shape that `claims` and `templates` take. */
+  claimRequest(name: string, deviceClassName: string): object {
+    return this.simulator.dra.request(name, deviceClassName);
+  }
+
   /** Edits a clique as a stranger would. The invariants do not hold that version against the programs. */
   async tamper(clique: ObjectRef, change: (clique: Clique) => void): Promise<void> {
     let before: Clique | undefined;
@@ -145,6 +190,7 @@ export class World {
   async restoreApiServer(): Promise<void> {
     await this.plane.startApiServer();
     await this.recorder.start();
+    this.simulator.resync();
   }
 
   /** Takes a snapshot of etcd, which pauses the cluster for a moment. */
@@ -166,7 +212,6 @@ export class World {
     await this.plane.etcd.restore(snapshot);
     await this.restoreApiServer();
     this.#historyBuilder.restores.push({ snapshotAt: snapshot.at, from, to: sinceBoot() });
-    this.simulator.resync();
     for (const relay of relays) relay.open();
     this.plane.startControllerManager();
   }
@@ -228,8 +273,10 @@ export class World {
     await until('the invariants to hold', check, { timeoutMs, intervalMs: 200 });
   }
 
-  /** Deletes every domain, and waits until the programs have left nothing of them. */
+  /** Deletes the workloads and then every domain, and waits until the programs have left nothing of them. */
   async deleteDomains(): Promise<void> {
+    await this.#forceOut(POD_OWNERS);
+    await this.#forceOut([PODS], `!${DOMAIN_LABEL}`);
     await inParallel(await this.api.list({ resource: DOMAINS, metadataOnly: true }), (raw) => this.adopt(raw).delete());
     await until('what the domains left to go', () => {
       const left = this.#historyBuilder.dependents();
@@ -243,13 +290,28 @@ export class World {
     await Promise.all([...this.controllers.map((controller) => controller.kill()), this.simulator.stop()]);
     for (const { link } of this.controllers) link.close();
     this.recorder.stop();
-    for (const resource of [DOMAINS, NODES, DAEMON_SETS, this.templates, PODS, CLIQUES]) {
-      await inParallel(await this.api.list({ resource, metadataOnly: true }), async (raw) => {
+    await this.#forceOut([
+      ...POD_OWNERS,
+      DOMAINS,
+      NODES,
+      DAEMON_SETS,
+      this.templates,
+      PODS,
+      this.claims,
+      this.slices,
+      CLIQUES,
+    ]);
+  }
+
+  async #forceOut(resources: readonly Resource[], labelSelector?: string): Promise<void> {
+    for (const resource of resources) {
+      await inParallel(await this.api.list({ resource, labelSelector, metadataOnly: true }), async (raw) => {
         const object = parseMeta(raw);
         const ref = refTo(resource, object);
+        // A controller puts its finalizer back on an object that is not being deleted.
+        await this.api.delete(ref, { gracePeriodSeconds: 0, propagationPolicy: 'Background' });
         if (object.metadata.finalizers)
           await this.api.merge(ref, { metadata: { finalizers: null } }).catch(() => undefined);
-        await this.api.delete(ref, { gracePeriodSeconds: 0 });
       });
     }
   }

@@ -383,7 +383,7 @@ scenario(
 async function addSecondPod(world, node) {
   const first = node.pod;
   const { imexDir, hostsFile } = node;
-  const files = new SimNode(node.name, node.cliqueID, `${node.dir}/second`, node.server);
+  const files = new SimNode(node.name, node.cliqueID, `${node.dir}/second`, node.server, world.simulator);
   const imexRuns = () => [imexDir, files.imexDir].flatMap((folder) => readImexRuns(folder));
   Object.assign(node, { imexDir: files.imexDir, hostsFile: files.hostsFile, imexRuns });
   const { metadata, spec } = await world.api.get(first.ref);
@@ -391,9 +391,11 @@ async function addSecondPod(world, node) {
   // The DaemonSet would adopt a pod that has no controller, and then delete one of the two.
   const ownerReferences = [{ apiVersion: 'v1', kind: 'Node', name: node.name, uid, controller: true }];
   const labels = { ...metadata.labels, [CLIQUE_LABEL]: undefined };
+  // The first pod has the node's one daemon device.
+  const containers = spec.containers.map((container) => ({ ...container, resources: {} }));
   await world.api.create(
     { resource: PODS, namespace: metadata.namespace },
-    { metadata: { name: 'second', labels, ownerReferences }, spec },
+    { metadata: { name: 'second', labels, ownerReferences }, spec: { ...spec, resourceClaims: [], containers } },
   );
   await until('the second daemon', () => node.pod !== first && node.pod.daemon);
   node.hostsFile = hostsFile;

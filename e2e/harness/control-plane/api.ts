@@ -8,6 +8,10 @@ import * as v from 'valibot';
 
 export const NAMESPACES: Resource = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
 export const SERVICE_ACCOUNTS: Resource = { apiVersion: 'v1', kind: 'ServiceAccount', plural: 'serviceaccounts' };
+export const JOBS: Resource = { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' };
+export const DEPLOYMENTS: Resource = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };
+export const REPLICA_SETS: Resource = { apiVersion: 'apps/v1', kind: 'ReplicaSet', plural: 'replicasets' };
+export const STATEFUL_SETS: Resource = { apiVersion: 'apps/v1', kind: 'StatefulSet', plural: 'statefulsets' };
 
 export async function clientFor(kubeconfig: string, name: string): Promise<HttpClient> {
   return new HttpClient({ credentials: await loadCredentials({ kubeconfig, env: {} }), clock: systemClock, name });
@@ -55,7 +59,7 @@ export class Api {
   /** Whether or not it exists. */
   async delete(
     target: ObjectRef,
-    options: { gracePeriodSeconds?: number; preconditions?: { uid: string } } = {},
+    options: { gracePeriodSeconds?: number; preconditions?: { uid: string }; propagationPolicy?: 'Background' } = {},
   ): Promise<void> {
     try {
       await this.client.write({ verb: 'delete', target, body: options as { preconditions: { uid: string } } });

@@ -6,6 +6,7 @@ import { until } from '../wait.ts';
 import { NAMESPACES, SERVICE_ACCOUNTS } from './api.ts';
 import { ControlPlane } from './control-plane.ts';
 import { type CrdChoice, installCrds } from './crds.ts';
+import { DEVICE_TYPES, type DeviceType, Dra } from './dra.ts';
 
 export const DRIVER_NAMESPACE = 'nvidia-dra-driver';
 export const CONTROLLER_ACCOUNT = 'compute-domains-controller';
@@ -14,23 +15,43 @@ export const DAEMON_ACCOUNT = 'compute-domains-daemon';
 export interface ClusterOptions {
   readonly crds?: CrdChoice;
   readonly apiServerFlags?: readonly string[];
+  /** To enable beside the default ones. */
+  readonly admissionPlugins?: readonly string[];
+  /** An AdmissionConfiguration. */
+  readonly admissionConfig?: object;
   readonly additionalNamespaces?: readonly string[];
-  /** Without the controller manager there are no DaemonSet pods and no garbage collection. */
+  /** For the chart whose accounts, roles and policies the cluster gets. */
+  readonly chartValues?: object;
+  /** Both by default. In `hostManaged` mode NVIDIA's chart has only the channel's. */
+  readonly deviceClasses?: readonly DeviceType[];
+  /** Without it and the scheduler, no pod is made or placed and there is no garbage collection. */
   readonly controllerManager?: boolean;
+  /** The scheduler and the controller manager keep the request limits that they have on a real cluster. */
+  readonly defaultRequestLimits?: boolean;
   /** Events are kept in an etcd of their own, as large clusters do. */
   readonly eventsEtcd?: boolean;
 }
 
-/** A control plane with the CRDs and the chart's own accounts, roles and admission policies. */
+/** A control plane with the CRDs, NVIDIA's device classes, and the chart's own accounts, roles and admission policies. */
 export async function startCluster(options: ClusterOptions = {}): Promise<ControlPlane> {
-  const { crds = 'ours', additionalNamespaces = [], controllerManager = true } = options;
-  const plane = await ControlPlane.start(options.apiServerFlags, options.eventsEtcd);
+  const { crds = 'ours', additionalNamespaces = [], controllerManager = true, deviceClasses = DEVICE_TYPES } = options;
+  const flags = [
+    ...(options.admissionPlugins ?? []).map((plugin) => `--enable-admission-plugins=${plugin}`),
+    ...(options.apiServerFlags ?? []),
+  ];
+  const plane = await ControlPlane.start(flags, options.eventsEtcd, options.admissionConfig);
+  plane.defaultRequestLimits = options.defaultRequestLimits ?? false;
   try {
     await installCrds(plane.api, crds);
     if (controllerManager) plane.startControllerManager();
     for (const name of [DRIVER_NAMESPACE, ...additionalNamespaces])
       await plane.api.create({ resource: NAMESPACES }, { metadata: { name } });
-    await plane.mustKubectl(['create', '-f', '-', '--validate=false'], await renderChart(plane, additionalNamespaces));
+    const dra = await Dra.discover(plane.api);
+    if (dra) for (const type of deviceClasses) await plane.api.create({ resource: dra.classes }, dra.deviceClass(type));
+    await plane.mustKubectl(
+      ['create', '-f', '-', '--validate=false'],
+      await renderChart(plane, { additionalNamespaces, ...options.chartValues }),
+    );
     await untilPolicyIsEnforced(plane);
     const account = { resource: SERVICE_ACCOUNTS, namespace: DRIVER_NAMESPACE, name: 'default' };
     if (controllerManager) await until('the controller manager', () => plane.api.get(account));
@@ -41,19 +62,12 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Contro
   return plane;
 }
 
-/** All but the Deployment, whose pods nothing here could run. */
-async function renderChart(plane: ControlPlane, additionalNamespaces: readonly string[]): Promise<string> {
-  const values = [
-    '--set',
-    'image.repository=compute-domains',
-    '--set-json',
-    `additionalNamespaces=${JSON.stringify(additionalNamespaces)}`,
-  ];
-  const args = ['template', 'compute-domains', CHART, '--namespace', DRIVER_NAMESPACE, ...values];
-  const documents = loadAll(await outputOf({ command: tool('helm'), args, env: plane.env })) as ({
-    kind: string;
-  } | null)[];
-  const items = documents.filter((document) => document && document.kind !== 'Deployment');
+/** All but the chart's own pods. A scenario starts its controllers itself, and no image needs pulling here. */
+async function renderChart(plane: ControlPlane, values: object): Promise<string> {
+  const flags = ['--namespace', DRIVER_NAMESPACE, '--set', 'image.repository=compute-domains', '--values', '-'];
+  const helm = { command: tool('helm'), args: ['template', 'compute-domains', CHART, ...flags], env: plane.env };
+  const documents = loadAll(await outputOf(helm, JSON.stringify(values))) as ({ kind: string } | null)[];
+  const items = documents.filter((document) => document && !['Deployment', 'DaemonSet'].includes(document.kind));
   return JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
 }
 

@@ -8,16 +8,17 @@ import { BASE_PATH, controlPlaneTool, tool } from '../paths.ts';
 import { Child, capture, type Output } from '../processes/child.ts';
 import { until } from '../wait.ts';
 import { Api, clientFor } from './api.ts';
+import { GO_ENV, startControllers } from './controllers.ts';
 import { Etcd } from './etcd.ts';
 import { writeKubeconfig } from './kubeconfig.ts';
 import { claimSubnet, type Subnet } from './subnet.ts';
+import { draFlags, kubernetesMinor } from './version.ts';
 
 export const API_PORT = 26_443;
 const ETCD_PORT = 26_379;
 const EVENTS_ETCD_PORT = 26_381;
-const CONTROLLERS = 'daemonset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota';
 
-/** A real etcd, kube-apiserver and kube-controller-manager on loopback, with all their files in one folder. */
+/** A real etcd, API server, controller manager and scheduler on loopback, with all their files in one folder. */
 export class ControlPlane {
   readonly dir: string = mkdtempSync(path.join(tmpdir(), 'compute-domains-'));
   readonly subnet: Subnet;
@@ -28,13 +29,16 @@ export class ControlPlane {
   readonly etcd: Etcd;
   /** The faults that hit every program. */
   readonly faults: FaultLog = new FaultLog();
+  readonly minor: number = kubernetesMinor();
+  /** Read when the controller manager and the scheduler start. */
+  defaultRequestLimits = false;
   readonly #eventsEtcd: Etcd | undefined;
   readonly #token = randomUUID();
   readonly #removeFiles = (): void => rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
   #api: Api | undefined;
   #apiServerFlags: readonly string[];
   #apiServer: Child | undefined;
-  #controllerManager: Child | undefined;
+  #controllers: readonly Child[] = [];
 
   private constructor(subnet: Subnet, apiServerFlags: readonly string[], eventsEtcd: boolean) {
     this.subnet = subnet;
@@ -44,10 +48,14 @@ export class ControlPlane {
     process.on('exit', this.#removeFiles);
   }
 
-  static async start(apiServerFlags: readonly string[] = [], eventsEtcd = false): Promise<ControlPlane> {
+  static async start(
+    apiServerFlags: readonly string[] = [],
+    eventsEtcd = false,
+    admissionConfig?: object,
+  ): Promise<ControlPlane> {
     const plane = new ControlPlane(await claimSubnet(), apiServerFlags, eventsEtcd);
     try {
-      await plane.#start();
+      await plane.#start(admissionConfig);
     } catch (error) {
       await plane.stop();
       throw error;
@@ -105,15 +113,14 @@ export class ControlPlane {
     });
   }
 
-  /** Start it after the CRDs exist: its garbage collector looks for new kinds only every 30 s. */
+  /** With the scheduler. Start them after the CRDs exist: the garbage collector looks for new kinds only every 30 s. */
   startControllerManager(): void {
-    const flags = ['--leader-elect=false', '--secure-port=0', '--kube-api-qps=500', '--kube-api-burst=1000'];
-    const args = [`--kubeconfig=${this.kubeconfig}`, `--controllers=${CONTROLLERS}`, ...flags];
-    this.#controllerManager = new Child({ command: controlPlaneTool('kube-controller-manager'), args, env: {} });
+    this.#controllers = startControllers(this.kubeconfig, this.defaultRequestLimits);
   }
 
+  /** With the scheduler. */
   async stopControllerManager(): Promise<void> {
-    await this.#controllerManager?.kill();
+    await Promise.all(this.#controllers.map((child) => child.kill()));
   }
 
   async killApiServer(): Promise<void> {
@@ -138,9 +145,12 @@ export class ControlPlane {
       '--service-account-issuer=https://kubernetes.default.svc',
       `--service-account-key-file=${file('accounts.key')}`,
       `--service-account-signing-key-file=${file('accounts.key')}`,
+      // It taints each new Node as not ready, for a controller that does not run here to undo.
+      '--disable-admission-plugins=TaintNodesByCondition',
+      ...draFlags('apiServer'),
       ...flags,
     ];
-    const server = new Child({ command: controlPlaneTool('kube-apiserver'), args, env: {} });
+    const server = new Child({ command: controlPlaneTool('kube-apiserver'), args, env: GO_ENV });
     [this.#apiServer, this.#apiServerFlags] = [server, flags];
     const hasEnded = (): Child | undefined =>
       [this.etcd.process, this.#eventsEtcd?.process, server].find((child) => child?.exit);
@@ -154,14 +164,20 @@ export class ControlPlane {
 
   async stop(): Promise<void> {
     this.#api?.client.close();
-    const children = [this.#controllerManager, this.#apiServer, this.etcd.process, this.#eventsEtcd?.process];
+    const children = [...this.#controllers, this.#apiServer, this.etcd.process, this.#eventsEtcd?.process];
     await Promise.all(children.map((child) => child?.kill()));
     this.#removeFiles();
     process.off('exit', this.#removeFiles);
     this.subnet.release();
   }
 
-  async #start(): Promise<void> {
+  async #start(admissionConfig: object | undefined): Promise<void> {
+    if (admissionConfig) {
+      const file = path.join(this.dir, 'admission.json');
+      const header = { apiVersion: 'apiserver.config.k8s.io/v1', kind: 'AdmissionConfiguration' };
+      writeFileSync(file, JSON.stringify({ ...header, ...admissionConfig }));
+      this.#apiServerFlags = [...this.#apiServerFlags, `--admission-control-config-file=${file}`];
+    }
     const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
     writeFileSync(path.join(this.dir, 'accounts.key'), privateKey.export({ type: 'pkcs1', format: 'pem' }));
     writeFileSync(path.join(this.dir, 'tokens.csv'), `${this.#token},admin,admin,system:masters\n`);

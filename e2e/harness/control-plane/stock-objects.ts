@@ -43,20 +43,21 @@ export async function provisionAsStock(
 ): Promise<StockDaemonSet> {
   await world.api.merge(domain.ref, { metadata: { finalizers: [LABEL] } });
   const { namespace, name } = domain.ref;
-  const channel = claimTemplate(domain.uid, { name: `${name}-channel` }, 'Workload');
+  const channel = claimTemplate(world, domain.uid, { name: `${name}-channel` }, 'Workload');
   await world.api.create({ resource: world.templates, namespace }, channel);
   return addStockDaemonSet(world, domain, options);
 }
 
 /** A DaemonSet that rolls on any change of its template and probes by exec, and its claim template. */
 export async function addStockDaemonSet(
-  { api, templates }: World,
+  world: World,
   { uid }: DomainHandle,
   { namespace = DRIVER_NAMESPACE, generateNames = false, gates = STOCK_GATES }: StockOptions = {},
 ): Promise<StockDaemonSet> {
+  const { api, templates } = world;
   const naming = generateNames ? { generateName: 'generated-' } : { name: `computedomain-daemon-${uid}` };
   const template = parseMeta(
-    await api.create({ resource: templates, namespace }, claimTemplate(uid, naming, 'Daemon')),
+    await api.create({ resource: templates, namespace }, claimTemplate(world, uid, naming, 'Daemon')),
   );
   const labels = { [LABEL]: uid };
   const fields = {
@@ -96,14 +97,14 @@ export async function addStockDaemonSet(
   return { daemonSet: refTo(DAEMON_SETS, parseMeta(daemonSet)), template: refTo(templates, template) };
 }
 
-function claimTemplate(domainID: string, naming: object, target: 'Daemon' | 'Workload'): object {
+function claimTemplate(world: World, domainID: string, naming: object, target: 'Daemon' | 'Workload'): object {
   const [request, device, kind] =
     target === 'Daemon'
       ? ['daemon', 'daemon', 'ComputeDomainDaemonConfig']
       : ['channel', 'default-channel', 'ComputeDomainChannelConfig'];
   const parameters = { apiVersion: 'resource.nvidia.com/v1beta1', kind, domainID };
   const devices = {
-    requests: [{ name: request, exactly: { deviceClassName: `compute-domain-${device}.nvidia.com` } }],
+    requests: [world.claimRequest(request, `compute-domain-${device}.nvidia.com`)],
     config: [{ requests: [request], opaque: { driver: 'compute-domain.nvidia.com', parameters } }],
   };
   const labels = { [LABEL]: domainID, [`${LABEL}Target`]: target };

@@ -1,5 +1,5 @@
 import type { Clique } from '@compute-domains/api/clique';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import type { KubeObject, ObjectRef } from '@compute-domains/kube/client/resource';
 import type { Api } from '../control-plane/api.ts';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
@@ -40,7 +40,7 @@ export class HistoryBuilder {
   }
 
   dependents(): History['final']['dependents'] {
-    const { daemonSets, templates, cliques, nodes, pods } = this.#cast.recorder;
+    const { daemonSets, templates, cliques, nodes, hints, pods } = this.#cast.recorder;
     const isForeign = ({ metadata }: KubeObject): boolean =>
       this.foreign.some(({ version }) => version === metadata.resourceVersion);
     const labelled = Object.entries({ daemonSets, templates, cliques, nodes }).flatMap(([kind, { current }]) =>
@@ -50,6 +50,10 @@ export class HistoryBuilder {
     );
     const all = [
       ...labelled,
+      ...hints.current.map(({ metadata }) => ({
+        what: `the hint on ${metadata.name}`,
+        domainUID: metadata.labels?.[HINT_LABEL],
+      })),
       ...pods.current.map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
     ];
     return all.flatMap(({ what, domainUID }) => (domainUID ? { what, domainUID } : []));

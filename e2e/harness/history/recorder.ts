@@ -1,21 +1,16 @@
+import { type ChannelClaim, parseChannelClaim } from '@compute-domains/api/claim';
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import type { Client, Selection } from '@compute-domains/kube/client/client';
-import {
-  DAEMON_SETS,
-  type KubeObject,
-  LEASES,
-  NODES,
-  PODS,
-  type Resource,
-} from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, type KubeObject, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock } from '@compute-domains/service/clock';
 import { silentLogger } from '@compute-domains/service/log';
 import * as v from 'valibot';
+import type { Dra } from '../control-plane/dra.ts';
 import { sinceBoot } from '../processes/proc.ts';
 import { until } from '../wait.ts';
 import { type Lease, parseLease } from './terms.ts';
@@ -79,16 +74,21 @@ export class Recorder {
   readonly templates: Track<WithMeta>;
   /** Only those that carry a domain's label. */
   readonly nodes: Track<WithMeta>;
+  /** The nodes that carry our hint. */
+  readonly hints: Track<WithMeta>;
+  readonly claims: Track<ChannelClaim>;
   readonly leases: Track<Lease>;
   #life = new AbortController();
 
-  constructor(client: Client, templates: Resource) {
+  constructor(client: Client, dra: Dra) {
     this.domains = new Track(client, { resource: DOMAINS }, parseDomain);
     this.cliques = new Track(client, { resource: CLIQUES }, parseClique);
     this.pods = new Track(client, { resource: PODS, labelSelector: DOMAIN_LABEL }, parseDaemonPod);
     this.daemonSets = new Track(client, { resource: DAEMON_SETS, metadataOnly: true }, parseMeta);
-    this.templates = new Track(client, { resource: templates, metadataOnly: true }, parseMeta);
+    this.templates = new Track(client, { resource: dra.templates, metadataOnly: true }, parseMeta);
     this.nodes = new Track(client, { resource: NODES, labelSelector: DOMAIN_LABEL, metadataOnly: true }, parseMeta);
+    this.hints = new Track(client, { resource: NODES, labelSelector: HINT_LABEL, metadataOnly: true }, parseMeta);
+    this.claims = new Track(client, { resource: dra.claims }, parseChannelClaim);
     this.leases = new Track(client, { resource: LEASES }, parseLease);
   }
 
@@ -96,7 +96,17 @@ export class Recorder {
   async start(): Promise<void> {
     this.stop();
     this.#life = new AbortController();
-    const tracks = [this.domains, this.cliques, this.pods, this.daemonSets, this.templates, this.nodes, this.leases];
+    const tracks = [
+      this.domains,
+      this.cliques,
+      this.pods,
+      this.daemonSets,
+      this.templates,
+      this.nodes,
+      this.hints,
+      this.claims,
+      this.leases,
+    ];
     await Promise.all(tracks.map((track) => track.follow(this.#life.signal)));
   }
 

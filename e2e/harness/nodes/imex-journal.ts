@@ -13,7 +13,9 @@ export interface ImexFaults {
   readonly unreachable?: string;
   readonly print?: `${number} ${string}`;
   readonly ctl?: string;
+  readonly ctlError?: string;
   readonly links?: string;
+  readonly nodeList?: string;
 }
 
 export const JOURNAL = 'stand-in.journal';

@@ -1,12 +1,15 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
+import { sleep, systemClock } from '@compute-domains/service/clock';
 import { FaultLog } from '../history/fault-log.ts';
 import type { Link } from '../network/link.ts';
 import { type Command, signalQuietly } from '../processes/child.ts';
 import { sinceBoot } from '../processes/proc.ts';
 import { type ImexFaults, type ImexRun, JOURNAL, readImexRuns, writeImexFaults } from './imex-journal.ts';
 import { IMEX_CONFIG_TEMPLATE } from './imex-template.ts';
+import { type NodeSurroundings, SimPlugin } from './sim-plugin.ts';
 import type { SimPod } from './sim-pod.ts';
+import type { WorkloadPod } from './workload-pod.ts';
 
 /** Turns a container's command into the process that runs it here. */
 export type Launcher = (command: Command, node: SimNode) => Command;
@@ -25,20 +28,24 @@ export class SimNode {
   /** Added to each container's environment. */
   env: Record<string, string> = {};
   launcher: Launcher = (command) => command;
-  /** Off, it starts no container, first or again. */
+  /** Off, it starts no daemon's container, first or again. */
   startsContainers = true;
-  /** Its pods, oldest first, until they are gone. */
+  /** Its daemon pods, oldest first, until they are gone. */
   readonly pods: SimPod[] = [];
+  /** Its other pods, until they have ended. */
+  readonly workloads: WorkloadPod[] = [];
+  readonly plugin: SimPlugin;
   readonly faults: FaultLog = new FaultLog();
   /** When the scenario killed each IMEX, by PID. */
   readonly #imexKills = new Map<number, number>();
   #kubeletIsUp = true;
   #imexFaults: ImexFaults = {};
 
-  constructor(name: string, cliqueID: string, dir: string, route: Link | string) {
+  constructor(name: string, cliqueID: string, dir: string, route: Link | string, cluster: NodeSurroundings) {
     this.name = name;
     this.cliqueID = cliqueID;
     this.dir = dir;
+    this.plugin = new SimPlugin(this, cluster);
     this.imexDir = path.join(dir, 'imexd');
     this.hostsFile = path.join(dir, 'hosts');
     this.#link = typeof route === 'string' ? undefined : route;
@@ -68,7 +75,13 @@ export class SimNode {
     else this.faults.begin({ kind: 'kubeletDown' });
   }
 
-  /** Its newest pod. */
+  /** False if the signal is aborted first. */
+  async untilKubeletIsUp(signal: AbortSignal): Promise<boolean> {
+    while (!this.#kubeletIsUp && !signal.aborted) await sleep(systemClock, 50, signal);
+    return !signal.aborted;
+  }
+
+  /** Its newest daemon pod. */
   get pod(): SimPod | undefined {
     return this.pods.at(-1);
   }
@@ -93,7 +106,8 @@ export class SimNode {
   }
 
   get imexIsUnready(): boolean {
-    return (this.#imexFaults.ctl ?? this.#imexFaults.state ?? 'READY') !== 'READY';
+    const { ctl, ctlError, state } = this.#imexFaults;
+    return (ctl ?? ctlError ?? state ?? 'READY') !== 'READY';
   }
 
   killImex(): void {

@@ -1,15 +1,11 @@
 import { watch, writeFileSync } from 'node:fs';
 import { get } from 'node:http';
 import path from 'node:path';
-import { parseDomain } from '@compute-domains/api/domain';
-import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { hasCode } from '@compute-domains/kube/client/api-error';
-import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
-import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { sleep, systemClock, timestamp } from '@compute-domains/service/clock';
-import { silentLogger } from '@compute-domains/service/log';
 import { Wakeup } from '@compute-domains/service/wakeup';
-import type { V1Container, V1Pod } from '@kubernetes/client-node';
+import type { V1Container } from '@kubernetes/client-node';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { writeKubeconfig } from '../control-plane/kubeconfig.ts';
 import { BASE_PATH, STAND_IN } from '../paths.ts';
@@ -17,7 +13,10 @@ import { Child, type Command, capture, type Exit } from '../processes/child.ts';
 import { sinceBoot } from '../processes/proc.ts';
 import { resolveContainer } from './container-env.ts';
 import { JOURNAL } from './imex-journal.ts';
+import { type Pod, PodClaims } from './pod-claims.ts';
+import { PodReporter } from './pod-reporter.ts';
 import type { SimNode } from './sim-node.ts';
+import type { NodeSurroundings } from './sim-plugin.ts';
 
 /** One run of a daemon's container. */
 export interface DaemonRun {
@@ -34,6 +33,7 @@ export interface DaemonRun {
 
 export interface PodSurroundings {
   readonly plane: ControlPlane;
+  readonly cluster: NodeSurroundings;
   readonly node: SimNode;
   /** `journal` follows the stand-in IMEX without probing, as probes from many pods would spoil a measurement. */
   readonly readiness: 'probe' | 'journal';
@@ -44,37 +44,43 @@ export interface PodSurroundings {
 type ContainerState =
   | { readonly kind: 'creating' }
   | { readonly kind: 'running'; readonly ready: boolean }
-  | { readonly kind: 'ended'; readonly exit: Exit; readonly message: string };
+  | { readonly kind: 'ended'; readonly terminated: object };
 
 const RESTART_DELAY_MS = 300;
 
-/** What a kubelet does for one daemon pod: run its container, probe it, restart it, report, and end it. */
+/** What a kubelet does for one daemon pod: prepare its claim, run its container, probe it, restart it, report, and end it. */
 export class SimPod {
   readonly ref: ObjectRef;
   readonly uid: string;
   readonly ip: string;
   readonly done: Promise<void>;
-  readonly #pod: V1Pod;
+  readonly #pod: Pod;
   readonly #container: V1Container;
   readonly #surroundings: PodSurroundings;
   readonly #life = new AbortController();
-  readonly #reportDue = new Wakeup(systemClock);
+  readonly #ending = new AbortController();
+  readonly #claims: PodClaims;
+  readonly #reporter: PodReporter;
   #state: ContainerState = { kind: 'creating' };
   #readyChangedAt = timestamp(new Date());
   #restarts = -1;
+  #lastState: object = {};
   #fate: 'run' | 'terminate' | 'vanish' = 'run';
   #run: DaemonRun | undefined;
 
-  constructor(pod: V1Pod, surroundings: PodSurroundings) {
+  constructor(pod: Pod, surroundings: PodSurroundings) {
     const [container] = pod.spec?.containers ?? [];
     if (!container) throw new Error('a pod without a container');
     this.#pod = pod;
     this.#container = container;
     this.#surroundings = surroundings;
-    this.ref = { resource: PODS, namespace: pod.metadata?.namespace, name: pod.metadata?.name ?? '' };
-    this.uid = pod.metadata?.uid ?? '';
+    this.ref = refTo(PODS, pod);
+    this.uid = pod.metadata.uid;
     this.ip = surroundings.plane.subnet.nextPodIP();
-    void this.#keepReporting();
+    const { node, cluster } = surroundings;
+    this.#claims = new PodClaims(pod, node, cluster);
+    const reported = { ref: this.ref, uid: this.uid, status: () => this.#status() };
+    this.#reporter = new PodReporter(reported, node, cluster.api, this.#life.signal);
     this.done = this.#live().finally(() => this.#life.abort());
   }
 
@@ -100,12 +106,17 @@ export class SimPod {
 
   /** Writes the pod's status again, as a kubelet does when it finds that the stored one differs. */
   reportAgain(): void {
-    this.#reportDue.ring();
+    void this.#reporter.report();
+  }
+
+  update(pod: Pod): void {
+    this.#claims.update(pod);
   }
 
   /** The pod is terminating, or gone. */
   end(fate: 'terminate' | 'vanish'): void {
     if (this.#fate !== 'vanish') this.#fate = fate;
+    this.#ending.abort();
     this.dismiss();
   }
 
@@ -118,10 +129,11 @@ export class SimPod {
   }
 
   async #live(): Promise<void> {
-    const { node, plane } = this.#surroundings;
+    const { node } = this.#surroundings;
     const { signal } = this.#life;
     const isEnding = (): boolean => this.#fate !== 'run' && node.kubeletIsUp;
-    writeFileSync(node.hostsFile, `127.0.0.1\tlocalhost\n${this.ip}\t${this.ref.name}\n`);
+    await this.#claims.prepare(this.#ending.signal, () => this.reportAgain());
+    if (this.#fate === 'run') writeFileSync(node.hostsFile, `127.0.0.1\tlocalhost\n${this.ip}\t${this.ref.name}\n`);
     let command: Command | undefined;
     while (!signal.aborted && !isEnding()) {
       if (node.startsContainers && node.kubeletIsUp) {
@@ -130,27 +142,18 @@ export class SimPod {
       }
       if (!isEnding()) await sleep(systemClock, command ? RESTART_DELAY_MS : 50, signal);
     }
-    const remove = (): Promise<void> =>
-      plane.api.delete(this.ref, { gracePeriodSeconds: 0, preconditions: { uid: this.uid } });
-    await retryUntilAborted(
-      { clock: systemClock, random: Math.random, log: silentLogger, signal, task: 'delete the pod' },
-      remove,
-    );
+    await this.#claims.unprepare(signal);
+    await this.#reporter.remove();
   }
 
   /** The environment that the DaemonSet and NVIDIA's plugin would give, and this node's stand-ins for its mounts. */
   async #prepare(): Promise<Command> {
-    const { node, plane } = this.#surroundings;
+    const { node, plane, cluster } = this.#surroundings;
     const { env, expand } = resolveContainer(this.#pod, this.#container, this.ip);
     const domainUID = this.#pod.metadata?.labels?.[DOMAIN_LABEL] ?? '';
-    const [token, domains] = await Promise.all([
-      plane.api.token(this.ref.namespace ?? '', this.#pod.spec?.serviceAccountName ?? 'default', {
-        name: this.ref.name,
-        uid: this.uid,
-      }),
-      plane.api.list({ resource: DOMAINS, metadataOnly: true }),
-    ]);
-    const domain = domains.map(parseDomain).find(({ metadata }) => metadata.uid === domainUID);
+    const account = this.#pod.spec?.serviceAccountName ?? 'default';
+    const token = await plane.api.token(this.ref.namespace ?? '', account, { name: this.ref.name, uid: this.uid });
+    const domain = cluster.domain(domainUID);
     const [command = '', ...args] = (this.#container.command ?? []).map(expand);
     const injected = {
       CLIQUE_ID: node.cliqueID,
@@ -184,13 +187,21 @@ export class SimPod {
     this.#run = run;
     onRun(run);
     this.#restarts++;
+    if (this.#state.kind === 'ended') this.#lastState = { terminated: this.#state.terminated };
     this.#setState({ kind: 'running', ready: false });
 
     const probeDue = new Wakeup(systemClock);
     const journal = readiness === 'journal' ? watch(path.join(node.imexDir, JOURNAL), probeDue.ring) : undefined;
     const ended = child.exited.then((exit) => {
       run.endedAt = sinceBoot();
-      this.#setState({ kind: 'ended', exit, message: child.lines.slice(-5).join('\n') });
+      const exitCode = exit.code ?? 137;
+      const terminated = {
+        exitCode,
+        reason: exitCode === 0 ? 'Completed' : 'Error',
+        message: child.lines.slice(-5).join('\n'),
+        finishedAt: timestamp(new Date()),
+      };
+      this.#setState({ kind: 'ended', terminated });
       probeDue.ring();
     });
     let stopping = false;
@@ -230,40 +241,25 @@ export class SimPod {
     const wasReady = this.isReady;
     this.#state = state;
     if (wasReady !== this.isReady) this.#readyChangedAt = timestamp(new Date());
-    this.#reportDue.ring();
-  }
-
-  async #keepReporting(): Promise<void> {
-    const { node, plane } = this.#surroundings;
-    const { signal } = this.#life;
-    const report = async (): Promise<void> => {
-      if (!node.kubeletIsUp) throw new Error('the kubelet is down');
-      const body = { metadata: { uid: this.uid }, status: this.#status() };
-      await plane.api
-        .merge({ ...this.ref, subresource: 'status' }, body)
-        .catch((error) => hasCode(error, 404) || Promise.reject(error));
-    };
-    for (await this.#reportDue.wait(Infinity, signal); !signal.aborted; await this.#reportDue.wait(Infinity, signal)) {
-      await retryUntilAborted(
-        { clock: systemClock, random: Math.random, log: silentLogger, signal, task: 'report' },
-        report,
-      );
-    }
+    this.reportAgain();
   }
 
   #status(): object {
     const { name, image } = this.#container;
     const ready = this.isReady;
-    const state =
-      this.#state.kind === 'ended'
-        ? { terminated: { exitCode: this.#state.exit.code ?? 137, message: this.#state.message } }
-        : { running: {} };
+    if (this.#state.kind === 'creating') {
+      const state = { waiting: { reason: 'ContainerCreating' } };
+      return { phase: 'Pending', containerStatuses: [{ name, image, imageID: '', ready, restartCount: 0, state }] };
+    }
+    const state = this.#state.kind === 'ended' ? { terminated: this.#state.terminated } : { running: {} };
     return {
       phase: 'Running',
       podIP: this.ip,
       podIPs: [{ ip: this.ip }],
       conditions: [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: this.#readyChangedAt }],
-      containerStatuses: [{ name, image, imageID: '', ready, restartCount: this.#restarts, state }],
+      containerStatuses: [
+        { name, image, imageID: '', ready, restartCount: this.#restarts, state, lastState: this.#lastState },
+      ],
     };
   }
 }

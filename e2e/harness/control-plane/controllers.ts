@@ -1,0 +1,55 @@
+import { writeFileSync } from 'node:fs';
+import { controlPlaneTool } from '../paths.ts';
+import { Child } from '../processes/child.ts';
+import { draFlags } from './version.ts';
+
+/** The Go programs of a short-lived cluster spend much of their CPU time collecting a small heap. */
+export const GO_ENV: Readonly<Record<string, string>> = {};
+
+const CONTROLLERS = [
+  'clusterrole-aggregation',
+  'daemonset',
+  'deployment',
+  'garbagecollector',
+  'job',
+  'namespace',
+  'replicaset',
+  'resource-claim-controller',
+  'resourcequota',
+  'serviceaccount',
+  'statefulset',
+];
+const [QPS, BURST] = [500, 1000];
+
+/** Starts kube-controller-manager and kube-scheduler. Unless told otherwise, neither waits for its own rate limit. */
+export function startControllers(kubeconfig: string, defaultRequestLimits: boolean): Child[] {
+  const common = ['--secure-port=0', ...draFlags('client')];
+  const managerFlags = [
+    `--kubeconfig=${kubeconfig}`,
+    `--controllers=${CONTROLLERS.join(',')}`,
+    '--leader-elect=false',
+    ...(defaultRequestLimits ? [] : [`--kube-api-qps=${QPS}`, `--kube-api-burst=${BURST}`]),
+  ];
+  const schedulerConfig = {
+    apiVersion: 'kubescheduler.config.k8s.io/v1',
+    kind: 'KubeSchedulerConfiguration',
+    leaderElection: { leaderElect: false },
+    ...(defaultRequestLimits
+      ? { clientConnection: { kubeconfig } }
+      : { clientConnection: { kubeconfig, qps: QPS, burst: BURST }, podMaxBackoffSeconds: 1 }),
+  };
+  const configFile = `${kubeconfig}.scheduler`;
+  writeFileSync(configFile, JSON.stringify(schedulerConfig));
+  return [
+    new Child({
+      command: controlPlaneTool('kube-controller-manager'),
+      args: [...managerFlags, ...common],
+      env: GO_ENV,
+    }),
+    new Child({
+      command: controlPlaneTool('kube-scheduler'),
+      args: [`--config=${configFile}`, ...common],
+      env: GO_ENV,
+    }),
+  ];
+}
