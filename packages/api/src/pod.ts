@@ -102,8 +102,8 @@ function containerState(container: Container | undefined): DaemonPod['container'
 }
 
 /** The kubelet's reasons for a container that waits. */
-const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName', 'ErrImageNeverPull'];
-const START_FAILURES = [
+export const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName', 'ErrImageNeverPull'];
+export const START_FAILURES = [
   'CrashLoopBackOff',
   'CreateContainerConfigError',
   'CreateContainerError',
