@@ -14,6 +14,8 @@ import { ChildrenReconciler } from './children/reconciler.ts';
 import { CliqueReconciler } from './cliques/reconciler.ts';
 import type { ControllerSettings } from './flags.ts';
 import type { ControllerMetrics } from './metrics.ts';
+import { HintReconciler } from './nodes/hint-reconciler.ts';
+import { WakeReconciler } from './nodes/wake-reconciler.ts';
 import { type DomainSummary, StatusReconciler } from './status/reconciler.ts';
 
 export interface SetUpOptions extends Dependencies {
@@ -49,7 +51,15 @@ export function setUpManager(options: SetUpOptions): DomainManager {
     const events = new EventRecorder({ ...context, component: CONTROLLER_NAME, instance: settings.podName });
     const children = new ChildrenReconciler(context, kinds);
     status = new StatusReconciler(context, { children, events, metrics });
-    return [status, new CliqueReconciler(context), children, events, ...(automatic?.createReconcilers(events) ?? [])];
+    const nodes = [new HintReconciler(context, events), new WakeReconciler(context)];
+    return [
+      status,
+      new CliqueReconciler(context),
+      children,
+      ...nodes,
+      events,
+      ...(automatic?.createReconcilers(events) ?? []),
+    ];
   };
 
   const lease = { ...settings, namespace: settings.leaseNamespace, name: settings.leaseName, identity };
