@@ -4,6 +4,24 @@ export const CLIQUES_GATE = 'ComputeDomainCliques';
 export const DNS_NAMES_GATE = 'IMEXDaemonsWithDNSNames';
 export const HOST_MANAGED_GATE = 'HostManagedIMEXDaemon';
 
+/** Under these gates NVIDIA's kubelet plugin waits for a controller that admits each claim, which ours does not do. */
+const NEWER_GATES = ['ComputeDomainChannelReservations', 'ComputeDomainDaemonSet'];
+
+/** A setting of NVIDIA's later releases. Both programs read it, only to refuse what they cannot do. */
+export const DAEMON_LIFECYCLE_FLAG = {
+  name: 'imex-daemon-lifecycle',
+  description: 'Only perComputeDomain.',
+  default: 'perComputeDomain',
+  parse(text: string): 'perComputeDomain' {
+    if (text === 'perComputeDomain') return text;
+    const advice =
+      text === 'hostManaged'
+        ? 'give the controller --imex-mode=hostManaged instead'
+        : "daemons that all domains share need NVIDIA's controller";
+    throw new Error(`${JSON.stringify(text)} is not supported, only perComputeDomain: ${advice}`);
+  },
+} as const;
+
 /** Go's `strconv.ParseBool`. */
 export function parseBoolean(text: string): boolean {
   if (/^(1|t|T|true|TRUE|True)$/.test(text)) return true;
@@ -40,6 +58,9 @@ export function parseFeatureGates(text: string): FeatureGates {
   }
   if (gates.get(DNS_NAMES_GATE) === false) {
     throw new Error(`${DNS_NAMES_GATE}=false is not supported: use DNS names, which need driver 570.158.01 or newer`);
+  }
+  for (const name of NEWER_GATES) {
+    if (gates.get(name)) throw new Error(`${name}=true is not supported: turn it off, or use NVIDIA's controller`);
   }
   return gates;
 }

@@ -1,6 +1,12 @@
 import path from 'node:path';
 import { isAddress } from '@compute-domains/api/clique';
-import { CLIQUES_GATE, type FeatureGates, parseFeatureGates } from '@compute-domains/api/gates';
+import {
+  CLIQUES_GATE,
+  DAEMON_LIFECYCLE_FLAG,
+  type FeatureGates,
+  parseBoolean,
+  parseFeatureGates,
+} from '@compute-domains/api/gates';
 import {
   DEFAULT_MAX_NODES,
   DNS_NAME_FORMATS,
@@ -113,6 +119,15 @@ export const DAEMON_FLAGS = {
     default: '',
     kind: 'list',
     parse: daemonGates,
+  },
+  daemonLifecycle: DAEMON_LIFECYCLE_FLAG,
+  // A link fault shows in the entry. If it failed the probe, one bad peer would turn a whole rack NotReady.
+  imexPeers: {
+    name: 'imex-peers',
+    description: "Accepted for NVIDIA's probe, without effect: check asks only about this node.",
+    default: 'false',
+    kind: 'switch',
+    parse: parseBoolean,
   },
   ...clientFlags({ qps: 10, burst: 20 }),
   ...SERVICE_FLAGS,

@@ -30,5 +30,7 @@ export function shutdownSignal(): AbortSignal {
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => shutdown.abort(new Error(`received ${signal}`)));
   // By default Node answers SIGUSR1 by opening its debugger, and IMEX's signal is easily sent to the wrong process.
   process.on('SIGUSR1', () => {});
+  // Runbooks send SIGUSR2 to NVIDIA's programs for a stack dump, and by default it would end the process.
+  process.on('SIGUSR2', () => {});
   return shutdown.signal;
 }
