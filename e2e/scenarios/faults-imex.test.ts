@@ -1,4 +1,5 @@
 import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { podRestartsOf } from '@compute-domains/api/restarts';
 import { expect } from 'vitest';
 import { JOURNAL } from '../harness/nodes/imex-journal.ts';
 import { clogLogPipe } from '../harness/nodes/log-pipe.ts';
@@ -34,6 +35,9 @@ async function untilLogged(daemon, text) {
   expect(daemon.exit, daemon.lines.at(-1)).toBeUndefined();
   return line;
 }
+
+const restartsOf = async (world, node) =>
+  podRestartsOf((await world.api.client.get(node.pod.ref)).metadata.annotations);
 
 const wasEverReady = (world) =>
   world.recorder.cliques.changes.some(({ after }) => after?.daemons.some(({ status }) => status === 'Ready'));
@@ -94,6 +98,47 @@ scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world)
   ]);
   await domain.untilReady([node]);
   expect(node.imexRuns()).toHaveLength(2);
+  await expect
+    .poll(() => restartsOf(world, node))
+    .toMatchObject({ count: 1, cause: 'nvidia-imex was killed by SIGKILL' });
+
+  // The next container goes on counting, and a record that the server holds up delays neither the entry nor IMEX.
+  await node.pod.endContainer('SIGTERM');
+  await until('the next IMEX', () => node.imexRuns()[2]?.upAt);
+  await domain.untilReady([node]);
+  const { promise: held, resolve: release } = Promise.withResolvers();
+  let podWrites = 0;
+  // The record is the first write to the pod. The second is the check that comes before a Ready.
+  node.link.http.intercept(({ path }) =>
+    path.includes('/pods/') && ++podWrites === 1 ? { sendAfter: held } : undefined,
+  );
+  const again = entries().length;
+  node.killImex();
+  await expect.poll(() => entries().slice(again)).toMatchObject([{ status: 'NotReady' }, { status: 'Ready' }]);
+  expect(await restartsOf(world, node)).toMatchObject({ count: 1 });
+  release();
+  await expect.poll(() => restartsOf(world, node)).toMatchObject({ count: 2 });
+});
+
+scenario('IMEX answers READY, but logs an error and refuses a peer: the entry says both', async (world) => {
+  await world.startController();
+  const [node, odd] = await world.addNodes(2);
+  node.env.PEER_CHECK_INTERVAL = '200ms';
+  odd.setImexFaults({ nodeList: 'another' });
+  const domain = await world.formDomain([node, odd]);
+
+  node.setImexFaults({ print: '50 cannot import memory from node 0' });
+  // Runbooks send this to NVIDIA's daemon for a stack dump.
+  node.pod.daemon.signal('SIGUSR2');
+
+  await expect
+    .poll(() => domain.entry(node))
+    .toMatchObject({
+      status: 'Ready',
+      advice: 'cannot import memory from node 0',
+      peerMessage: `the node lists differ: not connected to ${odd.name} (MAP_MISMATCH)`,
+    });
+  expect(node.imexRuns()).toHaveLength(1);
 });
 
 scenario(
@@ -199,6 +244,8 @@ scenario('the ctl tool answers something else: NotReady with the answer, and no 
   await expect
     .poll(() => domain.entry(node))
     .toMatchObject({ reason: 'ProbeFailed', message: 'nvidia-imex-ctl printed "READY soon\\n"' });
+  node.setImexFaults({ ctlError: 'the real cause|see the usage', state: 'WAITING_FOR_RECOVERY' });
+  expect(await untilLogged(node.pod.daemon, 'see the usage')).toContain('output="the real cause\\nsee the usage"');
   expect(wasEverReady(world)).toBe(false);
   node.setImexFaults();
   await domain.untilReady([node]);

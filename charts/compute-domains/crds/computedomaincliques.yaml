@@ -70,4 +70,8 @@ spec:
                   peerMessage:
                     type: string
                     maxLength: 256
-                    description: The peers that peerReason concerns.
+                    description: The peers that peerReason concerns, with the cause that IMEX states.
+                  advice:
+                    type: string
+                    maxLength: 256
+                    description: The latest error that IMEX logged while it answered READY. It never affects the status.

@@ -15,11 +15,12 @@ export const entrySchema = v.looseObject({
   message: v.optional(v.string()),
   peerReason: v.optional(v.string()),
   peerMessage: v.optional(v.string()),
+  advice: v.optional(v.string()),
 });
 export type Entry = v.InferOutput<typeof entrySchema>;
 
 /** The fields of an entry that explain its status. */
-export const DETAIL_FIELDS = ['reason', 'message', 'peerReason', 'peerMessage'] as const;
+export const DETAIL_FIELDS = ['reason', 'message', 'peerReason', 'peerMessage', 'advice'] as const;
 export type EntryReport = Pick<Entry, 'status' | (typeof DETAIL_FIELDS)[number]>;
 
 export const cliqueSchema = v.looseObject({

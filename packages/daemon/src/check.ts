@@ -14,6 +14,8 @@ export async function check({ cliqueID, imexDir, podIP }: CheckSettings): Promis
   // An earlier pod's config points at an address that some other IMEX may have by now.
   if (podIP && boundTo && boundTo !== podIP) throw new UsageError(`not ready: ${config} is from an earlier pod`);
   const answer = await probeImex(config, systemClock);
-  if (answer.kind !== 'ready') throw new UsageError(`not ready: ${answer.message}`);
-  return 0;
+  if (answer.kind === 'ready') return 0;
+  const output = answer.kind === 'failed' ? answer.output : undefined;
+  const rest = output && !answer.message.includes(output) ? `; its output was ${JSON.stringify(output)}` : '';
+  throw new UsageError(`not ready: ${answer.message}${rest}`);
 }

@@ -5,12 +5,14 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { restartOnError } from '@compute-domains/service/restart';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import type { ImexFiles } from './files.ts';
+import { Advice } from './imex/advice.ts';
 import type { Imex } from './imex/imex.ts';
 import { Supervisor } from './imex/supervisor.ts';
 import type { Identity } from './membership/identity.ts';
 import { Membership } from './membership/membership.ts';
 import type { PodStanding } from './membership/own-pod.ts';
 import { imexIndexFor, type LeaveStage, WAIT_MESSAGES } from './membership/plan.ts';
+import { RestartRecord } from './membership/restart-record.ts';
 import type { DaemonMetrics } from './metrics.ts';
 import { Peers } from './peers/peers.ts';
 
@@ -32,6 +34,8 @@ export class FabricNode {
   readonly #options: FabricNodeOptions;
   readonly #supervisor: Supervisor;
   readonly #peers: Peers;
+  readonly #advice: Advice;
+  readonly #restarts: RestartRecord;
   readonly #cliqueChanged: Wakeup;
   readonly #working = new AbortController();
   #hasStartedImex = false;
@@ -50,6 +54,11 @@ export class FabricNode {
         this.#hasStartedImex = true;
         if (restartCause) metrics.countRestart(restartCause);
       },
+      onEnd: (cause) => {
+        this.#restarts.noteEnd(cause);
+        this.#advice.reset();
+      },
+      onReadyLine: (line) => this.#advice.hear(line),
       onSignal: metrics.countSignal,
     });
     this.membership = new Membership({
@@ -66,6 +75,14 @@ export class FabricNode {
       syncHosts: (addresses) => files.syncHosts(addresses),
       onChange: () => this.membership.localChanged(),
     });
+    this.#advice = new Advice({
+      clock,
+      isSlotReady: (slot) =>
+        this.membership.watch.clique?.daemons.some(({ index, status }) => index === slot && status === 'Ready') ??
+        false,
+      onChange: () => this.membership.localChanged(),
+    });
+    this.#restarts = new RestartRecord({ ...options, pod: this.membership.pod });
   }
 
   /** It rests on IMEX alone, so that an outage of the API server does not turn a working node NotReady. */
@@ -81,7 +98,7 @@ export class FabricNode {
 
   /** Works until shutdown, then goes NotReady, stops IMEX and removes the entry, in that order. */
   async run(shutdown: AbortSignal): Promise<PodStanding> {
-    const { log } = this.#options;
+    const { clock, log } = this.#options;
     const { signal } = this.#working;
     if (shutdown.aborted) this.#working.abort();
     shutdown.addEventListener('abort', () => this.#working.abort());
@@ -100,14 +117,18 @@ export class FabricNode {
       restartOnError(this.#options, 'index', signal, () => this.#followIndex(signal)),
       restartOnError(this.#options, 'supervisor', signal, () => this.#supervisor.run(signal)),
       restartOnError(this.#options, 'peers', signal, () => this.#peers.run(signal)),
+      restartOnError(this.#options, 'restart record', signal, () => this.#restarts.run(signal)),
     ]);
 
     log.info('shutting down');
     await this.#leave('withdraw');
+    // The pod may stay, and its next container goes on counting from this record.
+    const recorded = withDeadline(clock, LEAVE_TIMEOUTS_MS.withdraw, (deadline) => this.#restarts.flush(deadline));
     await this.#supervisor.stop();
+    this.#advice.reset();
     if (!(await this.#leave('remove'))) log.warn('could not remove the entry; the controller will');
     watching.abort();
-    await watch;
+    await Promise.all([watch, recorded]);
     if (this.#startupFailure) throw this.#startupFailure;
     return this.membership.pod.standing;
   }
@@ -135,6 +156,7 @@ export class FabricNode {
   #imexChanged(): void {
     this.membership.localChanged();
     if (this.#supervisor.problem) this.#peers.forgetLinks();
+    else this.#restarts.noteReady();
     this.#peers.wakeup.ring();
   }
 
@@ -142,7 +164,7 @@ export class FabricNode {
     const { problem } = this.#supervisor;
     if (problem) return { status: 'NotReady', ...problem };
     const { finding } = this.#peers;
-    return { status: 'Ready', peerReason: finding?.reason, peerMessage: finding?.message };
+    return { status: 'Ready', peerReason: finding?.reason, peerMessage: finding?.message, advice: this.#advice.text };
   }
 
   /** Until IMEX has first run, a file that cannot be written ends the daemon, so that its pod shows the cause. */

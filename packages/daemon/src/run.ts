@@ -76,14 +76,14 @@ function withoutFabric(parts: Parts): NodeRole {
   return {
     whyNotReady: () => whyNotReady,
     async run(signal: AbortSignal): Promise<PodStanding> {
-      const standing = await retryUntilAborted({ ...parts, signal, task: 'label the pod' }, () =>
+      const reply = await retryUntilAborted({ ...parts, signal, task: 'label the pod' }, () =>
         announcePod(client, self, { signal }),
       );
-      if (standing !== 'live') return standing ?? 'live';
+      if (reply?.standing !== 'live') return reply?.standing ?? 'live';
       log.info('this node has no NVLink fabric, so it runs no IMEX');
       whyNotReady = undefined;
       await untilAborted(signal);
-      return standing;
+      return reply.standing;
     },
   };
 }

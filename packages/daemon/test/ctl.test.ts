@@ -1,3 +1,4 @@
+import { readPeerMessage } from '@compute-domains/api/links';
 import { MAX_ENTRY_MESSAGE_LENGTH } from '@compute-domains/api/reasons';
 import { systemClock } from '@compute-domains/service/clock';
 import * as fc from 'fast-check';
@@ -34,6 +35,12 @@ describe('-q', () => {
     const { message } = readProbe(exited('', 1, '[Jan 01 10:00:00] [ERROR] [tid 7] cannot connect\n'));
     expect(message).toBe('nvidia-imex-ctl exited with 1: cannot connect');
   });
+
+  test('keeps all the output of a failure for the log, or both ends of a long one', () => {
+    expect(readProbe(exited('cause\ndetail\n', 1, 'usage\n')).output).toBe('cause\ndetail\nusage');
+    const { output } = readProbe(exited(`cause\n${'x'.repeat(60_000)}`, 1, 'end'));
+    expect(output).toMatch(/^cause\nx+\n\(55914 characters left out\)\nx+\nend$/);
+  });
 });
 
 describe('-N -j', () => {
@@ -55,9 +62,29 @@ describe('-N -j', () => {
   test.each([
     [report('INVALID', '570'), 'VersionMismatch', 'runs 580, unlike node-1 (570)'],
     [report('SOMETHING_NEW'), 'PeersDisconnected', 'not connected to node-1 (SOMETHING_NEW)'],
+    [report('VERSION_MISMATCH', ''), 'VersionMismatch', 'runs 580, unlike node-1 (unknown)'],
+    [report('MAP_MISMATCH'), 'PeersDisconnected', 'the node lists differ: not connected to node-1 (MAP_MISMATCH)'],
+    [report('RECOVERING'), 'PeersDisconnected', 'the connection was lost: not connected to node-1 (RECOVERING)'],
     [report(undefined), 'PeerLinksUnknown', 'IMEX lists no link to node-1'],
   ])('names the peer in finding %#', (stdout, reason, message) => {
     expect(judgeLinks(exited(stdout), 0, PEERS)).toEqual({ reason, message });
+  });
+
+  test.each([
+    [report('INVALID', '570'), { ownVersion: '580', cause: 'version', peers: [{ node: 'node-1', detail: '570' }] }],
+    [report('AUTH_ERROR'), { cause: 'authentication', peers: [{ node: 'node-1', detail: 'AUTH_ERROR' }] }],
+    [report('NEVER_CONNECTED'), { cause: 'unreachable', peers: [{ node: 'node-1', detail: 'NEVER_CONNECTED' }] }],
+    [report(undefined), { peers: [] }],
+  ])('gives a message that the kubectl plugin can read back: %#', (stdout, facts) => {
+    expect(readPeerMessage(judgeLinks(exited(stdout), 0, PEERS).message)).toEqual(facts);
+  });
+
+  test('puts a stated cause first, where neither other peers nor long names can push it out', () => {
+    const states = ['CONNECTED', ...Array(4).fill('NEVER_CONNECTED'), 'NODE_MAP_MISMATCH'];
+    const connections = Object.fromEntries(states.map((status, index) => [index, { status }]));
+    const peers = new Map([1, 2, 3, 4, 5].map((index) => [index, `${index}`.repeat(253)]));
+    const { message } = judgeLinks(exited(JSON.stringify({ nodes: { 0: { connections } } })), 0, peers);
+    expect([readPeerMessage(message).cause, message]).toEqual(['nodeList', expect.stringContaining('to 555')]);
   });
 
   test('that is cut short or malformed is unknown, and never a clean bill', () => {
@@ -84,7 +111,11 @@ describe('running the tool', () => {
   });
 
   test.each(['', '>&2'])('cuts endless output off at the cap %s', async (redirection) => {
-    expect(await shell(`yes ${redirection}`)).toEqual({ kind: 'failed', message: 'sh printed over 1000 bytes' });
+    expect(await shell(`yes ${redirection}`)).toMatchObject({
+      kind: 'failed',
+      message: 'sh printed over 1000 bytes',
+      output: expect.stringMatching(/^y\ny\n/),
+    });
   });
 
   test('gives up on one that hangs', async () => {

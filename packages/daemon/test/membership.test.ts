@@ -167,11 +167,31 @@ describe('a daemon that leaves', () => {
   });
 });
 
+describe('advice', () => {
+  const report = frozen({ status: 'Ready', advice: 'cannot import memory' });
+  const stored = clique([entry(2, { status: 'Ready' })]);
+
+  test('is written only while the entry is still Ready, so that it cannot undo a withdrawal', () => {
+    expect(plan(stored, 2, report).write.body).toEqual(
+      expect.arrayContaining([
+        { op: 'test', path: '/daemons/0/status', value: 'Ready' },
+        { op: 'add', path: '/daemons/0/advice', value: report.advice },
+      ]),
+    );
+  });
+
+  test('is not sent again to a CRD that has dropped it', () => {
+    expect(plan(stored, 2, report, report).write).toBeUndefined();
+  });
+});
+
 describe("a daemon's pod", () => {
   const standingAfter = (error) => announcePod({ write: () => Promise.reject(error) }, self, undefined);
 
   test('is gone when the API server says so', async () => {
-    expect(await standingAfter(new ApiError(404, 'NotFound', 'pods "pod" not found'))).toBe('gone');
+    expect(await standingAfter(new ApiError(404, 'NotFound', 'pods "pod" not found'))).toMatchObject({
+      standing: 'gone',
+    });
   });
 
   test.each([404, 503])("is not gone, and IMEX not stopped, on a proxy's %d", async (code) => {

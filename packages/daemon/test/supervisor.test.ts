@@ -10,12 +10,13 @@ const IMEX_DEAF_MS = 5000;
 
 /** A supervisor under index 0, over processes that end only when the test says so. */
 async function start(answer = READY) {
-  const rig = { clock: new PausedClock(), answer, processes: [], signals: [], restarts: [], probes: 0 };
+  const rig = { clock: new PausedClock(), answer, processes: [], signals: [], restarts: [], ends: [], probes: 0 };
   const probe = async () => {
     rig.probes++;
     return rig.answer;
   };
-  const startImex = () => {
+  const startImex = (onLine) => {
+    rig.say = onLine;
     const process = { stop: vi.fn(), refreshPeers: () => rig.signals.push(rig.clock.now()), at: rig.clock.now() };
     process.ended = new Promise((resolve) => {
       process.end = resolve;
@@ -26,6 +27,8 @@ async function start(answer = READY) {
   const hooks = {
     onChange: () => rig.onChange?.(),
     onSignal() {},
+    onEnd: (cause) => rig.ends.push(cause),
+    onReadyLine: (line) => rig.onReadyLine?.(line),
     beforeStart: () => rig.beforeStart?.(),
     restoreConfig: () => rig.configIsOverwritten,
     onStart: (cause) => cause && rig.restarts.push(cause),
@@ -155,6 +158,30 @@ describe('IMEX', () => {
     processes[0].end('stopped');
     await clock.advance(2000);
     expect([imex.problem, restarts]).toEqual([undefined, ['index_changed']]);
+  });
+
+  test('has each end noted, unless it is a shutdown', async () => {
+    const { clock, imex, processes, ends } = await start();
+    processes[0].end('killed');
+    await clock.advance(2000);
+    imex.setIndex(undefined);
+    imex.setIndex(1);
+    processes[1].end('stopped');
+    await clock.advance(2000);
+    void imex.stop();
+    processes[2].end('stopped');
+    await clock.advance(2000);
+    expect(ends).toEqual(['killed', 'IMEX was stopped because the node lost index 0']);
+  });
+
+  test('has its lines passed on for advice only while it is ready', async () => {
+    const rig = await start(INITIALIZING);
+    rig.onReadyLine = vi.fn();
+    rig.say('before');
+    rig.answer = READY;
+    await rig.clock.advance(2000);
+    rig.say('after');
+    expect(rig.onReadyLine.mock.calls).toEqual([['after']]);
   });
 
   test('is not made Ready by a late answer about its predecessor', async () => {

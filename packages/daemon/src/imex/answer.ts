@@ -5,11 +5,23 @@ export interface CtlFailure {
   readonly message: string;
   /** The tool is not on PATH. */
   readonly isMissing?: boolean | undefined;
+  /** What the tool printed, for the log. The message has room for one line at most. */
+  readonly output?: string | undefined;
 }
 
 export type CtlResult =
   | { readonly kind: 'exited'; readonly code: number | string; readonly stdout: string; readonly stderr: string }
   | CtlFailure;
+
+const MAX_OUTPUT_LENGTH = 4096;
+
+/** All that the tool printed, or its start and its end if that is too much for one line of the log. */
+export function outputOf({ stdout, stderr }: { readonly stdout: string; readonly stderr: string }): string | undefined {
+  const text = [stdout.trim(), stderr.trim()].filter((part) => part !== '').join('\n');
+  if (text.length <= MAX_OUTPUT_LENGTH) return text || undefined;
+  const half = MAX_OUTPUT_LENGTH / 2;
+  return `${text.slice(0, half)}\n(${text.length - MAX_OUTPUT_LENGTH} characters left out)\n${text.slice(-half)}`;
+}
 
 export type ProbeAnswer =
   | { readonly kind: 'ready' }
@@ -29,7 +41,7 @@ export function readProbe(result: CtlResult): ProbeAnswer {
   const said = withoutLogPrefix(`${stdout}\n${stderr}`.trim().split('\n').at(-1) ?? '');
   const fault =
     code === 0 ? `printed ${JSON.stringify(stdout.slice(0, 80))}` : `exited with ${code}${said && `: ${said}`}`;
-  return { kind: 'failed', message: oneLine(`nvidia-imex-ctl ${fault}`) };
+  return { kind: 'failed', message: oneLine(`nvidia-imex-ctl ${fault}`), output: outputOf(result) };
 }
 
 /** Drops `[time] [level] [tid n]`. They differ on every line, and each different message is a write. */

@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import type { Clock } from '@compute-domains/service/clock';
 import { codeOf, messageOf } from '@compute-domains/service/errors';
-import { type CtlResult, type ProbeAnswer, readProbe } from './answer.ts';
+import { type CtlResult, outputOf, type ProbeAnswer, readProbe } from './answer.ts';
 
 const CTL = 'nvidia-imex-ctl';
 
@@ -49,7 +49,7 @@ export function runTool(
       killGroup(child.pid);
       child.stdout?.destroy();
       child.stderr?.destroy();
-      settle({ kind: 'failed', message, isMissing });
+      settle({ kind: 'failed', message, isMissing, output: outputOf(printed()) });
     };
     const abort = (): void => giveUp(`${command} was cancelled`);
     // When a frozen daemon wakes, its timers run before it reads its pipes. The short second wait lets an answer that has
@@ -65,15 +65,14 @@ export function runTool(
       const chunks: Buffer[] = [];
       stream?.on('data', (chunk: Buffer) => {
         size += chunk.length;
+        chunks.push(chunk);
         if (size > maxBytes) giveUp(`${command} printed over ${maxBytes} bytes`);
-        else chunks.push(chunk);
       });
       return chunks;
     });
-    child.on('close', (code, killedBy) => {
-      const text = (chunks: Buffer[] = []): string => Buffer.concat(chunks).toString();
-      settle({ kind: 'exited', code: code ?? String(killedBy), stdout: text(stdout), stderr: text(stderr) });
-    });
+    const text = (chunks: Buffer[] = []): string => Buffer.concat(chunks).toString();
+    const printed = (): { stdout: string; stderr: string } => ({ stdout: text(stdout), stderr: text(stderr) });
+    child.on('close', (code, killedBy) => settle({ kind: 'exited', code: code ?? String(killedBy), ...printed() }));
   }).catch((error: unknown) => ({ kind: 'failed', message: whySpawnFailed(command, error) }));
 }
 

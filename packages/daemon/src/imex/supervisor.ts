@@ -23,6 +23,10 @@ export interface SupervisorOptions extends Dependencies {
   /** Puts the config back if another pod on the node has overwritten it, and returns whether it had to. It may throw. */
   readonly restoreConfig: () => boolean;
   readonly onStart: (restartCause: RestartCause | undefined) => void;
+  /** Called when IMEX has died, or is being stopped because its index has changed. A shutdown does not count. */
+  readonly onEnd: (cause: string) => void;
+  /** Hears each line that IMEX logs while it is ready. */
+  readonly onReadyLine: (line: string) => void;
   readonly onSignal: () => void;
 }
 
@@ -80,6 +84,11 @@ export class Supervisor {
 
   /** Undefined stops IMEX. Its node ID is fixed at start, so another index restarts it. */
   setIndex(index: number | undefined): void {
+    const former = this.#index;
+    this.#moveTo(index, () => this.#options.onEnd(`IMEX was stopped because the node lost index ${former}`));
+  }
+
+  #moveTo(index: number | undefined, onStop?: () => void): void {
     if (index === this.#index) return;
     this.#index = index;
     this.#problem = STARTING;
@@ -87,6 +96,7 @@ export class Supervisor {
       this.#state.isStopping = true;
       this.#state.probes.abort();
       this.#state.process.stop();
+      onStop?.();
       this.#options.log.info('stopping IMEX', { pid: this.#state.process.pid });
     }
     this.#wakeup.ring();
@@ -113,7 +123,7 @@ export class Supervisor {
 
   async stop(): Promise<void> {
     const { clock, log } = this.#options;
-    this.setIndex(undefined);
+    this.#moveTo(undefined);
     if (this.#state.kind !== 'running') return;
     const { ended, pid } = this.#state.process;
     await withDeadline(clock, STOP_TIMEOUT_MS, (signal) => unlessAborted(ended, signal)).catch(() =>
@@ -147,7 +157,7 @@ export class Supervisor {
   }
 
   #start({ cause }: Stopped): void {
-    const { imex, clock, log, beforeStart, onStart } = this.#options;
+    const { imex, clock, log, beforeStart, onStart, onReadyLine } = this.#options;
     try {
       beforeStart();
     } catch (error) {
@@ -157,6 +167,7 @@ export class Supervisor {
     const process = imex.start((line) => {
       log.info(line, { source: 'imex' });
       const { ready, spokeAt } = running.history;
+      if (!this.problem) onReadyLine(line);
       if (!ready && spokeAt === undefined) this.#record(running, { spokeAt: clock.now() });
     });
     const history = { startedAt: clock.now(), probedAt: clock.now(), ready: false, up: false };
@@ -184,6 +195,7 @@ export class Supervisor {
       return;
     }
     if (wasReady && this.#options.clock.now() - history.startedAt > STABLE_MS) this.#failedStarts = 0;
+    this.#options.onEnd(exit);
     this.#retryLater('IMEX ended; restarting it', exit, 'exited');
   }
 
@@ -212,7 +224,8 @@ export class Supervisor {
     running.wasReady ||= ready;
     this.#record(running, { probedAt: now, ready, up, ...(confirmsSignal && { signalSeenAt: now }) });
     onChange();
-    if (hasChanged && problem) log.warn('IMEX is not ready', { detail: problem.message });
+    const output = answer.kind === 'failed' ? answer.output : undefined;
+    if (hasChanged && problem) log.warn('IMEX is not ready', { detail: problem.message, output });
     else if (hasChanged) log.info('IMEX is ready', { index: this.#index });
   }
 

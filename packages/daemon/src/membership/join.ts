@@ -1,9 +1,10 @@
-import type { Clique, EntryReport } from '@compute-domains/api/clique';
+import type { Clique } from '@compute-domains/api/clique';
 import { isStale } from '@compute-domains/kube/client/api-error';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { WriteBackoff } from '@compute-domains/kube/runtime/write-backoff';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import type { MembershipContext } from './context.ts';
+import type { EntryWriter } from './entry-writer.ts';
 import { nodeEntry } from './identity.ts';
 import {
   afterChange,
@@ -20,9 +21,6 @@ import { WAIT_MESSAGES } from './plan.ts';
 import { afterTaking, type Rival } from './rival.ts';
 import { claimIndex } from './writes.ts';
 
-/** A claim carries a report. This hears what was sent, and what the server stored. */
-type OnReported = (sent: EntryReport, stored: EntryReport | undefined) => void;
-
 const CLAIM = { subject: 'join the clique' };
 
 /** Wins this daemon an entry and an index, and wins them back whenever they are lost. */
@@ -30,7 +28,7 @@ export class Joiner {
   /** Ring it when the clique or IMEX has changed. */
   readonly wakeup: Wakeup;
   readonly #context: MembershipContext;
-  readonly #onReported: OnReported;
+  readonly #writer: EntryWriter;
   readonly #backoff: WriteBackoff;
   #latencyMs = INITIAL_LATENCY_MS;
   #labelMs = 0;
@@ -38,8 +36,8 @@ export class Joiner {
   /** The other pod's address that the node's entry had during this join, and whether IMEX was running then. */
   #takingFrom: { readonly address: string; readonly imexRuns: boolean } | undefined;
 
-  constructor(context: MembershipContext, onReported: OnReported) {
-    this.#onReported = onReported;
+  constructor(context: MembershipContext, writer: EntryWriter) {
+    this.#writer = writer;
     this.#context = context;
     this.wakeup = new Wakeup(context.clock);
     this.#backoff = new WriteBackoff(context);
@@ -122,7 +120,7 @@ export class Joiner {
 
   /** Plans after the rate limiter's wait and not before it, so that the claim is made from the newest version. */
   async #claim(signal: AbortSignal): Promise<'lost' | undefined> {
-    const { self, client, clock, watch, pod, onWrite } = this.#context;
+    const { self, client, watch, pod } = this.#context;
     await client.awaitTurn({ signal });
     const plan = this.#context.plan();
     if (plan?.kind !== 'claim') return undefined;
@@ -133,24 +131,18 @@ export class Joiner {
       this.#takingFrom = { address: holder, imexRuns: plan.keepsImex };
       return undefined;
     }
-    const isGrant = plan.report.status === 'Ready';
-    if (isGrant && !pod.mayGrantReady) return pod.check({ signal, unthrottled: true }).then(() => undefined);
-    const send = (): Promise<Clique> =>
-      watch.write(claimIndex(self, watch.clique, plan.index, plan.report), { signal, unthrottled: true });
-    // The watch can show the new entry before the reply does. Until then, details that it lacks must not be sent again.
-    this.#onReported(plan.report, undefined);
-    const sentAt = clock.now();
+    const { index, report } = plan;
+    const write = claimIndex(self, watch.clique, index, report);
+    const onTimed = (ms: number): void => {
+      this.#latencyMs = learnLatency(this.#latencyMs, ms);
+    };
     try {
-      const stored = await (isGrant ? pod.grant(send) : send());
-      this.#onReported(plan.report, nodeEntry(self, stored));
-      this.#backoff.wrote(CLAIM);
+      const isGrant = report.status === 'Ready';
+      if (await this.#writer.send({ write, report, isGrant, onTimed }, signal)) this.#backoff.wrote(CLAIM);
       return undefined;
     } catch (error) {
       if (isStale(error)) return 'lost';
       throw error;
-    } finally {
-      this.#latencyMs = learnLatency(this.#latencyMs, clock.now() - sentAt);
-      onWrite(clock.now() - sentAt);
     }
   }
 

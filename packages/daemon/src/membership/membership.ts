@@ -3,6 +3,7 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { restartOnError } from '@compute-domains/service/restart';
 import { CliqueWatch } from './clique-watch.ts';
 import type { MembershipContext } from './context.ts';
+import { EntryWriter } from './entry-writer.ts';
 import type { Identity } from './identity.ts';
 import { Joiner } from './join.ts';
 import { leave } from './leave.ts';
@@ -27,6 +28,7 @@ export class Membership {
   readonly pod: OwnPod;
   readonly #options: MembershipOptions;
   readonly #context: MembershipContext;
+  readonly #writer: EntryWriter;
   readonly #joiner: Joiner;
   readonly #reporter: Reporter;
 
@@ -39,8 +41,9 @@ export class Membership {
     this.watch = new CliqueWatch({ ...options, onChange });
     this.pod = new OwnPod(options.client, options.clock, options.self, options.onPodEnding);
     this.#context = { ...options, watch: this.watch, pod: this.pod, plan: () => this.plan() };
-    this.#reporter = new Reporter(this.#context);
-    this.#joiner = new Joiner(this.#context, (sent, stored) => this.#reporter.noteStored(sent, stored));
+    this.#writer = new EntryWriter(this.#context);
+    this.#reporter = new Reporter(this.#context, this.#writer);
+    this.#joiner = new Joiner(this.#context, this.#writer);
   }
 
   get hasWorkWaiting(): boolean {
@@ -52,7 +55,7 @@ export class Membership {
     if (!this.watch.synced) return undefined;
     const { self, local } = this.#options;
     const { clique, absentees } = this.watch;
-    const [discarded, rival] = [this.#reporter.discarded, this.#joiner.rival];
+    const [discarded, rival] = [this.#writer.discarded, this.#joiner.rival];
     return planMembership({ self, clique, absentees, local: local(), discarded, rival });
   }
 

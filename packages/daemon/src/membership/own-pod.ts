@@ -1,4 +1,5 @@
 import { isTerminating, metaSchema } from '@compute-domains/api/meta';
+import { podRestartsOf } from '@compute-domains/api/restarts';
 import { isAbsent, isReplaced, isStale } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
 import type { Clock } from '@compute-domains/service/clock';
@@ -8,14 +9,22 @@ import { labelPod } from './writes.ts';
 
 export type PodStanding = 'live' | 'terminating' | 'gone';
 
+export interface PodReply {
+  readonly standing: PodStanding;
+  /** The restarts of IMEX that the pod records. */
+  readonly restarts: number;
+}
+
 const replySchema = v.object({ metadata: metaSchema });
 
 /** Labels the daemon's pod with its clique, and learns from the reply whether the daemon should still be running. */
-export async function announcePod(client: Client, pod: PodIdentity, call: CallOptions): Promise<PodStanding> {
+export async function announcePod(client: Client, pod: PodIdentity, call: CallOptions): Promise<PodReply> {
   try {
-    return isTerminating(v.parse(replySchema, await client.write(labelPod(pod), call))) ? 'terminating' : 'live';
+    const reply = v.parse(replySchema, await client.write(labelPod(pod), call));
+    const restarts = Math.max(0, podRestartsOf(reply.metadata.annotations)?.count ?? 0);
+    return { standing: isTerminating(reply) ? 'terminating' : 'live', restarts };
   } catch (error) {
-    if (isAbsent(error) || isReplaced(error)) return 'gone';
+    if (isAbsent(error) || isReplaced(error)) return { standing: 'gone', restarts: 0 };
     throw error;
   }
 }
@@ -31,6 +40,7 @@ export class OwnPod {
   readonly #onEnding: () => void;
   #standing: PodStanding = 'live';
   #mayGrantUntil = -Infinity;
+  #earlierRestarts: number | undefined;
 
   constructor(client: Client, clock: Clock, identity: PodIdentity, onEnding: () => void) {
     this.#clock = clock;
@@ -41,6 +51,11 @@ export class OwnPod {
 
   get standing(): PodStanding {
     return this.#standing;
+  }
+
+  /** The restarts of IMEX that the pod's earlier containers have recorded. Undefined until the first check. */
+  get earlierRestarts(): number | undefined {
+    return this.#earlierRestarts;
   }
 
   /**
@@ -64,7 +79,8 @@ export class OwnPod {
   }
 
   async check(call: CallOptions): Promise<void> {
-    const standing = await announcePod(this.#client, this.#identity, call);
+    const { standing, restarts } = await announcePod(this.#client, this.#identity, call);
+    this.#earlierRestarts ??= restarts;
     if (this.#standing === 'live') this.#standing = standing;
     this.#mayGrantUntil = this.#standing === 'live' ? this.#clock.now() + CHECK_HOLDS_MS : -Infinity;
     if (this.#standing !== 'live') this.#onEnding();

@@ -1,11 +1,12 @@
-import type { Clique, EntryReport } from '@compute-domains/api/clique';
+import type { EntryReport } from '@compute-domains/api/clique';
 import { isStale } from '@compute-domains/kube/client/api-error';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { type Intent, WriteBackoff } from '@compute-domains/kube/runtime/write-backoff';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import type { MembershipContext } from './context.ts';
+import type { EntryWriter } from './entry-writer.ts';
 import { nodeEntry } from './identity.ts';
-import { dueReport, sameReport } from './plan.ts';
+import { dueReport } from './plan.ts';
 import { reportStatus } from './writes.ts';
 
 function intentOf(report: EntryReport): Intent {
@@ -20,23 +21,14 @@ export class Reporter {
   readonly hurry: Wakeup;
   readonly #context: MembershipContext;
   readonly #backoff: WriteBackoff;
-  #discarded: EntryReport | undefined;
+  readonly #writer: EntryWriter;
 
-  constructor(context: MembershipContext) {
+  constructor(context: MembershipContext, writer: EntryWriter) {
+    this.#writer = writer;
     this.#context = context;
     this.wakeup = new Wakeup(context.clock);
     this.hurry = new Wakeup(context.clock);
     this.#backoff = new WriteBackoff(context);
-  }
-
-  /** The last report, if the server did not store all of it. */
-  get discarded(): EntryReport | undefined {
-    return this.#discarded;
-  }
-
-  /** Tells it of a report that was written as part of a claim. */
-  noteStored(sent: EntryReport, stored: EntryReport | undefined): void {
-    this.#discarded = stored && sameReport(stored, sent) ? undefined : sent;
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -67,23 +59,14 @@ export class Reporter {
   }
 
   async #write(signal: AbortSignal): Promise<void> {
-    const { self, client, clock, watch, pod, onWrite } = this.#context;
+    const { self, client, watch } = this.#context;
     await client.awaitTurn({ signal, urgent: true });
     const report = this.#due();
     const { clique } = watch;
     const entry = nodeEntry(self, clique);
     if (!report || !clique || !entry) return;
     const isGrant = report.status === 'Ready' && entry.status !== 'Ready';
-    if (isGrant && !pod.mayGrantReady) return pod.check({ signal, unthrottled: true });
-    const send = (): Promise<Clique> =>
-      watch.write(reportStatus(self, clique, entry, report), { signal, unthrottled: true });
-    const sentAt = clock.now();
-    try {
-      const stored = await (report.status === 'Ready' ? pod.grant(send) : send());
-      this.noteStored(report, nodeEntry(self, stored));
-      this.#backoff.wrote(intentOf(report));
-    } finally {
-      onWrite(clock.now() - sentAt);
-    }
+    const write = reportStatus(self, clique, entry, report);
+    if (await this.#writer.send({ write, report, isGrant }, signal)) this.#backoff.wrote(intentOf(report));
   }
 }

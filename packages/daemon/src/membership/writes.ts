@@ -5,15 +5,25 @@ import {
   DOMAIN_LABEL,
   DOMAIN_NAME_ANNOTATION,
   MEMBERS_ANNOTATION,
+  RESTARTS_ANNOTATION,
 } from '@compute-domains/api/names';
+import type { PodRestarts } from '@compute-domains/api/restarts';
 import { PODS } from '@compute-domains/kube/client/resource';
 import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/client/write';
 import { cliqueRef, type Identity, nodeEntry, type PodIdentity } from './identity.ts';
 
 /** Names the UID, so that it fails when the pod has been replaced; the reply shows whether it is terminating. */
-export function labelPod({ podName, podNamespace, podUID, cliqueID }: PodIdentity): Write {
-  const body = { metadata: { uid: podUID, labels: { [CLIQUE_LABEL]: cliqueID } } };
+function patchPod({ podName, podNamespace, podUID }: PodIdentity, metadata: object): Write {
+  const body = { metadata: { uid: podUID, ...metadata } };
   return { verb: 'merge', target: { resource: PODS, namespace: podNamespace, name: podName }, body };
+}
+
+export function labelPod(pod: PodIdentity): Write {
+  return patchPod(pod, { labels: { [CLIQUE_LABEL]: pod.cliqueID } });
+}
+
+export function recordRestarts(pod: PodIdentity, record: PodRestarts): Write {
+  return patchPod(pod, { annotations: { [RESTARTS_ANNOTATION]: JSON.stringify(record) } });
 }
 
 /** Takes an index. Uniqueness spans all entries, so the write carries the version that the index was chosen from. */
@@ -65,6 +75,10 @@ function guardEntry(clique: Clique, entry: Entry): { position: number; tests: Pa
 
 export function reportStatus(self: Identity, clique: Clique, entry: Entry, report: EntryReport): Write {
   const { position, tests } = guardEntry(clique, entry);
+  // New details for a Ready entry are sent without a check of the pod, so they must not undo the controller's withdrawal.
+  if (entry.status === 'Ready' && report.status === 'Ready') {
+    tests.push({ op: 'test', path: pointer('daemons', position, 'status'), value: 'Ready' });
+  }
   // `add` then `remove` drops a field whether or not the stored entry has it, where `remove` alone would fail.
   const changes = (['status', ...DETAIL_FIELDS] as const).flatMap((field): PatchOperation[] => {
     const path = pointer('daemons', position, field);

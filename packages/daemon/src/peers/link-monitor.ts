@@ -3,6 +3,7 @@ import type { Finding } from '@compute-domains/api/roster';
 import { sleep } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
 import { restartOnError } from '@compute-domains/service/restart';
+import { type CtlResult, outputOf } from '../imex/answer.ts';
 import type { Imex } from '../imex/imex.ts';
 import { judgeLinks } from './links.ts';
 
@@ -16,6 +17,10 @@ export interface LinkSubject {
   readonly index: number;
   /** Node names by index. */
   readonly readyPeers: ReadonlyMap<number, string>;
+}
+
+function printedBy(result: CtlResult | undefined): string | undefined {
+  return result?.kind === 'exited' ? outputOf(result) : result?.output;
 }
 
 /** Checks the links to the peers whenever the clique has been unchanged for an interval. */
@@ -60,7 +65,8 @@ export class LinkMonitor {
       const finding = result && judgeLinks(result, index, readyPeers);
       if (finding?.message === this.#finding?.message) continue;
       this.#finding = finding;
-      if (finding) log.warn('peer links are degraded', { reason: finding.reason, detail: finding.message });
+      const output = finding?.reason === 'PeerLinksUnknown' ? printedBy(result) : undefined;
+      if (finding) log.warn('peer links are degraded', { reason: finding.reason, detail: finding.message, output });
       else log.info('peer links are sound again');
       onChange();
     }

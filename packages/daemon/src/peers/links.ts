@@ -1,3 +1,4 @@
+import { disconnectedMessage, linkCauseOf, UNKNOWN_VERSION, versionMessage } from '@compute-domains/api/links';
 import type { PeerReason } from '@compute-domains/api/reasons';
 import type { Finding } from '@compute-domains/api/roster';
 import { firstFew, oneLine } from '@compute-domains/api/text';
@@ -31,20 +32,20 @@ export function judgeLinks(
 
   const peers = [...readyPeers]
     .sort(([a], [b]) => a - b)
-    .map(([index, name]) => ({ name, version: nodes[index]?.version, link: own.connections[index]?.status }));
-  const otherVersion = peers.filter(({ version }) => version && own.version && version !== own.version);
+    .map(([index, node]) => ({ node, version: nodes[index]?.version, link: own.connections[index]?.status }));
+  const otherVersion = peers
+    .filter(({ version, link = '' }) =>
+      version && own.version ? version !== own.version : linkCauseOf(link) === 'version',
+    )
+    .map(({ node, version }) => ({ node, detail: version || UNKNOWN_VERSION }));
   if (otherVersion.length > 0) {
-    const others = firstFew(otherVersion.map(({ name, version }) => `${name} (${version})`));
-    return finding('VersionMismatch', `runs ${own.version}, unlike ${others}`);
+    return finding('VersionMismatch', versionMessage(own.version || UNKNOWN_VERSION, otherVersion));
   }
-  const down = peers.filter(({ link }) => link !== undefined && link !== 'CONNECTED');
-  if (down.length > 0) {
-    return finding(
-      'PeersDisconnected',
-      `not connected to ${firstFew(down.map(({ name, link }) => `${name} (${link})`))}`,
-    );
-  }
-  const unlisted = peers.filter(({ link }) => link === undefined).map(({ name }) => name);
+  const down = peers.flatMap(({ node, link }) =>
+    link === undefined || link === 'CONNECTED' ? [] : [{ node, detail: link }],
+  );
+  if (down.length > 0) return finding('PeersDisconnected', disconnectedMessage(down));
+  const unlisted = peers.filter(({ link }) => link === undefined).map(({ node }) => node);
   return unlisted.length > 0 ? finding('PeerLinksUnknown', `IMEX lists no link to ${firstFew(unlisted)}`) : undefined;
 }
 
