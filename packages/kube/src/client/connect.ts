@@ -15,7 +15,7 @@ export interface ConnectOptions extends RateLimit {
 
 /** The client of a long-running program: rate-limited and measured. It contacts nothing until it is used. */
 export async function connect({ name, kubeconfig, qps, burst, clock, registry }: ConnectOptions): Promise<HttpClient> {
-  const credentials = await loadCredentials({ kubeconfig, env: process.env });
+  const credentials = await loadCredentials({ kubeconfig, env: process.env, clock });
   const rateLimiter = new RateLimiter({ qps, burst }, clock);
   return new HttpClient({ credentials, clock, name, rateLimiter, observer: clientMetrics(registry) });
 }

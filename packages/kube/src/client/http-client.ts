@@ -5,7 +5,7 @@ import type { CallOptions, Client, ClientObserver, List, Selection, WatchEnd, Wa
 import type { Credentials } from './credentials.ts';
 import { consume, type HttpResponse } from './exchange.ts';
 import type { RateLimiter } from './rate-limiter.ts';
-import { type ObjectRef, pathOf } from './resource.ts';
+import { type ObjectRef, pathOf, type Query } from './resource.ts';
 import { Transport } from './transport.ts';
 import { decodeWatch } from './watch-stream.ts';
 import { encodeBody, type Write } from './write.ts';
@@ -79,6 +79,20 @@ export class HttpClient implements Client {
 
   getOrThrow(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
     return this.#call({ verb: 'get', resource: target.resource.plural, method: 'GET', path: pathOf(target) }, options);
+  }
+
+  /** A path that is no resource, such as `/version`. */
+  getPath(path: string): Promise<unknown> {
+    return this.#call({ verb: 'get', resource: 'discovery', method: 'GET', path }, {});
+  }
+
+  /** A subresource that is not JSON, such as a pod's log. */
+  getBytes(target: ObjectRef, query: Query): Promise<Buffer> {
+    const { clock, requestTimeoutMs = REQUEST_TIMEOUT_MS } = this.#options;
+    const call = { verb: 'get', resource: target.resource.plural, method: 'GET', path: pathOf(target, query) };
+    return withDeadline(clock, requestTimeoutMs, async (signal) =>
+      readBytes(await this.#open({ ...call, accept: '*/*' }, signal)),
+    );
   }
 
   async serves(apiVersion: string, options: CallOptions = {}): Promise<boolean> {
@@ -202,8 +216,7 @@ export class HttpClient implements Client {
   }
 }
 
-/** The parsed JSON, or the text when it is not JSON. */
-async function readBody({ body }: HttpResponse): Promise<unknown> {
+async function readBytes({ body }: HttpResponse): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   await consume(body, (chunk) => {
@@ -211,7 +224,12 @@ async function readBody({ body }: HttpResponse): Promise<unknown> {
     if (size > MAX_REPLY_BYTES) throw new ReplyTooLarge(`the reply is over ${MAX_REPLY_BYTES} bytes`);
     chunks.push(chunk);
   });
-  const text = Buffer.concat(chunks).toString();
+  return Buffer.concat(chunks);
+}
+
+/** The parsed JSON, or the text when it is not JSON. */
+async function readBody(reply: HttpResponse): Promise<unknown> {
+  const text = (await readBytes(reply)).toString();
   try {
     return JSON.parse(text);
   } catch {

@@ -1,62 +1,35 @@
 import { type ClientHttp2Session, connect, constants } from 'node:http2';
-import type { RequestOptions } from 'node:https';
-import { isIP } from 'node:net';
-import { connect as connectTls } from 'node:tls';
+import { TLSSocket } from 'node:tls';
 import type { Clock } from '@compute-domains/service/clock';
-import type { HttpRequest, HttpResponse } from './exchange.ts';
+import { dial, type Route } from './dial.ts';
+import type { HttpRequest, HttpResponse, TlsSettings } from './exchange.ts';
 
-const CONNECT_TIMEOUT_MS = 10_000;
 /** A silent connection is dropped within two of these. */
 const PING_INTERVAL_MS = 10_000;
 /** The default window of 64 KiB would cost a large object a round trip for each piece. */
 const WINDOW_BYTES = 4 * 1024 * 1024;
 
 /** Opens a session that ends itself when pings go unanswered. Undefined means that the server lacks HTTP/2. */
-export function openSession(
-  server: URL,
-  options: RequestOptions,
+export async function openSession(
+  route: Route,
+  tls: TlsSettings,
   clock: Clock,
 ): Promise<ClientHttp2Session | undefined> {
-  const host = server.hostname.replace(/^\[|\]$/g, '');
-  const { ca, cert, key, rejectUnauthorized = true, servername = isIP(host) ? undefined : host } = options;
-  const port = Number(server.port || 443);
-  const socket = connectTls({
-    host,
-    port,
-    ca,
-    cert,
-    key,
-    rejectUnauthorized,
-    servername,
-    ALPNProtocols: ['h2', 'http/1.1'],
+  const socket = await dial(route, tls, ['h2', 'http/1.1'], clock);
+  if (!(socket instanceof TLSSocket) || socket.alpnProtocol !== 'h2') {
+    socket.destroy();
+    return undefined;
+  }
+  const session = connect(route.server.origin, {
+    createConnection: () => socket,
+    settings: { initialWindowSize: WINDOW_BYTES, enablePush: false },
+    maxSessionMemory: 64,
   });
-  socket.setNoDelay(true);
-  return new Promise((resolve, reject) => {
-    const cancel = clock.after(CONNECT_TIMEOUT_MS, () =>
-      socket.destroy(new Error(`connecting to ${server.host} timed out`)),
-    );
-    socket.on('error', (error) => {
-      cancel();
-      reject(error);
-    });
-    socket.once('secureConnect', () => {
-      cancel();
-      if (socket.alpnProtocol !== 'h2') {
-        socket.destroy();
-        return resolve(undefined);
-      }
-      const session = connect(server.origin, {
-        createConnection: () => socket,
-        settings: { initialWindowSize: WINDOW_BYTES, enablePush: false },
-        maxSessionMemory: 64,
-      });
-      // Each open stream reports the error to its own caller.
-      session.on('error', () => {});
-      session.once('connect', () => session.destroyed || session.setLocalWindowSize(WINDOW_BYTES));
-      keepPinging(session, clock, () => socket.destroy());
-      resolve(session);
-    });
-  });
+  // Each open stream reports the error to its own caller.
+  session.on('error', () => {});
+  session.once('connect', () => session.destroyed || session.setLocalWindowSize(WINDOW_BYTES));
+  keepPinging(session, clock, () => socket.destroy());
+  return session;
 }
 
 function keepPinging(session: ClientHttp2Session, clock: Clock, dropSocket: () => void): void {

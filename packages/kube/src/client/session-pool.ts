@@ -1,6 +1,7 @@
 import type { ClientHttp2Session } from 'node:http2';
-import type { RequestOptions } from 'node:https';
 import { type Clock, unlessAborted } from '@compute-domains/service/clock';
+import type { Route } from './dial.ts';
+import type { TlsSettings } from './exchange.ts';
 import { openSession } from './http2.ts';
 
 /** The API server's default limit. A proxy may announce more than the server behind it accepts. */
@@ -18,7 +19,7 @@ export interface StreamSlot {
  * that the server is holding, another is opened, so that no request ever waits for an unrelated one to end.
  */
 export class SessionPool {
-  readonly #server: URL;
+  readonly #route: Route;
   readonly #clock: Clock;
   /** The number of open streams on each. */
   readonly #sessions = new Map<ClientHttp2Session, number>();
@@ -26,13 +27,13 @@ export class SessionPool {
   #certificate = '';
   #closed = false;
 
-  constructor(server: URL, clock: Clock) {
-    this.#server = server;
+  constructor(route: Route, clock: Clock) {
+    this.#route = route;
     this.#clock = clock;
   }
 
   /** Undefined means that the server lacks HTTP/2. */
-  async reserve(options: RequestOptions, signal: AbortSignal): Promise<StreamSlot | undefined> {
+  async reserve(options: TlsSettings, signal: AbortSignal): Promise<StreamSlot | undefined> {
     // A client certificate is presented only when connecting, so a rotated one needs a new connection.
     if (this.#certificate !== String(options.cert)) for (const session of this.#sessions.keys()) session.close();
     this.#certificate = String(options.cert);
@@ -55,8 +56,8 @@ export class SessionPool {
     for (const session of this.#sessions.keys()) session.destroy();
   }
 
-  async #connect(options: RequestOptions): Promise<boolean> {
-    const session = await openSession(this.#server, options, this.#clock);
+  async #connect(options: TlsSettings): Promise<boolean> {
+    const session = await openSession(this.#route, options, this.#clock);
     if (!session) return false;
     this.#sessions.set(session, 0);
     session.once('close', () => this.#sessions.delete(session));

@@ -1,24 +1,25 @@
-import * as http from 'node:http';
-import * as https from 'node:https';
 import { type Clock, unlessAborted } from '@compute-domains/service/clock';
 import type { Credentials } from './credentials.ts';
 import type { HttpRequest, HttpResponse } from './exchange.ts';
+import type { Http1Pool } from './http1.ts';
 import { RefusedStream, sendHttp2 } from './http2.ts';
 import { SessionPool } from './session-pool.ts';
 
 const MOST_RESENDS = 5;
 
-/** Carries requests over HTTP/2, or over HTTP/1.1 where a proxy or the server requires it. */
+/** Carries requests over HTTP/2, or over HTTP/1.1 where the server requires it. */
 export class Transport {
   readonly #credentials: Credentials;
   readonly #sessions: SessionPool;
+  readonly #clock: Clock;
   #http1: boolean;
-  #agent: http.Agent | undefined;
+  #http1Pool: Http1Pool | undefined;
 
   constructor(credentials: Credentials, clock: Clock) {
     this.#credentials = credentials;
-    this.#sessions = new SessionPool(credentials.server, clock);
-    this.#http1 = credentials.proxied || credentials.server.protocol === 'http:';
+    this.#sessions = new SessionPool(credentials, clock);
+    this.#clock = clock;
+    this.#http1 = credentials.server.protocol === 'http:';
   }
 
   /** Whether a silent connection is noticed without the help of the requests on it. */
@@ -37,44 +38,31 @@ export class Transport {
 
   close(): void {
     this.#sessions.close();
-    this.#agent?.destroy();
+    this.#http1Pool?.close();
   }
 
   async #sendOnce(request: HttpRequest): Promise<HttpResponse> {
     const options = await unlessAborted(this.#credentials.authorize(), request.signal);
-    const headers: Record<string, string> = { ...request.headers };
-    for (const [name, value] of Object.entries(options.headers ?? {})) headers[name.toLowerCase()] = String(value);
-    if (options.auth) headers.authorization = `Basic ${Buffer.from(options.auth).toString('base64')}`;
+    const headers: Record<string, string | string[]> = { ...request.headers };
+    for (const [name, value] of Object.entries(options.headers)) headers[name.toLowerCase()] = value;
     const path = this.#credentials.server.pathname.replace(/\/$/, '') + request.path;
     const complete = { ...request, headers, path };
 
     const slot = this.#http1 ? undefined : await this.#sessions.reserve(options, request.signal);
     this.#http1 = slot === undefined;
+    if (!slot) {
+      // Few servers lack HTTP/2, so a daemon does not pay for loading this.
+      const { Http1Pool } = await import('./http1.ts');
+      this.#http1Pool ??= new Http1Pool(this.#credentials, this.#clock);
+      return this.#http1Pool.send(options, complete);
+    }
     try {
       request.signal.throwIfAborted();
       request.beforeSend?.();
-      return slot ? sendHttp2(slot.session, complete, slot.release) : this.#sendHttp1(options, complete);
+      return sendHttp2(slot.session, complete, slot.release);
     } catch (error) {
-      slot?.release();
+      slot.release();
       throw error;
     }
-  }
-
-  #sendHttp1(options: https.RequestOptions, request: HttpRequest): Promise<HttpResponse> {
-    const { server, proxied } = this.#credentials;
-    const protocol = server.protocol === 'http:' ? http : https;
-    // The library's own agent would open a TLS connection for every request.
-    this.#agent ??= new protocol.Agent({ keepAlive: true, timeout: 15_000 });
-    const agent = proxied ? options.agent : this.#agent;
-    const { method, path, body, signal } = request;
-    const headers = { ...request.headers, 'content-length': Buffer.byteLength(body ?? '') };
-    return new Promise((resolve, reject) => {
-      protocol
-        .request(server, { ...options, agent, method, path, headers, signal }, (reply) => {
-          resolve({ code: reply.statusCode ?? 0, retryAfter: reply.headers['retry-after'], body: reply });
-        })
-        .on('error', (error) => reject(signal.aborted ? signal.reason : error))
-        .end(body);
-    });
   }
 }
