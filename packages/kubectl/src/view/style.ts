@@ -1,7 +1,7 @@
 import type { Environment } from '@compute-domains/service/flags';
 
 export type Tone = 'good' | 'bad' | 'warn' | 'faint' | 'strong' | 'command';
-export type Mark = 'ready' | 'notReady' | 'starting' | 'degraded' | 'empty';
+export type Mark = 'ready' | 'notReady' | 'starting' | 'degraded' | 'warm' | 'empty';
 
 export interface Style {
   /** Whether a line may be redrawn. */
@@ -28,6 +28,7 @@ const MARKS: Readonly<Record<Mark, readonly [unicode: string, ascii: string, ton
   notReady: ['✗', 'X', 'bad'],
   starting: ['○', 'o', 'warn'],
   degraded: ['▲', '!', 'warn'],
+  warm: ['◌', 'w', 'command'],
   empty: ['·', '.', 'faint'],
 };
 
