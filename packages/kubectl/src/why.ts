@@ -1,20 +1,150 @@
+/** Finds what a question is about, and reads as much around it as the answer needs. */
+import type { ComputeDomain } from '@compute-domains/api/domain';
+import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
+import { firstFew } from '@compute-domains/api/text';
+import { fieldEquals, PODS } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
-import { findDomain } from './read/domains.ts';
-import { readSnapshot } from './read/snapshots.ts';
+import { findDomain, findDomainByUID } from './read/domains.ts';
+import { parseMeta } from './read/objects.ts';
+import { readSnapshots } from './read/snapshots.ts';
 import type { Subject } from './read/subject.ts';
-import type { DomainReport } from './report/documents.ts';
+import { POD_OWNERS, readCluster, readNamespace } from './read/surroundings.ts';
+import { readWorkload, workloadResource } from './read/workloads.ts';
+import type { DomainReport, Explanation } from './report/documents.ts';
 import { reportDomain } from './report/domain-report.ts';
+import { explain, type Part } from './report/explanation.ts';
+import { type Snapshot, statusOnly } from './report/snapshot.ts';
+import { claimResolver, isChannel } from './report/workload/channels.ts';
+import {
+  domainsUsedBy,
+  partsOfWorkload,
+  type Selected,
+  usersOfDomain,
+  usersOfUID,
+} from './report/workload/selection.ts';
+import { type ClusterObjects, hasEnded, type NamespaceObjects, type Pod } from './report/workload/surroundings.ts';
 import type { Session } from './session.ts';
 
 export interface Answer {
-  readonly document: DomainReport;
+  readonly document: DomainReport | Explanation;
   /** Whether the command exits 0. */
   readonly healthy: boolean;
 }
 
-export async function askWhy(session: Session, { kind, name }: Subject): Promise<Answer> {
-  if (kind !== 'domain') throw new UsageError('give the name of a ComputeDomain');
-  const snapshot = await readSnapshot(session, await findDomain(session, name));
-  const document = reportDomain(snapshot, { kubectl: session.kubectl, minNodes: 0 });
-  return { document, healthy: document.status === 'Ready' };
+export async function askWhy(session: Session, subject: Subject): Promise<Answer> {
+  const document = await answer(session, subject);
+  return { document, healthy: document.healthy };
+}
+
+async function answer(session: Session, { kind, name }: Subject): Promise<Answer['document']> {
+  if (kind === 'domain') return reportInFull(session, await findDomain(session, name));
+  if (kind === 'node') return explainNode(session, name);
+  const domain = kind === 'uid' ? await findDomainByUID(session, name) : undefined;
+  return domain ? reportInFull(session, domain) : explainWorkload(session, { kind, name });
+}
+
+/** A domain with the pods that use it. */
+export async function reportInFull(session: Session, domain: ComputeDomain, minNodes = 0): Promise<DomainReport> {
+  const read = await readNamespace(session.client, domain.metadata.namespace ?? '');
+  // A user may be allowed to get a domain and not to list them.
+  const local = { ...read, domains: read.domains ?? [domain] };
+  const current = local.domains.find(({ metadata }) => metadata.uid === domain.metadata.uid) ?? domain;
+  const [snapshot = statusOnly(current)] = await readSnapshots(session, [current]);
+  const cluster = await readClusterIfNeeded(session, usersOfDomain(current, local).pods, [snapshot]);
+  return reportDomain({ ...snapshot, workload: { local, cluster } }, { kubectl: session.kubectl, minNodes });
+}
+
+async function explainWorkload(session: Session, { kind, name }: Subject): Promise<Explanation> {
+  const { client, kubectl } = session;
+  const namespace = session.namespace ?? (await findNamespace(session, { kind, name }));
+  const [local, object] = await Promise.all([
+    readNamespace(client, namespace),
+    readWorkload(client, namespace, kind, name),
+  ]);
+  if (!local.pods) throw new UsageError(`access refused: you may not list pods in namespace "${namespace}"`);
+  let selected: Selected;
+  if (kind === 'pod') selected = { pods: local.pods.filter((pod) => pod.name === name), owners: [] };
+  else selected = kind === 'uid' ? usersOfUID(name, local) : partsOfWorkload(kind, name, local);
+  if (!object && selected.pods.length + selected.owners.length === 0) {
+    if (kind === 'pod') throw new UsageError(`pod "${name}" not found in namespace "${namespace}"`);
+    const what =
+      kind === 'uid'
+        ? `no ComputeDomain that you may read has the UID ${name}, and no pod names it`
+        : `found no ${kind} "${name}" and no pod of one`;
+    throw new UsageError(`${what} in namespace "${namespace}"`);
+  }
+  const live = {
+    ...selected,
+    pods: selected.pods.filter((pod) => !hasEnded(pod)),
+    owners: selected.owners.filter(({ wantedPods }) => wantedPods > 0),
+  };
+  const snapshots = await readSnapshots({ ...session, namespace }, domainsUsedBy(live, local));
+  const cluster = await readClusterIfNeeded(session, selected.pods, snapshots);
+  const parts = [partOf(session, local, cluster, selected, snapshots)] as const;
+  return explain({ subject: { kind, namespace, name }, parts, object, kubectl });
+}
+
+/** For `-A`: the one namespace that has an object of that name. */
+async function findNamespace({ client, homeNamespace }: Session, { kind, name }: Subject): Promise<string> {
+  if (kind === 'uid') return homeNamespace;
+  const resource = [PODS, ...POD_OWNERS].find((known) => known.kind.toLowerCase() === kind) ?? workloadResource(kind);
+  if (!resource) throw new UsageError(`give the namespace of ${kind}/${name} with -n`);
+  const selection = { resource, fieldSelector: fieldEquals('metadata.name', name), metadataOnly: true };
+  const namespaces = (await client.list(selection, (raw) => parseMeta(raw).namespace)).items;
+  if (namespaces[0] === undefined) throw new UsageError(`${kind} "${name}" not found in any namespace`);
+  if (namespaces.length > 1)
+    throw new UsageError(`${kind} "${name}" exists in ${firstFew(namespaces)}; choose one with -n`);
+  return namespaces[0];
+}
+
+async function explainNode(session: Session, name: string): Promise<Explanation> {
+  const { client, kubectl, homeNamespace } = session;
+  const cluster = await readCluster(client, []);
+  const node = cluster.nodes?.get(name);
+  if (cluster.nodes && !node) throw new UsageError(`node "${name}" not found`);
+  const uids = [node?.labels[DOMAIN_LABEL], node?.labels[HINT_LABEL]];
+  const named = cluster.domains?.filter(({ metadata }) => uids.includes(metadata.uid)) ?? [];
+  const claims = cluster.claims?.filter(({ nodeName, domainUID }) => nodeName === name && domainUID) ?? [];
+  const readPart = async (namespace: string): Promise<Part> => {
+    const local = await readNamespace(client, namespace);
+    const resolve = claimResolver(local);
+    const pods =
+      local.pods?.filter((pod) => pod.nodeName === name && !hasEnded(pod) && resolve(pod).some(isChannel)) ?? [];
+    const selected = { pods, owners: [] };
+    const used = new Set([...uids, ...domainsUsedBy(selected, local).map(({ metadata }) => metadata.uid)]);
+    const domains = local.domains?.filter(({ metadata }) => used.has(metadata.uid)) ?? [];
+    return partOf(session, local, cluster, selected, await readSnapshots({ ...session, namespace }, domains));
+  };
+  const [first = homeNamespace, ...others] = new Set(
+    [...claims, ...named].flatMap(({ metadata }) => metadata.namespace ?? []),
+  );
+  const parts = await Promise.all([readPart(first), ...others.map(readPart)]);
+  if (!node && parts[0].selected.pods.length === 0) {
+    throw new UsageError(`you may not read nodes, and no pod in namespace "${first}" uses a domain on node "${name}"`);
+  }
+  return explain({ subject: { kind: 'node', namespace: null, name }, parts, kubectl });
+}
+
+function partOf(
+  { kubectl }: Session,
+  local: NamespaceObjects,
+  cluster: ClusterObjects | undefined,
+  selected: Selected,
+  snapshots: readonly Snapshot[],
+): Part {
+  const workload = { local, cluster };
+  const reports = snapshots.map((snapshot) => reportDomain({ ...snapshot, workload }, { kubectl, minNodes: 0 }));
+  return { surroundings: workload, selected, reports };
+}
+
+/** Every node and every claim of a large cluster are too much to read for a job that is running well. */
+async function readClusterIfNeeded(
+  { client }: Session,
+  pods: readonly Pod[],
+  snapshots: readonly Snapshot[],
+): Promise<ClusterObjects | undefined> {
+  const waits = pods.some(({ phase, gates }) => phase === 'Pending' && gates.length === 0);
+  return waits || snapshots.some((snapshot) => snapshot.pods?.some(({ ready }) => !ready))
+    ? readCluster(client, pods)
+    : undefined;
 }

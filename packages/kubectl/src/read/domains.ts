@@ -8,8 +8,8 @@ import { UsageError } from '@compute-domains/service/errors';
 import type { Session } from '../session.ts';
 import { ifAllowed } from './access.ts';
 
-export function listDomains({ client, namespace }: Session): Promise<ComputeDomain[]> {
-  return select(client, { namespace });
+export function listDomains({ client, namespace }: Session, labelSelector?: string): Promise<ComputeDomain[]> {
+  return select(client, { namespace, labelSelector });
 }
 
 export async function findDomain({ client, namespace }: Session, name: string): Promise<ComputeDomain> {
@@ -30,6 +30,19 @@ export async function findDomain({ client, namespace }: Session, name: string): 
     (await ifAllowed(select(client, { namespace, fieldSelector })));
   const hint = namesakes?.length ? `; there is one in ${namespacesOf(namesakes)}` : '';
   throw new UsageError(`ComputeDomain "${name}" not found in namespace "${namespace}"${hint}`);
+}
+
+/** A UID is unique in the cluster, so it is looked for wherever the user may look. */
+export async function findDomainByUID(
+  { client, homeNamespace }: Session,
+  uid: string,
+): Promise<ComputeDomain | undefined> {
+  const domains = (await ifAllowed(select(client, {}))) ?? (await select(client, { namespace: homeNamespace }));
+  // Nothing forbids a name that looks like a UID.
+  return (
+    domains.find(({ metadata }) => metadata.uid === uid) ??
+    domains.find(({ metadata }) => metadata.name === uid && metadata.namespace === homeNamespace)
+  );
 }
 
 async function select(client: Client, selection: Omit<Selection, 'resource'>): Promise<ComputeDomain[]> {

@@ -1,32 +1,45 @@
-import { crdFlavor } from '@compute-domains/api/domain';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP } from '@compute-domains/api/names';
+import { crdFlavor, findCondition, missingStatusFields, parseDomain } from '@compute-domains/api/domain';
+import { CLIQUES, DOMAINS, GROUP } from '@compute-domains/api/names';
 import { hasCode } from '@compute-domains/kube/client/api-error';
-import { CRDS, NODES, type Resource } from '@compute-domains/kube/client/resource';
+import { CRDS, DAEMON_SETS, type Resource } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { CrdState, Installation } from '../report/diagnosis.ts';
+import type { Placement } from '../report/workload/surroundings.ts';
 import type { Session } from '../session.ts';
-import { claimResource, ifAllowed, listIfAllowed } from './access.ts';
+import { ifAllowed, listIfAllowed } from './access.ts';
 import { readControllers } from './controllers.ts';
-import { parseMeta } from './objects.ts';
+import { readDeviceClasses, readDevices } from './devices.ts';
+import { readNodes } from './nodes.ts';
+import { placementOf, podSpecSchema } from './pods.ts';
 
 export async function readInstallation(session: Session): Promise<Installation> {
   const { client } = session;
-  const [domainCrd, cliqueCrd, deviceClasses, controllers, nodes] = await Promise.all([
-    readCrd(session, DOMAINS, crdFlavor),
+  const [domainCrd, cliqueCrd, deviceClasses, controllers, nodes, pluginPlacements] = await Promise.all([
+    readCrd(session, DOMAINS, domainCrdState),
     readCrd(session, CLIQUES, cliqueCrdFlavor),
-    readDeviceClasses(session),
+    readDeviceClasses(client),
     readControllers(session, []),
-    listIfAllowed(client, { resource: NODES, labelSelector: DOMAIN_LABEL, metadataOnly: true }, parseMeta),
+    readNodes(client),
+    listIfAllowed(client, { resource: DAEMON_SETS }, parsePluginPlacement),
   ]);
   // Domains are read after nodes. In the other order, a domain created between the two reads would be missing, and its
   // node labels would look stale.
-  const domains = await listIfAllowed(client, { resource: DOMAINS, metadataOnly: true }, parseMeta);
+  const [domains, devices] = await Promise.all([
+    listIfAllowed(client, { resource: DOMAINS }, (raw) => {
+      const { metadata, status } = parseDomain(raw);
+      return { uid: metadata.uid, hostManaged: findCondition(status, 'Ready')?.reason === 'HostManaged' };
+    }),
+    readDevices(client),
+  ]);
   return {
     domainCrd,
     cliqueCrd,
     deviceClasses,
     controllers,
-    labelledNodes: nodes?.map(({ name, labels }) => ({ name, domainUID: labels?.[DOMAIN_LABEL] ?? '' })),
+    nodes: nodes && [...nodes.values()],
+    devices,
+    pluginPlacements,
+    hasHostManagedDomain: domains?.some(({ hostManaged }) => hostManaged) ?? false,
     domainUIDs: domains && new Set(domains.map(({ uid }) => uid)),
   };
 }
@@ -52,6 +65,11 @@ async function readCrd(
   }
 }
 
+function domainCrdState(raw: unknown): CrdState {
+  const flavor = crdFlavor(raw);
+  return flavor === 'extended' && missingStatusFields(raw).length > 0 ? 'outdated' : flavor;
+}
+
 const explainedEntries = v.object({
   properties: v.object({
     daemons: v.object({ items: v.object({ properties: v.object({ reason: v.object({}) }) }) }),
@@ -66,8 +84,11 @@ function cliqueCrdFlavor(raw: unknown): CrdState {
   return versions.some(({ schema }) => v.is(explainedEntries, schema?.openAPIV3Schema)) ? 'extended' : 'stock';
 }
 
-async function readDeviceClasses({ client }: Session): Promise<Installation['deviceClasses']> {
-  const resource = await claimResource(client, 'DeviceClass', 'deviceclasses');
-  if (!resource) return 'unserved';
-  return (await listIfAllowed(client, { resource, metadataOnly: true }, parseMeta))?.map(({ name }) => name);
+const daemonSetSchema = v.object({ spec: v.object({ template: v.object({ spec: podSpecSchema }) }) });
+
+/** Where NVIDIA's kubelet plugin is meant to run. It is known by its command, which every chart of it has. */
+function parsePluginPlacement(raw: unknown): Placement | undefined {
+  const { spec } = v.parse(daemonSetSchema, raw).spec.template;
+  const words = spec.containers.flatMap(({ command, args }) => [...command, ...args]);
+  return words.some((word) => word.includes('compute-domain-kubelet-plugin')) ? placementOf(spec) : undefined;
 }

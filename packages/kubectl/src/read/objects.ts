@@ -4,7 +4,7 @@ import { CONTROLLER_NAME } from '@compute-domains/api/names';
 import { READY_REASONS } from '@compute-domains/api/reasons';
 import * as v from 'valibot';
 import type { ControllerDeployment, ControllerLease } from '../report/controllers.ts';
-import type { ReadyEvent, WorkloadPod } from '../report/snapshot.ts';
+import type { ReadyEvent } from '../report/snapshot.ts';
 
 const text = v.optional(v.string());
 
@@ -25,26 +25,6 @@ export function parseReadyEvent(raw: unknown): ReadyEvent | undefined {
   if (!event.success) return undefined;
   const { metadata, involvedObject, reason, message } = event.output;
   return { domainUID: involvedObject.uid, resourceVersion: metadata.resourceVersion, reason, message };
-}
-
-const workloadSchema = v.object({
-  metadata: metaSchema,
-  spec: v.object({
-    nodeName: text,
-    resourceClaims: v.optional(v.array(v.object({ resourceClaimTemplateName: text })), []),
-  }),
-  status: v.object({
-    phase: text,
-    conditions: v.optional(v.array(v.object({ type: v.string(), message: text })), []),
-  }),
-});
-
-export function parseWorkloadPod(raw: unknown, templateName: string): WorkloadPod | undefined {
-  const { metadata, spec, status } = v.parse(workloadSchema, raw);
-  const claims = spec.resourceClaims.some((claim) => claim.resourceClaimTemplateName === templateName);
-  if (!claims || status.phase === 'Succeeded' || status.phase === 'Failed') return undefined;
-  const schedulerSays = status.conditions.find(({ type }) => type === 'PodScheduled')?.message;
-  return { name: metadata.name, nodeName: spec.nodeName, schedulerSays };
 }
 
 const words = v.optional(v.array(v.string()), []);
@@ -88,7 +68,8 @@ export function parseControllerDeployment(raw: unknown): ControllerDeployment | 
     const leaseNamespace = setting('leader-election-lease-lock-namespace', 'default');
     const leaseName = setting('leader-election-lease-lock-name', 'nvidia-compute-domain-controller');
     const lease = elects ? `${leaseNamespace}/${leaseName}` : undefined;
-    return { namespace, name, replicas: spec.replicas, readyReplicas: status.readyReplicas, lease };
+    const hostManaged = setting('imex-mode', 'driverManaged') === 'hostManaged';
+    return { namespace, name, replicas: spec.replicas, readyReplicas: status.readyReplicas, lease, hostManaged };
   }
   return undefined;
 }

@@ -1,29 +1,25 @@
 import { findCondition } from '@compute-domains/api/domain';
-import { meaningOf, NODE_REASONS, nodeStateOf, PEER_REASONS } from '@compute-domains/api/reasons';
-import { countOf, firstFew } from '@compute-domains/api/text';
-import type { Cause, CauseReason, DomainSummary, Evidence, NodeReport } from './documents.ts';
-import { groupBy } from './group.ts';
+import { meaningOf, NODE_REASONS, nodeStateOf } from '@compute-domains/api/reasons';
+import { countOf } from '@compute-domains/api/text';
+import { adviceCauses } from './advice.ts';
+import { daemonEvidence } from './daemon-evidence.ts';
+import type { Cause } from './documents.ts';
+import { type CauseInput, type Found, ofNodes, whole } from './found.ts';
+import { linkCauses } from './links.ts';
 import { nextStepFor } from './next-steps.ts';
-import type { Snapshot } from './snapshot.ts';
+import { templateNameOf } from './workload/channels.ts';
 
-export interface CauseInput {
-  readonly snapshot: Snapshot;
-  readonly summary: DomainSummary;
-  readonly nodes: readonly NodeReport[];
-  readonly kubectl: readonly string[];
-  readonly minNodes: number;
-}
-
-interface Found extends Omit<Cause, 'nextStep'> {
-  /** The node that the suggested command looks at. */
-  readonly example?: NodeReport | undefined;
-}
-
-/** Everything that is amiss: first what keeps the domain from being Ready, then advice. */
+/** Everything that is amiss with a domain's daemons: first what keeps it from being Ready, then advice. */
 export function findCauses(input: CauseInput): Cause[] {
   const { snapshot, summary, kubectl } = input;
-  const ofNodes = nodeCauses(input);
-  const found = [...domainCauses(input, ofNodes), ...ofNodes, ...peerCauses(input), ...controllerCauses(input)];
+  const ofMembers = nodeCauses(input);
+  const found = [
+    ...domainCauses(input, ofMembers),
+    ...ofMembers,
+    ...linkCauses(input),
+    ...adviceCauses(input),
+    ...controllerCauses(input),
+  ];
   const rank = ({ reason, blocking }: Found): number => {
     if (!blocking) return 3;
     if (reason === summary.reason) return 0;
@@ -32,83 +28,70 @@ export function findCauses(input: CauseInput): Cause[] {
   };
   return found
     .sort((a, b) => rank(a) - rank(b))
-    .map(({ example, ...cause }) => ({
-      ...cause,
-      nextStep: nextStepFor(cause.reason, { snapshot, kubectl, node: example }),
+    .map(({ reason, blocking, evidence, example, nextStep }) => ({
+      reason,
+      blocking,
+      holdsPods: false,
+      evidence,
+      nextStep: { ...nextStepFor(reason, { snapshot, kubectl, node: example }), ...nextStep },
     }));
 }
 
-function whole(reason: CauseReason, blocking: boolean, ...messages: readonly string[]): Found {
-  return { reason, blocking, evidence: messages.map((message) => ({ message, nodes: [] })) };
-}
-
 /** The domain's own reason, unless the causes of its nodes say the same in more detail. */
-function domainCauses({ snapshot, summary, minNodes }: CauseInput, ofNodes: readonly Found[]): Found[] {
+function domainCauses(input: CauseInput, ofMembers: readonly Found[]): Found[] {
+  const { snapshot, summary, minNodes, pods } = input;
   const { status, reason, message, joinedNodes, expectedNodes, source } = summary;
-  if (status === 'Ready' || reason === 'ControllerDown' || ofNodes.some((cause) => cause.reason === reason)) return [];
+  if (status === 'Ready' || reason === 'ControllerDown' || ofMembers.some((cause) => cause.reason === reason))
+    return [];
   if (meaningOf(reason)?.about === 'nodeCount') {
-    const wanted = Math.max(minNodes, snapshot.domain.spec?.numNodes ?? 0) || expectedNodes;
-    const count = source === 'status' ? message : `${joinedNodes} of ${countOf(wanted, 'node')} joined`;
-    return [whole(reason, true, count, ...workloadEvidence(snapshot))];
+    const wanted = Math.max(minNodes, snapshot.domain.spec?.numNodes ?? 0);
+    const count = `${joinedNodes} of ${countOf(wanted > joinedNodes ? wanted : expectedNodes, 'node')} joined`;
+    const cause = whole(reason, true, source === 'status' ? message : count, ...workloadEvidence(input));
+    const isExplained = input.hasWorkloadCauses || pods?.some((pod) => pod.status === 'Starting');
+    return [isExplained ? { ...cause, nextStep: { text: JOINS_WITH_ITS_POD, command: null } } : cause];
   }
   // The condition's message quotes one node's error, which is all that a tenant can learn of it.
   const addsNothing = source !== 'status' || !findCondition(snapshot.domain.status, 'Ready');
-  return reason === 'NodesNotReady' && ofNodes.length > 0 && addsNothing ? [] : [whole(reason, true, message)];
+  return reason === 'NodesNotReady' && ofMembers.length > 0 && addsNothing ? [] : [whole(reason, true, message)];
 }
 
-function workloadEvidence({ domain, workload }: Snapshot): string[] {
-  if (!workload) return [];
-  const template = `the template ${domain.spec?.channel.resourceClaimTemplate.name}`;
-  if (workload.length === 0) return [`no pod in namespace ${domain.metadata.namespace} claims ${template}`];
-  const placed = new Set(workload.flatMap(({ nodeName }) => nodeName ?? []));
-  const unplaced = groupBy(
-    workload.filter(({ nodeName }) => !nodeName),
-    ({ schedulerSays }) => schedulerSays ?? 'the scheduler has given no reason',
-  );
-  return [
-    `${template} is claimed by ${countOf(workload.length, 'pod')}, placed on ${countOf(placed.size, 'node')}`,
-    ...[...unplaced].map(([why, pods]) => `not scheduled: ${firstFew(pods.map(({ name }) => name))} (${why})`),
-  ];
+const JOINS_WITH_ITS_POD = 'A node joins when a pod of the domain is prepared on it, so see to what holds the pods.';
+
+function workloadEvidence({ snapshot: { domain }, pods }: CauseInput): string[] {
+  if (!pods) return [];
+  const live = pods.filter(({ status }) => !['Terminating', 'Succeeded', 'Failed'].includes(status));
+  if (live.length === 0) {
+    return [`no live pod in namespace ${domain.metadata.namespace} claims the template ${templateNameOf(domain)}`];
+  }
+  const placed = new Set(live.flatMap(({ nodeName }) => nodeName ?? []));
+  return [`it has ${countOf(live.length, 'pod')}, placed on ${countOf(placed.size, 'node')}`];
 }
 
-function nodeCauses({ summary, nodes }: CauseInput): Found[] {
+function nodeCauses(input: CauseInput): Found[] {
+  const { snapshot, summary, nodes } = input;
   const isShort = meaningOf(summary.reason)?.about === 'nodeCount';
   return NODE_REASONS.flatMap((reason) => {
-    const alike = nodes.filter((node) => node.reason === reason);
+    const alike = nodes.filter((node) => node.reason === reason && node.role === 'Member');
     // With enough nodes, one more that is on its way does not hold the domain back.
     const counts =
       isShort ||
       reason === summary.reason ||
       nodeStateOf(reason) === 'blocked' ||
       alike.some(({ status }) => status === 'NotReady');
-    return ofNodes(reason, summary.status !== 'Ready' && counts, alike, ({ message }) => message);
+    return ofNodes(reason, summary.status !== 'Ready' && counts, alike, ({ message }) => message).map((found) => {
+      const cause = { ...found, evidence: [...found.evidence, ...daemonEvidence(alike, input)] };
+      // The DaemonSet makes no pod for a node that has neither the label nor the hint, so it is not at fault.
+      const name = found.example?.name ?? '';
+      const isUnasked = [snapshot.labelledNodes, snapshot.hintedNodes].every(
+        (names) => names?.includes(name) === false,
+      );
+      if (reason !== 'DaemonPodMissing' || !isUnasked) return cause;
+      return { ...cause, nextStep: { text: JOINS_WITH_ITS_POD, command: null } };
+    });
   });
 }
 
-function peerCauses({ snapshot, summary, nodes }: CauseInput): Found[] {
-  const stored = summary.source === 'status' && findCondition(snapshot.domain.status, 'PeerLinksDegraded');
-  return PEER_REASONS.flatMap((reason) => {
-    if (stored && stored.reason === reason) return [whole(reason, false, stored.message)];
-    const alike = nodes.filter(({ peerReason }) => peerReason === reason);
-    return ofNodes(reason, false, alike, ({ peerMessage }) => peerMessage);
-  });
-}
-
-/** Nodes with the same words share one line of evidence, the commonest first. */
-function ofNodes(
-  reason: CauseReason,
-  blocking: boolean,
-  nodes: readonly NodeReport[],
-  messageOf: (node: NodeReport) => string | null,
-): Found[] {
-  const groups = [...groupBy(nodes, messageOf)].sort(([, a], [, b]) => b.length - a.length);
-  const evidence = groups.map(
-    ([message, alike]): Evidence => ({ message: message ?? '', nodes: alike.map(({ name }) => name) }),
-  );
-  return nodes.length === 0 ? [] : [{ reason, blocking, evidence, example: groups[0]?.[1][0] }];
-}
-
-function controllerCauses({ snapshot, summary, minNodes }: CauseInput): Found[] {
+function controllerCauses({ snapshot, summary, nodes, minNodes }: CauseInput): Found[] {
   const { domain, controller } = snapshot;
   const found: Found[] = [];
   if (controller.state === 'Down') {
@@ -117,9 +100,10 @@ function controllerCauses({ snapshot, summary, minNodes }: CauseInput): Found[] 
   }
   const wantsMore = minNodes > (domain.spec?.numNodes ?? 0);
   if (domain.status?.status === 'Ready' && summary.status === 'NotReady' && !wantsMore) {
-    found.push(whole('StatusStale', false, 'its status still says Ready, and may release workloads that will fail'));
+    const unready = new Set(nodes.filter(({ status }) => status !== 'Ready').map(({ name }) => name));
+    const isHarmful = domain.status.nodes?.some(({ name, status }) => status === 'Ready' && unready.has(name));
+    const harm = isHarmful ? ', and may release workloads that will fail' : '';
+    found.push(whole('StatusStale', false, `its status still says Ready${harm}`));
   }
-  const outdated = findCondition(domain.status, 'DaemonSetOutdated');
-  if (outdated) found.push(whole('PodsRunning', false, outdated.message));
   return found;
 }

@@ -11,6 +11,7 @@ export interface ControllerDeployment extends Named {
   readonly readyReplicas: number;
   /** As `namespace/name`; undefined without leader election. */
   readonly lease: string | undefined;
+  readonly hostManaged: boolean;
 }
 
 export interface ControllerLease extends Named {

@@ -1,11 +1,14 @@
 import type { CrdFlavor } from '@compute-domains/api/domain';
-import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, DOMAIN_LABEL } from '@compute-domains/api/names';
+import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, DOMAIN_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { countOf, firstFew } from '@compute-domains/api/text';
 import { actingControllers, type Controllers, judgeControllers, keyOf } from './controllers.ts';
 import { type Check, type Diagnosis, OUTPUT_VERSION, withCleanText } from './documents.ts';
 import { kubectlCommand } from './next-steps.ts';
+import { podsOnNode } from './workload/findings.ts';
+import { isGpuNode, selects } from './workload/placement.ts';
+import type { ClusterObjects, Node, Placement } from './workload/surroundings.ts';
 
-export type CrdState = CrdFlavor | 'missing' | 'unreadable';
+export type CrdState = CrdFlavor | 'outdated' | 'missing' | 'unreadable';
 
 /** A part is undefined when the user may not read it. */
 export interface Installation {
@@ -13,7 +16,11 @@ export interface Installation {
   readonly cliqueCrd: CrdState;
   readonly deviceClasses: readonly string[] | 'unserved' | undefined;
   readonly controllers: Controllers;
-  readonly labelledNodes: readonly { readonly name: string; readonly domainUID: string }[] | undefined;
+  readonly nodes: readonly Node[] | undefined;
+  readonly devices: ClusterObjects['devices'];
+  /** One for each DaemonSet of NVIDIA's kubelet plugin. */
+  readonly pluginPlacements: readonly Placement[] | undefined;
+  readonly hasHostManagedDomain: boolean;
   readonly domainUIDs: ReadonlySet<string> | undefined;
 }
 
@@ -24,6 +31,7 @@ export function diagnose(installation: Installation, kubectl: readonly string[])
   const outcomes: [Check['name'], Outcome][] = [
     ['CRDs', checkCrds(installation)],
     ['DeviceClasses', checkDeviceClasses(installation)],
+    ['Devices', checkDevices(installation)],
     ['Leader', checkLeader(installation.controllers)],
     ['SingleController', checkSingleController(installation.controllers)],
     ['NodeLabels', checkNodeLabels(installation)],
@@ -46,18 +54,73 @@ function checkCrds({ domainCrd, cliqueCrd }: Installation): Outcome {
     );
   if (kinds('missing')) return ['Fail', `no CRD for ${kinds('missing')}`, APPLY_CRDS];
   if (kinds('unreadable')) return ['Unknown', 'you may not read CRDs'];
+  if (!kinds('stock') && kinds('outdated')) {
+    return ['Warn', `an earlier release's CRD for ${kinds('outdated')}: it works, but stores no restarts`, APPLY_CRDS];
+  }
   if (!kinds('stock')) return ['Pass', "this project's, with conditions, reasons and columns"];
   return ['Warn', `NVIDIA's stock CRD for ${kinds('stock')}: it works, but stores no reasons`, APPLY_CRDS];
 }
 
-function checkDeviceClasses({ deviceClasses }: Installation): Outcome {
+/**
+ * When the hosts run IMEX, NVIDIA's chart has no daemon class and its plugin publishes no daemon device. The controller's
+ * mode decides, since it would make daemons that need them. Undefined when there is no sign of that mode.
+ */
+function isHostManaged({ controllers, hasHostManagedDomain, devices }: Installation): boolean | undefined {
+  const scaledUp = controllers.deployments.filter(({ replicas }) => replicas > 0);
+  if (scaledUp.length > 0) return scaledUp.every(({ hostManaged }) => hostManaged);
+  if (hasHostManagedDomain) return true;
+  return devices?.size ? ![...devices.values()].some((types) => types.includes('daemon')) : undefined;
+}
+
+function checkDeviceClasses(installation: Installation): Outcome {
+  const { deviceClasses, controllers } = installation;
   if (!deviceClasses) return ['Unknown', 'you may not list device classes'];
   if (deviceClasses === 'unserved') {
     return ['Fail', 'the cluster does not serve resource.k8s.io', 'Turn Dynamic Resource Allocation on.'];
   }
   const missing = [DAEMON_DEVICE_CLASS, CHANNEL_DEVICE_CLASS].filter((name) => !deviceClasses.includes(name));
   if (missing.length === 0) return ['Pass', 'those of the daemon and of the channel exist'];
+  if (!missing.includes(CHANNEL_DEVICE_CLASS)) {
+    const hostManaged = isHostManaged(installation);
+    if (hostManaged) return ['Pass', "the channel's exists; the hosts run IMEX, so the daemon's is not needed"];
+    if (hostManaged === undefined && !controllers.exhaustive) {
+      return ['Unknown', `${DAEMON_DEVICE_CLASS} is missing, and you may not see whether the hosts run IMEX`];
+    }
+    return ['Fail', `missing: ${DAEMON_DEVICE_CLASS}`, SAME_MODE];
+  }
   return ['Fail', `missing: ${missing.join(', ')}`, "Install NVIDIA's DRA driver with ComputeDomains enabled."];
+}
+
+const SAME_MODE = "Set the same IMEX mode in this chart and in NVIDIA's.";
+
+function checkDevices(installation: Installation): Outcome {
+  const { devices, nodes, pluginPlacements = [] } = installation;
+  if (!devices) return ['Unknown', 'you may not list ResourceSlices'];
+  if (devices.size === 0) {
+    const nextStep =
+      "Install NVIDIA's DRA driver with ComputeDomains enabled, or see why its kubelet plugin does not run.";
+    return ['Fail', "NVIDIA's kubelet plugin publishes devices on no node", nextStep, ['get', 'daemonsets', '-A']];
+  }
+  if (!nodes) return ['Unknown', `${countOf(devices.size, 'node')} with devices, but you may not list the nodes`];
+  // A cluster may keep the plugin off its GPU nodes that have no NVLink fabric.
+  const needsPlugin = (node: Node): boolean =>
+    RACK_LABEL in node.labels ||
+    (pluginPlacements.length > 0 ? pluginPlacements.some((placement) => selects(placement, node)) : isGpuNode(node));
+  const bare = nodes.filter((node) => needsPlugin(node) && !devices.get(node.name)?.includes('channel'));
+  const inService = bare.filter(({ cordoned }) => !cordoned);
+  const named = (inService.length > 0 ? inService : bare).map(({ name }) => name);
+  const daemonless = [...devices].filter(([, types]) => !types.includes('daemon')).map(([name]) => name);
+  if (inService.length === 0 && daemonless.length > 0 && !isHostManaged(installation)) {
+    return ['Fail', `no daemon device on ${countOf(daemonless.length, 'node')}: ${firstFew(daemonless)}`, SAME_MODE];
+  }
+  if (named[0] === undefined)
+    return ['Pass', `NVIDIA's kubelet plugin publishes them on ${countOf(devices.size, 'node')}`];
+  return [
+    inService.length > 0 ? 'Fail' : 'Warn',
+    `no devices on ${countOf(named.length, inService.length > 0 ? 'node' : 'cordoned node')}: ${firstFew(named)}`,
+    "No pod of a domain can run there. See why NVIDIA's kubelet plugin does not run on it, or read its log.",
+    podsOnNode(named[0]),
+  ];
 }
 
 function checkLeader(controllers: Controllers): Outcome {
@@ -86,9 +149,12 @@ function checkSingleController(controllers: Controllers): Outcome {
 /** A command for more would not fit on a screen, and the controller removes them all anyway. */
 const MOST_NODES_IN_A_COMMAND = 10;
 
-function checkNodeLabels({ labelledNodes, domainUIDs }: Installation): Outcome {
+function checkNodeLabels({ nodes, domainUIDs }: Installation): Outcome {
+  const labelledNodes = nodes?.filter(({ labels }) => DOMAIN_LABEL in labels);
   if (!labelledNodes || !domainUIDs) return ['Unknown', 'you may not list nodes and the domains of all namespaces'];
-  const stale = labelledNodes.filter(({ domainUID }) => !domainUIDs.has(domainUID)).map(({ name }) => name);
+  const stale = labelledNodes
+    .filter(({ labels }) => !domainUIDs.has(labels[DOMAIN_LABEL] ?? ''))
+    .map(({ name }) => name);
   if (stale.length === 0)
     return ['Pass', `${countOf(labelledNodes.length, 'node')} labelled, none for a deleted domain`];
   return [

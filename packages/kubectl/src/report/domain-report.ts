@@ -1,7 +1,15 @@
+import { countPendingPods } from '@compute-domains/api/claim';
+import { findCondition } from '@compute-domains/api/domain';
+import { OWNER_ANNOTATION } from '@compute-domains/api/names';
+import { PEER_REASONS } from '@compute-domains/api/reasons';
+import { MAX_RESTART_RECORDS } from '@compute-domains/api/restarts';
 import type { RosterNode } from '@compute-domains/api/roster';
+import { compareText } from '@compute-domains/api/text';
+import { judgePeerLinks } from '@compute-domains/api/verdict';
 import { findCauses } from './causes.ts';
 import { NOT_ALLOWED } from './controllers.ts';
 import {
+  type Cause,
   type DomainList,
   type DomainReport,
   type DomainSummary,
@@ -13,6 +21,9 @@ import {
 import { isHostManaged, judgeDomain } from './judgement.ts';
 import { type Membership, membershipOf } from './membership.ts';
 import type { Snapshot } from './snapshot.ts';
+import { reportWorkload } from './workload/report.ts';
+import { type Members, sceneOf } from './workload/scene.ts';
+import { usersOfDomain } from './workload/selection.ts';
 
 export interface ReportTerms {
   /** How a suggested command starts. */
@@ -22,19 +33,46 @@ export interface ReportTerms {
 }
 
 export function reportDomain(snapshot: Snapshot, { kubectl, minNodes }: ReportTerms): DomainReport {
+  const { domain, workload } = snapshot;
   const { summary, membership } = summarize(snapshot, minNodes);
   const nodes = membership.roster.map(reportNode);
+  const members = membersOf({ ...summary, nodes, nodesComplete: membership.complete });
+  const scene = workload && sceneOf(workload, new Map([[summary.uid, members]]));
+  const job = scene && reportWorkload(usersOfDomain(domain, scene.local), scene, kubectl);
+  const ofPods = job?.causes ?? [];
+  const pods = (scene?.local.pods && job?.pods) ?? null;
+  const hasWorkloadCauses = ofPods.some(({ reason }) => reason !== 'PodFailed');
+  const ofDaemons = findCauses({ snapshot, summary, nodes, scene, pods, hasWorkloadCauses, kubectl, minNodes });
   return withCleanText({
     apiVersion: OUTPUT_VERSION,
     kind: 'DomainReport',
     ...summary,
-    causes: findCauses({ snapshot, summary, nodes, kubectl, minNodes }),
+    healthy: summary.status === 'Ready' && !ofPods.some(({ holdsPods }) => holdsPods),
+    causes: inOrder([...ofPods, ...ofDaemons]),
     controller: snapshot.controller,
-    unseen: unseenIn(snapshot),
+    unseen: [...new Set([...unseenIn(snapshot), ...(job?.unseen ?? [])])],
     slotsPerClique: membership.maxNodes ?? null,
     nodesComplete: membership.complete,
     nodes,
+    pods,
   });
+}
+
+/** Blocking causes, then those that hold pods, then advice. */
+export function inOrder(causes: readonly Cause[]): Cause[] {
+  const rank = ({ blocking, holdsPods }: Cause): number => (blocking ? 0 : 2 - Number(holdsPods));
+  return causes.toSorted((a, b) => rank(a) - rank(b));
+}
+
+export function membersOf({
+  reason,
+  nodes,
+  nodesComplete,
+}: Pick<DomainReport, 'reason' | 'nodes' | 'nodesComplete'>): Members {
+  const byName = new Map(nodes.map((node) => [node.name, node]));
+  // Whatever runs the daemons of an unsupported domain, it is not this project.
+  const hasDaemons = reason !== 'HostManaged' && reason !== 'UnsupportedSpec';
+  return { hasDaemons, complete: nodesComplete, nodes: byName };
 }
 
 export function reportList(snapshots: readonly Snapshot[]): DomainList {
@@ -49,9 +87,12 @@ export function reportList(snapshots: readonly Snapshot[]): DomainList {
 
 function summarize(snapshot: Snapshot, minNodes: number): { summary: DomainSummary; membership: Membership } {
   // The hosts' own IMEX has no daemon pods, so a labelled node without one is no fault.
-  const membership = membershipOf(isHostManaged(snapshot) ? { ...snapshot, labelledNodes: [] } : snapshot);
-  const { namespace = '', name, uid, creationTimestamp = null } = snapshot.domain.metadata;
-  const { counts, source } = membership;
+  const membership = membershipOf(isHostManaged(snapshot) ? { ...snapshot, labelledNodes: [], claims: [] } : snapshot);
+  const { domain, claims, nodeRestarts = [] } = snapshot;
+  const { namespace = '', name, uid, creationTimestamp = null, annotations } = domain.metadata;
+  const { counts, source, roster } = membership;
+  const links = source === 'status' ? findCondition(domain.status, 'PeerLinksDegraded') : judgePeerLinks(roster);
+  const restarts = domain.status?.restarts ?? nodeRestarts.toSorted((a, b) => compareText(a.time, b.time));
   const summary = {
     namespace,
     name,
@@ -61,11 +102,18 @@ function summarize(snapshot: Snapshot, minNodes: number): { summary: DomainSumma
     ...counts,
     expectedNodes: Math.max(counts.expectedNodes, minNodes),
     source,
+    owner: annotations?.[OWNER_ANNOTATION] ?? null,
+    warmNodes: roster.filter(({ warm }) => warm).length || (snapshot.hintedNodes ? 0 : (domain.status?.warmNodes ?? 0)),
+    pendingPods: claims ? countPendingPods(claims) : (domain.status?.pendingPods ?? null),
+    linkFault: PEER_REASONS.find((reason) => reason === links?.reason && reason !== 'PeerLinksUnknown') ?? null,
+    daemonsOutdated: findCondition(domain.status, 'DaemonSetOutdated') !== undefined,
+    restarts: restarts.slice(-MAX_RESTART_RECORDS),
   };
   return { summary, membership };
 }
 
-function reportNode({ name, row, pod, problem, peerProblem }: RosterNode): NodeReport {
+function reportNode({ name, row, pod, problem, peerProblem, advice, warm, leaving }: RosterNode): NodeReport {
+  const role = leaving ? 'Leaving' : 'Member';
   return {
     name,
     status: row?.status ?? 'Joining',
@@ -73,6 +121,8 @@ function reportNode({ name, row, pod, problem, peerProblem }: RosterNode): NodeR
     message: problem?.message ?? null,
     peerReason: peerProblem?.reason ?? null,
     peerMessage: peerProblem?.message ?? null,
+    advice: advice ?? null,
+    role: warm ? 'Warm' : role,
     cliqueID: row?.cliqueID ?? pod?.cliqueID ?? null,
     index: row?.index !== undefined && row.index >= 0 ? row.index : null,
     ipAddress: row?.ipAddress ?? pod?.ip ?? null,

@@ -2,6 +2,7 @@ import { domainOfTemplate } from '@compute-domains/api/children';
 import { findCondition } from '@compute-domains/api/domain';
 import { findHindrance, nameTakenMessage } from '@compute-domains/api/hindrance';
 import { isTerminating } from '@compute-domains/api/meta';
+import { describeHold, teardownHold } from '@compute-domains/api/protection';
 import { meaningOf, nodeStateOf, READY_REASONS, type ReadyReason } from '@compute-domains/api/reasons';
 import type { Finding } from '@compute-domains/api/roster';
 import { countOf, firstFew } from '@compute-domains/api/text';
@@ -49,10 +50,16 @@ function judgeMembers(snapshot: Snapshot, { source, roster, complete }: Membersh
   }
   // A node that cannot join has no entry and no row: only its pod shows it.
   if (source !== 'daemons' && word && nodeStateOf(word.reason) === 'blocked') return notReady(word);
+  // The controller also knows how long a node has waited, and may have called that a fault.
+  const knowsMore = word?.reason === 'DaemonPodMissing' || word?.reason === 'NodesNotReady';
+  const isStillSo = roster.some(({ problem, pod, row }) => problem && (word?.reason === 'NodesNotReady' ? row : !pod));
+  if (knowsMore && isStillSo && meaningOf(seen.reason)?.about === 'nodeCount') return notReady(word);
   if (!seen.ready && complete) return notReady(seen);
   // Only the controller knows how long a node has gone without a pod.
   const isPodless = source !== 'daemons' || roster.some(({ pod }) => !pod);
   if (word?.reason === 'DaemonPodMissing' && isPodless) return notReady(word);
+  // A node that is claimed, and has neither label nor daemon yet, shows only in its claim.
+  if (word && !snapshot.claims && meaningOf(word.reason)?.about === 'nodeCount') return notReady(word);
   if (source === 'daemons') {
     return notReady({ reason: 'StatusStale', message: 'no node holds it back, but its status still says NotReady' });
   }
@@ -74,7 +81,8 @@ function hindranceIn(snapshot: Snapshot): Finding<ReadyReason> | undefined {
   const missing: string[] = [];
   if (template === 'missing' || template?.deletionTimestamp) missing.push(templateName);
   else if (daemonSets?.every(isTerminating) && !isHostManaged(snapshot)) missing.push('its DaemonSet');
-  const heldBy = `it is held by ${firstFew(finalizers)}`;
+  const hold = teardownHold(domain, snapshot.claims ?? [], false);
+  const heldBy = hold ? describeHold(hold) : `it is held by ${firstFew(finalizers)}`;
   // Without a status no controller has come to the domain yet, and that says more than which child is missing.
   return findHindrance(domain, { heldBy, obstacle, missing: domain.status ? missing : [] });
 }

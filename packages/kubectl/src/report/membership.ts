@@ -1,9 +1,17 @@
 import { isPreClique } from '@compute-domains/api/children';
+import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import { type ComputeDomain, findCondition, type StatusNode } from '@compute-domains/api/domain';
 import { MAX_NODES_LIMIT } from '@compute-domains/api/names';
 import type { NodeReason } from '@compute-domains/api/reasons';
-import { buildRoster, entryProblem, type Finding, peerProblemOf, type RosterNode } from '@compute-domains/api/roster';
+import {
+  adviceOf,
+  buildRoster,
+  entryProblem,
+  type Finding,
+  peerProblemOf,
+  type RosterNode,
+} from '@compute-domains/api/roster';
 import { compareText } from '@compute-domains/api/text';
 import { countNodes, type NodeCounts } from '@compute-domains/api/verdict';
 import type { Source } from './documents.ts';
@@ -19,24 +27,25 @@ export interface Membership {
 }
 
 /** The nodes of a domain, from the best source that the user may read. */
-export function membershipOf({ domain, daemonSets, cliques, pods, labelledNodes }: Snapshot): Membership {
+export function membershipOf(snapshot: Snapshot): Membership {
+  const { domain, daemonSets, cliques, pods, labelledNodes, hintedNodes, claims, refusal } = snapshot;
   const { status } = domain;
   const rows = status?.nodes ?? [];
   const numNodes = domain.spec?.numNodes ?? 0;
   const maxNodes = daemonSets?.[0]?.maxNodes;
-  const from = (source: Source, roster: readonly RosterNode[], complete = true): Membership => ({
-    source,
-    roster,
-    counts: countNodes(roster, numNodes),
-    complete,
-    maxNodes,
-  });
+  const from = (source: Source, nodes: readonly RosterNode[]): Membership => {
+    const roster = source === 'daemons' && hintedNodes ? nodes : withWarmNodes(nodes, snapshot);
+    return { source, roster, counts: countNodes(roster, numNodes), complete: true, maxNodes };
+  };
   if (cliques && pods) {
     const preClique = daemonSets ? isPreClique(cliques, daemonSets) : cliques.length === 0;
     const roster = buildRoster({
       cliques,
       pods,
       labelledNodes: labelledNodes ?? [],
+      hintedNodes,
+      claimedNodes: claims && claimedNodesOf(claims),
+      refusal: refusal === undefined ? undefined : { message: refusal },
       selfReported: preClique ? rows : [],
       // Without the DaemonSet, a guess that is too low would put sound entries in the wrong.
       maxNodes: maxNodes ?? MAX_NODES_LIMIT,
@@ -54,6 +63,15 @@ export function membershipOf({ domain, daemonSets, cliques, pods, labelledNodes 
   }
   const counts = { readyNodes, joinedNodes, expectedNodes, cliques: cliqueCount };
   return { ...listed, counts, complete: rows.length >= joinedNodes };
+}
+
+/** Without the Nodes, the status still counts the warm ones. If as many have no claim, it must be those. */
+function withWarmNodes(roster: readonly RosterNode[], { domain, claims }: Snapshot): readonly RosterNode[] {
+  const { warmNodes, joinedNodes } = domain.status ?? {};
+  if (!warmNodes || (!claims && joinedNodes !== 0)) return roster;
+  const claimed = new Set(claimedNodesOf(claims ?? []));
+  if (roster.filter(({ name }) => !claimed.has(name)).length > warmNodes) return roster;
+  return roster.map((node) => (claimed.has(node.name) ? node : { ...node, warm: true }));
 }
 
 /** The controller's budget of 1 MiB, over a row with the longest name, address and clique ID. */
@@ -86,6 +104,7 @@ function rosterWithoutPods(cliques: readonly Clique[], rows: readonly StatusNode
       pod: undefined,
       problem,
       peerProblem: problem ? undefined : peerProblemOf(entry),
+      advice: problem ? undefined : adviceOf(entry),
     });
   }
   return [...members.values()].sort((a, b) => compareText(a.name, b.name));

@@ -1,5 +1,5 @@
 import { CLIQUE_LABEL, CLIQUES, DOMAIN_LABEL, isDnsSubdomain } from '@compute-domains/api/names';
-import type { CauseReason, NextStep, NodeReport } from './documents.ts';
+import type { DomainReason, NextStep, NodeReport } from './documents.ts';
 import type { Snapshot } from './snapshot.ts';
 
 export interface StepSubject {
@@ -43,13 +43,13 @@ const getClique: Lookup = ({ snapshot, node }) => {
 
 const NOTHING = ['Nothing to do.', none] as const;
 
-const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup]>> = {
+const STEPS: Readonly<Record<DomainReason, readonly [text: string, lookup: Lookup]>> = {
   AllNodesReady: NOTHING,
   NoNodesRequired: NOTHING,
   HostManaged: NOTHING,
   StatusTooLarge: NOTHING,
   Deleting: [
-    'Wait. If it stays, see to the owner of each finalizer; the domain cannot be brought back.',
+    'It goes once nothing holds it: see to the pods or finalizers that are named. It cannot be brought back.',
     describeDomain,
   ],
   InvalidSpec: ['The spec cannot be changed: delete the domain and create it again.', describeDomain],
@@ -114,7 +114,7 @@ const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup
     'Peers on different driver versions refuse each other: bring the clique to one version.',
     describeNode,
   ],
-  PeersDisconnected: ['Check that the daemon pods reach each other on TCP port 50000 (NetworkPolicy, firewall).', logs],
+  PeersDisconnected: ["Read IMEX's lines in the daemon's log.", logs],
   PeerLinksUnknown: [
     'The links may be sound. Ask IMEX yourself.',
     (subject) => {
@@ -123,14 +123,22 @@ const STEPS: Readonly<Record<CauseReason, readonly [text: string, lookup: Lookup
     },
   ],
   ErrorWhileReady: ['IMEX still answers READY. If the job fails, start from this error.', logs],
-  PodsRunning: ['Nothing to do: the new settings apply once the workload has ended.', none],
+  IMEXRestarted: [
+    "A restart ends the node's memory exports, so a job that was running then has probably failed or hung: restart it.",
+    logs,
+  ],
+  SplitOverRacks: [
+    'Traffic between racks does not use NVLink. Give the pods an affinity for each other on nvidia.com/gpu.clique.',
+    () => ['computedomain', 'racks'],
+  ],
+  PodsRunning: ['Nothing to do: a daemon is brought up to date when the workload has left its node.', none],
   StatusMissing: ['Wait a few seconds. If it stays, check the controller.', doctor],
   StatusStale: ['The controller catches up within seconds. If it does not, check it.', doctor],
   ControllerDown: ['Running jobs carry on, but no status changes until a controller leads again.', doctor],
   ReasonUnknown: ["Ask someone who may read the driver's namespace to run this command.", describeDomain],
 };
 
-export function nextStepFor(reason: CauseReason, subject: StepSubject): NextStep {
+export function nextStepFor(reason: DomainReason, subject: StepSubject): NextStep {
   const [text, lookup] = STEPS[reason];
   const args = lookup(subject);
   return { text, command: args ? kubectlCommand(subject.kubectl, args) : null };

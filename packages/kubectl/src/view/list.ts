@@ -1,3 +1,4 @@
+import { MAX_RESTART_RECORDS } from '@compute-domains/api/restarts';
 import type { DomainList, DomainSummary } from '../report/documents.ts';
 import { shortDuration, table } from './layout.ts';
 import { drawNote, drawStatusWord, drawUnseen } from './parts.ts';
@@ -14,10 +15,24 @@ export function drawList(list: DomainList, style: Style, withNamespace: boolean,
     [true, 'CLIQUES', ({ cliques }) => String(cliques)],
     [true, 'REASON', ({ reason }) => reason],
     [true, 'AGE', age],
+    [list.items.some(({ owner }) => owner), 'OWNER', ({ owner }) => owner ?? '-'],
+    [list.items.some((item) => notesOf(item) !== ''), 'NOTES', (item) => notesOf(item) || '-'],
     [style.wide, 'MESSAGE', ({ message }) => message],
   ];
   const shown = columns.filter(([isShown]) => isShown);
   return table([shown.map(([, title]) => title), ...list.items.map((item) => shown.map(([, , cell]) => cell(item)))]);
+}
+
+/** Without spaces, so that the columns can be told apart. */
+function notesOf({ linkFault, restarts, daemonsOutdated, pendingPods, warmNodes }: DomainSummary): string {
+  const notes = [
+    linkFault,
+    restarts.length > 0 && `restarts=${restarts.length}${restarts.length < MAX_RESTART_RECORDS ? '' : '+'}`,
+    daemonsOutdated && 'DaemonsOutdated',
+    pendingPods && `pending=${pendingPods}`,
+    warmNodes && `warm=${warmNodes}`,
+  ];
+  return notes.filter(Boolean).join(',');
 }
 
 /** These notes go to stderr, so that stdout holds only the table and scripts can parse it. */

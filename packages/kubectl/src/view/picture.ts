@@ -8,6 +8,7 @@ import type { Mark, Style } from './style.ts';
 interface Row {
   readonly label: string;
   readonly nodes: readonly NodeReport[];
+  readonly members: number;
   readonly ready: number;
   readonly worst: Mark;
 }
@@ -18,6 +19,7 @@ const LEGEND: readonly (readonly [Mark, string])[] = [
   ['starting', 'starting'],
   ['degraded', 'ready, link fault'],
   ['ready', 'ready'],
+  ['warm', 'warm'],
   ['empty', 'free slot'],
 ];
 const severity = (mark: Mark): number => LEGEND.findIndex(([known]) => known === mark);
@@ -42,7 +44,8 @@ export function drawPicture(report: DomainReport, style: Style): string[] {
       ([id, nodes]): Row => ({
         label: labels.get(id) ?? id,
         nodes,
-        ready: nodes.filter(({ status }) => status === 'Ready').length,
+        members: nodes.filter(({ role }) => role === 'Member').length,
+        ready: nodes.filter(({ status, role }) => status === 'Ready' && role === 'Member').length,
         worst: worstOf(nodes),
       }),
     );
@@ -60,7 +63,7 @@ export function drawPicture(report: DomainReport, style: Style): string[] {
 
   const ranked = rows.toSorted((a, b) => severity(a.worst) - severity(b.worst) || a.ready - b.ready);
   const hidden = ranked.slice(ROWS_WHEN_FOLDED);
-  const troubled = hidden.filter(({ worst }) => worst !== 'ready').length;
+  const troubled = hidden.filter(({ worst }) => worst !== 'ready' && worst !== 'warm').length;
   const state = troubled > 0 ? `${troubled} of them with a node that needs a look` : 'every node in them ready';
   const more = `and ${hidden.length} more cliques, ${state}; -o wide draws them all`;
   return paragraphs(drawMap(rows, width, style), [
@@ -82,7 +85,8 @@ export function cliqueLabels(nodes: readonly NodeReport[], style: Style): Map<st
   return new Map(ids.map((id) => [id, form ? form(id) : id]));
 }
 
-function markOf({ status, reason, peerReason }: NodeReport): Mark {
+function markOf({ status, reason, peerReason, role }: NodeReport): Mark {
+  if (status === 'Ready' && role === 'Warm') return 'warm';
   if (status === 'Ready') return peerReason && peerReason !== 'PeerLinksUnknown' ? 'degraded' : 'ready';
   return reason === 'IMEXStarting' ? 'starting' : 'notReady';
 }
@@ -92,7 +96,7 @@ function worstOf(nodes: readonly NodeReport[]): Mark {
 }
 
 function drawRows(rows: readonly Row[], slots: number, width: number, style: Style): string[] {
-  const tally = ({ ready, nodes }: Row): string => `${ready}/${nodes.length}`;
+  const tally = ({ ready, members }: Row): string => `${ready}/${members}`;
   const labelWidth = rows.reduce((max, { label }) => Math.max(max, label.length), 'CLIQUE'.length) + 2;
   const tallyWidth = rows.reduce((max, row) => Math.max(max, tally(row).length), 'READY'.length) + 2;
   const room = width - labelWidth - tallyWidth;

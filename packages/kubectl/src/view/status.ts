@@ -1,25 +1,31 @@
 import { nodeStateOf } from '@compute-domains/api/reasons';
-import { countOf } from '@compute-domains/api/text';
+import { countOf, firstFew } from '@compute-domains/api/text';
 import type { DomainReport, NodeReport } from '../report/documents.ts';
 import { groupBy } from '../report/group.ts';
+import { isWorkloadReason } from '../report/workload/findings.ts';
 import { hanging, paragraphs, table } from './layout.ts';
-import { drawHeadline, drawNote, drawUnseen } from './parts.ts';
+import { drawNote, drawReportHeadline, drawUnseen, inReadingOrder, markOfCause } from './parts.ts';
 import { cliqueLabels, drawPicture } from './picture.ts';
 import type { Style } from './style.ts';
 
 const MOST_NODES = 10;
 
 export function drawStatus(report: DomainReport, style: Style): string[] {
-  const ofDomain = report.causes.flatMap(({ reason, blocking, evidence }) => {
-    const mark = style.mark(blocking ? 'notReady' : 'degraded');
+  // The causes that are about nodes have their lines in the table of nodes.
+  const ofDomain = inReadingOrder(report.causes).flatMap((cause) => {
+    const { reason, evidence } = cause;
     const [first] = evidence;
-    return first?.nodes.length === 0 ? hanging(`${mark} `, `${reason}: ${first.message}`, style.width) : [];
+    if (!first || (first.nodes.length > 0 && !isWorkloadReason(reason) && reason !== 'IMEXRestarted')) return [];
+    const names = firstFew(first.pods.length > 0 ? first.pods.map(({ name }) => name) : first.nodes);
+    const more = reason === 'IMEXRestarted' && evidence.length > 1 ? `; and ${evidence.length - 1} earlier` : '';
+    const line = `${reason}: ${names && `${names}: `}${first.message}${more}`;
+    return hanging(`${style.mark(markOfCause(cause))} `, line, style.width);
   });
   const truncated = "The domain's status leaves ready nodes out when it grows too large, so some are not shown.";
   return paragraphs(
-    [...drawHeadline(report, style), ...ofDomain],
+    [...drawReportHeadline(report, style), ...ofDomain],
     drawPicture(report, style),
-    drawUnplaced(report.nodes),
+    drawUnplaced(report.nodes.filter(({ role }) => role === 'Member')),
     drawNodes(report, style),
     [...(report.nodesComplete ? [] : drawNote(truncated, style)), ...drawUnseen(report.unseen, style)],
   );
@@ -38,9 +44,12 @@ function drawUnplaced(nodes: readonly NodeReport[]): string[] {
   ];
 }
 
+function reasonOf({ reason, peerReason, advice }: NodeReport): string | null {
+  return reason ?? peerReason ?? (advice === null ? null : 'ErrorWhileReady');
+}
+
 /** The nodes that need a look; with `-o wide`, every node. */
 function drawNodes({ nodes }: DomainReport, style: Style): string[] {
-  const reasonOf = (node: NodeReport): string | null => node.reason ?? node.peerReason;
   const troubled = nodes.filter(reasonOf);
   const shown = style.wide ? [...troubled, ...nodes.filter((node) => !reasonOf(node))] : sample(troubled);
   if (shown.length === 0) return [];
@@ -50,9 +59,11 @@ function drawNodes({ nodes }: DomainReport, style: Style): string[] {
     node.name,
     labels.get(node.cliqueID ?? '') ?? '-',
     String(node.index ?? '-'),
-    ...(style.wide ? [node.status, node.ipAddress ?? '-', node.pod?.name ?? '-'] : []),
+    ...(style.wide
+      ? [node.role === 'Member' ? node.status : node.role, node.ipAddress ?? '-', node.pod?.name ?? '-']
+      : []),
     reasonOf(node) ?? '-',
-    node.message ?? node.peerMessage ?? '-',
+    node.message ?? node.peerMessage ?? node.advice ?? '-',
   ]);
   const more = troubled.length - shown.length;
   return [
@@ -67,7 +78,7 @@ function sample(troubled: readonly NodeReport[]): NodeReport[] {
   const groups = [
     ...groupBy(
       troubled.toSorted((a, b) => rank(a) - rank(b)),
-      ({ reason, peerReason }) => reason ?? peerReason,
+      reasonOf,
     ).values(),
   ];
   const inTurn = Array.from({ length: MOST_NODES }, (_, turn) => groups.flatMap((group) => group[turn] ?? [])).flat();

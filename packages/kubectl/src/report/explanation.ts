@@ -1,0 +1,147 @@
+/** The answer of `why` about a pod, a workload, a node, or the UID of a domain that has gone. */
+import { meaningOf } from '@compute-domains/api/reasons';
+import {
+  type Cause,
+  type DomainReport,
+  type DomainSummary,
+  type Explanation,
+  OUTPUT_VERSION,
+  type Unseen,
+  withCleanText,
+} from './documents.ts';
+import { inOrder, membersOf } from './domain-report.ts';
+import { nodeFacts, nodeFindings, nodeRestarts, unseenAboutNode } from './node.ts';
+import { isChannel } from './workload/channels.ts';
+import { isWorkloadReason, type WorkloadFinding } from './workload/findings.ts';
+import { reportWorkload, workloadCauses } from './workload/report.ts';
+import { eventsOf, type Scene, sceneOf } from './workload/scene.ts';
+import type { Selected } from './workload/selection.ts';
+import { hasEnded, type Surroundings } from './workload/surroundings.ts';
+
+/** A workload that is not one of Kubernetes' own kinds, or a Deployment. */
+export interface WorkloadObject {
+  readonly uid: string;
+  readonly kind: string;
+  readonly suspended: boolean;
+  readonly hasSucceeded: boolean;
+  readonly failure: string | undefined;
+}
+
+/** The subject's pods in one namespace. Only a node can have pods in more than one. */
+export interface Part {
+  readonly surroundings: Surroundings;
+  readonly selected: Selected;
+  /** Of the domains that they use. */
+  readonly reports: readonly DomainReport[];
+}
+
+export interface Question {
+  readonly subject: Explanation['subject'];
+  readonly parts: readonly [Part, ...Part[]];
+  readonly object?: WorkloadObject | undefined;
+  readonly kubectl: readonly string[];
+}
+
+export function explain({ subject, parts, object, kubectl }: Question): Explanation {
+  const sceneFor = ({ surroundings, reports }: Part): Scene =>
+    sceneOf(surroundings, new Map(reports.map((report) => [report.uid, membersOf(report)])));
+  const scene = sceneFor(parts[0]);
+  const jobs = parts.map((part) => reportWorkload(part.selected, sceneFor(part), kubectl));
+  const pods = jobs.flatMap((job) => job.pods);
+  const reports = parts.flatMap((part) => part.reports);
+  const ofPods = jobs.flatMap((job) => job.causes);
+
+  const own = ownFindings({ subject, parts, object, kubectl }, scene);
+  const isSaid = ({ reason }: WorkloadFinding): boolean =>
+    ofPods.some(
+      (cause) => cause.reason === reason || (reason === 'NodeLabelLeftOver' && cause.reason === 'NodeInOtherDomain'),
+    );
+  const ofSubject = workloadCauses(
+    own.flatMap((finding) => (isSaid(finding) ? [] : { finding })),
+    kubectl,
+  );
+  const isPlaced = pods.some(({ nodeName, status }) => nodeName && status !== 'Succeeded' && status !== 'Failed');
+  const ofDomains = reports.flatMap((report) =>
+    report.causes.flatMap((cause) => relevantPart(cause, subject, isPlaced)),
+  );
+  const causes = inOrder([
+    ...ofSubject,
+    ...ofPods,
+    ...ofDomains,
+    ...(subject.kind === 'node' ? nodeRestarts(subject.name, scene) : []),
+  ]);
+
+  const hasFailed = subject.kind === 'pod' && pods.some(({ status }) => status === 'Failed');
+  const unseenOfNode: Unseen[] = subject.kind === 'node' ? unseenAboutNode(scene) : [];
+  return withCleanText({
+    apiVersion: OUTPUT_VERSION,
+    kind: 'Explanation',
+    subject,
+    healthy: !hasFailed && !causes.some(({ blocking, holdsPods }) => blocking || holdsPods),
+    facts: subject.kind === 'node' ? nodeFacts(subject.name, scene, reports) : podFacts(parts[0], scene),
+    causes,
+    pods,
+    domains: reports.map(summaryOf),
+    unseen: [
+      ...new Set([
+        ...reports.flatMap(({ unseen }) => unseen),
+        ...jobs.flatMap(({ unseen }) => unseen),
+        ...unseenOfNode,
+      ]),
+    ],
+  });
+}
+
+function summaryOf(report: DomainReport): DomainSummary {
+  const {
+    apiVersion,
+    kind,
+    healthy,
+    causes,
+    controller,
+    unseen,
+    slotsPerClique,
+    nodesComplete,
+    nodes,
+    pods,
+    ...summary
+  } = report;
+  return summary;
+}
+
+/** A domain's cause, as far as it concerns the subject. The subject's own pods are reported apart. */
+function relevantPart(cause: Cause, { kind, name }: Explanation['subject'], isPlaced: boolean): Cause[] {
+  if (isWorkloadReason(cause.reason)) return [];
+  // While the subject has no pod on a node, a lack of nodes is an effect and not a cause. Nor is it a node's fault.
+  if (meaningOf(cause.reason)?.about === 'nodeCount') return isPlaced && kind !== 'node' ? [cause] : [];
+  if (kind !== 'node') return [cause];
+  if (cause.reason === 'IMEXRestarted' || cause.reason === 'SplitOverRacks') return [];
+  if (cause.evidence.every(({ nodes }) => nodes.length === 0)) return [cause];
+  const evidence = cause.evidence
+    .filter(({ nodes }) => nodes.includes(name))
+    .map((line) => ({ ...line, nodes: [name] }));
+  // The command was chosen for the first node of the evidence, and would mislead about any other.
+  const command = cause.evidence[0]?.nodes[0] === name ? cause.nextStep.command : null;
+  return evidence.length > 0 ? [{ ...cause, evidence, nextStep: { ...cause.nextStep, command } }] : [];
+}
+
+function ownFindings({ subject, parts: [{ selected }], object }: Question, scene: Scene): WorkloadFinding[] {
+  if (subject.kind === 'node') return nodeFindings(subject.name, scene);
+  if (!object) return [];
+  const named = `${object.kind} ${subject.name}`;
+  const command = ['describe', '-n', scene.local.namespace, `${subject.kind}/${subject.name}`];
+  if (object.failure !== undefined)
+    return [{ reason: 'JobFailed', message: `${named} has failed: ${object.failure}`, command }];
+  if (object.suspended) return [{ reason: 'Suspended', message: `${named} is suspended`, command }];
+  if (object.hasSucceeded || selected.pods.length + selected.owners.length > 0) return [];
+  const last = eventsOf(scene, object).at(-1);
+  if (!last?.warning) return [{ reason: 'PodsNotCreated', message: `${named} has no pods`, command }];
+  return [{ reason: 'PodCreationRefused', message: `${named} has no pods; its last event: ${last.message}`, command }];
+}
+
+function podFacts({ selected, reports }: Part, scene: Scene): string[] {
+  const live = selected.pods.filter((pod) => !hasEnded(pod));
+  const isCertain = scene.local.claims !== undefined || live.every(({ claims }) => claims.length === 0);
+  const usesNone = live.every((pod) => scene.resolve(pod).every((use) => !isChannel(use) && !use.missing));
+  return live.length > 0 && reports.length === 0 && usesNone && isCertain ? ['It uses no ComputeDomain.'] : [];
+}
