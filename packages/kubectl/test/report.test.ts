@@ -1,8 +1,11 @@
+import { parseDomain } from '@compute-domains/api/domain';
+import { FINALIZER, PROTECT_ANNOTATION } from '@compute-domains/api/names';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
 import { kubectlCommand } from '../src/report/next-steps.ts';
 import { byTenant, condition, DOWN, exited, report, seen } from './fixtures.ts';
+import { around, claim, pod, running } from './workload-fixtures.ts';
 
 const NOT_READY = { status: 'NotReady' };
 const event = (reason) => ({ reason, message: 'as announced' });
@@ -18,6 +21,23 @@ describe('the verdict', () => {
     ['the template has gone since the status', seen({ template: 'missing' }), 'NotReady Provisioning'],
     ['the template is a stranger’s', seen({ template: { labels: {} } }), 'NotReady TemplateNameConflict'],
     ['the status lags behind the daemons', seen({ status: NOT_READY }), 'NotReady StatusStale'],
+    ['a claimed node has not joined', seen({ size: 0, claims: [claim('a', { on: 'n' })] }), 'NotReady NoNodesJoined'],
+    [
+      'only the controller can read the claims',
+      seen({ size: 0, status: { ...NOT_READY, conditions: [condition('NoNodesJoined')] } }),
+      'NotReady NoNodesJoined',
+    ],
+    ['a daemon pod is refused', seen({ size: 0, labelledNodes: ['n'], refusal: 'no' }), 'NotReady DaemonPodRefused'],
+    [
+      'only a warm daemon has failed',
+      seen({ numNodes: 0, entries: { 1: exited() }, labelledNodes: ['node-0'], hintedNodes: ['node-1'] }),
+      'Ready AllNodesReady',
+    ],
+    [
+      'the spec is of a newer release',
+      seen({ domain: parseDomain({ ...seen().domain, spec: { channels: [] } }) }),
+      'NotReady UnsupportedSpec',
+    ],
     ['there is no status', seen({ status: null }), 'NotReady StatusMissing'],
     ['neither pods nor a controller vouch', seen({ pods: undefined, controller: DOWN }), 'Unknown ControllerDown'],
     ['only cliques show a failure', seen({ pods: undefined, entries: { 0: exited() } }), 'NotReady NodesNotReady'],
@@ -82,6 +102,13 @@ describe('the verdict', () => {
     expect(report(byTenant(snapshot))).toMatchObject({ reason: 'Deleting', message: expect.stringContaining('a/b') });
   });
 
+  test('a protected domain under deletion names the pods that hold it', () => {
+    const snapshot = seen({ claims: [claim('worker', { on: 'node-0' })] });
+    const annotations = { [PROTECT_ANNOTATION]: 'true' };
+    Object.assign(snapshot.domain.metadata, { deletionTimestamp: 'now', finalizers: [FINALIZER], annotations });
+    expect(report(snapshot).message).toContain('while pod worker uses it');
+  });
+
   test('--nodes raises the bar without calling the status stale', () => {
     expect(report(seen({ numNodes: 0 }), 2).status).toBe('Ready');
     expect(report(seen({ numNodes: 0 }), 3)).toMatchObject({
@@ -112,23 +139,18 @@ describe('causes', () => {
       ['VersionMismatch', false],
     ]);
     expect(causes[0].evidence).toEqual([
-      { message: 'no GPU', nodes: ['node-2', 'node-3'] },
-      { message: 'rare', nodes: ['node-1'] },
+      { message: 'no GPU', nodes: ['node-2', 'node-3'], pods: [] },
+      { message: 'rare', nodes: ['node-1'], pods: [] },
     ]);
     expect(causes[0].nextStep.command).toEqual(['kubectl', 'logs', '-n', 'driver', 'pod/pod-2']);
   });
 
   test('a domain short of nodes is explained by its workload', () => {
-    const workload = [
-      { name: 'a', nodeName: 'node-0' },
-      { name: 'b', nodeName: 'node-0' },
-      { name: 'c', schedulerSays: 'no GPUs' },
-    ];
-    const [cause] = report(seen({ size: 1, numNodes: 3, status: NOT_READY, workload })).causes;
-    expect(cause.evidence.map(({ message }) => message)).toEqual([
-      '1 of 3 nodes joined',
-      'the template channel is claimed by 3 pods, placed on 1 node',
-      'not scheduled: c (no GPUs)',
+    const pods = [running('a', 'node-0'), running('b', 'node-0'), pod('c', { says: 'no GPUs' })];
+    const { causes } = report(around({ size: 1, pods, daemons: { numNodes: 3, status: NOT_READY } }));
+    expect(causes.map(({ evidence }) => evidence.slice(0, 2).map(({ message }) => message))).toEqual([
+      ['1 of 3 nodes joined', 'it has 3 pods, placed on 1 node'],
+      ['the scheduler says: no GPUs', 'the channel is free'],
     ]);
   });
 
@@ -162,11 +184,20 @@ test('the document keeps its shape', () => {
     expectedNodes: 1,
     cliques: 1,
     source: 'daemons',
+    owner: null,
+    warmNodes: 0,
+    pendingPods: null,
+    linkFault: null,
+    daemonsOutdated: false,
+    restarts: [],
+    healthy: false,
+    pods: null,
     causes: [
       {
         reason: 'IMEXExited',
         blocking: true,
-        evidence: [{ message: 'no GPU', nodes: ['node-0'] }],
+        holdsPods: false,
+        evidence: [{ message: 'no GPU', nodes: ['node-0'], pods: [] }],
         nextStep: { text: expect.any(String), command: expect.any(Array) },
       },
     ],
@@ -182,6 +213,8 @@ test('the document keeps its shape', () => {
         message: 'no GPU',
         peerReason: null,
         peerMessage: null,
+        advice: null,
+        role: 'Member',
         cliqueID: '00000000-faaa-4b8f-847f-be44ab70f917.7',
         index: 0,
         ipAddress: '10.0.0.0',

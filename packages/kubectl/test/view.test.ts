@@ -1,15 +1,19 @@
 import { execFileSync } from 'node:child_process';
 import { stripVTControlCharacters } from 'node:util';
+import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
+import { reportList } from '../src/report/domain-report.ts';
 import { shellLine, shortDuration, widthOf } from '../src/view/layout.ts';
+import { drawList } from '../src/view/list.ts';
 import { drawPicture } from '../src/view/picture.ts';
 import { drawBar, ProgressDisplay } from '../src/view/progress.ts';
 import { drawStatus } from '../src/view/status.ts';
 import { styleFor } from '../src/view/style.ts';
 import { drawWhy } from '../src/view/why.ts';
-import { byTenant, exited, rackID, report, seen } from './fixtures.ts';
+import { byTenant, condition, exited, rackID, report, seen } from './fixtures.ts';
+import { claim } from './workload-fixtures.ts';
 
 const pipe = styleFor({}, {}, false);
 const wide = styleFor({}, {}, true);
@@ -24,6 +28,37 @@ test('each state has its own shape, at its own index', () => {
     '00000000~7  3/5    # X o ! . . . . . . . . . . . # . .',
     'X not ready  o starting  ! ready, link fault  # ready  . free slot',
   ]);
+});
+
+test('a warm daemon is drawn as warm and is not counted, for a tenant too', () => {
+  const claims = [claim('a', { on: 'node-0' })];
+  const status = { warmNodes: 1, readyNodes: 1, joinedNodes: 1, expectedNodes: 1, cliques: 1 };
+  const snapshot = seen({ numNodes: 0, labelledNodes: ['node-0'], hintedNodes: ['node-1'], claims, status });
+  for (const view of [snapshot, { ...byTenant(snapshot), claims }]) {
+    const text = drawStatus(report(view), pipe).join('\n');
+    expect(text).toContain('1 of 1 node ready in 1 clique, 1 node warm');
+    expect(text).toContain(`1/1    # ${pipe.mark('warm')}`);
+  }
+});
+
+test('list, status and why show what a Ready domain has been through, and whose it is', () => {
+  const status = {
+    restarts: [{ time: 'noon', node: 'node-1', cause: 'nvidia-imex was killed' }],
+    conditions: [condition('PodsRunning', 'older settings', 'DaemonSetOutdated')],
+  };
+  const entries = [{ peerReason: 'PeersDisconnected' }, { advice: 'out of memory' }];
+  const snapshot = seen({ entries, status, split: 'it would fit in one rack' });
+  snapshot.domain.metadata.annotations = { [OWNER_ANNOTATION]: 'Job/train' };
+  expect(drawList(reportList([snapshot]), pipe, false, new Date())[1]).toMatch(
+    / Job\/train +PeersDisconnected,restarts=1,DaemonsOutdated$/,
+  );
+  for (const draw of [drawStatus, drawWhy]) {
+    const text = draw(report(snapshot), pipe).join('\n');
+    expect(text).toMatch(/^team\/train of Job\/train is Ready/);
+    for (const words of ['node-1: at noon, nvidia-imex was killed', 'out of memory', 'would fit', 'older settings']) {
+      expect(text).toContain(words);
+    }
+  }
 });
 
 test('colour adds nothing to the text, and NO_COLOR removes it', () => {

@@ -1,0 +1,177 @@
+import { GROUP_LABEL, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
+import { describe, expect, test } from 'vitest';
+import { parseSubject } from '../src/read/subject.ts';
+import { explain } from '../src/report/explanation.ts';
+import { partsOfWorkload } from '../src/report/workload/selection.ts';
+import { styleFor } from '../src/view/style.ts';
+import { drawWhy } from '../src/view/why.ts';
+import { exited, report } from './fixtures.ts';
+import { around, claim, domain, event, node, ownedBy, owner, pod, running } from './workload-fixtures.ts';
+
+test.each([
+  ['train', 'domain'],
+  ['computedomain.resource.nvidia.com/train', 'domain'],
+  ['cdomain/train', 'domain'],
+  ['pods/train', 'pod'],
+  ['Job.batch/train', 'job'],
+  ['no/train', 'node'],
+  ['sts/train', 'statefulset'],
+  ['jobsets.v1alpha2.jobset.x-k8s.io/train', 'jobset'],
+])('%s is a %s', (text, kind) => expect(parseSubject(text)).toEqual({ kind, name: 'train' }));
+
+test('a UID is told from a name, and anything else is refused', () => {
+  expect(parseSubject('6a130f54-faaa-4b8f-847f-be44ab70f917').kind).toBe('uid');
+  for (const text of ['', 'pod/', '/a', 'a/b/c', 'pod/A', 'pod/a b'])
+    expect(() => parseSubject(text)).toThrow('not a valid');
+});
+
+describe('the pods of a workload', () => {
+  const of = (name, kind, parent, labels, uid) => pod(name, { metadata: { ...ownedBy(kind, parent, uid), labels } });
+  const kubeflow = { 'training.kubeflow.org/job-name': 'w' };
+  const local = {
+    owners: [
+      owner('Job', 'w'),
+      owner('Job', 'w-0', { metadata: ownedBy('JobSet', 'w', 'js') }),
+      owner('Job', 'w-launcher', { metadata: ownedBy('MPIJob', 'w', 'mpi') }),
+      owner('ReplicaSet', 'w-abc', { metadata: ownedBy('Deployment', 'w', 'deploy') }),
+      owner('StatefulSet', 'leaders', { metadata: ownedBy('LeaderWorkerSet', 'w', 'lws') }),
+      owner('StatefulSet', 'workers', { metadata: ownedBy('Pod', 'leader') }),
+    ],
+    pods: [
+      of('of-job', 'Job', 'w'),
+      of('of-earlier-job', 'Job', 'w', {}, 'earlier'),
+      of('of-jobset', 'Job', 'w-0'),
+      of('by-label', 'Job', 'unreadable', { 'jobset.sigs.k8s.io/jobset-name': 'w' }),
+      of('launcher', 'Job', 'w-launcher', kubeflow),
+      of('mpi-worker', 'MPIJob', 'w', kubeflow, 'mpi'),
+      of('torch', 'PyTorchJob', 'w', kubeflow, 'torch'),
+      of('ray', 'RayCluster', 'w', {}, 'ray'),
+      of('replica', 'ReplicaSet', 'w-abc'),
+      of('leader', 'StatefulSet', 'leaders'),
+      of('worker', 'StatefulSet', 'workers'),
+    ],
+  };
+  test.each([
+    ['job', ['of-job']],
+    ['jobset', ['of-jobset', 'by-label']],
+    ['trainjob', ['of-jobset', 'by-label']],
+    ['mpijob', ['launcher', 'mpi-worker']],
+    ['pytorchjob', ['torch']],
+    ['raycluster', ['ray']],
+    ['deployment', ['replica']],
+    ['leaderworkerset', ['leader', 'worker']],
+    ['statefulset', []],
+  ])('%s/w', (kind, names) => expect(partsOfWorkload(kind, 'w', local).pods.map(({ name }) => name)).toEqual(names));
+});
+
+function ask(text, situation, { object, withDomain = true } = {}) {
+  const subject = { ...parseSubject(text), namespace: text.startsWith('node/') ? null : 'team' };
+  const snapshot = around(situation);
+  const { workload } = snapshot;
+  const pods = workload.local.pods.filter(
+    (one) => (subject.kind === 'node' ? one.nodeName : one.name) === subject.name,
+  );
+  const selected = ['pod', 'node'].includes(subject.kind)
+    ? { pods, owners: [] }
+    : partsOfWorkload(subject.kind, subject.name, workload.local);
+  const parts = [{ surroundings: workload, selected, reports: withDomain ? [report(snapshot)] : [] }];
+  const document = explain({ subject, parts, object, kubectl: ['kubectl'] });
+  const reasons = document.causes.map(({ reason }) => reason);
+  return { ...document, reasons, text: drawWhy(document, styleFor({}, {}, false)).join('\n') };
+}
+
+describe('a pod', () => {
+  test("gets its own fault and its domain's, and not its neighbour's", () => {
+    const pods = [pod('a', { on: 'node-0' }), pod('b', { template: 'chanel', made: false })];
+    expect(
+      ask('pod/a', { size: 1, pods, daemons: { entries: [exited()], status: { status: 'NotReady' } } }),
+    ).toMatchObject({
+      healthy: false,
+      reasons: ['IMEXExited', 'WaitingForDaemon'],
+      text: expect.stringMatching(/^pod team\/a on node-0 is Stuck \(IMEXExited\)\nDomain team\/train is NotReady/),
+    });
+  });
+
+  test('behind a gate is no fault, although its domain lacks nodes', () => {
+    const pods = [pod('a', { spec: { schedulingGates: [{ name: 'kueue' }] } })];
+    const answer = ask('pod/a', { pods, daemons: { numNodes: 4, status: { status: 'NotReady' } } });
+    expect(answer).toMatchObject({ healthy: true, reasons: ['SchedulingGated'] });
+  });
+
+  test('that has failed is a fault', () => {
+    const pods = [pod('a', { on: 'node-0', status: { phase: 'Failed', reason: 'Evicted' } })];
+    expect(ask('pod/a', { pods }, { withDomain: false })).toMatchObject({ healthy: false, reasons: ['PodFailed'] });
+  });
+
+  test("whose claim names another namespace's domain is told so, and a tenant is not told whose", () => {
+    const situation = {
+      pods: [pod('a', { spec: { resourceClaims: [{ name: 'channel', resourceClaimName: 'a' }] } })],
+      claims: [claim('a', { domain: 'uid-secret' })],
+      domains: [domain('secret', 'rival')],
+    };
+    expect(ask('pod/a', situation, { withDomain: false }).text).toContain('of domain rival/secret');
+    expect(ask('pod/a', { ...situation, tenant: true }, { withDomain: false }).text).toContain(
+      'which no domain in namespace team has',
+    );
+  });
+
+  test('that the webhook missed is pointed out', () => {
+    const pods = [
+      running('a', 'node-0', { metadata: { labels: { [GROUP_LABEL]: 'g' } }, spec: { resourceClaims: [] } }),
+    ];
+    expect(ask('pod/a', { pods }, { withDomain: false })).toMatchObject({
+      reasons: ['ChannelNotInjected'],
+      facts: ['It uses no ComputeDomain.'],
+    });
+  });
+});
+
+describe('a workload', () => {
+  const object = { uid: 'uid-w', kind: 'PyTorchJob' };
+  const failed = { conditions: [{ type: 'Failed', status: 'True', message: 'backoff limit' }] };
+  test.each([
+    ['job/w', { owners: [owner('Job', 'w', { status: failed })] }, undefined, false, ['JobFailed']],
+    ['pytorchjob/w', { events: [event('w', 'FailedCreatePod', 'quota')] }, object, false, ['PodCreationRefused']],
+    ['pytorchjob/w', {}, object, false, ['PodsNotCreated']],
+    ['pytorchjob/w', {}, { ...object, suspended: true }, true, ['Suspended']],
+    ['pytorchjob/w', {}, { ...object, hasSucceeded: true }, true, []],
+  ])('%s without pods (%#)', (text, situation, given, healthy, reasons) => {
+    expect(ask(text, situation, { object: given, withDomain: false })).toMatchObject({ healthy, reasons });
+  });
+});
+
+describe('a node', () => {
+  const alone = { withDomain: false };
+  test('that is free, publishes nothing, or has a label left over', () => {
+    expect(ask('node/node-0', {}, alone)).toMatchObject({
+      healthy: true,
+      text: expect.stringContaining('Its channel is free.'),
+    });
+    expect(ask('node/node-0', { publishing: [] }, alone)).toMatchObject({ healthy: false, reasons: ['NoDevices'] });
+    expect(ask('node/node-0', { nodes: [node('node-0', { domain: 'uid-dead' })] }, alone).reasons).toEqual([
+      'NodeLabelLeftOver',
+    ]);
+  });
+
+  test("has its own faults, and not its peers'", () => {
+    const situation = {
+      size: 2,
+      pods: [running('a', 'node-0'), running('b', 'node-1')],
+      daemons: { entries: { 1: exited() }, status: { status: 'NotReady' } },
+    };
+    expect(ask('node/node-0', situation)).toMatchObject({
+      healthy: true,
+      text: expect.stringContaining('held by domain team/train: pod team/a'),
+    });
+    expect(ask('node/node-1', situation)).toMatchObject({ healthy: false, reasons: ['IMEXExited'] });
+  });
+
+  test('remembers restarts after the job has gone', () => {
+    const annotations = {
+      [RESTARTS_ANNOTATION]: JSON.stringify([{ time: 'noon', cause: 'SIGKILL', domain: 'old/job' }]),
+    };
+    expect(ask('node/node-0', { nodes: [node('node-0', { annotations })] }, alone).text).toContain(
+      'at noon, in domain old/job, SIGKILL',
+    );
+  });
+});
