@@ -64,7 +64,7 @@ export async function readCluster(client: Client, pods: readonly Pod[]): Promise
   return { nodes, devices, deviceClasses: deviceClasses === 'unserved' ? [] : deviceClasses, domains, claims, gpuPods };
 }
 
-function readGpuPods(client: Client): Promise<Pod[] | undefined> {
+export function readGpuPods(client: Client): Promise<Pod[] | undefined> {
   return listIfAllowed(client, { resource: PODS, fieldSelector: 'spec.nodeName!=' }, (raw) => {
     const pod = parsePod(raw);
     return pod.usesGpus && !hasEnded(pod) ? pod : undefined;
