@@ -6,7 +6,7 @@ import type { Session } from '../session.ts';
 import { ifAllowed, listInAll, type Search, search } from './access.ts';
 import { parseControllerDeployment, parseControllerLease } from './objects.ts';
 
-const DEPLOYMENTS: Resource = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };
+export const DEPLOYMENTS: Resource = { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' };
 
 /** Matches the default lease names of this chart and NVIDIA's. It finds a controller that runs without a Deployment. */
 const USUAL_LEASE = /(compute-domain|dra-driver.*nvidia|nvidia.*dra-driver).*controller$/;

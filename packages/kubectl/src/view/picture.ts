@@ -74,7 +74,7 @@ export function drawPicture(report: DomainReport, style: Style): string[] {
 }
 
 /** A clique ID is some 40 characters, most of them a UUID. They are shortened only if they stay distinct. */
-export function cliqueLabels(nodes: readonly NodeReport[], style: Style): Map<string, string> {
+export function cliqueLabels(nodes: readonly Pick<NodeReport, 'cliqueID'>[], style: Style): Map<string, string> {
   const ids = [...new Set(nodes.flatMap(({ cliqueID }) => cliqueID || []))];
   const dots = style.unicode ? '…' : '~';
   const forms = [
