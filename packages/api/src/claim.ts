@@ -65,6 +65,15 @@ export function claimedNodesOf(claims: readonly ChannelClaim[]): string[] {
   return claims.flatMap(({ nodeName }) => nodeName ?? []);
 }
 
+/** The UIDs of the pods that use the claims, for each node that has one allocated. */
+export function podUIDsByNode(claims: readonly ChannelClaim[]): Map<string, string[]> {
+  const byNode = new Map<string, string[]>();
+  for (const { nodeName, pods } of claims) {
+    if (nodeName !== undefined) byNode.set(nodeName, [...(byNode.get(nodeName) ?? []), ...pods.map(({ uid }) => uid)]);
+  }
+  return byNode;
+}
+
 /** A pod that has not been placed shows only as a claim that is not allocated. */
 export function countPendingPods(claims: readonly ChannelClaim[]): number {
   return claims.filter(({ nodeName }) => nodeName === undefined).length;

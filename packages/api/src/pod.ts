@@ -2,6 +2,7 @@ import * as v from 'valibot';
 import { type Meta, metaSchema } from './meta.ts';
 import { CLIQUE_LABEL, DAEMON_CONTAINER, DOMAIN_LABEL } from './names.ts';
 import type { BlockedReason } from './reasons.ts';
+import { type PodRestarts, podRestartsOf, recordTime } from './restarts.ts';
 import { oneLine } from './text.ts';
 
 /** What is kept of a daemon pod: a controller holds one of these for every GPU node. */
@@ -24,12 +25,21 @@ export interface DaemonPod {
   /** Changes whenever the container restarts or the pod's readiness flips. */
   readonly lastChange: string;
   readonly blocked: { readonly reason: BlockedReason; readonly message: string } | undefined;
+  readonly createdAt?: string | undefined;
+  /** The daemon's own account of the restarts of its IMEX. */
+  readonly imexRestart?: PodRestarts | undefined;
+  /** How often the daemon's container has ended, and the last time and cause. Each end takes IMEX with it. */
+  readonly containerExit?:
+    | { readonly count: number; readonly time: string | undefined; readonly cause: string }
+    | undefined;
 }
 
 const text = v.optional(v.string());
 const stateSchema = v.object({
   waiting: v.optional(v.object({ reason: text, message: text })),
-  terminated: v.optional(v.object({ exitCode: v.number(), reason: text, message: text })),
+  terminated: v.optional(
+    v.object({ exitCode: v.number(), reason: text, message: text, finishedAt: v.nullish(v.string()) }),
+  ),
 });
 const containerSchema = v.object({
   name: v.string(),
@@ -68,6 +78,7 @@ const podSchema = v.object({
   ),
 });
 type Container = v.InferOutput<typeof containerSchema>;
+type Termination = NonNullable<v.InferOutput<typeof stateSchema>['terminated']>;
 type PodCondition = v.InferOutput<typeof podConditionSchema>;
 
 export function parseDaemonPod(raw: unknown): DaemonPod {
@@ -89,7 +100,23 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     container: containerState(container),
     lastChange: [container?.restartCount, condition('Ready')?.lastTransitionTime].join('/'),
     blocked: whyBlocked(condition('PodScheduled'), container),
+    createdAt: metadata.creationTimestamp,
+    imexRestart: podRestartsOf(metadata.annotations),
+    containerExit: lastExit(container),
   };
+}
+
+function lastExit(container: Container | undefined): DaemonPod['containerExit'] {
+  const exit = container?.state?.terminated ?? container?.lastState?.terminated;
+  // The kubelet counts a restart only when it starts the next container.
+  const count = (container?.restartCount ?? 0) + (exit && containerState(container) === 'down' ? 1 : 0);
+  if (count === 0) return undefined;
+  const cause = oneLine(`the daemon's container ended${exit ? ` with ${describeExit(exit)}` : ''}`);
+  return { count, time: recordTime(exit?.finishedAt), cause };
+}
+
+function describeExit({ exitCode, message, reason }: Termination): string {
+  return `exit code ${exitCode}: ${message?.trim().split('\n').at(-1) || reason || 'no message'}`;
 }
 
 function containerState(container: Container | undefined): DaemonPod['container'] {
@@ -121,10 +148,7 @@ function whyBlocked(scheduled: PodCondition | undefined, container: Container | 
   const { reason = '', message = reason } = container?.state?.waiting ?? {};
   if (PULL_FAILURES.includes(reason)) return { reason: 'DaemonImagePullFailed', message: oneLine(message) };
   const exit = container?.state?.terminated ?? (reason === 'CrashLoopBackOff' && container?.lastState?.terminated);
-  if (exit && exit.exitCode !== 0) {
-    const lastLine = exit.message?.trim().split('\n').at(-1) || exit.reason || 'no message';
-    return { reason: 'DaemonPodFailing', message: oneLine(`exit code ${exit.exitCode}: ${lastLine}`) };
-  }
+  if (exit && exit.exitCode !== 0) return { reason: 'DaemonPodFailing', message: oneLine(describeExit(exit)) };
   if (START_FAILURES.includes(reason)) return { reason: 'DaemonPodFailing', message: oneLine(message) };
   return undefined;
 }

@@ -1,9 +1,12 @@
 /** The records of IMEX restarts. A restart ends a job's memory exports, however soon the node is Ready again. */
 import * as v from 'valibot';
 import { RESTARTS_ANNOTATION } from './names.ts';
+import { compareText, oneLine } from './text.ts';
 
 /** How many restarts a domain's status, and a Node, remember. */
 export const MAX_RESTART_RECORDS = 10;
+
+export const RESTART_EVENT_REASON = 'IMEXRestarted';
 
 const restartSchema = v.object({ time: v.string(), cause: v.string() });
 
@@ -19,10 +22,30 @@ export type PodRestarts = v.InferOutput<typeof podRestartsSchema>;
 const nodeRestartSchema = v.object({ ...restartSchema.entries, domain: v.string() });
 export type NodeRestart = v.InferOutput<typeof nodeRestartSchema>;
 
+/** Two records with one key tell of the same restart. */
+export function restartKey(record: DomainRestart | NodeRestart): string {
+  return JSON.stringify([record.time, 'node' in record ? record.node : record.domain, record.cause]);
+}
+
+/** The latest records of both lists, each once and oldest first. Adding the same ones again changes nothing. */
+export function mergeRestarts<T extends DomainRestart | NodeRestart>(stored: readonly T[], added: readonly T[]): T[] {
+  const byKey = new Map([...stored, ...added].map((record) => [restartKey(record), record]));
+  const sorted = [...byKey].sort(([a], [b]) => compareText(a, b));
+  return sorted.slice(-MAX_RESTART_RECORDS).map(([, record]) => record);
+}
+
+/** A time as the API server writes it, so that records sort as text and a status accepts them. Undefined for other text. */
+export function recordTime(text: string | null | undefined): string | undefined {
+  const iso = new Date(text ?? '').toJSON() as string | null;
+  return iso && /^\d{4}-/.test(iso) ? `${iso.slice(0, 19)}Z` : undefined;
+}
+
 type Annotations = Readonly<Record<string, string>> | undefined;
 
 export function podRestartsOf(annotations: Annotations): PodRestarts | undefined {
-  return readAnnotation(podRestartsSchema, annotations);
+  const restarts = readAnnotation(podRestartsSchema, annotations);
+  const time = recordTime(restarts?.time);
+  return restarts && time ? { count: restarts.count, time, cause: oneLine(restarts.cause) } : undefined;
 }
 
 export function nodeRestartsOf(annotations: Annotations): NodeRestart[] {

@@ -114,7 +114,7 @@ export function buildRoster(sources: RosterSources): RosterNode[] {
     if (labelled.has(name) || !sources.hintedNodes) return node;
     if (hinted.has(name)) return { ...node, warm: true };
     // The label may only be late in the cache, so a node without one is leaving only when something else says so too.
-    const isLeaving = departedNodes?.has(name) || !pod || pod.terminating || problem?.reason === 'ShuttingDown';
+    const isLeaving = departedNodes?.has(name) || pod?.terminating || problem?.reason === 'ShuttingDown';
     return isLeaving ? { ...node, leaving: true } : node;
   };
   return [...nodes.values()].map(withRole).sort((a, b) => compareText(a.name, b.name));

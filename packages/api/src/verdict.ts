@@ -69,10 +69,14 @@ export function judgeNodes(roster: readonly RosterNode[], numNodes: number, over
   return { ready: true, reason: 'AllNodesReady', message: `${countOf(joined, 'node')} ready` };
 }
 
-/** Where no cause is recorded, as on NVIDIA's CRD, only time tells a failure from a start. */
-export function hasFailed({ name, problem }: RosterNode, overdue?: ReadonlySet<string>): boolean {
+/**
+ * Where no cause is recorded, as on NVIDIA's CRD, only time tells a failure from a start. It is also all that
+ * tells a pod that is stuck terminating from one that is being replaced.
+ */
+export function hasFailed({ name, pod, problem }: RosterNode, overdue?: ReadonlySet<string>): boolean {
   const state = nodeStateOf(problem?.reason);
-  return state === 'failed' || (state === 'unexplained' && overdue?.has(name) === true);
+  const isUnclear = state === 'unexplained' || state === 'leaving' || (state !== undefined && pod?.terminating);
+  return isUnclear ? overdue?.has(name) === true : state === 'failed';
 }
 
 /** The gravest finding of the daemons' peer link checks. It is advice and never affects Ready. */

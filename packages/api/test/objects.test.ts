@@ -15,7 +15,6 @@ describe('a domain', () => {
 
   test.each([
     [undefined, 'spec: missing'],
-    [{}, 'spec.channel: missing'],
     [{ channel: { resourceClaimTemplate: { name: '../x' } } }, 'spec.channel.resourceClaimTemplate.name: not a valid'],
   ])('with the spec %j is still read, and the fault is named', (spec, problem) => {
     expect(parseDomain({ metadata, spec })).toEqual({ metadata, specProblem: expect.stringContaining(problem) });

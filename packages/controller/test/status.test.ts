@@ -1,3 +1,4 @@
+import { LATER_STATUS_FIELDS } from '@compute-domains/api/domain';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, frozen, pod } from '../../api/test/fixtures.ts';
@@ -19,8 +20,9 @@ import { fallbacksFor, withdrawalOnly } from '../src/status/reduced.ts';
 import { TakeoverGuard } from '../src/status/takeover-guard.ts';
 import { TimeToReady } from '../src/status/time-to-ready.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, view } from './fixtures.ts';
+import { claim } from './passes.ts';
 
-const SET_UP = frozen({ missing: [], outdated: [] });
+const SET_UP = frozen({ missing: [], outdated: [], now: 0 });
 const FOREIGN = { type: 'Audited', status: 'True', reason: 'Done', message: '', lastTransitionTime: 'once' };
 
 function assess(changes, setUp = SET_UP, env = {}) {
@@ -37,6 +39,12 @@ describe('a domain is NotReady, whatever its nodes do,', () => {
   const obstacle = { reason: 'ChildRefused', message: 'over\nquota' };
   test.each([
     ['Deleting', { domain: domain({ ...DELETED, finalizers: ['other'] }) }, SET_UP, 'held by other'],
+    [
+      'Deleting',
+      { domain: domain({ ...DELETED, annotations: { 'compute-domains/protect': 'true' } }), claims: [claim(0)] },
+      SET_UP,
+      'while pod worker-0 uses it',
+    ],
     ['InvalidSpec', { domain: { metadata: domain().metadata, specProblem: 'spec: missing' } }, SET_UP, 'spec: missing'],
     ['Provisioning', {}, { ...SET_UP, missing }, 'DaemonSet driver/set'],
     ['ChildRefused', {}, { ...SET_UP, missing, obstacle }, 'over quota'],
@@ -62,6 +70,43 @@ test('an adopted domain is judged by the slots of its own DaemonSet', () => {
 describe('the status', () => {
   test("under NVIDIA's CRD has only NVIDIA's fields", () => {
     expect(statusOf(withNodes(), undefined, 'now', 'stock')).toStrictEqual({ status: 'Ready', nodes: [] });
+  });
+
+  test("under the first release's CRD has conditions and counts, and no field that it lacks", () => {
+    const restarts = [{ time: 'then', node: 'node-0', cause: 'killed' }];
+    const fields = (missingFields) =>
+      Object.keys(
+        desiredStatus(domain(), withNodes(true), 'extended', 'now', { missingFields, restarts }).status,
+      ).sort();
+    const released = [
+      'cliques',
+      'conditions',
+      'expectedNodes',
+      'joinedNodes',
+      'nodes',
+      'observedGeneration',
+      'readyNodes',
+      'status',
+    ];
+    expect(fields(LATER_STATUS_FIELDS)).toEqual(released);
+    expect(fields([])).toEqual([...released, ...LATER_STATUS_FIELDS].sort());
+  });
+
+  test('of an unsupported domain is patched without its rows, and is then current', () => {
+    const rows = [{ name: 'node-0', ipAddress: '10.0.0.1', cliqueID: 'c', status: 'Ready' }];
+    const stored = {
+      metadata: domain().metadata,
+      unsupported: 'spec.channels',
+      status: { status: 'Ready', nodes: rows },
+    };
+    const { status } = desiredStatus(stored, assess({ domain: stored }), 'extended', 'now');
+    const patch = JSON.parse(JSON.stringify(updateStatus(stored, status).body.status));
+    expect(patch).toEqual({
+      status: 'NotReady',
+      observedGeneration: 1,
+      conditions: [expect.objectContaining({ reason: 'UnsupportedSpec' })],
+    });
+    expect(isCurrent({ ...stored.status, ...patch }, status)).toBe(true);
   });
 
   test("moves lastTransitionTime only with the condition's status", () => {
@@ -157,7 +202,11 @@ describe('the pace of status writes', () => {
 });
 
 describe('events', () => {
-  const [ready, broken] = [withNodes(true), withNodes(false)];
+  const ready = withNodes(true);
+  const broken = assess({
+    cliques: [clique([entry(0, { status: 'NotReady', reason: 'IMEXExited' })])],
+    pods: [pod(0)],
+  });
 
   test('are not repeated by a new leader', () => {
     const stored = { ...domain(), status: statusOf(broken) };
@@ -175,7 +224,7 @@ describe('events', () => {
       said.push(...plan.notices.map(({ reason }) => reason));
     };
     for (let second = 0; second <= 50; second++) pass(second % 2 ? broken : ready, second * 1000);
-    expect(said.length).toBeLessThanOrEqual(10);
+    expect(said.length).toBeLessThanOrEqual(18);
     expect(said.at(-1)).toBe('NodesNotReady');
     pass(ready, 50_000 + Math.ceil(plan.requeueAfterMs) + 1);
     expect([said.at(-1), plan.requeueAfterMs]).toEqual(['AllNodesReady', undefined]);

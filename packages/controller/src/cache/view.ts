@@ -41,6 +41,15 @@ export function daemonSetsOf({ children }: DomainView): DomainDaemonSet[] {
   return children.filter((child): child is Child & DomainDaemonSet => child.resource.kind === DAEMON_SETS.kind);
 }
 
+export function namesOf(objects: readonly KubeObject[]): string[] {
+  return objects.map(({ metadata }) => metadata.name);
+}
+
+/** The nodes on which the hint has an effect: another domain's label overrules it. */
+export function usableHintsOf({ uid, hintedNodes }: DomainView): string[] {
+  return namesOf(hintedNodes.filter(({ domainUID = uid }) => domainUID === uid));
+}
+
 /** Resting this long for each node after a pass keeps a large domain from taking the CPU from small ones. */
 const COOLDOWN_MS_PER_NODE = 0.01;
 const COOLDOWN_MS_PER_CLAIM = 0.002;

@@ -35,7 +35,10 @@ const ANNOTATIONS_PER_PASS = 8;
 /** A clique that changes during every read would otherwise be read as fast as the server answers. */
 const PAUSE_BETWEEN_READS_MS = 50;
 
-/** Takes out of a domain's cliques what no live daemon stands behind. */
+/**
+ * Takes out of a domain's cliques what no live daemon stands behind. It leaves an unsupported domain's alone, because
+ * their daemons need not be pods that it can see.
+ */
 export class CliqueReconciler implements Reconciler {
   readonly name = 'cliques';
   readonly workers = 8;
@@ -55,6 +58,7 @@ export class CliqueReconciler implements Reconciler {
 
   isUrgent(uid: string): boolean {
     const view = this.#context.cache.view(uid);
+    if (view.domain?.unsupported) return false;
     return this.#plan(view, podsByNode(view.pods)).some(({ withdraw }) => withdraw.length > 0);
   }
 
@@ -62,7 +66,7 @@ export class CliqueReconciler implements Reconciler {
     const { cache, clock } = this.#context;
     const { key: uid, log } = request;
     const view = cache.view(uid);
-    if (view.cliques.length === 0) {
+    if (view.cliques.length === 0 || view.domain?.unsupported) {
       this.#states.delete(uid);
       this.#reads.cancel(uid);
       return {};

@@ -1,19 +1,35 @@
 import { isPreClique } from '@compute-domains/api/children';
+import { claimedNodesOf, countPendingPods } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { findHindrance } from '@compute-domains/api/hindrance';
 import { FINALIZER } from '@compute-domains/api/names';
+import { describeHold, teardownHold } from '@compute-domains/api/protection';
 import type { PeerReason } from '@compute-domains/api/reasons';
+import type { PodRefusal } from '@compute-domains/api/refusal';
 import { buildRoster, type Finding, type RosterNode } from '@compute-domains/api/roster';
 import { firstFew, oneLine } from '@compute-domains/api/text';
-import { countNodes, judgeNodes, judgePeerLinks, type NodeCounts, type Verdict } from '@compute-domains/api/verdict';
+import {
+  countNodes,
+  judgeAdvice,
+  judgeNodes,
+  judgePeerLinks,
+  type NodeCounts,
+  type Verdict,
+} from '@compute-domains/api/verdict';
 import { describeRef } from '@compute-domains/kube/client/resource';
-import { type DomainView, daemonSetsOf } from '../cache/view.ts';
+import { type DomainView, daemonSetsOf, namesOf, usableHintsOf } from '../cache/view.ts';
 import type { SetUpState } from '../children/reconciler.ts';
 import type { ControllerSettings } from '../flags.ts';
+import { type Memory, recall } from './memory.ts';
+import { nextWaits, overdueNodes, refusedNodes } from './waits.ts';
 
 export interface Circumstances extends SetUpState {
-  /** The labelled nodes that have waited too long for the DaemonSet to give them a pod. */
-  readonly podless?: ReadonlySet<string>;
+  /** On the monotonic clock. */
+  readonly now: number;
+  /** Of the previous pass. Undefined in a leader's first. */
+  readonly memory?: Memory | undefined;
+  /** The latest refusal of a pod that the domain's DaemonSet has recorded. */
+  readonly refusal?: PodRefusal | undefined;
 }
 
 /** Messages quote names and errors that others wrote, which can be of any length and hold any character. */
@@ -23,49 +39,75 @@ const MAX_MESSAGE_LENGTH = 2048;
 export interface Assessment {
   readonly verdict: Verdict;
   readonly roster: readonly RosterNode[];
+  /** The nodes that have been not ready for too long to be starting. */
+  readonly overdue: ReadonlySet<string>;
   readonly counts: NodeCounts;
+  readonly warmNodes: number;
+  readonly pendingPods: number;
   readonly peerLinks: Finding<PeerReason> | undefined;
+  /** What IMEX has logged on nodes that are Ready. */
+  readonly advice: string | undefined;
   readonly outdated: SetUpState['outdated'];
   /** Its daemons predate cliques and write `status.nodes` themselves. */
   readonly preClique: boolean;
+  /** For the next pass. */
+  readonly memory: Memory;
 }
 
 export function assessDomain(
   view: DomainView,
   domain: ComputeDomain,
-  setUp: Circumstances,
+  circumstances: Circumstances,
   settings: ControllerSettings,
 ): Assessment {
+  const { now, refusal, obstacle, missing, outdated } = circumstances;
   const hostManaged = settings.imexMode === 'hostManaged';
+  const hasDaemons = !hostManaged && !domain.unsupported;
   const daemonSets = daemonSetsOf(view);
-  const preClique = !hostManaged && isPreClique(view.cliques, daemonSets);
-  const roster = hostManaged
-    ? []
-    : buildRoster({
+  const preClique = hasDaemons && isPreClique(view.cliques, daemonSets);
+  const memory = recall(circumstances.memory, view, domain, refusal, now);
+  const [labelledNodes, hintedNodes] = [namesOf(view.nodes), usableHintsOf(view)];
+  const roster = hasDaemons
+    ? buildRoster({
         cliques: view.cliques,
         pods: view.pods,
-        labelledNodes: view.nodes.map(({ metadata }) => metadata.name),
+        labelledNodes,
+        hintedNodes,
+        claimedNodes: claimedNodesOf(view.claims),
+        departedNodes: new Set(memory.departures.departed.keys()),
+        refusal: refusal && {
+          message: refusal.message,
+          nodes: refusedNodes(memory.waits, [...labelledNodes, ...hintedNodes], memory.refusal, now),
+        },
         selfReported: preClique ? (domain.status?.nodes ?? []) : [],
         maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
-      });
+      })
+    : [];
+  const overdue = overdueNodes(memory.waits, roster, now);
   const numNodes = domain.spec?.numNodes ?? 0;
+  const hold = teardownHold(domain, view.claims, settings.protectDomains);
   const hindrance = findHindrance(domain, {
-    heldBy: foreignHolders(view, domain),
-    obstacle: setUp.obstacle,
-    missing: setUp.missing.map(describeRef),
+    heldBy: hold ? describeHold(hold) : foreignHolders(view, domain),
+    obstacle,
+    missing: missing.map(describeRef),
   });
   let verdict: Verdict;
   if (hindrance) verdict = { ready: false, ...hindrance };
   else if (hostManaged) verdict = { ready: true, reason: 'HostManaged', message: 'the hosts run IMEX themselves' };
-  else verdict = judgeNodes(roster, numNodes, setUp.podless);
-  const peerLinks = judgePeerLinks(roster);
+  else verdict = judgeNodes(roster, numNodes, overdue);
+  const [peerLinks, advice] = [judgePeerLinks(roster), judgeAdvice(roster)];
   return {
     verdict: withSafeMessage(verdict),
     roster,
+    overdue,
     counts: countNodes(roster, numNodes),
+    warmNodes: roster.filter(({ warm }) => warm).length,
+    pendingPods: countPendingPods(view.claims),
     peerLinks: peerLinks && withSafeMessage(peerLinks),
-    outdated: setUp.outdated,
+    advice: advice && oneLine(advice, MAX_MESSAGE_LENGTH),
+    outdated,
     preClique,
+    memory: { ...memory, waits: nextWaits(memory.waits, roster, now) },
   };
 }
 

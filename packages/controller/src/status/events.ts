@@ -1,6 +1,11 @@
+import type { ChannelClaim } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
-import { meaningOf, nodeStateOf, READY_REASON_MEANINGS } from '@compute-domains/api/reasons';
-import type { RosterNode } from '@compute-domains/api/roster';
+import { PROTECT_ANNOTATION } from '@compute-domains/api/names';
+import { podsUsing, protectionOf } from '@compute-domains/api/protection';
+import { nodeStateOf, READY_REASON_MEANINGS } from '@compute-domains/api/reasons';
+import { isMember, type RosterNode } from '@compute-domains/api/roster';
+import { countOf, firstFew } from '@compute-domains/api/text';
+import { hasFailed } from '@compute-domains/api/verdict';
 import type { EventContent } from '@compute-domains/kube/runtime/event-recorder';
 import type { Assessment } from './assessment.ts';
 
@@ -9,16 +14,20 @@ export interface EventLedger {
   readonly said: ReadonlyMap<string, string>;
   /** Whether the last word on Ready was a Warning. */
   readonly warned: boolean;
-  readonly tokens: number;
+  /** Each type has a budget of its own, so that jobs which come and go leave room for a Warning. */
+  readonly tokens: Readonly<Record<EventContent['type'], number>>;
   readonly at: number;
 }
 
 const BURST = 8;
 const TOKEN_MS = 60_000;
 
-/** A domain is NodesNotReady both while its nodes start and when one fails. A start that fails needs a new event. */
-function hasFailedNode({ verdict, roster }: Assessment): boolean {
-  return verdict.reason === 'NodesNotReady' && roster.some(({ problem }) => nodeStateOf(problem?.reason) === 'failed');
+/** A domain is NodesNotReady both while its nodes start and when one fails. */
+function isFault({ verdict, roster, overdue }: Assessment): boolean {
+  if (verdict.reason !== 'NodesNotReady') return READY_REASON_MEANINGS[verdict.reason].kind === 'fault';
+  const isTroubled = (node: RosterNode): boolean =>
+    hasFailed(node, overdue) || nodeStateOf(node.problem?.reason) === 'waiting';
+  return roster.some((node) => node.row && isMember(node) && isTroubled(node));
 }
 
 /** Starts from what the status shows, so that a new leader does not repeat its predecessor. */
@@ -30,7 +39,7 @@ export function openLedger(domain: ComputeDomain, assessment: Assessment, now: n
   const unchanged = status?.status === (verdict.ready ? 'Ready' : 'NotReady');
   if (!said.has('Ready') && unchanged && READY_REASON_MEANINGS[verdict.reason].kind !== 'fault')
     said.set('Ready', verdict.reason);
-  return { said, warned: hasFailedNode(assessment), tokens: BURST, at: now };
+  return { said, warned: isFault(assessment), tokens: { Normal: BURST, Warning: BURST }, at: now };
 }
 
 export interface EventPlan {
@@ -43,36 +52,45 @@ export interface EventPlan {
 export function planEvents(ledger: EventLedger, assessment: Assessment, now: number): EventPlan {
   const said = new Map(ledger.said);
   const notices: EventContent[] = [];
-  let tokens = Math.min(BURST, ledger.tokens + (now - ledger.at) / TOKEN_MS);
+  const refill = (left: number): number => Math.min(BURST, left + (now - ledger.at) / TOKEN_MS);
+  const tokens = { Normal: refill(ledger.tokens.Normal), Warning: refill(ledger.tokens.Warning) };
   let { warned } = ledger;
   let requeueAfterMs: number | undefined;
   for (const [type, notice] of currentNotices(assessment, said)) {
-    const hasWorsened = type === 'Ready' && !warned && hasFailedNode(assessment);
+    const isWarning = notice.type === 'Warning';
+    // A fault that comes back is news, even if the budget has kept its end from being told.
+    if (type === 'Ready' && READY_REASON_MEANINGS[assessment.verdict.reason].kind !== 'fault') warned = false;
+    const hasWorsened = type === 'Ready' && isWarning && !warned;
     if (notice.reason === said.get(type) && !hasWorsened) continue;
-    if (tokens < 1) {
-      requeueAfterMs = (1 - tokens) * TOKEN_MS;
-      break;
+    if (tokens[notice.type] < 1) {
+      requeueAfterMs = Math.min(requeueAfterMs ?? Infinity, (1 - tokens[notice.type]) * TOKEN_MS);
+      continue;
     }
-    tokens--;
+    tokens[notice.type]--;
     said.set(type, notice.reason);
-    if (type === 'Ready') warned = notice.type === 'Warning';
+    if (type === 'Ready') warned = isWarning;
     notices.push(notice);
   }
   return { notices, ledger: { said, warned, tokens, at: now }, requeueAfterMs };
 }
 
-function currentNotices(
-  { verdict, peerLinks, outdated, roster }: Assessment,
-  said: ReadonlyMap<string, string>,
-): Map<string, EventContent> {
+/** For a domain that has been deleted. Undefined when no pod loses anything by that. */
+export function deletionWarning(
+  domain: ComputeDomain,
+  claims: readonly ChannelClaim[],
+  protectAll: boolean,
+): EventContent | undefined {
+  const pods = protectionOf(domain, protectAll) ? [] : podsUsing(claims);
+  if (pods.length === 0) return undefined;
+  const loss = `the domain was deleted while ${countOf(pods.length, 'pod')} used it, and IMEX stops under ${firstFew(pods)}`;
+  const message = `${loss}; the annotation ${PROTECT_ANNOTATION}: "true" makes a deletion wait`;
+  return { type: 'Warning', reason: 'DeletedInUse', message };
+}
+
+function currentNotices(assessment: Assessment, said: ReadonlyMap<string, string>): Map<string, EventContent> {
+  const { verdict, peerLinks, outdated } = assessment;
   const { reason, message } = verdict;
-  const isForming = meaningOf(said.get('Ready'))?.isForming;
-  const isReadyOrStarting = ({ problem }: RosterNode): boolean => {
-    const state = nodeStateOf(problem?.reason);
-    return state === undefined || state === 'starting' || (state === 'unexplained' && isForming === true);
-  };
-  const isStartup = reason === 'NodesNotReady' && roster.every(isReadyOrStarting);
-  const type = READY_REASON_MEANINGS[reason].kind === 'fault' && !isStartup ? 'Warning' : 'Normal';
+  const type = isFault(assessment) ? 'Warning' : 'Normal';
   const notices = new Map<string, EventContent>([['Ready', { type, reason, message }]]);
   if (peerLinks) notices.set('PeerLinksDegraded', { type: 'Warning', ...peerLinks });
   else if (said.has('PeerLinksDegraded')) {
@@ -83,7 +101,8 @@ function currentNotices(
     });
   }
   if (outdated.length > 0) {
-    const waits = "the DaemonSet has other settings than this controller's, and is updated once it has no pods";
+    const waits =
+      "some daemons have other settings than this controller's; no pod is replaced, so they stay until their nodes leave";
     notices.set('DaemonSetOutdated', { type: 'Normal', reason: 'PodsRunning', message: waits });
   }
   return notices;

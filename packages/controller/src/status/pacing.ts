@@ -21,6 +21,8 @@ const SPACING_GROWTH = 4;
 /** A row that wrongly says Ready admits a workload that will fail. */
 const LONGEST_WITHDRAWAL_HOLD_MS = 1000;
 const FIRST_STATUS_PATIENCE_MS = 5000;
+/** A new count of pending pods is worth a write of its own only when it has lasted this long. */
+export const PENDING_PODS_HOLD_MS = 1000;
 
 /** How long a change of the status should wait for others to share its write. The first after a calm never waits. */
 export function holdMs(

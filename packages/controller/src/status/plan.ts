@@ -1,4 +1,11 @@
-import type { ComputeDomain, Condition, CrdFlavor, DomainStatus, StatusNode } from '@compute-domains/api/domain';
+import type {
+  ComputeDomain,
+  Condition,
+  CrdFlavor,
+  DomainStatus,
+  LaterStatusField,
+  StatusNode,
+} from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
 import {
   CONDITION_TYPES,
@@ -7,6 +14,8 @@ import {
   type PeerReason,
   type ReadyReason,
 } from '@compute-domains/api/reasons';
+import { type DomainRestart, mergeRestarts, restartKey } from '@compute-domains/api/restarts';
+import { rowsOf } from '@compute-domains/api/roster';
 import { firstFew } from '@compute-domains/api/text';
 import { refTo } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
@@ -15,14 +24,21 @@ import type { Assessment } from './assessment.ts';
 
 /** etcd takes 1.5 MiB by default, and every GPU node receives every write. */
 export const MAX_STATUS_BYTES = 1024 * 1024;
-const BYTES_BESIDE_NODES = 8 * 1024;
+const BYTES_BESIDE_NODES = 64 * 1024;
 const ROW_OVERHEAD = '{"name":"","ipAddress":"","cliqueID":"","index":,"status":""},'.length;
 
 export interface DesiredStatus {
   /** Only the controller's own conditions. */
   readonly status: DomainStatus & { readonly nodes: StatusNode[] };
   readonly nodeBytes: number;
-  readonly truncated: boolean;
+}
+
+/** What goes into a status beside the assessment. */
+export interface StatusExtras {
+  /** The fields that the cluster's CRD lacks, although it is ours. */
+  readonly missingFields?: readonly LaterStatusField[];
+  /** The restarts that this leader has seen. */
+  readonly restarts?: readonly DomainRestart[] | undefined;
 }
 
 export function desiredStatus(
@@ -30,17 +46,29 @@ export function desiredStatus(
   assessment: Assessment,
   flavor: CrdFlavor,
   now: string,
+  { missingFields = [], restarts: seen = [] }: StatusExtras = {},
 ): DesiredStatus {
-  const rows = assessment.roster.flatMap(({ row }) => row ?? []);
+  const { verdict, roster, preClique, counts, warmNodes, pendingPods } = assessment;
+  const rows = domain.unsupported ? (domain.status?.nodes ?? []) : rowsOf(roster);
   // A daemon that predates cliques would put its row back if it were left out, so such a list is never cut.
-  const nodes = assessment.preClique ? rows : fitRows(rows, MAX_STATUS_BYTES - BYTES_BESIDE_NODES);
-  const size = { nodeBytes: bytesOf(nodes), truncated: nodes.length < rows.length };
-  const stock = { status: assessment.verdict.ready ? 'Ready' : 'NotReady', nodes } as const;
-  if (flavor === 'stock') return { status: stock, ...size };
+  const nodes = preClique || domain.unsupported ? rows : fitRows(rows, MAX_STATUS_BYTES - BYTES_BESIDE_NODES);
+  const nodeBytes = bytesOf(nodes);
+  const stock = { status: verdict.ready ? 'Ready' : 'NotReady', nodes } as const;
+  if (flavor === 'stock') return { status: stock, nodeBytes };
+
   const observedGeneration = domain.metadata.generation;
-  const claims = conditionsOf(assessment, nodes.length).map((claim) => ({ ...claim, observedGeneration }));
+  const claims = conditionsOf(assessment, nodes.length, rows.length).map((claim) => ({ ...claim, observedGeneration }));
   const conditions = stampConditions(claims, domain.status?.conditions ?? [], now);
-  return { status: { ...stock, ...assessment.counts, observedGeneration, conditions }, ...size };
+  if (domain.unsupported) return { status: { ...stock, observedGeneration, conditions }, nodeBytes };
+
+  const restarts = mergeRestarts(domain.status?.restarts ?? [], seen);
+  const later: Pick<DomainStatus, LaterStatusField> = {
+    warmNodes,
+    pendingPods,
+    ...(restarts.length > 0 && { restarts }),
+  };
+  for (const field of missingFields) delete later[field];
+  return { status: { ...stock, ...counts, ...later, observedGeneration, conditions }, nodeBytes };
 }
 
 /** An entry's fields are free text, and the server stores some characters as six bytes. */
@@ -73,7 +101,11 @@ export function fitRows(rows: StatusNode[], budget: number): StatusNode[] {
   return rows.filter((row) => kept.has(row));
 }
 
-function conditionsOf({ verdict, peerLinks, outdated, counts }: Assessment, listed: number): ConditionClaim[] {
+function conditionsOf(
+  { verdict, peerLinks, advice, outdated }: Assessment,
+  listed: number,
+  rows: number,
+): ConditionClaim[] {
   const claims: (ConditionClaim & { type: ConditionType; reason: ReadyReason | PeerReason | NoticeReason })[] = [
     { type: 'Ready', status: verdict.ready ? 'True' : 'False', reason: verdict.reason, message: verdict.message },
   ];
@@ -84,13 +116,14 @@ function conditionsOf({ verdict, peerLinks, outdated, counts }: Assessment, list
       ...peerLinks,
     });
   }
+  if (advice) claims.push({ type: 'IMEXErrorsLogged', status: 'True', reason: 'ErrorWhileReady', message: advice });
   if (outdated.length > 0) {
     const names = firstFew(outdated.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`).sort());
-    const message = `DaemonSet ${names} has other settings than this controller's, and is updated once it has no pods`;
+    const message = `DaemonSet ${names} runs daemons with other settings than this controller's; no pod is replaced, so they stay until their nodes leave`;
     claims.push({ type: 'DaemonSetOutdated', status: 'True', reason: 'PodsRunning', message });
   }
-  if (listed < counts.joinedNodes) {
-    const message = `status.nodes lists ${listed} of ${counts.joinedNodes} nodes: those without a clique, then those not ready`;
+  if (listed < rows) {
+    const message = `status.nodes lists ${listed} of ${rows} nodes: those without a clique, then those not ready`;
     claims.push({ type: 'NodeListTruncated', status: 'True', reason: 'StatusTooLarge', message });
   }
   return claims;
@@ -103,13 +136,20 @@ function isOurs({ type }: Condition): boolean {
 /** Compares only the fields that the desired status has, so a stock status ignores what an extended one left. */
 export function isCurrent(current: DomainStatus | undefined, desired: DesiredStatus['status']): boolean {
   if (!current) return false;
-  const { nodes, conditions, ...scalars } = desired;
+  const { nodes, conditions, restarts, ...scalars } = desired;
   const stored: Readonly<Record<string, unknown>> = current;
   return (
     Object.entries(scalars).every(([field, value]) => stored[field] === value) &&
     (!conditions || sameConditions(current.conditions?.filter(isOurs) ?? [], conditions)) &&
+    (!restarts || restarts.map(restartKey).join() === current.restarts?.map(restartKey).join()) &&
     sameRows(current.nodes ?? [], nodes)
   );
+}
+
+/** Claims wait for the scheduler for a moment in every start, and for their deletion in every end. */
+export function differsOnlyInPendingPods(current: DomainStatus | undefined, desired: DesiredStatus['status']): boolean {
+  const { pendingPods, ...rest } = desired;
+  return pendingPods !== undefined && pendingPods !== current?.pendingPods && isCurrent(current, rest);
 }
 
 export function sameRows(a: readonly StatusNode[], b: readonly StatusNode[]): boolean {
@@ -160,6 +200,11 @@ export function applyStatus(domain: ComputeDomain, status: DomainStatus, guarded
 export function updateStatus(domain: ComputeDomain, status: DomainStatus): Write {
   const foreign = domain.status?.conditions?.filter((condition) => !isOurs(condition)) ?? [];
   const conditions = status.conditions && [...status.conditions, ...foreign];
-  const body = { metadata: { resourceVersion: domain.metadata.resourceVersion }, status: { ...status, conditions } };
+  // The rows of an unsupported domain are other programs', and may have fields that parsing has dropped.
+  const nodes = domain.unsupported ? undefined : status.nodes;
+  const body = {
+    metadata: { resourceVersion: domain.metadata.resourceVersion },
+    status: { ...status, nodes, conditions },
+  };
   return { verb: 'merge', target: refTo(DOMAINS, domain, 'status'), body };
 }

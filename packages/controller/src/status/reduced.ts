@@ -50,6 +50,7 @@ export function fallbacksFor(full: Status): Status[] {
   const conditions = full.conditions && (ready ? [{ ...ready, message: MINIMAL_MESSAGE }] : []);
   const isPlain = ({ name, ipAddress, cliqueID }: StatusNode): boolean =>
     isDnsSubdomain(name) && isAddress(ipAddress) && /^[\w.-]{0,63}$/.test(cliqueID);
-  const minimal = { ...full, conditions, nodes: full.nodes.filter(isPlain) };
+  // A fallback is a merge patch, so the stored restarts stay.
+  const minimal = { ...full, conditions, restarts: undefined, nodes: full.nodes.filter(isPlain) };
   return [minimal, { ...minimal, nodes: [] }];
 }

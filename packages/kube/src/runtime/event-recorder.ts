@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
 import { timestamp } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
@@ -23,9 +24,21 @@ export interface EventRecorderOptions extends Dependencies {
   readonly instance: string;
 }
 
+export interface RecordOptions {
+  /** Events of one object that have the same ID are one event, whichever process records them. */
+  readonly id?: string;
+  /** Called when the event is stored, or the server has refused it or failed too often. */
+  readonly onDone?: () => void;
+}
+
+interface PendingEvent extends Pick<RecordOptions, 'onDone'> {
+  readonly type: EventContent['type'];
+  readonly write: Write;
+}
+
 /** The events of one object that are still to be written, oldest first. */
 interface Backlog {
-  readonly writes: Write[];
+  readonly events: PendingEvent[];
   failures: number;
 }
 
@@ -50,11 +63,16 @@ export class EventRecorder implements Reconciler {
     this.#options = options;
   }
 
-  record(resource: Resource, object: KubeObject, content: EventContent): void {
+  record(resource: Resource, object: KubeObject, content: EventContent, { id, onDone }: RecordOptions = {}): void {
     const { uid } = object.metadata;
-    const backlog = this.#backlogs.get(uid) ?? { writes: [], failures: 0 };
-    // The newest event says what is true now, so it is the oldest that is dropped.
-    if (backlog.writes.push(this.#create(resource, object, content)) > MOST_EVENTS_PER_OBJECT) backlog.writes.shift();
+    const backlog = this.#backlogs.get(uid) ?? { events: [], failures: 0 };
+    const { events } = backlog;
+    if (events.length >= MOST_EVENTS_PER_OBJECT) {
+      // The newest event says what is true now, so an old one is dropped, and a Warning only if there is no other.
+      const oldestNormal = events.findIndex(({ type }) => type === 'Normal');
+      events.splice(Math.max(0, oldestNormal), 1);
+    }
+    events.push({ type: content.type, write: this.#create(resource, object, content, id), onDone });
     this.#backlogs.set(uid, backlog);
     const [oldest] = this.#backlogs.keys();
     if (oldest !== undefined && this.#backlogs.size > MOST_OBJECTS) this.#backlogs.delete(oldest);
@@ -64,13 +82,13 @@ export class EventRecorder implements Reconciler {
   async reconcile({ key, log, call }: Request): Promise<Result> {
     const { client, random } = this.#options;
     const backlog = this.#backlogs.get(key);
-    const write = backlog?.writes[0];
-    if (!backlog || !write) return {};
+    const event = backlog?.events[0];
+    if (!backlog || !event) return {};
     try {
-      await client.write(write, call);
+      await client.write(event.write, call);
       this.#isFailing = false;
     } catch (error) {
-      // A conflict means that an earlier try landed, and only its reply was lost.
+      // A conflict means that an earlier try landed, and only its reply was lost, or that the ID was recorded before.
       if (!isConflict(error)) {
         log[this.#isFailing || call.signal?.aborted ? 'debug' : 'warn']('cannot record an event', {
           error: messageOf(error),
@@ -83,18 +101,22 @@ export class EventRecorder implements Reconciler {
       }
     }
     backlog.failures = 0;
-    if (backlog.writes[0] === write) backlog.writes.shift();
-    if (backlog.writes.length > 0) return { requeueAfterMs: 0 };
+    event.onDone?.();
+    if (backlog.events[0] === event) backlog.events.shift();
+    if (backlog.events.length > 0) return { requeueAfterMs: 0 };
     if (this.#backlogs.get(key) === backlog) this.#backlogs.delete(key);
     return {};
   }
 
   /** The name is chosen here and not by the server, so that a retry cannot make a second copy. */
-  #create({ apiVersion, kind }: Resource, { metadata }: KubeObject, content: EventContent): Write {
+  #create({ apiVersion, kind }: Resource, { metadata }: KubeObject, content: EventContent, id?: string): Write {
     const { clock, random, component, instance } = this.#options;
     const { name, namespace, uid } = metadata;
     const time = timestamp(clock.date());
-    const suffix = Math.floor(random() * 2 ** 48).toString(36);
+    const suffix =
+      id === undefined
+        ? Math.floor(random() * 2 ** 48).toString(36)
+        : createHash('sha256').update(`${uid} ${id}`).digest('hex').slice(0, 16);
     const body = {
       metadata: { name: `${name.slice(0, 50).replace(/[.-]+$/, '')}-${suffix}` },
       involvedObject: { apiVersion, kind, name, namespace, uid },

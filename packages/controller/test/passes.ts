@@ -1,0 +1,88 @@
+/** Feeds one view after another through the status reconciler's pure parts, as a leader would. */
+import type { ChannelClaim } from '@compute-domains/api/claim';
+import type { DomainStatus } from '@compute-domains/api/domain';
+import type { PodRefusal } from '@compute-domains/api/refusal';
+import { clique, DOMAIN_UID, entry, frozen, pod } from '../../api/test/fixtures.ts';
+import type { DomainView, LabelledNode } from '../src/cache/view.ts';
+import { type Restart, RestartTracker } from '../src/restarts/tracker.ts';
+import { assessDomain } from '../src/status/assessment.ts';
+import { ClaimTimer, type ClaimTimes } from '../src/status/claim-timer.ts';
+import { type EventLedger, openLedger, planEvents } from '../src/status/events.ts';
+import type { Memory } from '../src/status/memory.ts';
+import { desiredStatus } from '../src/status/plan.ts';
+import { domain, settings, view } from './fixtures.ts';
+
+export const CLAIMED_AT = '2030-01-01T10:00:00Z';
+const WALL_CLOCK = '2030-01-01T10:00:05Z';
+
+/** The claim of a workload pod on node n, or of one that is not placed. */
+export function claim(n: number | undefined, podName = `worker-${n}`): ChannelClaim {
+  const name = `${podName}-channel`;
+  return frozen({
+    metadata: { name, namespace: 'team', uid: name, resourceVersion: '1', creationTimestamp: CLAIMED_AT },
+    domainUID: DOMAIN_UID,
+    nodeName: n === undefined ? undefined : `node-${n}`,
+    pods: n === undefined ? [] : [{ name: podName, uid: podName }],
+  });
+}
+
+export function node(n: number, labels: Partial<LabelledNode> = { domainUID: DOMAIN_UID }): LabelledNode {
+  const metadata = { name: `node-${n}`, uid: `node-${n}`, resourceVersion: '1' };
+  return frozen({ metadata, domainUID: undefined, hintUID: undefined, ...labels });
+}
+
+export const hinted = (n: number): LabelledNode => node(n, { hintUID: DOMAIN_UID });
+
+/** Nodes with a claim, a label and a Ready daemon each. */
+export function running(...nodes: number[]): Pick<DomainView, 'claims' | 'nodes' | 'pods' | 'cliques'> {
+  return {
+    claims: nodes.map((n) => claim(n)),
+    nodes: nodes.map((n) => node(n)),
+    pods: nodes.map((n) => pod(n)),
+    cliques: [clique(nodes.map((n) => entry(n)))],
+  };
+}
+
+export class Leader {
+  /** Milliseconds. */
+  now = 0;
+  status: DomainStatus | undefined;
+  times: ClaimTimes | undefined;
+  readonly warnings: string[] = [];
+  readonly restarts: Restart[] = [];
+  readonly #numNodes: number;
+  readonly #tracker = new RestartTracker();
+  readonly #timer = new ClaimTimer();
+  #memory: Memory | undefined;
+  #ledger: EventLedger | undefined;
+
+  constructor(numNodes = 0, status?: DomainStatus) {
+    this.#numNodes = numNodes;
+    this.status = status;
+  }
+
+  successor(): Leader {
+    return new Leader(this.#numNodes, this.status);
+  }
+
+  /** Returns the reason of the Ready condition. */
+  pass(changes: Partial<DomainView>, refusal?: PodRefusal): string {
+    const { metadata, spec } = domain();
+    const stored = { metadata, spec: spec && { ...spec, numNodes: this.#numNodes }, status: this.status };
+    const seen = view({ domain: stored, ...changes });
+    const circumstances = { missing: [], outdated: [], now: this.now, memory: this.#memory, refusal };
+    const assessment = assessDomain(seen, stored, circumstances, settings());
+    this.#memory = assessment.memory;
+    this.restarts.push(...this.#tracker.observe(seen, stored, assessment.roster, WALL_CLOCK));
+    this.times = this.#timer.observe(seen, assessment.roster, this.now);
+    const { notices, ledger } = planEvents(
+      this.#ledger ?? openLedger(stored, assessment, this.now),
+      assessment,
+      this.now,
+    );
+    this.#ledger = ledger;
+    this.warnings.push(...notices.filter(({ type }) => type === 'Warning').map(({ reason }) => reason));
+    this.status = desiredStatus(stored, assessment, 'extended', WALL_CLOCK, { restarts: this.#tracker.recent }).status;
+    return assessment.verdict.reason;
+  }
+}

@@ -1,0 +1,214 @@
+import { describe, expect, test } from 'vitest';
+import { clique, DOMAIN_UID, entry, pod } from '../../api/test/fixtures.ts';
+import { RELEASE_GRACE_MS } from '../src/status/departures.ts';
+import { deletionWarning } from '../src/status/events.ts';
+import { WAIT_GRACE_MS } from '../src/status/waits.ts';
+import { DELETED, domain } from './fixtures.ts';
+import { claim, hinted, Leader, node, running } from './passes.ts';
+
+const notReady = (n, reason) => entry(n, { status: 'NotReady', reason, message: `${reason} on ${n}` });
+const message = (leader) => leader.status.conditions[0].message;
+
+describe('a job', () => {
+  test('keeps its domain NotReady from the first allocation until the last node is Ready, without a Warning', () => {
+    const leader = new Leader();
+    const claims = [claim(0), claim(1)];
+    const reasons = [
+      { claims: [claim(undefined, 'a'), claim(undefined, 'b')] },
+      { claims },
+      { claims, nodes: [node(0)], pods: [pod(0, { cliqueID: undefined, ready: false })] },
+      { ...running(0), claims },
+      { ...running(0, 1), pods: [pod(0), pod(1, { ready: false })] },
+      running(0, 1),
+    ].map((view) => [leader.pass(view), leader.status.expectedNodes, leader.status.pendingPods]);
+    expect(reasons).toEqual([
+      ['NoNodesRequired', 0, 2],
+      ['NoNodesJoined', 2, 0],
+      ['NoNodesJoined', 2, 0],
+      ['WaitingForNodes', 2, 0],
+      ['NodesNotReady', 2, 0],
+      ['AllNodesReady', 2, 0],
+    ]);
+    expect(leader.warnings).toEqual([]);
+  });
+
+  const ending = { cliques: [clique([notReady(0)])], pods: [pod(0, { terminating: true })] };
+  const stages = [{ ...running(0), nodes: [] }, ending, { ...ending, pods: [] }, {}];
+  test.each([0, 1, 2, 3, 4])('that ends leaves it Ready, with its claim released at stage %d', (releasedAt) => {
+    const leader = new Leader();
+    leader.pass(running(0));
+    for (const [stage, view] of [...stages, {}].entries()) {
+      leader.pass({ ...view, claims: stage < releasedAt ? [claim(0)] : [] });
+      expect(leader.status).toMatchObject({ status: 'Ready', expectedNodes: 0 });
+      expect(leader.status.nodes.map(({ status }) => status)).toEqual(stage === 0 ? ['Ready'] : []);
+    }
+    expect([leader.warnings, leader.restarts]).toEqual([[], []]);
+  });
+
+  test('that loses its label and keeps its claim is waited for again', () => {
+    const leader = new Leader();
+    leader.pass(running(0));
+    leader.pass({ claims: [claim(0)] });
+    leader.now += RELEASE_GRACE_MS;
+    expect(leader.pass({ claims: [claim(0)] })).toBe('NoNodesJoined');
+    leader.now += WAIT_GRACE_MS;
+    expect(leader.pass({ claims: [claim(0)] })).toBe('DaemonPodMissing');
+    expect(message(leader)).toContain('has not labelled it');
+  });
+
+  test("that replaces another on a node is waited for at once, and the old daemon's end is no Warning", () => {
+    const leader = new Leader();
+    const claims = [claim(0, 'replacement')];
+    leader.pass(running(0));
+    leader.pass({ ...running(0), claims });
+    expect(leader.pass({ ...ending, claims })).toBe('NodesNotReady');
+    expect(leader.pass({ ...ending, claims, nodes: [node(0)] })).toBe('NodesNotReady');
+    leader.pass({ ...running(0), claims, pods: [pod(0, {}, 'successor')] });
+    expect([leader.warnings, leader.restarts]).toEqual([[], []]);
+  });
+
+  test('that comes and goes a hundred times leaves room for a Warning', () => {
+    const leader = new Leader();
+    for (let run = 0; run < 100; run++) {
+      for (const view of [
+        { claims: [claim(0)] },
+        { ...running(0), pods: [pod(0, { ready: false })] },
+        running(0),
+        {},
+      ]) {
+        leader.pass(view);
+      }
+    }
+    leader.pass({ ...running(0), cliques: [clique([notReady(0, 'IMEXExited')])] });
+    expect(leader.warnings).toEqual(['NodesNotReady']);
+  });
+});
+
+describe('in a half-formed domain', () => {
+  test.each([
+    ['a crash loop', notReady(0, 'IMEXExited'), 0],
+    ["a daemon whose reason NVIDIA's CRD has dropped", notReady(0), WAIT_GRACE_MS],
+  ])('%s outranks waiting', (_, report, afterMs) => {
+    const leader = new Leader(4);
+    const view = { ...running(0), cliques: [clique([report])] };
+    expect(leader.pass(view)).toBe(afterMs ? 'WaitingForNodes' : 'NodesNotReady');
+    leader.now += afterMs;
+    expect([leader.pass(view), leader.warnings]).toEqual(['NodesNotReady', ['NodesNotReady']]);
+    const next = leader.successor();
+    expect([next.pass(view), next.warnings]).toEqual(['NodesNotReady', []]);
+  });
+
+  test('a node that was Ready and goes silent is a fault at once', () => {
+    const leader = new Leader(4);
+    leader.pass(running(0));
+    expect(leader.pass({ ...running(0), pods: [pod(0, { ready: false })] })).toBe('NodesNotReady');
+    expect(leader.warnings).toEqual(['NodesNotReady']);
+  });
+
+  test('a new leader does not take a node on its way for one that has waited too long', () => {
+    const leader = new Leader();
+    const view = { claims: [claim(0)], nodes: [node(0)] };
+    leader.pass(view);
+    expect(leader.successor().pass(view)).toBe('NoNodesJoined');
+  });
+});
+
+describe("the DaemonSet's refusal", () => {
+  const refusal = (resourceVersion) => ({ metadata: { resourceVersion }, message: 'violates PodSecurity' });
+  const waiting = { claims: [claim(0)], nodes: [node(0)] };
+
+  test('is quoted as soon as it comes, also by the next leader', () => {
+    const leader = new Leader(2);
+    expect(leader.pass(waiting)).toBe('NoNodesJoined');
+    expect(leader.pass(waiting, refusal('1'))).toBe('DaemonPodRefused');
+    expect(message(leader)).toContain('node-0: its daemon pod was refused: violates PodSecurity');
+    expect(leader.warnings).toEqual(['DaemonPodRefused']);
+    expect(leader.successor().pass(waiting, refusal('1'))).toBe('DaemonPodRefused');
+  });
+
+  test('of an earlier job is held against a later one only when that has waited too long', () => {
+    const leader = new Leader();
+    leader.pass({});
+    leader.pass({}, refusal('1'));
+    leader.now += 60_000;
+    expect(leader.pass(waiting, refusal('1'))).toBe('NoNodesJoined');
+    leader.now += WAIT_GRACE_MS;
+    expect(leader.pass(waiting, refusal('1'))).toBe('DaemonPodRefused');
+  });
+});
+
+describe('a warm node', () => {
+  const warm = { ...running(0), claims: [], nodes: [], hintedNodes: [hinted(0)] };
+
+  test('is listed for the plugin, and never counts towards numNodes, even as its hint goes', () => {
+    const leader = new Leader(1);
+    expect(leader.pass(warm)).toBe('NoNodesJoined');
+    expect(leader.status).toMatchObject({ warmNodes: 1, readyNodes: 0, nodes: [{ name: 'node-0', status: 'Ready' }] });
+    for (const hintedNodes of [[node(0, { hintUID: DOMAIN_UID, domainUID: 'another' })], []]) {
+      expect([leader.pass({ ...warm, hintedNodes }), leader.status.warmNodes]).toEqual(['NoNodesJoined', 0]);
+      leader.now += 60_000;
+    }
+    expect(leader.pass({ ...warm, claims: [claim(0)] })).toBe('AllNodesReady');
+  });
+
+  test.each([
+    ['has no pod', { pods: [], cliques: [] }],
+    ['cannot pull', { cliques: [], pods: [pod(0, { blocked: { reason: 'DaemonImagePullFailed', message: '' } })] }],
+    ['crashes', { cliques: [clique([notReady(0, 'IMEXExited')])] }],
+    ['has a link down', { cliques: [clique([entry(0, { peerReason: 'PeersDisconnected', advice: 'error' })])] }],
+  ])('that %s troubles nobody', (_, trouble) => {
+    const leader = new Leader();
+    for (; leader.now < 100_000; leader.now += 25_000)
+      expect(leader.pass({ ...warm, ...trouble })).toBe('NoNodesRequired');
+    expect(leader.status.nodes.filter(({ status }) => status !== 'Ready')).toEqual([]);
+    expect([leader.warnings, leader.status.conditions.length]).toEqual([[], 1]);
+  });
+});
+
+test('an error that a ready IMEX has logged is a condition, and no Warning', () => {
+  const leader = new Leader();
+  expect(leader.pass({ ...running(0), cliques: [clique([entry(0, { advice: 'no\nmemory' })])] })).toBe('AllNodesReady');
+  expect(leader.status.conditions[1]).toMatchObject({
+    type: 'IMEXErrorsLogged',
+    message: 'logged on node-0 (node-0: no memory)',
+  });
+  expect(leader.warnings).toEqual([]);
+});
+
+describe('the wait of a claim', () => {
+  test('is measured once, from its allocation, and is 0 on a warm node', () => {
+    const leader = new Leader();
+    const secondsAt = (now, view) => {
+      leader.now = now;
+      leader.pass(view);
+      return leader.times.secondsToReady;
+    };
+    expect(secondsAt(0, { claims: [claim(undefined, 'worker-0')] })).toEqual([]);
+    expect(secondsAt(5000, { claims: [claim(0)] })).toEqual([]);
+    expect(secondsAt(6500, running(0))).toEqual([1.5]);
+    expect(secondsAt(7000, running(0))).toEqual([]);
+    expect(secondsAt(9000, { ...running(0), claims: [claim(0, 'replacement')] })).toEqual([0]);
+    const next = leader.successor();
+    next.pass(running(0));
+    expect(next.times.secondsToReady).toEqual([]);
+  });
+
+  test('makes a pod stuck if its node is not Ready or not labelled, unless it has had its channel', () => {
+    const leader = new Leader();
+    const view = { ...running(0, 1, 2), nodes: [node(0), node(2)], pods: [pod(0), pod(1), pod(2, { ready: false })] };
+    leader.pass(view);
+    expect(leader.times).toMatchObject({ stuckPods: 0, recheckAt: WAIT_GRACE_MS });
+    leader.now = WAIT_GRACE_MS;
+    leader.pass({ ...view, pods: [pod(0, { ready: false }), ...view.pods.slice(1)] });
+    expect(leader.times).toMatchObject({ stuckPods: 2, recheckAt: Infinity });
+  });
+});
+
+test('a deletion gets a Warning only if it stops IMEX under a pod', () => {
+  const warning = (changes, claims, protectAll = false) =>
+    deletionWarning(domain({ ...DELETED, ...changes }), claims, protectAll)?.message;
+  expect(warning({}, [claim(0), claim(1)])).toContain('2 pods used it, and IMEX stops under worker-0, worker-1');
+  expect(warning({}, [claim(undefined, 'queued')])).toBeUndefined();
+  expect(warning({}, [claim(0)], true)).toBeUndefined();
+  expect(warning({ annotations: { 'compute-domains/protect': 'true' } }, [claim(0)])).toBeUndefined();
+});
