@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import * as http from 'node:http';
 import * as https from 'node:https';
-import { connect } from 'node:net';
+import { connect, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
+import { pipeline } from 'node:stream';
 import { DOMAINS } from '@compute-domains/api/names';
 import { dump } from 'js-yaml';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
@@ -12,10 +12,11 @@ import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE, startCluster } from '../harness/c
 import { API_PORT, type ControlPlane } from '../harness/control-plane/control-plane.ts';
 import { Relay } from '../harness/network/relay.ts';
 import { BASE_PATH, tool } from '../harness/paths.ts';
-import { Child, outputOf } from '../harness/processes/child.ts';
+import { Child, capture, outputOf } from '../harness/processes/child.ts';
 import { ControllerProcess } from '../harness/processes/controller-process.ts';
 import { kubeconfigOf } from '../harness/processes/sandbox.ts';
 import { until } from '../harness/wait.ts';
+import { TestProxy } from '../operator/proxies.ts';
 
 // A service account's user name is too long for a certificate.
 const CERTIFICATE_USER = 'certified';
@@ -128,23 +129,29 @@ test('connections go silent over HTTP/1.1, which has no pings: they are replaced
   relay.silence();
   relay.open();
 
-  const restarts = async () => (await controller.metrics()).match(/^compute_domains_watch_restarts_total\{/gm)?.length;
-  await expect.poll(restarts, { timeout: 30_000 }).toBe(7);
+  const resourcesIn = async (series) =>
+    [...new Set([...(await controller.metrics()).matchAll(series)].map(([, resource]) => resource))].sort();
+  const watched = await resourcesIn(/^compute_domains_api_requests_total\{verb="list",resource="(\w+)"/gm);
+  const restarted = () => resourcesIn(/^compute_domains_watch_restarts_total\{resource="(\w+)"/gm);
+  expect(watched).toContain('computedomains');
+  await expect.poll(restarted, { timeout: 30_000 }).toEqual(watched);
   await expectDomainToComeAndGo();
 });
 
+async function startProxy(scheme, options) {
+  const { host } = plane.subnet;
+  const tls = { cert: readFileSync(plane.caFile), key: readFileSync(plane.keyFile) };
+  const proxy = await TestProxy.start({ scheme, host, target: { host, port: API_PORT }, tls, ...options });
+  onTestFinished(() => proxy.close());
+  return proxy;
+}
+
 test('a proxy-url', async () => {
-  const targets = new Set();
-  const proxy = http.createServer().on('connect', ({ url }, client) => {
-    targets.add(url);
-    const server = connect(API_PORT, plane.subnet.host, () => client.write('HTTP/1.1 200 OK\r\n\r\n'));
-    client.on('error', () => server.destroy()).pipe(server);
-    server.on('error', () => client.destroy()).pipe(client);
-  });
+  const proxy = await startProxy('http');
 
-  await expectToWork(save(config({ cluster: { 'proxy-url': `http://${await listen(proxy)}` } })));
+  await expectToWork(save(config({ cluster: { 'proxy-url': `http://${proxy.address}` } })));
 
-  expect([...targets]).toEqual([`${plane.subnet.host}:${API_PORT}`]);
+  expect([...proxy.asked]).toEqual([`${plane.subnet.host}:${API_PORT}`]);
 });
 
 describe.each([
@@ -199,4 +206,156 @@ test('a list of files: one absent, one with the context, one in UTF-16 with the 
   const second = Buffer.from(`\uFEFF${dump({ apiVersion: 'v1', kind: 'Config', users })}`, 'utf16le');
 
   await expectToWork([file('absent'), save(rest), save(second)].join(path.delimiter));
+});
+
+describe('the plugin reaches what kubectl reaches', () => {
+  const NAMESPACE = 'kube-public';
+  const FOUND = 'computedomain.resource.nvidia.com/reached\n';
+  const COMMANDS = [
+    ['get', 'computedomains'],
+    ['computedomain', 'list'],
+  ].map((words) => [...words, '-n', NAMESPACE, '-o', 'name']);
+  /** Go uses no proxy from the environment for a loopback address. Only the tests' proxies know this name. */
+  const BY_NAME = { server: 'https://api.cluster.invalid', 'tls-server-name': 'kubernetes' };
+  const LOGIN = 'me:p@ss/wörd';
+  const ENCODED_LOGIN = 'me:p%40ss%2Fw%C3%B6rd';
+  const admin = { token: '' };
+
+  beforeAll(async () => {
+    admin.token = readFileSync(`${plane.kubeconfig}.token`, 'utf8');
+    const spec = { channel: { resourceClaimTemplate: { name: 'channel' } } };
+    await plane.api.create({ resource: DOMAINS, namespace: NAMESPACE }, { metadata: { name: 'reached' }, spec });
+    const create = (...words) => plane.mustKubectl(['create', '-n', NAMESPACE, ...words]);
+    await create('role', 'reader', '--verb=list', '--resource=computedomains');
+    await create('rolebinding', 'reader', '--role=reader', '--group=lecteurs, équipe');
+  });
+
+  /** Runs kubectl's own command and then the plugin's, and expects the same of both. */
+  async function expectOfBoth(expected, KUBECONFIG, { env, flags = [], afterEach } = {}) {
+    for (const words of COMMANDS) {
+      const command = {
+        command: tool('kubectl'),
+        args: [...words, ...flags],
+        env: { ...plane.env, KUBECONFIG, ...env },
+      };
+      const output = await capture(command);
+      expect(output, `${words[0]}: ${output.stderr}`).toMatchObject(expected);
+      afterEach?.();
+    }
+  }
+  const reached = { code: 0, stdout: FOUND };
+  const refused = (message) => ({ stdout: '', stderr: expect.stringMatching(message) });
+  const through =
+    (proxy, ...asked) =>
+    () => {
+      expect([...proxy.asked]).toEqual(asked);
+      proxy.asked.clear();
+    };
+
+  test('beside a context with no cluster, a cluster with no server, and an empty file', async () => {
+    const whole = config();
+    whole.contexts.unshift({ name: 'unrelated', context: { cluster: '', user: '' } });
+    whole.clusters.unshift({ name: 'unrelated', cluster: { server: '' } });
+    await expectOfBoth(reached, [save(''), save(whole)].join(path.delimiter));
+  });
+
+  test('with --cluster and --user in place of those of the context', async () => {
+    const whole = config({ cluster: { server: undefined }, user: { token: 'wrong' } });
+    for (const list of ['clusters', 'users']) whole[list].push({ ...config()[list][0], name: 'other' });
+    await expectOfBoth(reached, save(whole), { flags: ['--cluster=other', '--user=other'] });
+  });
+
+  test('as a member of groups, from the kubeconfig or from flags', async () => {
+    const groups = ['lecteurs, équipe', 'others'];
+    const member = save(config({ user: { ...admin, as: 'zoë', 'as-groups': groups } }));
+    await expectOfBoth(reached, member);
+    await expectOfBoth(refused(/User "zoë" cannot list/), member, { flags: ['--as-group=others'] });
+    const flags = ['--as=bob', '--as-uid=7', ...groups.map((group) => `--as-group=${group}`)];
+    await expectOfBoth(reached, save(config({ user: admin })), { flags });
+  });
+
+  test.each(['0', '10'])('with --request-timeout=%s', async (timeout) => {
+    await expectOfBoth(reached, save(config()), { flags: [`--request-timeout=${timeout}`] });
+  });
+
+  test.each(['http', 'https', 'socks5'])('through HTTPS_PROXY=%s://user:password@…', async (scheme) => {
+    const proxy = await startProxy(scheme, { login: LOGIN });
+    const env = { HTTPS_PROXY: `${scheme}://${ENCODED_LOGIN}@${proxy.address}` };
+    const afterEach = through(proxy, 'api.cluster.invalid:443');
+    await expectOfBoth(reached, save(config({ cluster: BY_NAME })), { env, afterEach });
+  });
+
+  test('through HTTP_PROXY, to a server without TLS', async () => {
+    const proxy = await startProxy('http', { target: await startKubectlProxy(), login: LOGIN });
+    const kubeconfig = save(kubeconfigOf({ cluster: { server: 'http://api.cluster.invalid:8001' }, user: {} }));
+    const env = { http_proxy: `${ENCODED_LOGIN}@${proxy.address}` };
+    await expectOfBoth(reached, kubeconfig, { env, afterEach: through(proxy, 'api.cluster.invalid:8001') });
+  });
+
+  test('past the proxy when NO_PROXY has the range of the server', async () => {
+    const proxy = await startProxy('http');
+    const front = createServer((client) => pipeline(client, connect(API_PORT, plane.subnet.host), client, () => {}));
+    await once(front.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void front.close());
+    // A connection to 0.0.0.0 goes to 127.0.0.1, but Go does not count that address as loopback.
+    const address = `0.0.0.0:${front.address().port}`;
+    const kubeconfig = save(config({ cluster: { ...BY_NAME, server: `https://${address}` } }));
+    const env = (NO_PROXY) => ({ HTTPS_PROXY: proxy.address, NO_PROXY });
+    await expectOfBoth(reached, kubeconfig, { env: env('.invalid'), afterEach: through(proxy, address) });
+    await expectOfBoth(reached, kubeconfig, { env: env('.invalid, 0.0.0.0/8'), afterEach: through(proxy) });
+  });
+
+  test('through a socks5 proxy-url, to a server given by its address', async () => {
+    const proxy = await startProxy('socks5');
+    const kubeconfig = save(config({ cluster: { 'proxy-url': `socks5://${proxy.address}` } }));
+    await expectOfBoth(reached, kubeconfig, { afterEach: through(proxy, `${plane.subnet.host}:${API_PORT}`) });
+  });
+
+  test("but not past a proxy's refusal, or a certificate for another name", async () => {
+    const proxy = await startProxy('http', { login: LOGIN });
+    const kubeconfig = save(config({ cluster: { server: BY_NAME.server } }));
+    await expectOfBoth(refused(/Proxy Authentication Required/), kubeconfig, { env: { HTTPS_PROXY: proxy.address } });
+    const env = { HTTPS_PROXY: `${ENCODED_LOGIN}@${proxy.address}` };
+    await expectOfBoth(refused(/certificate.*api\.cluster\.invalid/), kubeconfig, { env });
+  });
+
+  const apiVersion = 'client.authentication.k8s.io/v1';
+
+  /** A kubeconfig whose credential plugin lies beside it. The script sets `status`. */
+  function withPlugin(script, exec, cluster) {
+    const name = `plugin-${++count}`;
+    const answer = `printf '{"apiVersion":"${apiVersion}","kind":"ExecCredential","status":%s}' "$status"`;
+    writeFileSync(file(name), `#!/bin/sh\n${script}\n${answer}\n`, { mode: 0o755 });
+    const user = { exec: { apiVersion, command: `./${name}`, interactiveMode: 'IfAvailable', ...exec } };
+    return save(config({ cluster, user }));
+  }
+
+  test('with a credential plugin at a relative path, which needs KUBERNETES_EXEC_INFO and writes to stderr', async () => {
+    const [info, seen] = [save(''), []];
+    const status = {
+      clientCertificateData: readFileSync(file('client.crt'), 'utf8'),
+      clientKeyData: readFileSync(file('client.key'), 'utf8'),
+    };
+    const kubeconfig = withPlugin(
+      'echo "Open the link to log in" >&2; echo "$KUBERNETES_EXEC_INFO" > "$1"',
+      { args: [info], env: [{ name: 'status', value: JSON.stringify(status) }], provideClusterInfo: true },
+      { extensions: [{ name: 'client.authentication.k8s.io/exec', extension: { audience: 'training' } }] },
+    );
+    const afterEach = () => seen.push(JSON.parse(readFileSync(info, 'utf8')));
+    await expectOfBoth({ ...reached, stderr: 'Open the link to log in\n' }, kubeconfig, { afterEach });
+    expect(seen[1]).toEqual(seen[0]);
+    expect(seen[1].spec).toMatchObject({ interactive: false, cluster: { config: { audience: 'training' } } });
+  });
+
+  test('with a credential plugin that prompts and reads the terminal, but not without one', async () => {
+    const script = 'printf "Token: " >&2; read -r typed; status="{\\"token\\":\\"$typed\\"}"';
+    const KUBECONFIG = withPlugin(script, { interactiveMode: 'Always' });
+    for (const words of COMMANDS) {
+      const args = ['--quiet', '--return', '--command', `exec "$KUBECTL" ${words.join(' ')}`, '/dev/null'];
+      const env = { ...plane.env, KUBECONFIG, SHELL: '/bin/sh', KUBECTL: tool('kubectl') };
+      const { code, stdout } = await capture({ command: 'script', args, env }, `${admin.token}\n`);
+      expect({ code, stdout }).toEqual({ code: 0, stdout: expect.stringMatching(/Token: .*\/reached/s) });
+    }
+    await expectOfBoth(refused(/not a terminal/), KUBECONFIG);
+  });
 });

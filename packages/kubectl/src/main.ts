@@ -1,6 +1,8 @@
+import path from 'node:path';
 import { runProgram } from '@compute-domains/service/program';
 import { parseArguments } from './arguments.ts';
 import { EXIT, runCommand } from './commands.ts';
+import { COMPLETER_NAME, complete } from './completion.ts';
 import { describeFailure } from './failure.ts';
 import { OutputStream } from './output.ts';
 import { openSession, type Session } from './session.ts';
@@ -8,13 +10,19 @@ import { openSession, type Session } from './session.ts';
 runProgram('kubectl-computedomain', async () => {
   const stdout = new OutputStream('stdout', process.stdout);
   const stderr = new OutputStream('stderr', process.stderr);
+  const [, program = '', ...args] = process.argv;
   let session: Session | undefined;
   try {
     let code: number = EXIT.yes;
-    const invocation = parseArguments(process.argv.slice(2), (text) => stdout.write(text));
+    const isCompleter = path.basename(program) === COMPLETER_NAME;
+    if (isCompleter) stdout.write(await complete(args, process.env));
+    const invocation = isCompleter ? undefined : parseArguments(args, (text) => stdout.write(text));
     if (invocation) {
-      session = await openSession(invocation.options, process.env);
-      code = await runCommand(invocation, session, { stdout, stderr });
+      const connect = async (): Promise<Session> => {
+        session = await openSession(invocation.options, process.env, true);
+        return session;
+      };
+      code = await runCommand(invocation, connect, { stdout, stderr });
     }
     await Promise.all([stdout.flush(), stderr.flush()]);
     return code;

@@ -29,7 +29,7 @@ export class OutputStream {
   }
 
   /** Throws if this write or an earlier one is known to have failed. A pipe or a terminal tells only later. */
-  write(text: string): void {
+  write(text: string | Uint8Array): void {
     if (this.#error === undefined) {
       if (this.#stream instanceof Socket) this.#writeToSocket(text);
       else this.#writeToFile(text);
@@ -43,8 +43,14 @@ export class OutputStream {
     this.#throwIfFailed();
   }
 
+  /** False once a write has shown that the reader has gone, as `head` does. */
+  async isRead(): Promise<boolean> {
+    await this.flush();
+    return this.#error === undefined;
+  }
+
   /** To Node, pipes and terminals are sockets too. */
-  #writeToSocket(text: string): void {
+  #writeToSocket(text: string | Uint8Array): void {
     this.#lastWrite = new Promise((resolve) => {
       this.#stream.write(text, (error) => {
         if (error) this.#error ??= error;
@@ -54,7 +60,7 @@ export class OutputStream {
   }
 
   /** When a disk fills up in the middle of a write, Node's own stream drops the rest and reports success. */
-  #writeToFile(text: string): void {
+  #writeToFile(text: string | Uint8Array): void {
     try {
       writeFileSync(this.#stream.fd, text);
     } catch (error) {

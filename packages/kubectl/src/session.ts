@@ -3,6 +3,7 @@ import { homedir } from 'node:os';
 import path from 'node:path';
 import { loadCredentials } from '@compute-domains/kube/client/credentials';
 import { HttpClient } from '@compute-domains/kube/client/http-client';
+import { proxyFromEnvironment } from '@compute-domains/kube/client/proxy-environment';
 import { systemClock } from '@compute-domains/service/clock';
 import type { Environment } from '@compute-domains/service/flags';
 import type { Options } from './arguments.ts';
@@ -15,21 +16,29 @@ export interface Session {
   /** The namespace that a user who may not read across the cluster is most likely to be let into. */
   readonly homeNamespace: string;
   readonly driverNamespace: string | undefined;
-  /** How a suggested command starts, so that it reaches the same cluster. */
+  /** How a suggested command starts, so that it reaches the same cluster as the same user. */
   readonly kubectl: readonly string[];
 }
 
 const POD_NAMESPACE_FILE = '/var/run/secrets/kubernetes.io/serviceaccount/namespace';
 
-/** Picks credentials and a namespace as kubectl does. It contacts nothing. */
-export async function openSession(options: Options, env: Environment): Promise<Session> {
-  const { context, driverNamespace, requestTimeout: requestTimeoutMs } = options;
+/** The file or list of files that kubectl would read. Empty means the credentials of the pod that this runs in. */
+export function kubeconfigFor(options: Options, env: Environment): string {
   const homeFile = path.join(homedir(), '.kube', 'config');
   const inPod = Boolean(env.KUBERNETES_SERVICE_HOST) && !existsSync(homeFile);
-  const kubeconfig = options.kubeconfig || env.KUBECONFIG || (inPod ? '' : homeFile);
-  const credentials = await loadCredentials({ kubeconfig, context, env });
+  return options.kubeconfig || env.KUBECONFIG || (inPod ? '' : homeFile);
+}
+
+/** Picks credentials, a proxy and a namespace as kubectl does. If `attended`, a credential plugin may prompt. */
+export async function openSession(options: Options, env: Environment, attended: boolean): Promise<Session> {
+  const { context, cluster, user, as, asUid, asGroup, driverNamespace, requestTimeout: requestTimeoutMs } = options;
+  const kubeconfig = kubeconfigFor(options, env);
+  const impersonate = { user: as, uid: asUid, groups: asGroup };
+  const loaded = await loadCredentials({ kubeconfig, context, cluster, user, env, impersonate, attended });
+  const credentials = { ...loaded, proxy: loaded.proxy ?? proxyFromEnvironment(loaded.server, env) };
   const podNamespace = !kubeconfig && existsSync(POD_NAMESPACE_FILE) && readFileSync(POD_NAMESPACE_FILE, 'utf8').trim();
   const homeNamespace = options.namespace ?? (credentials.namespace || podNamespace || 'default');
+  const flags = Object.entries({ kubeconfig: options.kubeconfig, context, cluster, user, as, 'as-uid': asUid });
   return {
     client: new HttpClient({ credentials, clock: systemClock, name: 'kubectl-computedomain', requestTimeoutMs }),
     server: credentials.server.origin,
@@ -38,8 +47,8 @@ export async function openSession(options: Options, env: Environment): Promise<S
     driverNamespace,
     kubectl: [
       'kubectl',
-      ...(options.kubeconfig ? [`--kubeconfig=${options.kubeconfig}`] : []),
-      ...(context ? [`--context=${context}`] : []),
+      ...flags.flatMap(([name, value]) => (value ? `--${name}=${value}` : [])),
+      ...(asGroup ?? []).map((group) => `--as-group=${group}`),
     ],
   };
 }

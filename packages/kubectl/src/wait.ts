@@ -17,6 +17,8 @@ import { mayBeTruncated } from './report/membership.ts';
 import { statusOnly } from './report/snapshot.ts';
 import type { Session } from './session.ts';
 import type { Progress } from './view/progress.ts';
+import { restAfterMs } from './watch.ts';
+import { reportInFull } from './why.ts';
 
 export interface WaitOutcome {
   readonly report: DomainReport;
@@ -24,12 +26,6 @@ export interface WaitOutcome {
 }
 
 const TICK_MS = 1000;
-/**
- * Reading every daemon pod of a large domain loads the API server, so each pass is followed by a pause this many times
- * as long as the pass took.
- */
-const REST_FACTOR = 4;
-const SHORTEST_REST_MS = 100;
 
 /**
  * Follows the domain's status, which costs one watch. The daemons are read only to confirm a Ready, to stand in for a
@@ -59,6 +55,8 @@ export async function waitForDomain(
         const claimed = reportDomain(statusOnly(domain), terms);
         const mustRead = isLast || isDoomed || claimed.status === 'Ready' || mayBeTruncated(domain);
         report = mustRead ? reportDomain(await readSnapshot(session, domain), terms) : claimed;
+        // Someone who has waited in vain is told about the job's pods too.
+        if (report.status !== 'Ready' && (isDoomed || isLast)) report = await reportInFull(session, domain, minNodes);
         if (report.status === 'Ready' || isDoomed) return { report, timedOut: false };
         if (isLast) return { report, timedOut: true };
       } catch (error) {
@@ -66,7 +64,7 @@ export async function waitForDomain(
         fault = describeFailure(error, session.server);
       }
       onProgress({ summary: report, elapsedMs: clock.now() - startedAt, fault });
-      await sleep(clock, Math.min(leftMs(), Math.max(SHORTEST_REST_MS, (clock.now() - passStartedAt) * REST_FACTOR)));
+      await sleep(clock, Math.min(leftMs(), restAfterMs(clock.now() - passStartedAt)));
       await changed.wait(Math.max(0, Math.min(TICK_MS, leftMs())));
     }
   } finally {

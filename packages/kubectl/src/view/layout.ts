@@ -41,6 +41,18 @@ export function hanging(lead: string, text: string, width: number): string[] {
   return lines.map((line, position) => (position === 0 ? lead : ' '.repeat(indent)) + line);
 }
 
+/** Items after a lead, two spaces apart. An item goes to the next line whole, and is wrapped only if it must be. */
+export function flow(lead: string, items: readonly string[], width: number): string[] {
+  const indent = ' '.repeat(widthOf(lead));
+  const lines: string[] = [];
+  for (const item of items) {
+    const longer = `${lines.at(-1)}  ${item}`;
+    if (lines.length > 0 && widthOf(longer) <= width) lines[lines.length - 1] = longer;
+    else lines.push(...hanging(lines.length > 0 ? indent : lead, item, width));
+  }
+  return lines.length > 0 ? lines : [lead.trimEnd()];
+}
+
 /** Joins blocks of lines with one blank line between those that have any. */
 export function paragraphs(...blocks: readonly (readonly string[])[]): string[] {
   return blocks.filter((block) => block.length > 0).flatMap((block, position) => (position ? ['', ...block] : block));

@@ -1,0 +1,90 @@
+/**
+ * Takes out of an object whatever could hold a secret. A bundle never reads a Secret, but people also put passwords
+ * into variables, arguments and annotations. No pattern recognises them all, so only what is known to be harmless stays.
+ */
+import { DRIVER_NAME } from '@compute-domains/api/names';
+
+export const REDACTED = '<redacted>';
+
+/** The settings of the driver's programs, as variables. A flag has the same name in lower case, with dashes. */
+const SETTINGS = new RegExp(
+  `^(${[
+    'V|LOG_VERBOSITY(_CD_DAEMON)?|LOGGING_FORMAT|FEATURE_GATES|HTTP_ENDPOINT|METRICS_PATH|KUBE_API_(QPS|BURST)',
+    'NAMESPACE|ADDITIONAL_NAMESPACES|IMAGE_NAME|LEADER_ELECTION_(ENABLED|LEASE_\\w+|RENEW_DEADLINE|RETRY_PERIOD)',
+    'MAX_NODES_PER_IMEX_DOMAIN|DNS_NAME_FORMAT|IMEX_(MODE|ISOLATION|CONFIG_OVERRIDES)|(CD_DAEMON_)?PEER_CHECK_INTERVAL',
+    'CD_DAEMON_(PRIORITY_CLASS|SERVICE_ACCOUNT)_NAME|PROTECT_DOMAINS|KEEP_WARM|EARLY_START|WAKE_PODS|AUTOMATIC_DOMAINS',
+    'NVIDIA_(VISIBLE_DEVICES|DRIVER_ROOT)|CDI_ROOT',
+  ].join('|')})$`,
+);
+const DRIVER_WORDS = /^((\/[\w/-]*\/)?compute-domain-[a-z-]+|run|check)$/;
+const HARMLESS_ANNOTATIONS = /^(compute-domains|(resource\.)?nvidia\.com|resource\.kubernetes\.io|meta\.helm\.sh)\//;
+const SECRET_NAME = /token|secret|passw|credential|auth|key/i;
+/** A shorter value, such as `true`, would also match harmless text. */
+const SHORTEST_SECRET = 6;
+
+type Fields = Readonly<Record<string, unknown>>;
+
+function isFields(value: unknown): value is Fields {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function mapFields(fields: Fields, change: (value: unknown, key: string) => unknown): Fields {
+  return Object.fromEntries(Object.entries(fields).map(([key, value]) => [key, change(value, key)]));
+}
+
+/** It goes by the name of each field, at any depth, so a pod template is treated as a pod is. */
+export function redact(value: unknown, key = ''): unknown {
+  if (Array.isArray(value)) {
+    return key === 'command' || key === 'args'
+      ? redactWords(value.map(String))
+      : value.map((item) => redact(item, key));
+  }
+  if (!isFields(value)) return value;
+  switch (key) {
+    case 'env':
+    case 'httpHeaders':
+      return value.value === undefined || SETTINGS.test(String(value.name)) ? value : { ...value, value: REDACTED };
+    case 'annotations':
+      return mapFields(value, (text, name) => (HARMLESS_ANNOTATIONS.test(name) ? text : REDACTED));
+    // The free-form settings of volume drivers.
+    case 'volumeAttributes':
+    case 'options':
+      return mapFields(value, () => REDACTED);
+    case 'opaque':
+      return value.driver === DRIVER_NAME ? value : { ...value, parameters: REDACTED };
+    case 'httpGet':
+      return { ...mapFields(value, redact), path: String(value.path ?? '/').replace(/\?.*/s, `?${REDACTED}`) };
+    default: {
+      const { managedFields: _, ...rest } = value;
+      return mapFields(rest, redact);
+    }
+  }
+}
+
+function redactWords(words: readonly string[]): string[] {
+  const isSetting = (flag = ''): boolean =>
+    /^--?[a-z-]+$/.test(flag) && SETTINGS.test(flag.replace(/^-+/, '').replaceAll('-', '_').toUpperCase());
+  return words.map((word, position) => {
+    const [, flag] = /^(--?[a-z][a-z-]*)=/.exec(word) ?? [];
+    if (flag) return isSetting(flag) ? word : `${flag}=${REDACTED}`;
+    const isLogLevel = words[position - 1] === '-v' && /^\d$/.test(word);
+    return DRIVER_WORDS.test(word) || isSetting(word) || isLogLevel ? word : REDACTED;
+  });
+}
+
+/** The values of the variables whose names say that they are secret. */
+export function secretsIn(value: unknown, key = ''): string[] {
+  if (Array.isArray(value)) return value.flatMap((item) => secretsIn(item, key));
+  if (!isFields(value)) return [];
+  if (key !== 'env') return Object.entries(value).flatMap(([name, field]) => secretsIn(field, name));
+  const isSecret = SECRET_NAME.test(String(value.name)) && typeof value.value === 'string';
+  return isSecret && String(value.value).length >= SHORTEST_SECRET ? [String(value.value)] : [];
+}
+
+/** For logs and messages, which may repeat a secret value or the password in a proxy's URL. */
+export function scrub(text: string, secrets: readonly string[]): string {
+  const longestFirst = secrets.toSorted((a, b) => b.length - a.length);
+  return longestFirst
+    .reduce((rest, secret) => rest.replaceAll(secret, REDACTED), text)
+    .replace(/:\/\/[^\s/@"']+@/g, `://${REDACTED}@`);
+}
