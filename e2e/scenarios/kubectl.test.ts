@@ -33,8 +33,8 @@ scenario('get shows the columns under the short names, and wait follows the cond
   const nodes = [...(await world.addNodes(2, 1)), ...(await world.addNodes(1, 2))];
   const domain = await world.createDomain({ name: 'train', numNodes: 3 });
   expect((await expectReason(world, domain, 'NoNodesJoined', 'Normal')).cause.evidence).toEqual([
-    { message: '0 of 3 nodes joined', nodes: [] },
-    { message: 'no pod in namespace default claims the template train-channel', nodes: [] },
+    { message: '0 of 3 nodes joined', nodes: [], pods: [] },
+    { message: 'no live pod in namespace default claims the template train-channel', nodes: [], pods: [] },
   ]);
 
   await domain.add(nodes.slice(0, 2));

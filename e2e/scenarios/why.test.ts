@@ -1,0 +1,140 @@
+/** The incidents that people are paged about, with the words of the real scheduler and controller manager. */
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { NODES } from '@compute-domains/kube/client/resource';
+import { expect } from 'vitest';
+import { useCluster } from '../harness/scenario.ts';
+import { until } from '../harness/wait.ts';
+import { plugin, viewerOf } from '../operator/plugin.ts';
+
+const scenario = useCluster();
+
+/** Asks until the answer has all the words, since events and statuses arrive in any order. */
+function expectWhy({ plane }, question, code, words, env) {
+  const check = async () => {
+    const answer = await plugin(plane, ['why', ...question.split(' ')], env);
+    const text = answer.stdout + answer.stderr;
+    const isComplete = words.every((word) => (typeof word === 'string' ? text.includes(word) : word.test(text)));
+    if (answer.code !== code || !isComplete) throw new Error(`exit code ${answer.code}:\n${text}`);
+    return text;
+  };
+  return until(`why ${question} to say ${words.join(', ')}`, check, { intervalMs: 300 });
+}
+
+scenario('a job that gets no pod, no claim or no node', async (world) => {
+  const { plane } = world;
+  await world.startController();
+  const [taken, bare] = await world.addNodes(2);
+  await plane.mustKubectl(['create', 'namespace', 'rival']);
+  await world.createDomain({ name: 'secret', namespace: 'rival' });
+  const domain = await world.createDomain({ name: 'train' });
+  const templateName = 'train-channel';
+  const hog = await world.startPods({
+    name: 'hog',
+    namespace: 'rival',
+    templateName: 'secret-channel',
+    count: 1,
+    nodes: [taken],
+  });
+  const tenant = await viewerOf(plane, ['default']);
+
+  await world.startPods({
+    name: 'queued',
+    templateName,
+    count: 1,
+    spec: { schedulingGates: [{ name: 'example.com/queue' }] },
+  });
+  await expectWhy(world, 'train', 0, ['queued-0: it waits for example.com/queue']);
+
+  const typo = await world.startPods({ name: 'typo', templateName: 'train-chanel', count: 1 });
+  const meant = ['is Stuck (TemplateNotFound)', /typo-0: .*train-chanel.*did you mean train-channel/];
+  await expectWhy(world, domain.uid, 1, meant);
+  await expectWhy(world, 'pod/typo-0', 1, meant, tenant);
+  await typo.delete();
+
+  const refused = await world.startJob({
+    name: 'refused',
+    templateName,
+    count: 1,
+    spec: { serviceAccountName: 'nobody' },
+  });
+  await expectWhy(world, 'train', 1, [/Job refused has 0 of 1 pod; .*"nobody" not found/], tenant);
+  await refused.delete();
+
+  await hog.untilRunning();
+  await bare.plugin.unpublish();
+  const job = await world.startJob({ name: 'work', templateName, count: 2 });
+  await job.untilUnschedulable();
+  await expectWhy(world, 'job/work', 1, [
+    'job default/work is Stuck (NoFreeChannel)',
+    /work-\S+, work-\S+: the scheduler says: .*cannot allocate all claims/,
+    `${taken.name}: the channel is held by domain rival/secret: pod rival/hog-0`,
+    `${bare.name}: NVIDIA's kubelet plugin publishes no devices`,
+  ]);
+  expect(await expectWhy(world, 'train -o json', 1, ['NoFreeChannel'], tenant)).not.toMatch(/rival|secret|hog/);
+  await expectWhy(world, `node/${bare.name}`, 1, ['has a fault (NoDevices)']);
+  await expectWhy(world, `node/${taken.name}`, 0, ['Its channel is held by domain rival/secret: pod rival/hog-0']);
+  expect(await plugin(plane, ['doctor'])).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(new RegExp(`^Fail +Devices +no devices on 1 node: ${bare.name}$`, 'm')),
+  });
+  await hog.delete();
+  await bare.plugin.publish();
+  await job.untilRunning();
+  await expectWhy(world, 'job/work -A', 0, ['has no fault', 'Pods: 2 running']);
+  await expectWhy(world, 'jobset/work', 2, ['found no jobset "work"']);
+});
+
+scenario("a pod that NVIDIA's plugin holds", async (world) => {
+  const { api, plane } = world;
+  await world.startController();
+  Object.assign(world.simulator.timing, { limitMs: 1000, kubeletRetryMs: 500 });
+  const nodes = await world.addNodes(3);
+  const [unregistered, allocated, labelled] = nodes;
+  const domain = await world.createDomain({ name: 'train' });
+  const other = await world.createDomain({ name: 'other' });
+  const tenant = await viewerOf(plane, ['default']);
+  unregistered.plugin.fault = 'not-registered';
+  allocated.plugin.fault = 'channel-allocated';
+  await api.merge({ resource: NODES, name: labelled.name }, { metadata: { labels: { [DOMAIN_LABEL]: other.uid } } });
+  const pods = await world.startPods({ name: 'work', templateName: 'train-channel', count: 3 });
+  await pods.untilPrepareFailed();
+
+  const errors = [
+    new RegExp(`work-\\d on ${unregistered.name}: .*is not registered`),
+    new RegExp(`work-\\d on ${allocated.name}: .*channel 0 already allocated`),
+  ];
+  const leftOver = new RegExp(`work-\\d on ${labelled.name}: the node has the label of domain default/other`);
+  await expectWhy(world, 'train', 1, [...errors, leftOver, `kubectl label node/${labelled.name} ${DOMAIN_LABEL}-`]);
+  await expectWhy(world, 'train', 1, errors, tenant);
+
+  await domain.delete();
+  const again = await world.createDomain({ name: 'train' });
+  const stale = [`its claim names the UID ${domain.uid}, but domain train now has the UID ${again.uid}`, 'work-0 on'];
+  await expectWhy(world, 'train', 1, stale);
+  await expectWhy(world, domain.uid, 1, stale);
+  await pods.delete({ force: true });
+});
+
+scenario('a link that is down, and a restart that is over', async (world) => {
+  await world.startController();
+  const nodes = await world.addNodes(3);
+  const [, oldDriver] = nodes;
+  const [oddList, ...sound] = await world.addNodes(3, 2);
+  for (const node of [...nodes, oddList, ...sound]) node.env.PEER_CHECK_INTERVAL = '500ms';
+  oldDriver.setImexFaults({ version: '570.158.01' });
+  oddList.setImexFaults({ nodeList: 'other' });
+  await world.createDomain({ name: 'train' });
+  await (await world.startJob({ name: 'work', templateName: 'train-channel', count: 6 })).untilRunning();
+  const text = await expectWhy(world, 'train', 0, [
+    new RegExp(`VersionMismatch on 1 node.*\n  - ${oldDriver.name}: runs driver 570.158.01, while 2 nodes`),
+    `kubectl describe node/${oldDriver.name}`,
+    `${oddList.name}: the broken links lead to this node: the node lists differ`,
+  ]);
+  expect(text).not.toContain('firewall');
+  await expect.poll(async () => (await plugin(world.plane, ['list'])).stdout).toMatch(/ VersionMismatch$/m);
+
+  sound[0].killImex();
+  const remembered = new RegExp(`IMEXRestarted.*\n  - ${sound[0].name}: at .*SIGKILL`);
+  await expectWhy(world, 'train', 0, [remembered]);
+  await expectWhy(world, `node/${sound[0].name}`, 0, [remembered]);
+});
