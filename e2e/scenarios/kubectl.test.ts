@@ -1,6 +1,6 @@
 /** Plain kubectl, and every reason of the Ready condition, on which the plugin must agree with the controller. */
 import { DOMAINS } from '@compute-domains/api/names';
-import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { NODES, PODS, pathOf, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { readCrds } from '../harness/control-plane/crds.ts';
 import { useCluster } from '../harness/scenario.ts';
@@ -105,6 +105,11 @@ scenario('a domain that cannot be set up, or is on its way out, says so', async 
   );
   expect((await expectReason(world, shapeless, 'InvalidSpec', 'Warning')).message).toBe('spec: missing');
 
+  const newer = { metadata: { name: 'newer' }, spec: { channels: [{ resourceClaimTemplate: { name: 'newer' } }] } };
+  const unsupported = world.adopt(await api.create({ resource: DOMAINS, namespace: 'default' }, newer));
+  const { cause } = await expectReason(world, unsupported, 'UnsupportedSpec', 'Warning');
+  expect(cause.evidence[0].message).toContain('spec.channels');
+
   await plane.mustKubectl(['create', 'namespace', 'thrifty']);
   const counted = 'count/resourceclaimtemplates.resource.k8s.io';
   await plane.mustKubectl(['create', 'quota', 'none', '-n', 'thrifty', `--hard=${counted}=0`]);
@@ -150,10 +155,16 @@ scenario(
       ],
     });
     const crash = { terminated: { exitCode: 1, message: 'starting\nCDI is off' } };
-    const unschedulable = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message: 'Too many pods' };
+    const { cause: unplaced } = await expectReason(world, domain, 'DaemonPodUnschedulable', 'Warning');
+    expect(unplaced.evidence[0].message).toContain('nodes are available');
+    // Once the pods have nodes, the scheduler leaves their statuses to this test.
+    for (const pod of pods) {
+      const binding = { metadata: { name: pod.metadata.name }, target: { name: pod.nodeName } };
+      const path = pathOf(refTo(PODS, pod, 'binding'));
+      await world.plane.mustKubectl(['create', '--raw', path, '-f', '-'], JSON.stringify(binding));
+    }
 
     for (const [reason, evidence, status] of [
-      ['DaemonPodUnschedulable', 'Too many pods', { conditions: [unschedulable] }],
       [
         'DaemonImagePullFailed',
         'no such tag',

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL, GROUP } from '@compute-domains/api/names';
+import { DAEMON_DEVICE_CLASS, DOMAIN_LABEL, GROUP } from '@compute-domains/api/names';
 import { CRDS, NODES } from '@compute-domains/kube/client/resource';
 import { load, YAML11_SCHEMA } from 'js-yaml';
 import { expect } from 'vitest';
@@ -179,24 +179,27 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
     return { code, checks, brief: checks.map(({ name, result }) => `${name} ${result}`).join(', ') };
   };
   await api.create({ resource: NODES }, { metadata: { name: 'left-over', labels: { [DOMAIN_LABEL]: 'dead-uid' } } });
+  await plane.mustKubectl(['delete', 'deviceclasses', '--all']);
   const template = ['template', 'compute-domains', CHART, '-n', DRIVER_NAMESPACE, '--set', 'image.repository=x'];
   const args = [...template, '--show-only', 'templates/controller.yaml'];
   await plane.mustKubectl(['create', '-f', '-'], await outputOf({ command: tool('helm'), args, env: plane.env }));
   const ill = await results();
   expect(ill).toMatchObject({
     code: 1,
-    brief: 'CRDs Pass, DeviceClasses Fail, Leader Fail, SingleController Pass, NodeLabels Fail',
+    brief: 'CRDs Pass, DeviceClasses Fail, Devices Fail, Leader Fail, SingleController Pass, NodeLabels Fail',
   });
   for (const name of ['Leader', 'NodeLabels']) {
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
   }
 
-  await plane.mustKubectl(['create', '-f', path.join(ROOT, 'e2e/real-nodes/plugin/device-classes.yaml')]);
+  const deviceClasses = path.join(ROOT, 'e2e/real-nodes/plugin/device-classes.yaml');
+  await plane.mustKubectl(['create', '-f', deviceClasses]);
+  const [node] = await world.addNodes(1);
   const controller = await world.startController({ env: SHORT_LEASE });
   await until('a leader', () => controller.isLeader());
   expect(await results()).toMatchObject({
     code: 0,
-    brief: 'CRDs Pass, DeviceClasses Pass, Leader Pass, SingleController Pass, NodeLabels Pass',
+    brief: 'CRDs Pass, DeviceClasses Pass, Devices Pass, Leader Pass, SingleController Pass, NodeLabels Pass',
   });
 
   await plane.mustKubectl([
@@ -217,9 +220,25 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   });
   await plane.mustKubectl(['scale', 'deployment', 'theirs', '--replicas=0']);
   expect((await results()).code).toBe(0);
+
+  // Where the hosts run IMEX, NVIDIA's chart has no daemon class, and its plugin publishes no daemon device.
+  await plane.mustKubectl(['delete', 'deviceclass', DAEMON_DEVICE_CLASS]);
+  world.simulator.hostManaged = true;
+  await node.plugin.unpublish();
+  await node.plugin.publish();
+  expect((await results()).brief).toContain('DeviceClasses Fail, Devices Fail');
+  const onHosts = ['--set', 'imex.mode=hostManaged,featureGates.HostManagedIMEXDaemon=true'];
+  const manifest = await outputOf({ command: tool('helm'), args: [...args, ...onHosts], env: plane.env });
+  await plane.mustKubectl(['replace', '-f', '-'], manifest);
+  expect(await results()).toMatchObject({
+    code: 0,
+    brief: expect.stringContaining('DeviceClasses Pass, Devices Pass'),
+  });
+  await plane.mustKubectl(['apply', '-f', deviceClasses]);
+
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
-    'CRDs Unknown, DeviceClasses Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown',
+    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown',
   );
 });
 

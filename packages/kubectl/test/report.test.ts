@@ -150,7 +150,7 @@ describe('causes', () => {
     const { causes } = report(around({ size: 1, pods, daemons: { numNodes: 3, status: NOT_READY } }));
     expect(causes.map(({ evidence }) => evidence.slice(0, 2).map(({ message }) => message))).toEqual([
       ['1 of 3 nodes joined', 'it has 3 pods, placed on 1 node'],
-      ['the scheduler says: no GPUs', 'the channel is free'],
+      ['the scheduler says: no GPUs', expect.stringMatching(/^the channel is free/)],
     ]);
   });
 

@@ -1,4 +1,4 @@
-import { GROUP_LABEL, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, GROUP_LABEL, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { parseSubject } from '../src/read/subject.ts';
 import { explain } from '../src/report/explanation.ts';
@@ -113,6 +113,19 @@ describe('a pod', () => {
     expect(ask('pod/a', { ...situation, tenant: true }, { withDomain: false }).text).toContain(
       'which no domain in namespace team has',
     );
+  });
+
+  test("in the wrong namespace is pointed to its domain's", () => {
+    const situation = { pods: [pod('a', { template: 'x-channel', made: false })], domains: [domain('x', 'other')] };
+    expect(ask('pod/a', situation, { withDomain: false }).text).toContain('domain other/x has one');
+  });
+
+  test('whose automatic domain is late or refused is not accused of a typo', () => {
+    const spec = { resourceClaims: [{ name: AUTOMATIC_CLAIM, resourceClaimTemplateName: 'chanel' }] };
+    const pods = [pod('a', { spec, made: false })];
+    const events = [event('a', 'AutomaticDomainFailed', 'exceeded quota')];
+    expect(ask('pod/a', { pods }, { withDomain: false }).reasons).toEqual(['ClaimNotCreated']);
+    expect(ask('pod/a', { pods, events }, { withDomain: false }).text).toMatch(/ClaimRefused.*exceeded quota/s);
   });
 
   test('that the webhook missed is pointed out', () => {

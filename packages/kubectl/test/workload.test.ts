@@ -16,7 +16,9 @@ const NO_GPUS = '0/2 nodes are available: 2 Insufficient nvidia.com/gpu.';
 const unplaced = (more) => pod('a', { says: NO_CLAIMS, ...more });
 const held = { size: 1, pods: [pod('a', { on: 'node-0' })] };
 const prepareFailed = (message) => event('a', 'FailedPrepareDynamicResources', message);
-const NOT_REGISTERED = prepareFailed('DRA driver compute-domain.nvidia.com is not registered');
+const NOT_REGISTERED = prepareFailed(
+  'Failed to prepare dynamic resources: prepare dynamic resources: DRA driver compute-domain.nvidia.com is not registered',
+);
 const TIMED_OUT = prepareFailed('rpc error: code = DeadlineExceeded desc = context deadline exceeded');
 const NO_TEMPLATE = (name) =>
   event(
@@ -226,13 +228,13 @@ describe('each step from a creation to a start', () => {
       'a dead claim has channel 0',
       { ...held, events: [prepareFailed('channel 0 already allocated by claim gone')] },
       'PrepareFailed',
-      'that claim no longer exists',
+      'channel no longer exists',
     ],
     [
       'a live claim has channel 0',
       { ...held, ...rival, events: [prepareFailed('channel 0 already allocated by claim claim-secret-0')] },
       'PrepareFailed',
-      'the claim of pod rival/secret-0',
+      'is that of pod rival/secret-0',
     ],
     [
       'another domain has left its label',

@@ -121,6 +121,7 @@ const ownerSchema = v.object({
       replicas: count,
       active: count,
       succeeded: count,
+      uncountedTerminatedPods: v.optional(v.object({ succeeded: listOf(v.string()) }), {}),
       desiredNumberScheduled: count,
       currentNumberScheduled: count,
     }),
@@ -141,7 +142,8 @@ export function parsePodOwner(raw: unknown, kind: string): PodOwner {
   if (kind === 'DaemonSet') [wantedPods, currentPods] = [status.desiredNumberScheduled, status.currentNumberScheduled];
   if (kind === 'Job') {
     // Without `completions`, a Job makes no more pods once one has succeeded.
-    const left = (spec.completions ?? (status.succeeded > 0 ? 0 : Infinity)) - status.succeeded;
+    const succeeded = status.succeeded + status.uncountedTerminatedPods.succeeded.length;
+    const left = (spec.completions ?? (succeeded > 0 ? 0 : Infinity)) - succeeded;
     const hasStopped = spec.suspend || holding.some(({ type }) => JOB_ENDS.includes(type));
     [wantedPods, currentPods] = [hasStopped ? 0 : Math.max(0, Math.min(spec.parallelism, left)), status.active];
   }

@@ -19,10 +19,18 @@ const MOST_DOMAINS = 5;
 
 export function drawWhy(document: DomainReport | Explanation, style: Style): string[] {
   return paragraphs(
-    document.kind === 'Explanation' ? drawSubject(document, style) : drawReportHeadline(document, style),
+    document.kind === 'Explanation' ? drawSubject(document, style) : drawDomain(document, style),
     ...inReadingOrder(document.causes).map((cause) => drawCause(cause, style)),
     drawUnseen(document.unseen, style),
   );
+}
+
+function drawDomain(report: DomainReport, style: Style): string[] {
+  const isUnused = report.pods?.length === 0 && report.reason === 'NoNodesRequired';
+  return [
+    ...drawReportHeadline(report, style),
+    ...(isUnused ? [`No pod in namespace ${report.namespace} uses it.`] : []),
+  ];
 }
 
 function drawSubject({ subject, healthy, facts, causes, pods, domains }: Explanation, style: Style): string[] {

@@ -1,6 +1,6 @@
 /** Which domain a pod uses, or was meant to use. */
 import type { ComputeDomain } from '@compute-domains/api/domain';
-import { DOMAINS } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, DOMAINS } from '@compute-domains/api/names';
 import { distance } from 'fastest-levenshtein';
 import type { Claim, ClaimUse, NamespaceObjects } from './surroundings.ts';
 
@@ -50,7 +50,8 @@ export function claimResolver({ domains = [], claims, templates, events }: Names
     let domain: ComputeDomain | undefined;
     if (domainUID) domain = domainByUID.get(domainUID) ?? domainByTemplate.get(given) ?? successorOf(domainUID);
     else if (!source) {
-      const mayBeTypo = templateName === undefined ? missing === 'claim' : claimName === undefined;
+      const isUnfound = templateName === undefined ? missing === 'claim' : claimName === undefined;
+      const mayBeTypo = isUnfound && use.name !== AUTOMATIC_CLAIM;
       domain = domainByTemplate.get(given) ?? (mayBeTypo ? likelyMeant(given, domains) : undefined);
     }
     return { ...use, claim, missing, domainUID, domain };

@@ -1,7 +1,8 @@
 /** The first step of a pod's life: each of its claims must exist, and name a domain of its namespace. */
+import { AUTOMATIC_CLAIM } from '@compute-domains/api/names';
 import { firstFew } from '@compute-domains/api/text';
 import { isChannel, type ResolvedClaim, templateNameOf } from './channels.ts';
-import type { WorkloadFinding } from './findings.ts';
+import { DOCTOR, type WorkloadFinding } from './findings.ts';
 import { eventsOf, type Scene } from './scene.ts';
 import type { Pod } from './surroundings.ts';
 
@@ -49,8 +50,12 @@ function absence(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | 
     if (meant === templateName) {
       return { reason: 'ClaimNotCreated', message: `it waits for the domain's template ${templateName}` };
     }
+    if (use.name === AUTOMATIC_CLAIM) return withoutAutomaticDomain(pod, scene);
     const known = scene.local.domains?.flatMap((other) => templateNameOf(other) ?? []) ?? [];
     let hint = known.length > 0 ? `; the domains here have ${firstFew(known)}` : '';
+    const elsewhere = scene.cluster.domains?.find((other) => templateNameOf(other) === templateName)?.metadata;
+    if (elsewhere)
+      hint = `; domain ${elsewhere.namespace}/${elsewhere.name} has one, for the pods of its own namespace`;
     if (domain) hint = `; did you mean ${meant}, the template of domain ${domain.metadata.name}?`;
     return {
       reason: 'TemplateNotFound',
@@ -71,6 +76,13 @@ function absence(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | 
     return { reason: 'ClaimNotFound', message: `its claim ${claimName} is being deleted` };
   }
   return undefined;
+}
+
+/** The webhook chose the template's name, so there is nothing for the user to correct. */
+function withoutAutomaticDomain(pod: Pod, scene: Scene): WorkloadFinding {
+  const failure = eventsOf(scene, pod).findLast(({ reason }) => reason === 'AutomaticDomainFailed');
+  if (failure) return { reason: 'ClaimRefused', message: `the controller's last attempt failed: ${failure.message}` };
+  return { reason: 'ClaimNotCreated', message: 'the controller has not created its domain yet', command: DOCTOR };
 }
 
 export function wrongDomain(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | undefined {

@@ -28,8 +28,11 @@ export const MEANINGS: Readonly<Record<WorkloadReason, readonly [effect: Effect,
   Suspended: ['note', 'It starts when it is resumed, as by a queue such as Kueue.'],
   JobFailed: ['fault', 'Read the logs of its pods, then create it again.'],
   TemplateNotFound: ['fault', 'Correct resourceClaimTemplateName and create the pods again, or create the domain.'],
-  ClaimNotCreated: ['wait', 'Wait a few seconds. If the template exists and it stays, check kube-controller-manager.'],
-  ClaimRefused: ['fault', 'Lift the quota or policy that is named. Kubernetes tries again by itself.'],
+  ClaimNotCreated: [
+    'wait',
+    "Wait a few seconds. This project's controller makes the template, and kube-controller-manager the claim.",
+  ],
+  ClaimRefused: ['fault', 'Lift the quota or policy that is named. It is tried again without your help.'],
   ClaimNotFound: ['fault', 'Create the claim, or correct resourceClaims and create the pods again.'],
   DomainNotFound: [
     'fault',

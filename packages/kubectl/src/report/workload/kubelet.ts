@@ -18,9 +18,15 @@ const SETUP_FAILURES = [
   'FailedCreatePodSandBox',
   'NetworkNotReady',
 ];
+/** The kubelet and NVIDIA's plugin both give up after 45 s. If the plugin is first, its reply leaves the claim out. */
+const TIMED_OUT = /DeadlineExceeded|deadline exceeded|(left out|skipped) \d+/;
 const PROGRESS = ['Pulling', 'Pulled', 'Created', 'Started'];
 /** The kubelet gives these reasons for every container of a pod that has no sandbox yet. */
 const NOT_BEGUN = ['ContainerCreating', 'PodInitializing'];
+
+/** What the kubelet and NVIDIA's plugin put before the cause. It names the claim, so that no two pods would read alike. */
+const PREAMBLE =
+  /^(Failed to prepare dynamic resources: )?(prepare dynamic resources: )?(NodePrepareResources failed for (ResourceClaim|claim) \S+: )?(error preparing devices for claim '[^']*': )?/;
 
 function lastStep(events: readonly ObjectEvent[]): ObjectEvent | undefined {
   return events.findLast(({ reason }) => [PREPARE_FAILED, ...SETUP_FAILURES, ...PROGRESS].includes(reason));
@@ -29,7 +35,7 @@ function lastStep(events: readonly ObjectEvent[]): ObjectEvent | undefined {
 /** The kubelet's last error before a pod's containers, unless it has got further since. */
 export function lastSetupError(events: readonly ObjectEvent[]): ObjectEvent | undefined {
   const last = lastStep(events);
-  return last?.warning ? last : undefined;
+  return last?.warning ? { ...last, message: last.message.replace(PREAMBLE, '') } : undefined;
 }
 
 export function isPrepared(pod: Pod, scene: Scene): boolean {
@@ -66,9 +72,10 @@ export function preparationFinding(
   const needsDaemon = members?.hasDaemons === true;
   const error = lastSetupError(eventsOf(scene, pod));
   const quote = `the kubelet's last attempt failed: ${error?.message}`;
-  const isRefused = error?.reason === PREPARE_FAILED && !/DeadlineExceeded|deadline exceeded/.test(error.message);
+  const isRefused = error?.reason === PREPARE_FAILED && !TIMED_OUT.test(error.message);
   const isBare = channel !== undefined && scene.cluster.devices?.has(nodeName) === false;
-  const command = podsOnNode(nodeName);
+  // A user who may not read nodes will not be shown the plugin's pod either.
+  const command = scene.cluster.nodes && podsOnNode(nodeName);
 
   const label = needsDaemon ? labelOn(nodeName, scene) : undefined;
   const foreign = label?.domainUID === domainUID ? undefined : label;
@@ -121,8 +128,8 @@ function aboutRefusal(message: string, nodeName: string, scene: Scene): string[]
   const [, claimUID] = /already allocated by claim ([\w-]+)/.exec(message) ?? [];
   if (claimUID === undefined) return [];
   const holder = (claims ?? scene.local.claims)?.find(({ metadata }) => metadata.uid === claimUID);
-  if (holder) return [`that is the claim of ${describeUsers([holder], scene)}`];
-  return claims ? ["that claim no longer exists, but was still in the plugin's checkpoint"] : [];
+  if (holder) return [`the claim that had the channel is that of ${describeUsers([holder], scene)}`];
+  return claims ? ["the claim that had the channel no longer exists, but was still in the plugin's checkpoint"] : [];
 }
 
 export function containerFault({ namespace, name: podName, containers }: Pod): WorkloadFinding | undefined {

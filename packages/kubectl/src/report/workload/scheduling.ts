@@ -86,7 +86,7 @@ function judgeChannels(
   const excluded = relevant
     .filter((node) => !mayRunOn(pod.placement, node) && holdersOf('channel', node.name, scene).length === 0)
     .flatMap(({ name }) => (devices.has(name) ? [name] : []));
-  const channelIsShort = blamesChannel || (free.length === 0 && candidates.length > 0);
+  const channelIsShort = free.length < candidates.length && (blamesChannel || free.length === 0);
   const ofChannels = [{ message: PUBLISHES_NOTHING, nodes: bare }, ...describeChannelHolders(held, ownUID, scene)];
   const details = [
     ...(channelIsShort || blamesClaims || lacksGpus(pod) ? ofChannels : []),
@@ -123,7 +123,7 @@ function describeFreeNodes(
     return { message: `devices of class ${name} are held by ${describeUsers(alike, scene)}`, nodes: nodesOf(alike) };
   });
   return [
-    { message: 'the channel is free', nodes: free },
+    { message: 'the channel is free, so at that attempt something else was lacking', nodes: free },
     { message: `GPUs are held by ${countOf(gpuPods.length, 'pod')}: ${gpuUsers}`, nodes: nodesOf(gpuPods) },
     ...rivals,
   ];
