@@ -1,4 +1,8 @@
-export PATH := $(CURDIR)/.tools/env/bin:$(CURDIR)/node_modules/.bin:$(PATH)
+# Other versions than the defaults get a tools folder of their own: make test KUBERNETES=1.32 HELM=3
+KUBERNETES := 1.34
+HELM := 4
+export TOOLS_DIR := $(CURDIR)/.tools/$(patsubst kubernetes-1.34-helm-4,env,kubernetes-$(KUBERNETES)-helm-$(HELM))
+export PATH := $(TOOLS_DIR)/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 # make looks simple commands up in its own PATH, not the exported one, unless a shell runs them.
 SHELL := /usr/bin/env bash
 .DEFAULT_GOAL := help
@@ -8,8 +12,8 @@ SHELL := /usr/bin/env bash
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-tools: ## Install Node, the control plane, kubectl and Helm into .tools
-	@hack/tools.sh
+tools: ## Install Node, the control plane, kubectl and Helm into .tools; KUBERNETES=1.32|1.33 and HELM=3 pick older ones
+	@hack/tools.sh "$(TOOLS_DIR)" "$(KUBERNETES)" "$(HELM)"
 
 deps: tools node_modules/.package-lock.json
 
@@ -47,7 +51,7 @@ test-nodes: ## Install the chart on three real kubelets (root)
 	@reason=$$(e2e/real-nodes/rig/preflight.sh) || { echo "Real nodes cannot run here: $$reason." >&2; exit 1; }
 	@$(MAKE) --no-print-directory build
 	@hack/node-tools.sh
-	vitest run --project nodes --reporter verbose $(ARGS)
+	vitest run --project nodes --no-file-parallelism --reporter verbose $(ARGS)
 
 image: build ## Build the image; IMAGE, PLATFORMS, BASE_IMAGE and BUILDER adjust it
 	@hack/image.sh

@@ -1,5 +1,10 @@
 # values.schema.json describes every value.
 
+enabled: true
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}
+
 image:
   # Required. No image is published: build one with `make image` and push it to your registry.
   repository: ""
@@ -45,7 +50,8 @@ controller:
     requests:
       cpu: 50m
       memory: 128Mi
-  priorityClassName: system-cluster-critical
+  # The chart creates the class of this name. Any other must exist.
+  priorityClassName: compute-domains-controller
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
@@ -54,6 +60,8 @@ controller:
     - key: node-role.kubernetes.io/control-plane
       operator: Exists
       effect: NoSchedule
+    - key: CriticalAddonsOnly
+      operator: Exists
   affinity: {}
   podAnnotations: {}
   podLabels: {}
@@ -69,12 +77,28 @@ daemon:
       memory: 128Mi
   priorityClassName: system-node-critical
   imagePullSecrets: []
+  peerCheckInterval: "" # the daemon's own default
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+  securityContext: {}
+
+imagePrePull:
+  enabled: true
+  # Left empty, these three select every GPU node, whatever its taints.
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  resources: {}
+  podAnnotations: {}
+  podLabels: {}
 
 admissionPolicy:
   enabled: true
 
 rbac:
   aggregateRoles: true
+  operators: []
 
 monitoring:
   labels: {}
@@ -87,8 +111,11 @@ monitoring:
   alerts:
     enabled: false
     notReadyFor: 15m
+    labels: {}
   dashboard:
     enabled: false
+    namespace: "" # the release's
+    annotations: {}
     labels:
       grafana_dashboard: "1"
 

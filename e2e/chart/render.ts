@@ -12,11 +12,14 @@ export interface Release {
   readonly name?: string;
   readonly namespace?: string;
   readonly flags?: readonly string[];
+  /** The folder of another chart than the checkout's. */
+  readonly chart?: string;
 }
 
 /** Values that switch on every optional object. */
 export const EVERYTHING = {
   additionalNamespaces: ['old'],
+  rbac: { operators: [{ kind: 'Group', name: 'gpu-operators' }] },
   networkPolicy: { enabled: true },
   monitoring: {
     serviceMonitor: { enabled: true },
@@ -28,11 +31,11 @@ export const EVERYTHING = {
 
 /** Throws with Helm's message when it refuses the values. */
 export function render(values: object = {}, release: Release = {}): Manifest[] {
-  const { name = 'compute-domains', namespace = 'driver', flags = [] } = release;
+  const { name = 'compute-domains', namespace = 'driver', flags = [], chart = CHART } = release;
   const withImage = { ...values, image: { repository: 'example.test/cd', ...Reflect.get(values, 'image') } };
   const output = execFileSync(
     tool('helm'),
-    ['template', name, CHART, '--namespace', namespace, '--values', '-', ...flags],
+    ['template', name, chart, '--namespace', namespace, '--values', '-', ...flags],
     {
       input: JSON.stringify(withImage),
       encoding: 'utf8',

@@ -1,9 +1,10 @@
 /** The manual's commands that need no kubelet, with the real Helm. Those that need one run in e2e/real-nodes. */
 import { mkdirSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { commandsUnder } from '../chart/manual.ts';
+import { releasedChart } from '../chart/release.ts';
 import { EVERYTHING, render } from '../chart/render.ts';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { ControlPlane } from '../harness/control-plane/control-plane.ts';
@@ -43,6 +44,8 @@ function shell(script) {
     ...plane.env,
     PATH: `${path.dirname(tool('helm'))}:${plane.env.PATH}`,
     NAMESPACE: DRIVER_NAMESPACE,
+    RELEASE: 'compute-domains',
+    MANIFESTS: path.join(plane.dir, 'manifests'),
     DRIVER_RELEASE: 'driver',
     DRIVER_CHART: driverChart,
     REPOSITORY: 'example.test/compute-domains',
@@ -85,7 +88,10 @@ test('the API server accepts the examples and the optional objects', async () =>
 
 test("a rollback swaps the controllers, and lists the DaemonSets that still need the chart's account", async () => {
   const [swap, listOurs] = commandsUnder("Roll back to NVIDIA's controller");
-  for (const [name, serviceAccountName] of Object.entries({ ours: DAEMON_ACCOUNT, theirs: 'theirs' })) {
+  for (const [name, serviceAccountName] of Object.entries({
+    ours: DAEMON_ACCOUNT,
+    theirs: 'compute-domain-daemon-service-account',
+  })) {
     const labels = { [DOMAIN_LABEL]: name };
     await inDriver(['create', '-f', '-'], workload('DaemonSet', name, [], { labels, serviceAccountName }));
   }
@@ -115,4 +121,88 @@ test("a migration stops NVIDIA's controller and extends its CRDs", async () => {
   expect(await replicas()).toBe('compute-domains-controller=2 driver-controller=0 ');
   expect(await hasOurCrds()).toBe(true);
   expect(notes).not.toMatch(/WARNING|NVIDIA's CRDs/);
+});
+
+const upgrade = (flags) => shell(`helm upgrade "$RELEASE" charts/compute-domains -n "$NAMESPACE" ${flags}`);
+const read = async (object) => JSON.parse(await inDriver(['get', object, '-o', 'json']));
+const LEASE = 'lease/compute-domains-controller';
+const SHARE_LEASE = '--set controller.leaderElection.existingLease=theirs';
+const OWN_LEASE = '--set controller.leaderElection.existingLease=';
+
+/** What a running controller does when it finds its Lease gone. */
+const recreateLease = () =>
+  inDriver(
+    ['create', '-f', '-'],
+    JSON.stringify({ apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { name: path.basename(LEASE) } }),
+  );
+
+test('the Lease stays in the release while another is in use', async () => {
+  const { uid } = (await read(LEASE)).metadata;
+  await upgrade(`--reuse-values ${SHARE_LEASE}`);
+  await upgrade(`--reuse-values ${OWN_LEASE}`);
+  expect((await read(LEASE)).metadata.uid).toBe(uid);
+});
+
+test("a new name is refused while daemons run under the old one's account", async () => {
+  const annotation = `${TEMPLATE_HASH_ANNOTATION}=0`;
+  const setPods = (currentNumberScheduled) =>
+    inDriver([
+      'patch',
+      'daemonset/ours',
+      '--subresource=status',
+      '-p',
+      JSON.stringify({ status: { currentNumberScheduled } }),
+    ]);
+  const rename = () => upgrade('--reuse-values --set fullnameOverride=imex --dry-run=server');
+  await inDriver(['annotate', 'daemonset/ours', annotation]);
+
+  await setPods(1);
+  await expect(rename()).rejects.toThrow(`DaemonSet ours need the service account ${DAEMON_ACCOUNT}`);
+  await setPods(0);
+  expect(await rename()).toContain('imex-controller');
+});
+
+test('an upgrade from the first release keeps its values, even after its Lease came back unlabelled', async (context) => {
+  const released = releasedChart(context);
+  const controllerPod = async () => (await read('deployment/compute-domains-controller')).spec.template.spec;
+  await shell('helm uninstall "$RELEASE" -n "$NAMESPACE"');
+  await shell(`${install.trim().replace('charts/compute-domains', released)} --set imex.maxNodesPerClique=36`);
+  await shell(`helm upgrade "$RELEASE" ${released} -n "$NAMESPACE" --reuse-values ${SHARE_LEASE}`);
+  await recreateLease();
+
+  for (const [flag, priorityClassName] of [
+    ['--reuse-values', 'system-cluster-critical'],
+    ['--reset-then-reuse-values', 'compute-domains-controller'],
+  ]) {
+    await upgrade(`${flag} ${OWN_LEASE}`);
+    const pod = await controllerPod();
+    expect(pod.priorityClassName).toBe(priorityClassName);
+    expect(Object.fromEntries(pod.containers[0].env.map(({ name, value }) => [name, value]))).toMatchObject({
+      MAX_NODES_PER_IMEX_DOMAIN: '36',
+      LEADER_ELECTION_LEASE_LOCK_NAME: 'compute-domains-controller',
+      WAKE_PODS: 'true',
+    });
+    expect((await read('daemonset/compute-domains-pre-pull')).spec.template.spec.tolerations).toHaveLength(1);
+  }
+});
+
+test('GitOps: a second apply changes nothing, even after the controller has taken its Lease', async () => {
+  await shell('helm uninstall "$RELEASE" "$DRIVER_RELEASE" -n "$NAMESPACE" --ignore-not-found');
+  await inDriver(['delete', LEASE, '--ignore-not-found']);
+  await plane.mustKubectl(['delete', 'crds', '--all']);
+  const [renderBoth, apply, diff] = commandsUnder('GitOps');
+  const versions = () => shell('kubectl get -n "$NAMESPACE" -f "$MANIFESTS" -o jsonpath="{..resourceVersion}"');
+
+  await shell(renderBoth + apply);
+  expect(await replicas()).toBe('compute-domains-controller=2 driver-controller=0 ');
+  expect(await hasOurCrds()).toBe(true);
+  await inDriver(['patch', LEASE, '--type=merge', '-p', '{"spec":{"holderIdentity":"a-controller"}}']);
+  await plane.mustKubectl(['wait', '--for=condition=Established', 'crds', '--all']);
+  const before = await versions();
+
+  await shell(renderBoth + apply);
+  expect(await versions()).toBe(before);
+  expect(await shell(diff)).toBe('');
+  await inDriver(['scale', 'deployment/compute-domains-controller', '--replicas=3']);
+  await expect(shell(diff)).rejects.toThrow();
 });

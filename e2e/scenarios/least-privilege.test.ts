@@ -9,6 +9,8 @@ import {
   daemonSetName,
   MAX_NODES_LIMIT,
   MEMBERS_ANNOTATION,
+  RESTARTS_ANNOTATION,
+  WAKE_ANNOTATION,
 } from '@compute-domains/api/names';
 import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
@@ -182,6 +184,12 @@ describe.each([
     await expectRefusal(me.api.merge(neighbour.pod, label('c.1')), 'its own pod');
   });
 
+  test('records restarts on its own pod, and on no other', async () => {
+    const patch = { metadata: { annotations: { [RESTARTS_ANNOTATION]: '{}' } } };
+    expect((await me.api.merge(me.pod, patch)).metadata.annotations).toEqual(patch.metadata.annotations);
+    await expectRefusal(me.api.merge(peer.pod, patch), 'its own pod');
+  });
+
   test.each([
     ['domain label', { metadata: { labels: { [DOMAIN_LABEL]: null } } }],
     ['other labels', { metadata: { labels: { app: 'x' } } }],
@@ -199,10 +207,54 @@ describe.each([
   });
 });
 
+describe("on a tenant's pod, the controller", () => {
+  const pod = { resource: PODS, namespace: 'default', name: 'worker' };
+  const wake = (value) => ({ annotations: { [WAKE_ANNOTATION]: value } });
+  let controller: Api;
+
+  beforeAll(async () => {
+    controller = await apiWith(await plane.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT));
+    await plane.api.create(
+      { resource: PODS, namespace: pod.namespace },
+      {
+        metadata: { name: pod.name, labels: { app: 'train' }, annotations: { note: 'kept' } },
+        spec: { nodeName: 'mine', containers: [{ name: 'main', image: 'train' }] },
+      },
+    );
+  });
+
+  test('sets, changes and removes the annotation that wakes it', async () => {
+    for (const value of ['1', '2', null]) {
+      const { annotations } = (await controller.merge(pod, { metadata: wake(value) })).metadata;
+      expect(annotations).toEqual({ note: 'kept', [WAKE_ANNOTATION]: value ?? undefined });
+    }
+  });
+
+  test.each([
+    ['add another annotation', { metadata: { annotations: { other: 'x' } } }],
+    ['remove another annotation', { metadata: { annotations: { note: null } } }],
+    ['change a label along with it', { metadata: { ...wake('3'), labels: { app: 'x' } } }],
+    ['add a finalizer', { metadata: { finalizers: ['example.test/x'] } }],
+    ['add an owner', { metadata: { ownerReferences: [{ apiVersion: 'v1', kind: 'Pod', name: 'x', uid: 'x' }] } }],
+    ['change the image', { metadata: wake('3'), spec: { containers: [{ name: 'main', image: 'other' }] } }],
+  ])('cannot %s', async (_, patch) => {
+    await expectRefusal(controller.merge(pod, patch), `only the ${WAKE_ANNOTATION} annotation`);
+  });
+
+  test.each(['status', 'ephemeralcontainers'])('cannot patch its %s', async (subresource) => {
+    await expectRefusal(controller.merge({ ...pod, subresource }, { metadata: wake('4') }), 'cannot patch');
+  });
+});
+
 describe('RBAC', () => {
   /** Which of the requests, each `verb resource[/subresource] namespace`, the user may make. */
   async function allowed(user, requests) {
-    const groups = { computedomains: DOMAINS, computedomaincliques: CLIQUES, daemonsets: { apiVersion: 'apps/v1' } };
+    const groups = {
+      computedomains: DOMAINS,
+      computedomaincliques: CLIQUES,
+      daemonsets: { apiVersion: 'apps/v1' },
+      resourceclaims: { apiVersion: 'resource.k8s.io/v1' },
+    };
     const reviews = {
       apiVersion: 'authorization.k8s.io/v1',
       kind: 'SubjectAccessReview',
@@ -237,22 +289,39 @@ describe('RBAC', () => {
   });
 
   test("lets the controller create DaemonSets in the driver's namespace only", async () => {
-    const granted = [`create daemonsets ${DRIVER_NAMESPACE}`, `delete daemonsets ${OLD_NAMESPACE}`];
+    const granted = [
+      `create daemonsets ${DRIVER_NAMESPACE}`,
+      `delete daemonsets ${OLD_NAMESPACE}`,
+      'watch resourceclaims',
+      `watch events ${OLD_NAMESPACE}`,
+    ];
     const refused = [
       `create daemonsets ${OLD_NAMESPACE}`,
       'patch daemonsets kube-system',
       'list pods',
       'delete pods default',
       `get secrets ${DRIVER_NAMESPACE}`,
+      'patch resourceclaims default',
+      'list events default',
       'delete nodes',
       'delete computedomains default',
     ];
     expect(await allowed(account(CONTROLLER_ACCOUNT), [...granted, ...refused])).toEqual(granted);
   });
 
-  const READ = ['watch computedomains default', 'list computedomaincliques default'];
+  const READ = [
+    'watch computedomains default',
+    'list computedomaincliques default',
+    ...['pods', 'resourceclaims', 'events'].map((kind) => `list ${kind} default`),
+  ];
   const WRITE = ['create computedomains default', 'patch computedomains default', 'delete computedomains default'];
-  const NEVER = ['patch computedomains/status default', 'update computedomaincliques default', 'list computedomains'];
+  const NEVER = [
+    'patch computedomains/status default',
+    'update computedomaincliques default',
+    'list computedomains',
+    'list resourceclaims',
+    'list nodes',
+  ];
 
   test.each([
     ['view', READ],

@@ -13,6 +13,9 @@ const objects = render(EVERYTHING);
 const find = (kind) => objects.find((object) => object.kind === kind);
 const { groups } = find('PrometheusRule').spec;
 const dashboard = JSON.parse(find('ConfigMap').data['compute-domains.json']);
+/** A series of the controller about the domain team-a/train. */
+const ofDomain = (metric, pod = 'a') =>
+  `domain_${metric}{namespace="driver",pod="${pod}",domain_namespace="team-a",domain="train"}`;
 const queries = dashboard.panels.flatMap(({ targets }) => targets.map(({ expr }) => expr));
 
 /** Runs promtool from PATH or from Debian, and skips the test aloud where there is neither. */
@@ -52,7 +55,7 @@ test('every metric in an alert or a panel is one that the programs define', () =
 test("the dashboard's queries are valid PromQL", (context) => {
   const rules = queries.map((query, index) => ({
     record: `query_${index}`,
-    expr: query.replaceAll('$namespace', '.*').replaceAll('$__rate_interval', '1m'),
+    expr: query.replaceAll(/\$(domain_)?namespace/g, '.*').replaceAll('$__rate_interval', '1m'),
   }));
   promtool(context, ['check', 'rules', 'panels.json'], { 'panels.json': { groups: [{ name: 'panels', rules }] } });
 });
@@ -87,6 +90,27 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
       { ...led, [requests(200)]: '0+60x30', [requests(403)]: '0+60x30' },
       { 10: [], 20: ['APIErrors'] },
     ],
+    'a restart under a job': [
+      { ...led, [ofDomain('imex_restarts_total')]: '0x5 1x25' },
+      { 5: [], 6: ['IMEXRestarted'], 25: [] },
+    ],
+    'a restart before the first scrape': [
+      { ...led, [ofDomain('imex_restarts_total')]: '_x5 1x25' },
+      { 4: [], 5: ['IMEXRestarted'], 25: [] },
+    ],
+    'a takeover long after a restart': [
+      { ...led, [ofDomain('imex_restarts_total')]: '0 1x20 stale', [ofDomain('imex_restarts_total', 'b')]: '_x23 0x7' },
+      { 22: [], 25: [] },
+    ],
+    'a link fault that outlasts a leader': [
+      { ...led, [ofDomain('link_faults')]: '2x3 stale', [ofDomain('link_faults', 'b')]: '_x4 2x26' },
+      { 4: [], 6: ['LinkFaults'] },
+    ],
+    'a stuck pod': [
+      { ...led, [ofDomain('stuck_pods')]: '1x10 stale' },
+      { 4: [], 6: ['PodsStuck'], 12: [] },
+    ],
+    'a slow start': [{ ...led, [ofDomain('stuck_pods')]: '8x2 stale' }, { 6: [] }],
     'a crash loop': [{ ...led, [restarts('exited')]: '0+1x30' }, { 10: ['IMEXCrashing'] }],
     'one crash': [{ ...led, [restarts('exited')]: '0x5 1x25', [restarts('index_changed')]: '0+1x30' }, { 10: [] }],
   };
@@ -105,4 +129,31 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
 
   promtool(context, ['check', 'rules', 'rules.json'], { 'rules.json': { groups } });
   promtool(context, ['test', 'rules', 'tests.json'], { 'tests.json': { rule_files: ['rules.json'], tests } });
+});
+
+test("alerts about a job need no daemon's metrics, and carry the domain's namespace", (context) => {
+  const rules = render({ monitoring: { alerts: { enabled: true } } }).find(({ kind }) => kind === 'PrometheusRule');
+  const why = 'Run `kubectl computedomain why train -n team-a`.';
+  const alerts = [
+    [
+      'imex_restarts_total',
+      'IMEXRestarted',
+      'A node of team-a/train lost its memory exports, so the job has probably failed.',
+    ],
+    ['link_faults', 'LinkFaults', 'Nodes of team-a/train that report a link fault: 3.'],
+    ['stuck_pods', 'PodsStuck', 'Pods of team-a/train that wait for their channel: 3.'],
+  ];
+  const tests = alerts.map(([metric, alert, description]) => {
+    const alertname = `ComputeDomains${alert}`;
+    const { summary } = rules.spec.groups[0].rules.find((rule) => rule.alert === alertname).annotations;
+    const exp_labels = { severity: 'warning', namespace: 'team-a', domain_namespace: 'team-a', domain: 'train' };
+    const exp_alerts = [{ exp_labels, exp_annotations: { summary, description: `${description} ${why}` } }];
+    return {
+      interval: '1m',
+      input_series: [{ series: `compute_domains_${ofDomain(metric)}`, values: '0 3x10' }],
+      alert_rule_test: [{ eval_time: '10m', alertname, exp_alerts }],
+    };
+  });
+  const files = { 'rules.json': rules.spec, 'tests.json': { rule_files: ['rules.json'], tests } };
+  promtool(context, ['test', 'rules', 'tests.json'], files);
 });

@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { DAEMON_POD_LABELS } from '@compute-domains/controller/daemon-pod-settings';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, checkSettings } from '@compute-domains/controller/flags';
 import { parseCommandLine, variableOf } from '@compute-domains/service/flags';
 import { load } from 'js-yaml';
@@ -12,6 +13,11 @@ const read = (file) => load(readFileSync(`${CHART}/${file}`, 'utf8'));
 const ofKind = (objects, kind) => objects.filter((object) => object.kind === kind);
 const podOf = (objects) => ofKind(objects, 'Deployment')[0].spec.template.spec;
 const envOf = (objects) => Object.fromEntries(podOf(objects).containers[0].env.map(({ name, value }) => [name, value]));
+/** What the controller makes of its variables, once the kubelet has turned each $$ back into $. */
+function settingsOf(objects) {
+  const env = Object.entries(envOf(objects)).map(([name, value = 'pod']) => [name, value.replaceAll('$$', '$')]);
+  return checkSettings(parseCommandLine(CONTROLLER_PROGRAM, [], Object.fromEntries(env)).read(CONTROLLER_FLAGS));
+}
 const nested = (path, value) => path.split('.').reduceRight((inner, key) => ({ [key]: inner }), value);
 
 test("Helm's linter passes it, and its versions are the package's", () => {
@@ -57,6 +63,10 @@ describe('by default', () => {
     expect(ofKind(objects, 'PodDisruptionBudget')[0].spec.selector).toEqual(spec.selector);
   });
 
+  test('the controller may run on nodes that are kept for critical add-ons', () => {
+    expect(podOf(objects).tolerations).toContainEqual({ key: 'CriticalAddonsOnly', operator: 'Exists' });
+  });
+
   test('nothing needs the Prometheus Operator or restricts the network', () => {
     expect(objects.filter(({ apiVersion }) => /coreos|networking/.test(apiVersion))).toEqual([]);
   });
@@ -80,19 +90,34 @@ describe('names', () => {
 
   test('a namespace that is listed twice, or is the release’s own, gets one set of roles', () => {
     const objects = render({ additionalNamespaces: ['old', 'driver', 'old'] });
-    expect(ofKind(objects, 'Role').map(({ metadata }) => metadata.namespace)).toEqual([
-      'driver',
-      'old',
-      'driver',
-      'old',
-    ]);
+    const namespaces = ofKind(objects, 'Role').map(({ metadata }) => metadata.namespace);
+    expect(namespaces).toEqual(['driver', 'old', 'driver', 'old', 'driver', 'old']);
     expect(envOf(objects).ADDITIONAL_NAMESPACES).toBe('old');
   });
 
   test("a Lease that is someone else's is used but not owned", () => {
     const objects = render(nested('controller.leaderElection.existingLease', 'dra-driver-nvidia-gpu-controller'));
-    expect(ofKind(objects, 'Lease')).toEqual([]);
+    expect(ofKind(objects, 'Lease').map(({ metadata }) => metadata.name)).toEqual(['compute-domains-controller']);
     expect(envOf(objects).LEADER_ELECTION_LEASE_LOCK_NAME).toBe('dra-driver-nvidia-gpu-controller');
+    const sameName = render(nested('controller.leaderElection.existingLease', 'compute-domains-controller'));
+    expect(ofKind(sameName, 'Lease')).toEqual([]);
+  });
+
+  test.each([
+    [{ nameOverride: 'imex' }, 'imex-prod', 'imex'],
+    [{ nameOverride: 'imex', fullnameOverride: 'no' }, 'no', 'imex'],
+    [{ fullnameOverride: 'x'.repeat(63) }, 'x'.repeat(52), 'compute-domains'],
+  ])('follow %j, and so does every reference to them', (values, prefix, label) => {
+    const objects = render({ ...EVERYTHING, ...values }, { name: 'prod' });
+    const others = objects.filter(({ metadata }) => !metadata.name.startsWith(prefix));
+    expect(others.map(({ kind }) => kind)).toEqual(['PriorityClass']);
+    expect(JSON.stringify(objects)).not.toContain('compute-domains-prod');
+    expect(envOf(objects).CD_DAEMON_SERVICE_ACCOUNT_NAME).toBe(`${prefix}-daemon`);
+    for (const { spec } of [...ofKind(objects, 'Deployment'), ...ofKind(objects, 'DaemonSet')]) {
+      expect(spec.selector.matchLabels['app.kubernetes.io/name']).toBe(label);
+      expect(spec.template.metadata.labels).toMatchObject(spec.selector.matchLabels);
+    }
+    expect(ofKind(objects, 'PodMonitor')[0].spec.selector.matchLabels).toEqual(DAEMON_POD_LABELS);
   });
 });
 
@@ -121,8 +146,58 @@ describe('settings', () => {
     expect(JSON.parse(env.CD_DAEMON_RESOURCES).limits).toEqual({ cpu: '0.5', memory: '1073741824' });
 
     expect(Object.values(CONTROLLER_FLAGS).map(variableOf)).toEqual(expect.arrayContaining(Object.keys(env)));
-    const settings = parseCommandLine(CONTROLLER_PROGRAM, [], { ...env, POD_NAME: 'pod' }).read(CONTROLLER_FLAGS);
-    expect(checkSettings(settings)).toMatchObject({ maxNodes: 1024, leaseNamespace: 'driver', daemonVerbosity: 0 });
+    expect(settingsOf(objects)).toMatchObject({ maxNodes: 1024, leaseNamespace: 'driver', daemonVerbosity: 0 });
+  });
+
+  test('those for domains and daemon pods reach it as they were written', () => {
+    const daemon = {
+      podAnnotations: { note: '"$(POD_NAME)" costs $$5\n' },
+      podLabels: { team: 'yes' },
+      extraEnv: [{ name: 'KUBE_API_QPS', value: '20' }],
+      securityContext: { capabilities: { drop: ['NET_RAW'] }, allowPrivilegeEscalation: false },
+      peerCheckInterval: '1m30s',
+    };
+    const domains = { protect: true, keepWarm: '2m', earlyStart: false, wakePods: false };
+    expect(settingsOf(render({ daemon, domains, commonLabels: { team: 'no', site: '' } }))).toMatchObject({
+      daemonPodAnnotations: daemon.podAnnotations,
+      daemonPodLabels: { team: 'yes', site: '' },
+      daemonExtraEnv: daemon.extraEnv,
+      daemonSecurityContext: daemon.securityContext,
+      daemonPeerCheckIntervalMs: 90_000,
+      protectDomains: true,
+      keepWarmMs: 120_000,
+      earlyStart: false,
+      wakePods: false,
+    });
+    const defaults = { protectDomains: false, keepWarmMs: 0, earlyStart: true, wakePods: true };
+    expect(settingsOf(render())).toMatchObject(defaults);
+    expect(settingsOf(render({}, { flags: ['--set', 'domains.keepWarm=0'] }))).toMatchObject(defaults);
+  });
+
+  test.each([
+    [{}, true],
+    [{ domains: { wakePods: false } }, false],
+    [{ admissionPolicy: { enabled: false } }, false],
+  ])('with %j, waking, the right to patch pods and its policy are all %s', (values, isOn) => {
+    const objects = render(values);
+    const rules = [...ofKind(objects, 'ClusterRole'), ...ofKind(objects, 'Role')]
+      .filter(({ metadata }) => metadata.name === 'compute-domains-controller')
+      .flatMap((role) => role.rules);
+    const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding').map(({ spec }) => spec.policyName);
+    expect(settingsOf(objects).wakePods).toBe(isOn);
+    expect(rules.some(({ resources, verbs }) => resources.includes('pods') && verbs.includes('patch'))).toBe(isOn);
+    expect(bindings.includes('compute-domains-controller-pods')).toBe(isOn);
+  });
+
+  test.each([
+    ['Kubernetes', [], false],
+    ['OpenShift', ['--api-versions', 'security.openshift.io/v1'], true],
+  ])("on %s without the policies, a daemon's verb delete still comes only with its refusal", (_, flags, isOn) => {
+    const objects = render({ admissionPolicy: { enabled: false } }, { flags });
+    const { rules } = ofKind(objects, 'Role').find(({ metadata }) => metadata.name === 'compute-domains-daemon');
+    const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding').map(({ spec }) => spec.policyName);
+    expect(rules.some(({ verbs }) => verbs.includes('delete'))).toBe(isOn);
+    expect(bindings).toEqual(isOn ? ['compute-domains-daemon-deletion'] : []);
   });
 
   test("the daemon's own pull secrets replace the shared ones", () => {
@@ -151,6 +226,7 @@ describe('settings', () => {
   test('on OpenShift the platform picks the controller’s user, and the daemon may be root', () => {
     const objects = render({}, { flags: ['--api-versions', 'security.openshift.io/v1'] });
     expect(podOf(objects).securityContext).not.toHaveProperty('runAsUser');
+    expect(ofKind(objects, 'DaemonSet')[0].spec.template.spec.securityContext).not.toHaveProperty('runAsUser');
     const role = ofKind(objects, 'Role').find(({ metadata }) => metadata.name === 'compute-domains-daemon');
     expect(role.rules).toContainEqual(expect.objectContaining({ resourceNames: ['anyuid'], verbs: ['use'] }));
   });
@@ -188,6 +264,22 @@ describe('a wrong value is refused with its name', () => {
     ['controller.podLabels', { 'app.kubernetes.io/component': 'x' }],
     ['controller.podLabels', { 'a b': 'x' }],
     ['controller.podAnnotations', { 'a b': 'x' }],
+    ['fullnameOverride', 'My_Name'],
+    ['commonLabels', { 'app.kubernetes.io/instance': 'x' }],
+    ['commonLabels', { 'resource.nvidia.com/computeDomain': 'x' }],
+    ['domains.keepWarm', 30],
+    ['domains.keepWarm', '-1s'],
+    ['domains.keepWarm', '1d'],
+    ['daemon.podLabels', { 'app.kubernetes.io/name': 'x' }],
+    ['daemon.podAnnotations', { 'compute-domains/restarts': 'x' }],
+    ['daemon.extraEnv', [{ name: 'CLIQUE_ID', value: 'x' }]],
+    ['daemon.extraEnv', [{ name: 'A' }, { name: 'A' }]],
+    ['daemon.securityContext.runAsUser', 1000],
+    ['daemon.securityContext', { fsGroup: 0 }],
+    ['daemon.peerCheckInterval', '0s'],
+    ['imagePrePull.tolerations', ['gpu']],
+    ['rbac.operators', [{ kind: 'ServiceAccount', name: 'no-namespace' }]],
+    ['monitoring.alerts.labels', { 'a-b': 'x' }],
     ['daemon.httpPort', 50000],
     ['daemon.resources.limits.memory', '1GB'],
     ['daemon.resources.limits', { mem: '1Gi' }],
@@ -209,6 +301,5 @@ describe('a wrong value is refused with its name', () => {
       controller: { replicas: 1, leaderElection: { enabled: false, leaseDuration: '1m0.5s', retryPeriod: '500ms' } },
     });
     expect(envOf(objects)).toMatchObject({ IMEX_MODE: 'hostManaged', LEADER_ELECTION_ENABLED: 'false' });
-    expect(ofKind(objects, 'Lease')).toEqual([]);
   });
 });

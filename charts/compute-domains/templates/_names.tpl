@@ -1,7 +1,13 @@
+{{/* "true", or nothing. Every template asks, so that `enabled: false` works without a condition in a parent chart too. */}}
+{{- define "compute-domains.enabled" -}}
+{{- if dig "enabled" true .Values.AsMap }}true{{ end }}
+{{- end }}
+
 {{/* The prefix of every name. It leaves room for the longest suffix within the 63 characters of a Service's name. */}}
 {{- define "compute-domains.prefix" -}}
-{{- $name := hasPrefix .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Chart.Name .Release.Name) -}}
-{{- $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
+{{- $chart := .Values.nameOverride | default .Chart.Name | lower -}}
+{{- $name := hasPrefix $chart .Release.Name | ternary .Release.Name (printf "%s-%s" $chart .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 52 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "compute-domains.controller" -}}
@@ -27,16 +33,36 @@
 {{ prepend .Values.additionalNamespaces .Release.Namespace | uniq | toJson }}
 {{- end }}
 
-{{- define "compute-domains.labels" -}}
-app.kubernetes.io/name: compute-domains
+{{- define "compute-domains.releaseSelector" -}}
+app.kubernetes.io/name: {{ .Values.nameOverride | default "compute-domains" | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "compute-domains.ownLabels" -}}
+{{ include "compute-domains.releaseSelector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 {{- end }}
 
+{{- define "compute-domains.labels" -}}
+{{ include "compute-domains.ownLabels" . }}
+{{- range $key, $value := .Values.commonLabels }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
+{{- end }}
+
+{{/* An object's labels as JSON: the common ones, then the given ones, then the chart's own. Takes (list root map...). */}}
+{{- define "compute-domains.labelsWith" -}}
+{{- $root := first . }}
+{{- $labels := dict }}
+{{- range concat (list $root.Values.commonLabels) (rest .) (list (include "compute-domains.ownLabels" $root | fromYaml)) }}
+{{- range $key, $value := . }}{{ $_ := set $labels $key $value }}{{ end }}
+{{- end }}
+{{- toJson $labels }}
+{{- end }}
+
 {{- define "compute-domains.controllerSelector" -}}
-app.kubernetes.io/name: compute-domains
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{ include "compute-domains.releaseSelector" . }}
 app.kubernetes.io/component: controller
 {{- end }}
 
@@ -44,4 +70,9 @@ app.kubernetes.io/component: controller
 {{- define "compute-domains.daemonSelector" -}}
 app.kubernetes.io/name: compute-domains
 app.kubernetes.io/component: daemon
+{{- end }}
+
+{{/* "true", or nothing. `helm template` knows only when it is given --api-versions security.openshift.io/v1. */}}
+{{- define "compute-domains.onOpenShift" -}}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{/* "true", or nothing: whether the daemon's role has the verb delete on cliques, and a policy refuses its use. */}}
 {{- define "compute-domains.daemonHasDelete" -}}
-{{- if or .Values.admissionPolicy.enabled (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
+{{- if or .Values.admissionPolicy.enabled (include "compute-domains.onOpenShift" .) }}true{{ end }}
 {{- end }}
 
 {{/* The fields that confine a policy to the daemon's account. Takes the root context. */}}

@@ -10,11 +10,21 @@
 {{- if and .Values.admissionPolicy.enabled (dig "domains" "wakePods" true .Values.AsMap) }}true{{ end }}
 {{- end }}
 
-{{/* The controller's variables that come from values, as a JSON object. */}}
+{{/* JSON, or nothing for an empty value. */}}
+{{- define "compute-domains.jsonIfAny" -}}
+{{- with . }}{{ toJson . }}{{ end }}
+{{- end }}
+
+{{/*
+The controller's variables that come from values, as a JSON object. `helm upgrade --reuse-values` brings the defaults of
+the installed chart and none of this one's, so a value that the first release lacked has its default here too.
+*/}}
 {{- define "compute-domains.settings" -}}
 {{- $election := .Values.controller.leaderElection }}
 {{- $secrets := list }}
 {{- range .Values.daemon.imagePullSecrets | default .Values.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
+{{- $domains := .Values.domains | default dict }}
+{{- $daemonLabels := mergeOverwrite (dict) (.Values.commonLabels | default dict) (.Values.daemon.podLabels | default dict) }}
 {{- dict
   "NAMESPACE" .Release.Namespace
   "ADDITIONAL_NAMESPACES" (without .Values.additionalNamespaces .Release.Namespace | uniq | join ",")
@@ -24,6 +34,10 @@
   "IMEX_CONFIG_OVERRIDES" (include "compute-domains.pairs" .Values.imex.configOverrides)
   "MAX_NODES_PER_IMEX_DOMAIN" (toJson .Values.imex.maxNodesPerClique)
   "DNS_NAME_FORMAT" .Values.imex.dnsNameFormat
+  "PROTECT_DOMAINS" (dig "protect" false $domains | toJson)
+  "KEEP_WARM" (dig "keepWarm" "0s" $domains | toString)
+  "EARLY_START" (dig "earlyStart" true $domains | toJson)
+  "WAKE_PODS" (include "compute-domains.wakesPods" . | default "false")
   "V" (toJson .Values.controller.logVerbosity)
   "LOGGING_FORMAT" .Values.controller.logFormat
   "HTTP_ENDPOINT" (printf ":%d" (int .Values.controller.httpPort))
@@ -40,6 +54,11 @@
   "CD_DAEMON_IMAGE_PULL_POLICY" .Values.image.pullPolicy
   "CD_DAEMON_IMAGE_PULL_SECRET_NAMES" (join "," $secrets)
   "CD_DAEMON_HTTP_PORT" (toJson .Values.daemon.httpPort)
+  "CD_DAEMON_POD_ANNOTATIONS" (include "compute-domains.jsonIfAny" .Values.daemon.podAnnotations)
+  "CD_DAEMON_POD_LABELS" (include "compute-domains.jsonIfAny" $daemonLabels)
+  "CD_DAEMON_EXTRA_ENV" (include "compute-domains.jsonIfAny" .Values.daemon.extraEnv)
+  "CD_DAEMON_SECURITY_CONTEXT" (include "compute-domains.jsonIfAny" .Values.daemon.securityContext)
+  "CD_DAEMON_PEER_CHECK_INTERVAL" .Values.daemon.peerCheckInterval
   | merge (include "compute-domains.webhookSettings" . | fromJson)
   | toJson }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{/* "true", or nothing. */}}
 {{- define "compute-domains.automatic" -}}
-{{- if dig "automaticDomains" "enabled" false .Values.AsMap }}true{{ end }}
+{{- if and (include "compute-domains.enabled" .) (dig "automaticDomains" "enabled" false .Values.AsMap) }}true{{ end }}
 {{- end }}
 
 {{/* "true", or nothing. */}}

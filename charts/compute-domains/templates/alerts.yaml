@@ -1,13 +1,29 @@
-{{- if .Values.monitoring.alerts.enabled }}
+{{- /* Takes (list root severity). */}}
+{{- define "compute-domains.alertLabels" -}}
+{{ mergeOverwrite (dict "severity" (last .)) ((first .).Values.monitoring.alerts.labels | default dict) | toJson }}
+{{- end }}
+
+{{- /*
+One series for each domain, with the domain's namespace in place of the controller's. Alertmanager routes by that label,
+and an AlertmanagerConfig receives only the alerts of its own namespace. Takes an expression.
+*/}}
+{{- define "compute-domains.alertByDomain" -}}
+label_replace(max by (domain_namespace, domain) ({{ . }}), "namespace", "$1", "domain_namespace", "(.*)")
+{{- end }}
+
+{{- if and (include "compute-domains.enabled" .) .Values.monitoring.alerts.enabled }}
 {{- $for := .Values.monitoring.alerts.notReadyFor }}
 {{- $here := printf "namespace=%q" .Release.Namespace }}
 {{- $anywhere := printf "namespace=~%q" (include "compute-domains.namespaces" . | fromJsonArray | join "|") }}
+{{- $restarts := printf "compute_domains_domain_imex_restarts_total{%s}" $here }}
+{{- $domain := "{{ $labels.domain_namespace }}/{{ $labels.domain }}" }}
+{{- $why := "Run `kubectl computedomain why {{ $labels.domain }} -n {{ $labels.domain_namespace }}`." }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ include "compute-domains.prefix" . }}
+  name: {{ include "compute-domains.prefix" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{ merge (include "compute-domains.labels" . | fromYaml) .Values.monitoring.labels | toJson }}
+  labels: {{ include "compute-domains.labelsWith" (list . .Values.monitoring.labels) }}
 spec:
   groups:
     - name: compute-domains
@@ -15,8 +31,7 @@ spec:
         - alert: ComputeDomainsNoLeader
           expr: absent(compute_domains_leader{ {{- $here -}} } == 1)
           for: 5m
-          labels:
-            severity: critical
+          labels: {{ include "compute-domains.alertLabels" (list . "critical") }}
           annotations:
             summary: No ComputeDomain controller is leading.
             description: Running jobs carry on, but new domains do not form. Run `kubectl computedomain doctor`.
@@ -25,16 +40,14 @@ spec:
           expr: >-
             max by (reason) (compute_domains_domains{ {{- $here }}, status="NotReady", reason!~"NoNodesJoined|WaitingForNodes|Deleting"}) > 0
           for: {{ quote $for }}
-          labels:
-            severity: warning
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
           annotations:
             summary: ComputeDomains are not Ready.
             description: {{ "{{ $value }} with reason {{ $labels.reason }}. Run `kubectl computedomain list -A`, then `why`." | quote }}
         - alert: ComputeDomainsStuckDeleting
           expr: max(compute_domains_domains{ {{- $here }}, reason="Deleting"}) > 0
           for: {{ quote $for }}
-          labels:
-            severity: warning
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
           annotations:
             summary: ComputeDomains are not finishing their deletion.
             description: Run `kubectl computedomain list -A`, then `why`, to see what is left.
@@ -44,17 +57,39 @@ spec:
             sum by (code) (rate(compute_domains_api_requests_total{ {{- $anywhere }}, code!~"2..|404|409|410|422"}[5m]))
             / scalar(sum(rate(compute_domains_api_requests_total{ {{- $anywhere -}} }[5m]))) > 0.05
           for: 15m
-          labels:
-            severity: warning
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
           annotations:
             summary: Requests to the Kubernetes API keep failing.
             description: {{ "{{ $value | humanizePercentage }} end with code {{ $labels.code }}. Read the logs of the controller and the daemons." | quote }}
+        # increase() misses a restart that comes before a series' first scrape, so a new series above 0 counts too.
+        - alert: ComputeDomainsIMEXRestarted
+          expr: >-
+            {{ include "compute-domains.alertByDomain" (printf "increase(%[1]s[15m]) > 0 or (%[1]s > 0 unless last_over_time(%[1]s[1h] offset 15m))" $restarts) }}
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
+          annotations:
+            summary: IMEX restarted under a job.
+            description: {{ printf "A node of %s lost its memory exports, so the job has probably failed. %s" $domain $why | quote }}
+        - alert: ComputeDomainsLinkFaults
+          expr: >-
+            {{ include "compute-domains.alertByDomain" (printf "compute_domains_domain_link_faults{%s} > 0" $here) }}
+          for: 5m
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
+          annotations:
+            summary: IMEX cannot reach some of its peers.
+            description: {{ printf "Nodes of %s that report a link fault: {{ $value }}. %s" $domain $why | quote }}
+        - alert: ComputeDomainsPodsStuck
+          expr: >-
+            {{ include "compute-domains.alertByDomain" (printf "compute_domains_domain_stuck_pods{%s} > 0" $here) }}
+          for: 5m
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
+          annotations:
+            summary: Pods have a node and cannot start.
+            description: {{ printf "Pods of %s that wait for their channel: {{ $value }}. %s" $domain $why | quote }}
         {{- if .Values.monitoring.daemonPodMonitor.enabled }}
         - alert: ComputeDomainsIMEXCrashing
           expr: >-
             sum by (node) (increase(compute_domains_imex_restarts_total{ {{- $anywhere }}, cause="exited"}[15m])) >= 3
-          labels:
-            severity: warning
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
           annotations:
             summary: IMEX keeps exiting.
             description: {{ "Each exit on {{ $labels.node }} ends that node's memory exports. Run `kubectl computedomain why` on its domain." | quote }}

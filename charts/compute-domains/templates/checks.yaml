@@ -1,3 +1,4 @@
+{{- if include "compute-domains.enabled" . }}
 {{- /* The rules that values.schema.json cannot state, or cannot explain. This file renders nothing. */}}
 {{- $election := .Values.controller.leaderElection }}
 
@@ -44,8 +45,45 @@
 {{- end }}
 {{- end }}
 
-{{- range $key, $_ := include "compute-domains.labels" . | fromYaml | merge (include "compute-domains.controllerSelector" . | fromYaml) }}
-{{- if hasKey $.Values.controller.podLabels $key }}
-{{- fail (printf "controller.podLabels cannot hold %s: the chart sets it" $key) }}
+{{- $daemonVariables := list
+  "CLIQUE_ID" "COMPUTE_DOMAIN_NAME" "COMPUTE_DOMAIN_NAMESPACE" "COMPUTE_DOMAIN_UUID" "DNS_NAME_FORMAT" "FEATURE_GATES"
+  "HOSTS_FILE" "HTTP_ENDPOINT" "IMEX_CONFIG_OVERRIDES" "IMEX_DIR" "LOGGING_FORMAT" "MAX_NODES_PER_IMEX_DOMAIN" "NODE_NAME"
+  "NVIDIA_VISIBLE_DEVICES" "PEER_CHECK_INTERVAL" "POD_IP" "POD_NAME" "POD_NAMESPACE" "POD_UID" "V"
+}}
+{{- range .Values.daemon.extraEnv }}
+{{- if has .name $daemonVariables }}
+{{- fail (printf "daemon.extraEnv cannot hold %s: it is already set, by another value, by NVIDIA's plugin or earlier in this list" .name) }}
+{{- end }}
+{{- $daemonVariables = append $daemonVariables .name }}
+{{- end }}
+
+{{- $own := include "compute-domains.ownLabels" . | fromYaml | keys | concat (list "app.kubernetes.io/component") }}
+{{- $ofDaemons := list "app.kubernetes.io/name" "app.kubernetes.io/component" "controller-revision-hash" "pod-template-generation" "resource.nvidia.com/computeDomain" "resource.nvidia.com/computeDomain.cliqueID" }}
+{{- range list
+  (list "commonLabels" .Values.commonLabels (concat $own $ofDaemons))
+  (list "controller.podLabels" .Values.controller.podLabels $own)
+  (list "imagePrePull.podLabels" (.Values.imagePrePull).podLabels (concat $own $ofDaemons))
+  (list "daemon.podLabels" .Values.daemon.podLabels $ofDaemons)
+  (list "daemon.podAnnotations" .Values.daemon.podAnnotations (list "compute-domains/restarts"))
+}}
+{{- $path := index . 0 }}{{ $reserved := index . 2 }}
+{{- range $key, $_ := index . 1 }}
+{{- if has $key $reserved }}
+{{- fail (printf "%s cannot hold %s: the chart or its programs set it" $path $key) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* A new name deletes the old service account, and with it the tokens of the daemons that are running. */}}
+{{- if .Release.IsUpgrade }}
+{{- range (lookup "apps/v1" "DaemonSet" .Release.Namespace "").items }}
+{{- $account := dig "spec" "template" "spec" "serviceAccountName" "" . }}
+{{- $isOurs := dig "metadata" "annotations" "resource.nvidia.com/templateHash" "" . }}
+{{- if and $isOurs (dig "status" "currentNumberScheduled" 0 .) (ne $account (include "compute-domains.daemon" $)) }}
+{{- if lookup "v1" "ServiceAccount" $.Release.Namespace $account | dig "metadata" "annotations" "meta.helm.sh/release-name" "" | eq $.Release.Name }}
+{{- fail (printf "nameOverride and fullnameOverride cannot change while daemons run: the pods of DaemonSet %s need the service account %s" .metadata.name $account) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if include "compute-domains.wakesPods" . }}
+{{- if and (include "compute-domains.enabled" .) (include "compute-domains.wakesPods" .) }}
 {{- $account := include "compute-domains.controller" . }}
 {{- $name := printf "%s-pods" $account }}
 apiVersion: admissionregistration.k8s.io/v1

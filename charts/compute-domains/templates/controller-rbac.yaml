@@ -1,3 +1,4 @@
+{{- if include "compute-domains.enabled" . }}
 {{- $name := include "compute-domains.controller" . }}
 apiVersion: v1
 kind: ServiceAccount
@@ -103,4 +104,5 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "compute-domains.enabled" . }}
 {{- $name := include "compute-domains.controller" . }}
 {{- $controller := .Values.controller }}
 apiVersion: apps/v1
@@ -20,12 +21,7 @@ spec:
     matchLabels: {{- include "compute-domains.controllerSelector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "compute-domains.labels" . | nindent 8 }}
-        app.kubernetes.io/component: controller
-        {{- with $controller.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      labels: {{ include "compute-domains.labelsWith" (list . $controller.podLabels (dict "app.kubernetes.io/component" "controller")) }}
       {{- with $controller.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -39,15 +35,7 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        {{- /* The image's user is root, for the daemon. OpenShift assigns an ID itself and refuses any other. */}}
-        {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
-        runAsUser: 65532
-        runAsGroup: 65532
-        {{- end }}
-        seccompProfile:
-          type: RuntimeDefault
+      securityContext: {{- include "compute-domains.podSecurityContext" . | nindent 8 }}
       containers:
         - name: controller
           image: {{ include "compute-domains.image" . | quote }}
@@ -93,11 +81,7 @@ spec:
             timeoutSeconds: 5
           resources: {{ include "compute-domains.resources" $controller.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          securityContext: {{- include "compute-domains.containerSecurityContext" . | nindent 12 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -115,3 +99,4 @@ spec:
       {{- with $controller.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.admissionPolicy.enabled }}
+{{- if and (include "compute-domains.enabled" .) .Values.admissionPolicy.enabled }}
 {{- $name := printf "%s-cliques" (include "compute-domains.daemon" .) }}
 {{- $labels := list "resource.nvidia.com/computeDomain" "resource.nvidia.com/computeDomain.cliqueID" }}
 {{- $annotations := list "resource.nvidia.com/computeDomainName" "resource.nvidia.com/members" }}

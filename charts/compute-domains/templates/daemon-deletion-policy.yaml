@@ -1,5 +1,5 @@
 {{- /* It goes wherever daemon-rbac.yaml grants the verb, so on OpenShift even without the other policies. */}}
-{{- if include "compute-domains.daemonHasDelete" . }}
+{{- if and (include "compute-domains.enabled" .) (include "compute-domains.daemonHasDelete" .) }}
 {{- $name := printf "%s-deletion" (include "compute-domains.daemon" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

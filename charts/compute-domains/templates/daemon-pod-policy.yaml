@@ -1,4 +1,4 @@
-{{- if .Values.admissionPolicy.enabled }}
+{{- if and (include "compute-domains.enabled" .) .Values.admissionPolicy.enabled }}
 {{- $name := printf "%s-pods" (include "compute-domains.daemon" .) }}
 {{- $labels := list "resource.nvidia.com/computeDomain.cliqueID" }}
 {{- $annotations := list "compute-domains/restarts" }}

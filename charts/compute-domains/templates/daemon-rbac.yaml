@@ -1,3 +1,4 @@
+{{- if include "compute-domains.enabled" . }}
 {{- $name := include "compute-domains.daemon" . }}
 {{- /* An adopted DaemonSet stays in its namespace when it is updated, so the account must exist there too. */}}
 {{- range $namespace := include "compute-domains.namespaces" . | fromJsonArray }}
@@ -29,7 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
-  {{- if $.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  {{- if include "compute-domains.onOpenShift" $ }}
   # The daemon writes /etc/hosts, which takes uid 0.
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -51,4 +52,5 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ $namespace | quote }}
+{{- end }}
 {{- end }}

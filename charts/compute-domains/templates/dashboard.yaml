@@ -1,10 +1,13 @@
-{{- if .Values.monitoring.dashboard.enabled }}
+{{- if and (include "compute-domains.enabled" .) .Values.monitoring.dashboard.enabled }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "compute-domains.prefix" . }}-dashboard
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{ merge (include "compute-domains.labels" . | fromYaml) .Values.monitoring.dashboard.labels | toJson }}
+  namespace: {{ .Values.monitoring.dashboard.namespace | default .Release.Namespace | quote }}
+  labels: {{ include "compute-domains.labelsWith" (list . .Values.monitoring.dashboard.labels) }}
+  {{- with .Values.monitoring.dashboard.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 data:
   compute-domains.json: {{ .Files.Get "files/dashboard.json" | toJson }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.controller.disruptionBudget.enabled }}
+{{- if and (include "compute-domains.enabled" .) .Values.controller.disruptionBudget.enabled }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -1,5 +1,6 @@
+{{- if include "compute-domains.enabled" . }}
 {{- $monitoring := .Values.monitoring }}
-{{- $labels := merge (include "compute-domains.labels" . | fromYaml) $monitoring.labels }}
+{{- $labels := include "compute-domains.labelsWith" (list . $monitoring.labels) }}
 {{- if $monitoring.serviceMonitor.enabled }}
 apiVersion: v1
 kind: Service
@@ -22,7 +23,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ include "compute-domains.controller" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{ toJson $labels }}
+  labels: {{ $labels }}
 spec:
   selector:
     matchLabels: {{- include "compute-domains.controllerSelector" . | nindent 6 }}
@@ -37,7 +38,7 @@ kind: PodMonitor
 metadata:
   name: {{ include "compute-domains.daemon" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{ toJson $labels }}
+  labels: {{ $labels }}
 spec:
   namespaceSelector:
     matchNames: {{ include "compute-domains.namespaces" . }}
@@ -49,4 +50,5 @@ spec:
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node
+{{- end }}
 {{- end }}

@@ -6,6 +6,11 @@
     {{- end }}
     - { protocol: UDP, port: 53 }
     - { protocol: TCP, port: 53 }
+    {{- if include "compute-domains.onOpenShift" . }}
+    # OpenShift's DNS pods listen here, and a policy sees the port after the Service has translated it.
+    - { protocol: UDP, port: 5353 }
+    - { protocol: TCP, port: 5353 }
+    {{- end }}
 {{- end }}
 
 {{- define "compute-domains.ingress.metrics" -}}
@@ -16,7 +21,7 @@
   {{- end }}
 {{- end }}
 
-{{- if .Values.networkPolicy.enabled }}
+{{- if and (include "compute-domains.enabled" .) .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

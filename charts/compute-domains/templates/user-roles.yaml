@@ -1,3 +1,4 @@
+{{- if include "compute-domains.enabled" . }}
 {{- $prefix := include "compute-domains.prefix" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -11,6 +12,10 @@ metadata:
 rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains, computedomains/status, computedomaincliques]
+    verbs: [get, list, watch]
+  # `why` follows a pod to its claims. Older Kubernetes releases leave them out of the built-in roles.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -27,3 +32,4 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+{{- end }}

@@ -1,0 +1,75 @@
+{{- if include "compute-domains.enabled" . }}
+{{- $name := printf "%s-operator" (include "compute-domains.prefix" .) }}
+{{- $subjects := .Values.rbac.operators }}
+# All that the kubectl plugin reads for `racks`, `doctor`, `bundle` and a `why` that can name other tenants' domains.
+# It shows the pods of every namespace, so no built-in role includes it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "compute-domains.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains, computedomaincliques]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [events, nodes, pods]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [computedomains.resource.nvidia.com, computedomaincliques.resource.nvidia.com]
+    verbs: [get]
+{{- with $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "compute-domains.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects: {{ toJson . }}
+{{- end }}
+{{- range $namespace := include "compute-domains.namespaces" . | fromJsonArray }}
+---
+# The logs of the controller, the daemons and NVIDIA's plugin, and not those of any tenant.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "compute-domains.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+{{- with $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "compute-domains.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}
+subjects: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,104 @@
+/** The chart's defaults under the admission rules of OpenShift and of GKE. One cluster has both. */
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { PODS } from '@compute-domains/kube/client/resource';
+import { expect, onTestFinished } from 'vitest';
+import { render } from '../chart/render.ts';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { useCluster } from '../harness/scenario.ts';
+
+const CRITICAL = {
+  scopeName: 'PriorityClass',
+  operator: 'In',
+  values: ['system-node-critical', 'system-cluster-critical'],
+};
+const scenario = useCluster({
+  admissionPlugins: ['OwnerReferencesPermissionEnforcement'],
+  admissionConfig: {
+    apiVersion: 'apiserver.config.k8s.io/v1',
+    kind: 'AdmissionConfiguration',
+    plugins: [
+      {
+        name: 'ResourceQuota',
+        configuration: {
+          apiVersion: 'apiserver.config.k8s.io/v1',
+          kind: 'ResourceQuotaConfiguration',
+          limitedResources: [{ resource: 'pods', matchScopes: [CRITICAL] }],
+        },
+      },
+    ],
+  },
+});
+
+const inDriver = (world, args, input) => world.plane.mustKubectl(['-n', DRIVER_NAMESPACE, ...args], input);
+
+/** Applies objects for the length of a test. */
+async function apply(world, items) {
+  const list = JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
+  onTestFinished(() => inDriver(world, ['delete', '--ignore-not-found', '--wait=false', '-f', '-'], list));
+  await inDriver(world, ['apply', '--server-side', '-f', '-'], list);
+}
+
+/** Rolls out the chart's own pods. They run no program here, but are admitted, counted and scheduled. */
+async function rollOut(world, tag) {
+  const objects = render({ image: { tag } }, { namespace: DRIVER_NAMESPACE });
+  const workloads = objects.filter(({ kind }) => kind === 'Deployment' || kind === 'DaemonSet');
+  await apply(world, workloads);
+  for (const { kind, metadata } of workloads) {
+    await inDriver(world, ['rollout', 'status', `${kind}/${metadata.name}`, '--timeout=90s']);
+  }
+}
+
+/** The harness's controllers need the chart's priority class for their daemons, or no quota would count them. */
+const startController = (world) =>
+  world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'system-node-critical' } });
+
+async function nodesOf(world, labelSelector) {
+  const pods = await world.api.list({ resource: PODS, namespace: DRIVER_NAMESPACE, labelSelector });
+  return pods.filter(({ metadata }) => !metadata.deletionTimestamp).map(({ spec }) => spec.nodeName);
+}
+
+scenario('OpenShift: every daemon joins as an owner of its clique, and none can delete it', async (world) => {
+  await world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'compute-domains-controller' } });
+  const domain = await world.formDomain(await world.addNodes(2));
+  const [{ metadata }] = domain.cliques;
+  expect(metadata.ownerReferences).toHaveLength(2);
+
+  const asDaemon = ['-n', DRIVER_NAMESPACE, `--as=system:serviceaccount:${DRIVER_NAMESPACE}:${DAEMON_ACCOUNT}`];
+  const one = await world.plane.kubectl([...asDaemon, 'delete', 'computedomaincliques', metadata.name]);
+  expect(one.stderr).toContain('a daemon cannot delete a clique');
+  const all = await world.plane.kubectl([...asDaemon, 'auth', 'can-i', 'deletecollection', 'computedomaincliques']);
+  expect(all.stdout).toBe('no\n');
+});
+
+scenario("GKE without a quota: the controller starts, and the status quotes the daemons' refusal", async (world) => {
+  const nodes = await world.addNodes(1);
+  await rollOut(world, '1');
+  await startController(world);
+  const domain = await world.createDomain();
+  await domain.add(nodes);
+  const { message } = await domain.untilReason('DaemonPodRefused');
+  expect(message).toContain('insufficient quota to match these scopes');
+});
+
+scenario("GKE with a quota of 2N+1: a full rack fits beside NVIDIA's plugin, through an upgrade", async (world) => {
+  const nodes = await world.addNodes(2);
+  const quota = { hard: { pods: `${2 * nodes.length + 1}` }, scopeSelector: { matchExpressions: [CRITICAL] } };
+  await apply(world, [{ apiVersion: 'v1', kind: 'ResourceQuota', metadata: { name: 'critical' }, spec: quota }]);
+  const used = () => inDriver(world, ['get', 'quota/critical', '-o', 'jsonpath={.status.used.pods}']);
+  await expect.poll(used).toBe('0');
+  const labels = { app: 'plugin' };
+  const pod = { priorityClassName: 'system-node-critical', containers: [{ name: 'plugin', image: 'plugin' }] };
+  const spec = { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } };
+  await apply(world, [{ apiVersion: 'apps/v1', kind: 'DaemonSet', metadata: { name: 'plugin' }, spec }]);
+
+  await rollOut(world, '2');
+  await startController(world);
+  await world.formDomain(nodes);
+  await rollOut(world, '3');
+
+  expect(await used()).toBe(`${2 * nodes.length}`);
+  for (const selector of ['app=plugin', DOMAIN_LABEL, 'app.kubernetes.io/component=pre-pull']) {
+    expect((await nodesOf(world, selector)).sort(), selector).toEqual(nodes.map(({ name }) => name));
+  }
+  expect(await inDriver(world, ['get', 'events', '-o', 'jsonpath={..message}'])).not.toContain('exceeded quota');
+});

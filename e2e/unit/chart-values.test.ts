@@ -1,0 +1,114 @@
+/** The values that people expect of any chart, and the ways in which Helm hands values over. */
+import { cpSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import path from 'node:path';
+import { afterAll, describe, expect, test } from 'vitest';
+import { releasedChart } from '../chart/release.ts';
+import { EVERYTHING, render } from '../chart/render.ts';
+import { CHART } from '../harness/paths.ts';
+
+const folder = mkdtempSync(path.join(tmpdir(), 'chart-values-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+const find = (objects, kind) => objects.find((object) => object.kind === kind);
+const podOf = (objects, kind) => find(objects, kind).spec.template.spec;
+
+const NO_PLACEMENT = { nodeSelector: null, tolerations: null, affinity: null, podLabels: null, podAnnotations: null };
+const NULLS = {
+  commonLabels: null,
+  controller: { ...NO_PLACEMENT, priorityClassName: null, resources: null, extraEnv: null },
+  daemon: { priorityClassName: null, podLabels: null, podAnnotations: null, extraEnv: null, securityContext: null },
+  imagePrePull: NO_PLACEMENT,
+};
+
+function expectNoPlacement(objects) {
+  const fields = Object.keys(podOf(objects, 'Deployment'));
+  expect(fields.filter((field) => /^(nodeSelector|tolerations|affinity|priorityClassName)$/.test(field))).toEqual([]);
+  expect(find(objects, 'PriorityClass')).toBeUndefined();
+  expect(JSON.stringify(objects)).not.toMatch(/:"?null|<nil>|<no value>|CD_DAEMON_PRIORITY_CLASS_NAME/);
+}
+
+test('null clears a placement value', () => expectNoPlacement(render(NULLS)));
+
+test('common labels are on every object and pod, and in no selector', () => {
+  const commonLabels = { team: 'on', 'example.test/cost': '007', empty: '' };
+  const objects = render({ ...EVERYTHING, commonLabels, controller: { podLabels: { team: 'pods' } } });
+  for (const { metadata, spec } of objects) {
+    expect(metadata.labels, metadata.name).toMatchObject(commonLabels);
+    expect(JSON.stringify(spec?.selector ?? spec?.podSelector ?? {})).not.toContain('team');
+  }
+  expect(find(objects, 'DaemonSet').spec.template.metadata.labels).toMatchObject(commonLabels);
+  expect(find(objects, 'Deployment').spec.template.metadata.labels).toMatchObject({ ...commonLabels, team: 'pods' });
+});
+
+test('alerts take labels, and the dashboard a namespace and annotations', () => {
+  const objects = render({
+    monitoring: {
+      alerts: { enabled: true, labels: { team: 'no' } },
+      dashboard: { enabled: true, namespace: 'grafana', annotations: { grafana_folder: 'GPU: fabric' } },
+    },
+  });
+  for (const { labels } of find(objects, 'PrometheusRule').spec.groups[0].rules) {
+    expect(labels).toEqual({ team: 'no', severity: expect.stringMatching(/^(warning|critical)$/) });
+  }
+  expect(find(objects, 'ConfigMap').metadata).toMatchObject({
+    namespace: 'grafana',
+    annotations: { grafana_folder: 'GPU: fabric' },
+  });
+});
+
+describe('the pre-pull DaemonSet', () => {
+  test("holds the daemon's image, with its pull secrets and without a token or a priority", () => {
+    const pod = podOf(render({ image: { tag: '2' }, daemon: { imagePullSecrets: [{ name: 'b' }] } }), 'DaemonSet');
+    expect(pod).toMatchObject({
+      containers: [{ image: 'example.test/cd:2', resources: { requests: { memory: '2Mi' } } }],
+      imagePullSecrets: [{ name: 'b' }],
+      automountServiceAccountToken: false,
+    });
+    expect(pod).not.toHaveProperty('priorityClassName');
+  });
+
+  test('goes where a node selector says, in place of its own choice', () => {
+    const pod = podOf(render({ imagePrePull: { nodeSelector: { pool: 'gb200' } } }), 'DaemonSet');
+    expect(pod.nodeSelector).toEqual({ pool: 'gb200' });
+    expect(pod).not.toHaveProperty('affinity');
+  });
+
+  test.each([
+    { imagePrePull: { enabled: false } },
+    { controller: { replicas: 0 } },
+    { imex: { mode: 'hostManaged' }, featureGates: { HostManagedIMEXDaemon: true } },
+  ])('is left out with %j', (values) => expect(find(render(values), 'DaemonSet')).toBeUndefined());
+});
+
+describe('as a subchart', () => {
+  const chart = path.join(folder, 'parent');
+  cpSync(CHART, path.join(chart, 'charts/compute-domains'), { recursive: true });
+  const dependencies = [{ name: 'compute-domains', alias: 'nvLink', version: '*', condition: 'nvLink.enabled' }];
+  const parent = { apiVersion: 'v2', name: 'parent', version: '1.0.0', dependencies };
+  writeFileSync(path.join(chart, 'Chart.yaml'), JSON.stringify(parent));
+  const renderWith = (values) =>
+    render({ global: { any: 1 }, nvLink: { image: { repository: 'cd' }, ...values } }, { chart, name: 'gpu' });
+
+  test("it takes its parent's values, under an alias too", () => {
+    const objects = renderWith({ enabled: true, domains: { wakePods: false } });
+    expect(find(objects, 'Deployment').metadata.name).toBe('nvlink-gpu-controller');
+    expect(podOf(objects, 'Deployment').containers[0].env).toContainEqual({ name: 'WAKE_PODS', value: 'false' });
+  });
+
+  test('null clears a placement value', () => expectNoPlacement(renderWith(NULLS)));
+
+  test('`enabled: false` leaves nothing, with a condition or without', () => {
+    expect(renderWith({ enabled: false })).toEqual([]);
+    expect(render({ ...EVERYTHING, enabled: false, automaticDomains: { enabled: true }, image: { repository: '' } })).toEqual([]);
+  });
+});
+
+test("with the first release's values alone, as after --reuse-values, every newer value has its default", (context) => {
+  const chart = path.join(folder, 'reused');
+  cpSync(CHART, chart, { recursive: true });
+  cpSync(path.join(releasedChart(context), 'values.yaml'), path.join(chart, 'values.yaml'));
+  // The two defaults that have changed since.
+  const controller = { priorityClassName: 'high', tolerations: [] };
+  expect(render({ ...EVERYTHING, controller }, { chart })).toEqual(render({ ...EVERYTHING, controller }));
+});
