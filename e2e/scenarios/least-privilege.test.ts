@@ -24,6 +24,8 @@ import {
 import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
 import { installCrds } from '../harness/control-plane/crds.ts';
 import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
+import { outputOf } from '../harness/processes/child.ts';
+import { plugin } from '../operator/plugin.ts';
 
 const OLD_NAMESPACE = 'old-driver';
 const domainUID = randomUUID();
@@ -31,7 +33,10 @@ const clients: Api[] = [];
 let plane: ControlPlane;
 
 beforeAll(async () => {
-  plane = await startCluster({ additionalNamespaces: [OLD_NAMESPACE] });
+  plane = await startCluster({
+    additionalNamespaces: [OLD_NAMESPACE],
+    chartValues: { rbac: { operators: [{ kind: 'User', name: 'operator' }] } },
+  });
 });
 afterAll(async () => {
   for (const { client } of clients) client.close();
@@ -307,6 +312,36 @@ describe('RBAC', () => {
       'delete computedomains default',
     ];
     expect(await allowed(account(CONTROLLER_ACCOUNT), [...granted, ...refused])).toEqual(granted);
+  });
+
+  test("lets an operator read the driver's logs, but no Secret and no tenant's log, and change nothing", async () => {
+    const granted = [DRIVER_NAMESPACE, OLD_NAMESPACE].map((namespace) => `get pods/log ${namespace}`);
+    const refused = [
+      'get pods/log default',
+      `get secrets ${DRIVER_NAMESPACE}`,
+      'patch nodes',
+      'delete computedomains default',
+    ];
+    expect(await allowed('operator', [...granted, ...refused])).toEqual(granted);
+  });
+
+  test('shows an operator all that the plugin shows an administrator', async () => {
+    const spec = { channel: { resourceClaimTemplate: { name: 'train-channel' } } };
+    await plane.api.create({ resource: DOMAINS, namespace: 'default' }, { metadata: { name: 'train' }, spec });
+    const driver = ['--driver-namespace', DRIVER_NAMESPACE];
+    for (const command of [['racks'], ['doctor'], ['why', 'train']]) {
+      const args = [...command, ...driver, '-o', 'json'];
+      const [operator, admin] = await Promise.all([plugin(plane, [...args, '--as=operator']), plugin(plane, args)]);
+      expect(JSON.parse(operator.stdout), command[0]).toEqual(JSON.parse(admin.stdout));
+    }
+    const bundleAs = async (user) => {
+      const file = path.join(plane.dir, `${user}.tar.gz`);
+      await plugin(plane, ['bundle', 'train', ...driver, '--file', file, `--as=${user}`]);
+      return outputOf({ command: 'tar', args: ['-xOzf', file], env: plane.env });
+    };
+    await plane.mustKubectl(['create', 'rolebinding', 'tenant', '--clusterrole=view', '--user=tenant']);
+    expect(await bundleAs('operator')).not.toContain('you may not read this');
+    expect(await bundleAs('tenant')).toContain('you may not read this');
   });
 
   const READ = [

@@ -46,7 +46,10 @@ test('the monitors select the controller, by a port that it has', () => {
 
 test('every metric in an alert or a panel is one that the programs define', () => {
   const source = globSync(`${root}/packages/*/src/**/*.ts`).map((file) => readFileSync(file, 'utf8'));
-  const defined = source.join().match(/(?<=PREFIX}|counter\(\s*')\w+/g);
+  const defined = source
+    .join()
+    .replaceAll(/domainGauge\(\s*'/g, 'PREFIX}domain_')
+    .match(/(?<=PREFIX}|counter\(\s*')\w+/g);
   const used = JSON.stringify([groups, dashboard]).match(/(?<=compute_domains_)\w+/g);
   expect(used.length).toBeGreaterThan(15);
   for (const name of used) expect(defined).toContain(name.replace(/_bucket$/, ''));

@@ -100,7 +100,9 @@ describe('as a subchart', () => {
 
   test('`enabled: false` leaves nothing, with a condition or without', () => {
     expect(renderWith({ enabled: false })).toEqual([]);
-    expect(render({ ...EVERYTHING, enabled: false, automaticDomains: { enabled: true }, image: { repository: '' } })).toEqual([]);
+    expect(
+      render({ ...EVERYTHING, enabled: false, automaticDomains: { enabled: true }, image: { repository: '' } }),
+    ).toEqual([]);
   });
 });
 
