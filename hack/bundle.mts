@@ -1,21 +1,27 @@
 /** Bundles the executables. Run it from the repository's root. */
+import { execFileSync } from 'node:child_process';
+import { createHash } from 'node:crypto';
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import path from 'node:path';
 import { build, type Plugin } from 'esbuild';
 
 interface Executable {
   readonly entry: string;
+  /** Starts the bundle from a code cache. */
+  readonly launcher?: string;
   readonly outfile: string;
   readonly nodeFlags: readonly string[];
 }
 
 const EXECUTABLES: readonly Executable[] = [
-  // A daemon runs on every GPU node and mostly waits, so V8's compilers are turned off to save memory. --lite-mode
-  // would do the same, but makes Node 20 print a warning.
+  // A small young generation and one helper thread save memory. Any other V8 flag would make Node 24 reject the compiled
+  // code that it carries for its own modules, so `footprint.ts` sets the rest after the start. A start-up snapshot cannot
+  // hold `node:http2`.
   {
     entry: 'packages/daemon/src/main.ts',
+    launcher: 'packages/daemon/src/launcher.ts',
     outfile: 'dist/compute-domain-daemon',
-    nodeFlags: ['--max-opt=0', '--single-threaded', '--max-semi-space-size=1', '--expose-gc'],
+    nodeFlags: ['--max-semi-space-size=1', '--v8-pool-size=1'],
   },
   // By default V8 lets garbage grow to several times the live heap, which doubles the peak at 5,000 nodes, so heap
   // growth is capped. Each of V8's helper threads also keeps the memory that the optimising compiler once needed
@@ -79,7 +85,7 @@ const slimImports: Plugin = {
   },
 };
 
-for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
+async function bundle(entry: string, define: Readonly<Record<string, string>> = {}): Promise<string> {
   const { outputFiles } = await build({
     entryPoints: [entry],
     bundle: true,
@@ -89,14 +95,32 @@ for (const { entry, outfile, nodeFlags } of EXECUTABLES) {
     // V8 keeps the source in memory, so a smaller bundle is a smaller process. One character outside ASCII, even in a
     // regular expression, can double that cost.
     minify: true,
+    // In any other environment winston loads a library of colours for its own debug output.
+    define: { 'process.env.NODE_ENV': '"production"', ...define },
+    // Code that a launcher runs has `require`, but no `import()`.
+    supported: { 'dynamic-import': false },
     legalComments: 'eof',
-    banner: { js: nodeFlags.length > 0 ? `#!/usr/bin/env -S node ${nodeFlags.join(' ')}` : '#!/usr/bin/env node' },
     plugins: [slimImports],
     write: false,
   });
+  return outputFiles.map(({ text }) => text).join('');
+}
+
+function withLauncher(launcher: string, program: string): Promise<string> {
+  const source = `(function (require) {${program}\n})`;
+  const hash = createHash('sha256').update(source).digest('hex');
+  return bundle(launcher, { BUNDLE: JSON.stringify(source), BUNDLE_HASH: JSON.stringify(hash) });
+}
+
+for (const { entry, launcher, outfile, nodeFlags } of EXECUTABLES) {
+  const program = await bundle(entry);
+  const shebang = nodeFlags.length > 0 ? `#!/usr/bin/env -S node ${nodeFlags.join(' ')}` : '#!/usr/bin/env node';
   // The bundle is renamed into place, so that a program that is starting never reads half a file.
   const partial = `${outfile}.${process.pid}`;
   await mkdir(path.dirname(outfile), { recursive: true });
-  await writeFile(partial, outputFiles.map(({ text }) => text).join(''), { mode: 0o755 });
+  await writeFile(partial, `${shebang}\n${launcher ? await withLauncher(launcher, program) : program}`, {
+    mode: 0o755,
+  });
   await rename(partial, outfile);
+  if (launcher) execFileSync(process.execPath, [...nodeFlags, outfile, '--write-code-cache']);
 }

@@ -29,6 +29,9 @@ interface Parts extends Dependencies {
   readonly metrics: DaemonMetrics;
 }
 
+/** Work that no job waits for is put off for this long. */
+const USUAL_START_MS = 1000;
+
 export async function run(settings: DaemonSettings, shutdown: AbortSignal): Promise<number> {
   const { domainName, domainNamespace, domainUID, nodeName, cliqueID = '' } = settings;
   const domainLabel = domainName && domainNamespace && `${domainNamespace}/${domainName}`;
@@ -49,8 +52,10 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   // By default Node would exit, which ends the container and IMEX with it. Each loop of the daemon restarts itself after
   // an exception, so what arrives here comes from a callback that no loop depends on.
   process.on('uncaughtException', (error) => log.error('unexpected error; carrying on', { error: stackOf(error) }));
-  // Loading leaves over a MiB of garbage, which V8 would keep until this small heap had doubled, on every GPU node.
-  globalThis.gc?.({ flavor: 'last-resort' });
+  clock.after(USUAL_START_MS, async () => {
+    const { keepSmall } = await import('./footprint.ts');
+    await keepSmall(clock, () => node.whyNotReady() === undefined, shutdown);
+  });
   const standing = await node.run(shutdown);
   stopServing();
   client.close();

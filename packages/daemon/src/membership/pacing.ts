@@ -24,7 +24,7 @@ export interface PacingInputs {
 
 /** A daemon that sees no rival still listens this long at most, so that the first of a crowd can be heard. */
 const LISTEN_MS = 30;
-/** Turns are this many write latencies apart on average. */
+/** Turns are this many write latencies apart on average. Three would save hardly any writes, and slow a lone clique. */
 const TURN_LATENCIES = 2;
 /** So many turns without a write mean that there are fewer rivals than free slots. */
 const QUIET_TURNS = 3;
