@@ -8,7 +8,7 @@ import { CHART } from '../paths.ts';
 import { code, table } from './markdown.ts';
 
 interface Schema {
-  readonly type?: string;
+  readonly type?: string | readonly string[];
   readonly description?: string;
   readonly enum?: readonly unknown[];
   readonly minimum?: number;
@@ -35,7 +35,8 @@ function fieldsOf({ properties = {}, required = [] }: Schema, prefix = ''): Fiel
   ]);
 }
 
-function typeOf({ type = '', enum: choices, minimum, maximum }: Schema): string {
+function typeOf({ type: types = '', enum: choices, minimum, maximum }: Schema): string {
+  const type = [types].flat().join(' or ');
   if (choices) return choices.map((choice) => code(String(choice))).join(', ');
   if (minimum === undefined) return type;
   return maximum === undefined ? `${type}, ${minimum} or more` : `${type}, ${minimum} to ${maximum}`;
