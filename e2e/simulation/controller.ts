@@ -21,7 +21,7 @@ export const SETTINGS = parseCommandLine(CONTROLLER_PROGRAM, [], {
 export class Controller extends Program {
   readonly manager: Manager;
 
-  constructor(identity: string, leaderElection: boolean, environment: Environment) {
+  constructor(identity: string, changes: Partial<ControllerSettings>, environment: Environment) {
     super(identity, environment, () => ({ kind: 'controller', identity, sentAt: environment.time.now }));
     const { client, clock, log } = this;
     this.manager = setUpManager({
@@ -29,7 +29,7 @@ export class Controller extends Program {
       clock,
       log,
       random: environment.random,
-      settings: { ...SETTINGS, leaderElection },
+      settings: { ...SETTINGS, ...changes },
       claimApiVersion: CLAIM_API,
       identity,
       metrics: NO_METRICS,

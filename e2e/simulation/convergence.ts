@@ -1,23 +1,63 @@
 import assert from 'node:assert';
-import { CLIQUES, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
-import { NODES, PODS } from '@compute-domains/kube/client/resource';
+import { CLIQUES, DOMAIN_LABEL, FINALIZER, HINT_LABEL, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import { NODES } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
-import { CHILDREN, DOMAIN, DOMAIN_UID, MAX_NODES } from './fixtures.ts';
+import {
+  CHILDREN,
+  DAEMON_SET,
+  DOMAIN,
+  DOMAIN_UID,
+  daemonPodsIn,
+  KEEP_WARM_SECONDS,
+  MAX_NODES,
+  ownedIn,
+} from './fixtures.ts';
+import { fitsNode } from './placement.ts';
+import { isProtected } from './shape.ts';
+import type { Workload } from './workload.ts';
 import type { World } from './world.ts';
 
 /** Compares the store of a world that has come to rest with what really runs in it. */
 export function checkConvergence(world: World): void {
   const domain = world.server.get(DOMAIN);
-  if (!domain || domain.metadata.deletionTimestamp) checkTornDown(world);
-  else checkFormed(world);
+  const isRunning = domain !== undefined && (!domain.metadata.deletionTimestamp || isHeld(world));
+  if (isRunning) checkFormed(world);
+  else checkTornDown(world);
+  for (const workload of world.workloads) checkHint(world, workload, isRunning);
+}
+
+/** Whether the domain has been deleted, and is rightly still there. */
+export function isHeld({ server, shape, workloads }: World): boolean {
+  const { deletionTimestamp, finalizers } = server.get(DOMAIN)?.metadata ?? {};
+  const isUsed = workloads.some(({ placed }) => placed?.domainUID === DOMAIN_UID);
+  return Boolean(deletionTimestamp && finalizers?.includes(FINALIZER)) && isProtected(shape) && isUsed;
+}
+
+function checkHint({ server, machines }: World, { nodeName, labels, placed }: Workload, isRunning: boolean): void {
+  const [hint, label] = [labels[HINT_LABEL], labels[DOMAIN_LABEL]];
+  const keepWarm = Number.parseInt(server.get(DOMAIN)?.metadata.annotations?.[KEEP_WARM_ANNOTATION] ?? '', 10);
+  const isOurPod = placed?.domainUID === DOMAIN_UID;
+  const podSpec = server.get(DAEMON_SET)?.spec?.template?.spec;
+  const isHintable = isRunning && podSpec !== undefined && fitsNode(podSpec, { [HINT_LABEL]: DOMAIN_UID });
+  const isAwaited = placed !== undefined && placed.domainUID === hint && label !== hint;
+  const mayBeWarm = isOurPod
+    ? keepWarm > 0
+    : !placed && keepWarm === KEEP_WARM_SECONDS.at(-1) && (label ?? hint) === hint;
+  const isRight = hint === DOMAIN_UID ? isHintable && (isAwaited || mayBeWarm) : hint === undefined || isAwaited;
+  assert(isRight, `the hint for ${hint} was left on ${nodeName}`);
+  if (isHintable && isOurPod && label === DOMAIN_UID && keepWarm > 0) {
+    assert(hint === DOMAIN_UID, `${nodeName} lacks the hint that would keep it warm`);
+  }
+  if (placed && !isOurPod && machines.every(({ name, powered }) => powered || name !== nodeName)) {
+    assert(placed.state === 'running', `another domain's pod is blocked on ${nodeName}`);
+  }
 }
 
 function checkTornDown(world: World): void {
   const { server, machines } = world;
   assert(!server.get(DOMAIN)?.metadata.finalizers?.includes(FINALIZER), 'the domain was never released');
   for (const resource of [...CHILDREN.keys(), CLIQUES, NODES]) {
-    const left = server.list(resource).filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID);
-    assert(left.length === 0, `${resource.plural} outlived the domain`);
+    assert(ownedIn(server, resource).length === 0, `${resource.plural} outlived the domain`);
   }
   assert(!machines.some(({ daemon }) => daemon), 'a daemon outlived the domain');
   world.reach('domain torn down');
@@ -27,7 +67,7 @@ function checkFormed(world: World): void {
   const { server, shape } = world;
   const machines = world.machines.filter(({ isRetired }) => !isRetired);
   for (const [kind, count] of CHILDREN) {
-    const children = server.list(kind);
+    const children = ownedIn(server, kind);
     assert(
       children.length === count && !children.some(({ metadata }) => metadata.deletionTimestamp),
       `a ${kind.kind} is missing`,
@@ -54,7 +94,11 @@ function checkFormed(world: World): void {
     'the Ready rows are not the nodes with a ready IMEX',
   );
   if (machines.every(({ powered }) => powered)) {
-    const isWhole = serving.length === server.list(PODS).length && serving.length >= shape.numNodes;
+    const isWarm = (name: string | undefined): boolean =>
+      world.workloads.some(({ nodeName, placed }) => nodeName === name && placed?.domainUID !== DOMAIN_UID);
+    const members = daemonPodsIn(server).filter(({ spec }) => !isWarm(spec?.nodeName)).length;
+    const readyMembers = serving.filter(({ self }) => !isWarm(self.nodeName)).length;
+    const isWhole = readyMembers === members && members >= shape.numNodes && !isHeld(world);
     assert(status === (isWhole ? 'Ready' : 'NotReady'), `the domain is ${status}`);
   }
 }

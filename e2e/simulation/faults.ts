@@ -1,7 +1,9 @@
-import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { DAEMON_SETS, EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { CALL_LIMIT_MS } from '../real-nodes/plugin/rules.ts';
+import { setUpAs, tearDownAsEarlierController } from './earlier-controller.ts';
 import type { RequestFault } from './environment.ts';
-import { ANOTHER_DOMAIN_UID, CHILDREN, DOMAIN } from './fixtures.ts';
+import { ANOTHER_DOMAIN_UID, CHILDREN, CLAIMS, DOMAIN, DOMAIN_UID, KEEP_WARM_SECONDS, ownedIn } from './fixtures.ts';
 import { Machine } from './machine.ts';
 import type { Program } from './program.ts';
 import type { World } from './world.ts';
@@ -45,8 +47,21 @@ function replaceController(world: World, target: number, end: (controller: Progr
   world.controllers[target % 2] = world.newController();
 }
 
-function relabelNode({ server, machines }: World, target: number): void {
-  const machine = pick(machines, target);
+/** A quarter of the deletions are forced, so that the next pod is placed while the channel is still prepared. */
+function replacePod({ workloads }: World, target: number, domainUID: string): void {
+  const workload = pick(workloads, target);
+  workload?.end(target >= 45);
+  workload?.submit(domainUID);
+}
+
+function replaceControllers(world: World): void {
+  for (const number of [0, 1]) replaceController(world, number, (old) => old.terminate());
+}
+
+function relabelNode(world: World, target: number): void {
+  const { server, machines, shape } = world;
+  replacePod(world, target, ANOTHER_DOMAIN_UID);
+  const machine = shape.job ? undefined : pick(machines, target);
   if (machine) server.edit(machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: ANOTHER_DOMAIN_UID } } });
 }
 
@@ -95,7 +110,7 @@ export const FAULTS = {
     stallWatch(world, pick(world.programs, target), CLIQUES.plural, ms),
   ),
   stallOtherWatch: fault(3, (world, target, ms) => {
-    const plural = pick([DOMAINS.plural, NODES.plural, DAEMON_SETS.plural], target >> 1) ?? '';
+    const plural = pick([DOMAINS.plural, NODES.plural, DAEMON_SETS.plural, CLAIMS.plural], target >> 1) ?? '';
     stallWatch(world, pick(world.controllers, target), plural, ms);
   }),
   freeze: fault(4, ({ programs, time }, target, ms) => {
@@ -171,7 +186,7 @@ export const FAULTS = {
     if (clique) server.remove(refTo(CLIQUES, clique));
   }),
   deleteChild: fault(1, ({ server }, target) => {
-    const children = [...CHILDREN.keys()].flatMap((kind) => server.list(kind).map((child) => refTo(kind, child)));
+    const children = [...CHILDREN.keys()].flatMap((kind) => ownedIn(server, kind).map((child) => refTo(kind, child)));
     const child = pick(children, target);
     if (child) server.remove(child);
   }),
@@ -184,7 +199,47 @@ export const FAULTS = {
     // Its replacement comes late, so that it is the standby that takes over.
     world.time.after(2000, () => replaceController(world, Math.max(0, leader), (old) => old.terminate()));
   }),
-  relabelNode: fault(1, relabelNode),
+  restartJob: fault(5, (world, target) => replacePod(world, target, DOMAIN_UID)),
+  endJob: fault(3, ({ workloads }, target) => pick(workloads, target)?.end(target >= 45)),
+  changeKeepWarm: fault(1, ({ server }, target) => {
+    server.edit(DOMAIN, {
+      metadata: { annotations: { [KEEP_WARM_ANNOTATION]: `${pick(KEEP_WARM_SECONDS, target)}s` } },
+    });
+  }),
+  strandPod: fault(1, (world, target, ms) => {
+    const machine = world.machines.find(({ name }) => name === pick(world.workloads, target)?.nodeName);
+    if (!machine) return;
+    machine.killDaemon();
+    machine.stall('runtime', CALL_LIMIT_MS + ms);
+    world.faultsEndAt = Math.max(world.faultsEndAt, world.time.now + CALL_LIMIT_MS + ms);
+    replacePod(world, target, DOMAIN_UID);
+  }),
+  upgrade: fault(1, (world) => {
+    world.image += '-newer';
+    replaceControllers(world);
+  }),
+  rollBack: fault(1, (world, target, ms) => {
+    const { controllers, server, time, shape } = world;
+    if (!shape.job) return;
+    for (const controller of controllers) controller.terminate();
+    time.after(ms / 2, () => {
+      if (target % 3 === 0 || server.get(DOMAIN)?.metadata.deletionTimestamp) tearDownAsEarlierController(server);
+      else if (server.get(DOMAIN)) setUpAs(target % 2 ? 'nvidia' : 'release', server);
+    });
+    time.after(ms, () => replaceControllers(world));
+  }),
+  relabelNode: fault(2, relabelNode),
+  deleteUnderNewPod: fault(1, (world, target, ms) => {
+    const { workloads, time, server } = world;
+    if (workloads.length === 0) return;
+    for (const workload of workloads) workload.end(true);
+    time.after(50, () => {
+      for (const controller of world.controllers) stallWatch(world, controller, CLAIMS.plural, 1000 + ms);
+      pick(workloads, target)?.submit(DOMAIN_UID);
+    });
+    time.after(600, () => server.remove(DOMAIN));
+    world.faultsEndAt = Math.max(world.faultsEndAt, time.now + 1050 + ms);
+  }),
   deleteDomain: fault(1, (world, target, ms) => {
     // Half of the time a node has just moved on to another domain, and the controllers have yet to see that.
     if (target % 2) {

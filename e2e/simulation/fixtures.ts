@@ -1,14 +1,22 @@
-import { DOMAINS } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, DOMAINS, daemonSetName } from '@compute-domains/api/names';
+import { resourceClaims } from '@compute-domains/controller/cache/resources';
 import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
-import { DAEMON_SETS, type ObjectRef, type Resource } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import type { ModelStore, Stored } from './model-store.ts';
 
 export const DOMAIN_UID = 'domain-uid';
-/** A live domain that has no spec, so that it needs no children. Nodes can be relabelled for it. */
+/** A live domain that takes nodes from the first. Its daemons are not run, and where there are no pods it has no spec. */
 export const ANOTHER_DOMAIN_UID = 'another-domain';
 export const DRIVER_NAMESPACE = 'driver';
 export const DOMAIN: ObjectRef = { resource: DOMAINS, namespace: 'team', name: 'training' };
 export const CLAIM_API = 'resource.k8s.io/v1';
 export const TEMPLATES: Resource = claimTemplates(CLAIM_API);
+export const CLAIMS: Resource = resourceClaims(CLAIM_API);
+export const DAEMON_SET: ObjectRef = {
+  resource: DAEMON_SETS,
+  namespace: DRIVER_NAMESPACE,
+  name: daemonSetName(DOMAIN_UID),
+};
 /** The kinds of a domain's children, and how many it has of each. */
 export const CHILDREN: ReadonlyMap<Resource, number> = new Map([
   [TEMPLATES, 2],
@@ -16,8 +24,19 @@ export const CHILDREN: ReadonlyMap<Resource, number> = new Map([
 ]);
 /** Few enough for a clique to overflow. */
 export const MAX_NODES = 3;
+/** Never, for less time than a world takes to settle, and for longer than any schedule. */
+export const KEEP_WARM_SECONDS = [0, 4, 3600] as const;
 /** The message of every error that a fault causes. Any other error in a log is a bug. */
 export const INJECTED = 'injected';
+
+/** The objects of one kind that have the first domain's label. */
+export function ownedIn(server: ModelStore, resource: Resource): Stored[] {
+  return server.list(resource).filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID);
+}
+
+export function daemonPodsIn(server: ModelStore): Stored[] {
+  return ownedIn(server, PODS);
+}
 
 /** The states that the schedules must reach for a clean run to mean anything. */
 export const MILESTONES = [
@@ -41,5 +60,12 @@ export const MILESTONES = [
   'withdrawal beside a slow request',
   'etcd restored',
   'domain torn down',
+  'started early',
+  'pod found a warm daemon',
+  'warm daemon yielded',
+  'pod woken',
+  'teardown held',
+  'dead hint swept',
+  'busy DaemonSet updated',
 ] as const;
 export type Milestone = (typeof MILESTONES)[number];

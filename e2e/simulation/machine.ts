@@ -1,9 +1,10 @@
-import { DAEMON_CONTAINER, DOMAIN_LABEL, daemonSetName } from '@compute-domains/api/names';
+import { DAEMON_CONTAINER, DOMAIN_LABEL } from '@compute-domains/api/names';
 import type { Identity } from '@compute-domains/daemon/membership/identity';
-import { DAEMON_SETS, NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { Daemon } from './daemon.ts';
 import type { Environment } from './environment.ts';
-import { DOMAIN_UID, DRIVER_NAMESPACE, MAX_NODES } from './fixtures.ts';
+import { DAEMON_SET, DOMAIN_UID, DRIVER_NAMESPACE, MAX_NODES } from './fixtures.ts';
+import { fitsNode } from './placement.ts';
 
 interface Pod {
   readonly self: Identity;
@@ -20,7 +21,6 @@ export type Duty = 'scheduling' | 'runtime' | 'status';
 
 /** Stands for the grace period: it keeps a deleted pod in the store until its kubelet lets go. */
 const KUBELET_FINALIZER = 'kubelet';
-const DAEMON_SET: ObjectRef = { resource: DAEMON_SETS, name: daemonSetName(DOMAIN_UID) };
 const LONGEST_REACTION_MS = 120;
 
 /** A node, with its kubelet and its share of the DaemonSet controller. A second machine with its name gives it a second pod. */
@@ -117,10 +117,25 @@ export class Machine {
     this.wake();
   }
 
+  /** The plugin's label must decide alone, since a controller that could remove a hint may be down. */
+  #fitsDaemonSet(): boolean {
+    const { server } = this.#environment;
+    const podSpec = server.get(DAEMON_SET)?.spec?.template?.spec;
+    if (!podSpec) return false;
+    const labels = server.get(this.ref)?.metadata.labels;
+    const fits = fitsNode(podSpec, labels);
+    const label = labels?.[DOMAIN_LABEL];
+    if (label !== undefined && fits !== (label === DOMAIN_UID)) {
+      this.#environment.fail(
+        `the DaemonSet ${fits ? 'runs on' : 'avoids'} ${this.name}, which is labelled for ${label}`,
+      );
+    }
+    return fits;
+  }
+
   #placePod(): boolean {
     const { server } = this.#environment;
-    const isLabelled = server.get(this.ref)?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID;
-    const isWanted = server.get(DAEMON_SET) && isLabelled && !this.isRetired;
+    const isWanted = this.#fitsDaemonSet() && !this.isRetired;
     if (this.#pod) {
       if (isWanted || this.#isTerminating(this.#pod)) return false;
       this.deletePod();

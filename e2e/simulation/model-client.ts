@@ -9,7 +9,7 @@ import { selects } from './model-store.ts';
 import { SKIPPED_READS, sabotaged } from './sabotage.ts';
 
 /** Each way. */
-export const LONGEST_LATENCY_MS = 12;
+const LONGEST_LATENCY_MS = 12;
 /** A request whose connection broke can still land this much later. */
 const LONGEST_STRAY_MS = 4000;
 

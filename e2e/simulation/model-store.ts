@@ -6,14 +6,17 @@ import { ApiError } from '@compute-domains/kube/client/api-error';
 import type { Selection } from '@compute-domains/kube/client/client';
 import { type Collection, NODES, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
+import type { V1DaemonSetSpec } from '@kubernetes/client-node';
+import { CLAIMS } from './fixtures.ts';
 import { jsonPatch, mergePatch, overWire } from './patches.ts';
 
 export interface Stored {
   readonly metadata: Meta & { readonly ownerReferences?: readonly { readonly uid: string }[] };
   readonly daemons?: readonly Entry[];
-  readonly spec?: { readonly nodeName?: string; readonly holderIdentity?: string };
+  /** A DaemonSet's, a pod's or a lease's. */
+  readonly spec?: Partial<V1DaemonSetSpec> & { readonly nodeName?: string; readonly holderIdentity?: string };
   /** A domain's or a pod's. */
-  readonly status?: Partial<DomainStatus> & { readonly podIP?: string };
+  readonly status?: Partial<DomainStatus> & { readonly podIP?: string; readonly phase?: string };
 }
 
 export interface Change {
@@ -30,14 +33,17 @@ export function selects({ labelSelector, fieldSelector }: Selection, { metadata,
     const value = metadata.labels?.[label];
     if (value === undefined || (wanted ?? value) !== value) return false;
   }
-  return (
-    !fieldSelector || [`metadata.name=${metadata.name}`, `spec.nodeName=${spec?.nodeName}`].includes(fieldSelector)
+  if (!fieldSelector) return true;
+  const { name, namespace } = metadata;
+  return [`metadata.name=${name}`, `metadata.namespace=${namespace}`, `spec.nodeName=${spec?.nodeName}`].includes(
+    fieldSelector,
   );
 }
 
-/** The model's nodes cannot take back a pod or a label, so a backup is never older than the last such change. */
+/** The model's nodes cannot take back a pod, a claim or a label, so a backup is never older than the last such change. */
 function isIrreversible({ plural, before, after }: Change): boolean {
-  if (plural !== PODS.plural) return plural === NODES.plural || (plural === DOMAINS.plural && !before);
+  if (plural === NODES.plural || plural === CLAIMS.plural) return true;
+  if (plural !== PODS.plural) return plural === DOMAINS.plural && !before;
   const [was, is] = [before, after].map((pod) =>
     JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp]),
   );

@@ -1,5 +1,5 @@
 import { CLIQUES } from '@compute-domains/api/names';
-import { NODES } from '@compute-domains/kube/client/resource';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Stored } from './model-store.ts';
 
@@ -11,6 +11,9 @@ export type Sabotage =
   | 'unlabel-guard'
   | 'live-read'
   | 'takeover-read'
+  | 'claim-read'
+  | 'wake-guard'
+  | 'yielding-affinity'
   | 'relist'
   | 'monotonic-clock';
 
@@ -18,6 +21,7 @@ export type Sabotage =
 export const SKIPPED_READS: Partial<Record<Sabotage, string>> = {
   'live-read': 'pod-reads',
   'takeover-read': 'status-reads',
+  'claim-read': 'claim-lists',
 };
 
 const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {
@@ -25,10 +29,14 @@ const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {
   'entry-guard': `patch ${CLIQUES.plural}`,
   'repair-guard': `merge ${CLIQUES.plural}`,
   'unlabel-guard': `patch ${NODES.plural}`,
+  'wake-guard': `patch ${PODS.plural}`,
 };
 
-/** Takes the resourceVersion, or the tests, out of the writes that the sabotage is about. */
+/** Takes the resourceVersion, or the tests, or a part of the node affinity out of the writes that the sabotage is about. */
 export function sabotaged(write: Write, sabotage: Sabotage | undefined): Write {
+  if (sabotage === 'yielding-affinity') {
+    return JSON.parse(JSON.stringify(write).replace(/,\{"key":"[^"]+","operator":"DoesNotExist"\}/, ''));
+  }
   if (!sabotage || GUARDED_WRITES[sabotage] !== `${write.verb} ${write.target.resource.plural}`) return write;
   if (write.verb === 'patch') return { ...write, body: write.body.filter(({ op }) => op !== 'test') };
   if (write.verb !== 'update' && write.verb !== 'merge') return write;

@@ -1,9 +1,9 @@
 import type { StatusNode } from '@compute-domains/api/domain';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { LEASES, NODES } from '@compute-domains/kube/client/resource';
+import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
+import { LEASES } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
 import type { Author, Environment } from './environment.ts';
-import { CHILDREN, DOMAIN, DOMAIN_UID, MAX_NODES } from './fixtures.ts';
+import { MAX_NODES } from './fixtures.ts';
 import type { Change, ModelStore } from './model-store.ts';
 import { podBacks } from './readiness.ts';
 
@@ -43,19 +43,9 @@ export class Safety {
   }
 
   check(author: Author, change: Change, daemons: readonly Daemon[]): void {
-    const { plural, before, after } = change;
-    const isDomainLive =
-      this.#server.get(DOMAIN) !== undefined && !this.#server.get(DOMAIN)?.metadata.deletionTimestamp;
+    const { plural, after } = change;
     if (plural === CLIQUES.plural && after) this.#checkClique(author, change, daemons);
     if (plural === DOMAINS.plural && after && author.kind === 'controller') this.#checkStatus(author, change);
-    if (plural === NODES.plural) {
-      this.#require(before?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID, "another domain's node label was removed");
-      this.#require(!isDomainLive, 'a node of a live domain was unlabelled');
-    }
-    const isDeletion = before && !before.metadata.deletionTimestamp && (!after || after.metadata.deletionTimestamp);
-    if (isDeletion && [CLIQUES, ...CHILDREN.keys()].some((resource) => resource.plural === plural)) {
-      this.#require(!isDomainLive, `${plural} of a live domain were deleted`);
-    }
   }
 
   #checkClique(author: Author, { before, after }: Change, daemons: readonly Daemon[]): void {

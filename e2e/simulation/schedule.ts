@@ -1,11 +1,12 @@
 import assert from 'node:assert';
 import type { Random } from '@compute-domains/service/random';
 import * as fc from 'fast-check';
-import { checkConvergence } from './convergence.ts';
+import { checkConvergence, isHeld } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';
-import type { Milestone } from './fixtures.ts';
+import { KEEP_WARM_SECONDS, type Milestone } from './fixtures.ts';
 import type { Sabotage } from './sabotage.ts';
-import { type Shape, type Trace, World } from './world.ts';
+import type { Shape } from './shape.ts';
+import { type Trace, World } from './world.ts';
 
 /** A fault, and then a pause before the next. */
 export interface Move {
@@ -43,6 +44,14 @@ export const schedules: fc.Arbitrary<Schedule> = fc.noBias(
       numNodes: fc.constantFrom(0, 3),
       held: fc.boolean(),
       leaderElection: fc.constantFrom(true, true, false),
+      job: fc.option(
+        fc.record({
+          keepWarmSeconds: fc.constantFrom(...KEEP_WARM_SECONDS),
+          protect: fc.boolean(),
+          setUpBy: fc.constantFrom(undefined, undefined, undefined, undefined, 'release', 'nvidia'),
+        }),
+        { nil: undefined, freq: 2 },
+      ),
     }),
     seed: fc.nat(),
     moves: fc.array(
@@ -66,27 +75,42 @@ const LONGEST_SETTLING_MS = 300_000;
 export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage, trace?: Trace): Promise<Outcome> {
   const world = new World(shape, seededRandom(seed), sabotage, trace);
   const { time } = world;
-  let faultsEndAt = 0;
+  // The first moves of a schedule should meet daemons that are joining, and these come only after the pods are placed.
+  if (shape.job) await world.advance(300);
   for (const { fault, target, lastsMs, pauseMs } of moves) {
     world.trace?.('FAULT', fault, { target, lastsMs });
     FAULTS[fault].inject(world, target, lastsMs);
-    faultsEndAt = Math.max(faultsEndAt, time.now + lastsMs);
+    world.faultsEndAt = Math.max(world.faultsEndAt, time.now + lastsMs);
     await world.advance(pauseMs);
   }
-  const quietAt = (): number => Math.max(faultsEndAt, world.activeAt) + QUIET_MS;
-  while (time.now < quietAt() - 1) {
-    assert(time.now < faultsEndAt + LONGEST_SETTLING_MS, 'the world never comes to rest');
-    await world.advance(quietAt() - time.now);
-  }
-  checkConvergence(world);
+  await settle(world);
 
   // A controller that has forgotten everything must find nothing to do either.
   const { writes, reached } = world;
   for (const controller of world.controllers.splice(0)) controller.terminate();
   world.controllers.push(world.newController());
-  await world.advance(2000);
+  await world.advance(6000);
   assert(world.writes === writes, 'a settled world still writes');
-  return { reached, steps: time.steps, writes, virtualMs: time.now };
+
+  // A pod that cannot be placed must not hold the teardown once the placed ones have gone.
+  if (isHeld(world)) {
+    world.reach('teardown held');
+    for (const workload of world.workloads) workload.drain();
+    await settle(world);
+    assert(!isHeld(world), 'the pods of a held domain have not gone');
+  }
+  return { reached, steps: time.steps, writes: world.writes, virtualMs: time.now };
+}
+
+async function settle(world: World): Promise<void> {
+  const { time } = world;
+  const deadline = Math.max(time.now, world.faultsEndAt) + LONGEST_SETTLING_MS;
+  const quietAt = (): number => Math.max(world.faultsEndAt, world.activeAt) + QUIET_MS;
+  while (time.now < quietAt() - 1) {
+    assert(time.now < deadline, 'the world never comes to rest');
+    await world.advance(quietAt() - time.now);
+  }
+  checkConvergence(world);
 }
 
 /** A linear congruential generator. */

@@ -29,6 +29,9 @@ describe('the simulation finds the bug', () => {
     ["the tests of a daemon's patch", 'entry-guard', /changed the entry of|Ready without a ready IMEX/],
     ['the test of a node label', 'unlabel-guard', /another domain's node label/],
     ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
+    ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],
+    ["the test of a pod's phase", 'wake-guard', /a running pod was changed/],
+    ["the affinity's term about another domain's label", 'yielding-affinity', /the DaemonSet runs on/],
     ['the list after a broken watch', 'relist', /was not withdrawn within/],
     ['a monotonic clock', 'monotonic-clock', /was not withdrawn within/],
   ])('without %s', async (_, sabotage, violation) => {

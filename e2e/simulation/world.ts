@@ -1,31 +1,23 @@
-import { type CrdFlavor, statusSchema } from '@compute-domains/api/domain';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP } from '@compute-domains/api/names';
+import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
 import { ApiError, isConflict } from '@compute-domains/kube/client/api-error';
-import { CRDS, DAEMON_SETS, EVENTS, LEASES, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, EVENTS, LEASES, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Random } from '@compute-domains/service/random';
 import { Controller } from './controller.ts';
 import type { Daemon } from './daemon.ts';
 import type { Author, Environment, RequestFault } from './environment.ts';
-import { ANOTHER_DOMAIN_UID, DOMAIN, DOMAIN_UID, type Milestone } from './fixtures.ts';
+import { CLAIMS, DOMAIN_UID, type Milestone } from './fixtures.ts';
+import { JobSafety } from './job-safety.ts';
 import { Machine } from './machine.ts';
 import { ModelStore, type Stored } from './model-store.ts';
 import type { Program } from './program.ts';
+import { watchPromptness } from './promptness.ts';
 import type { Sabotage } from './sabotage.ts';
 import { Safety } from './safety.ts';
+import { createObjects, type Shape } from './shape.ts';
 import { Timeliness } from './timeliness.ts';
 import { VirtualTime } from './virtual-time.ts';
-
-export interface Shape {
-  readonly flavor: CrdFlavor;
-  /** The clique of each node. */
-  readonly nodes: readonly string[];
-  readonly numNodes: number;
-  /** The domain carries someone else's finalizer, as under an orchestrator. */
-  readonly held: boolean;
-  /** Without it both controllers act at once, as a deposed leader and its successor can for a moment. */
-  readonly leaderElection: boolean;
-}
+import { Workload } from './workload.ts';
 
 export type Trace = (line: string) => void;
 
@@ -35,7 +27,7 @@ const CONFLICT_MILESTONES: Readonly<Record<string, Milestone>> = {
   merge: 'repair conflict',
 };
 
-/** One domain, its nodes and two controllers. */
+/** One domain, its nodes and their pods, and two controllers. */
 export class World implements Environment {
   readonly shape: Shape;
   readonly time = new VirtualTime();
@@ -45,6 +37,8 @@ export class World implements Environment {
   readonly trace: Environment['trace'];
   readonly requestFaults: RequestFault[] = [];
   readonly machines: Machine[];
+  /** One for each node, if the shape has a job. */
+  readonly workloads: Workload[];
   readonly controllers: Controller[];
   readonly reached = new Set<Milestone>();
   /** By the programs, leases and events apart. */
@@ -52,6 +46,10 @@ export class World implements Environment {
   /** When a program last tried to write, or anyone changed anything, leases apart. */
   activeAt = 0;
   cliquesHeldUntil = 0;
+  faultsEndAt = 0;
+  /** For the next controller that starts. */
+  image = 'image';
+  readonly #jobSafety: JobSafety;
   readonly #safety: Safety;
   readonly #timeliness: Timeliness;
   #violation: string | undefined;
@@ -69,16 +67,22 @@ export class World implements Environment {
     this.server = new ModelStore(shape.flavor);
     this.#safety = new Safety(this, shape.leaderElection);
     this.#timeliness = new Timeliness(this, this);
-    this.#createObjects();
+    this.#jobSafety = new JobSafety(this);
+    createObjects(shape, this.server);
     this.controllers = [this.newController(), this.newController()];
     this.machines = shape.nodes.map((cliqueID, number) => new Machine(number, `node-${number}`, cliqueID, this));
+    this.workloads = shape.job ? this.machines.map((machine) => new Workload(machine, this)) : [];
+    for (const workload of this.workloads) {
+      watchPromptness(this, workload);
+      workload.submit(DOMAIN_UID);
+    }
     for (const { plural } of [PODS, NODES, DAEMON_SETS]) {
       this.server.subscribe(plural, () => {
         for (const machine of this.machines) machine.wake();
       });
     }
     for (const { plural } of [PODS, CLIQUES]) this.server.subscribe(plural, () => this.#collectGarbageSoon());
-    for (const { plural } of [PODS, CLIQUES, DOMAINS]) this.server.subscribe(plural, () => this.touch());
+    for (const { plural } of [PODS, CLIQUES, DOMAINS, NODES, CLAIMS]) this.server.subscribe(plural, () => this.touch());
   }
 
   get daemons(): Daemon[] {
@@ -90,7 +94,8 @@ export class World implements Environment {
   }
 
   newController(): Controller {
-    const controller = new Controller(`controller-${this.#controllerRuns++}`, this.shape.leaderElection, this);
+    const settings = { leaderElection: this.shape.leaderElection, image: this.image };
+    const controller = new Controller(`controller-${this.#controllerRuns++}`, settings, this);
     controller.onLine = (message) => {
       if (message !== 'leading') return;
       controller.excuseFor(0);
@@ -143,6 +148,7 @@ export class World implements Environment {
     if (conflict) this.reach(conflict);
     const change = this.server.journal[position];
     if (change) this.#safety.check(author, change, this.daemons);
+    if (change) this.#jobSafety.check(author, change);
     if (change?.after?.status?.status === 'Ready' && change.after.status.nodes?.length) this.reach('domain Ready');
     return reply;
   }
@@ -156,35 +162,6 @@ export class World implements Environment {
     this.#safety.forgetWithdrawals();
     this.#collectGarbageSoon();
     this.touch();
-  }
-
-  #createObjects(): void {
-    const { flavor, held, numNodes, nodes } = this.shape;
-    const properties = {
-      status: {
-        properties:
-          flavor === 'extended'
-            ? Object.fromEntries(Object.keys(statusSchema.entries).map((field) => [field, {}]))
-            : {},
-      },
-    };
-    const versions = [{ name: 'v1beta1', schema: { openAPIV3Schema: { properties } } }];
-    const crd = { metadata: { name: `${DOMAINS.plural}.${GROUP}` }, spec: { versions } };
-    this.server.write({ verb: 'create', target: { resource: CRDS }, body: crd });
-    const metadata = {
-      name: DOMAIN.name,
-      uid: DOMAIN_UID,
-      generation: 1,
-      finalizers: held ? ['example.com/held'] : [],
-    };
-    const spec = { numNodes, channel: { resourceClaimTemplate: { name: 'channel' } } };
-    this.server.write({ verb: 'create', target: DOMAIN, body: { metadata, spec } });
-    const another = { metadata: { name: 'another', uid: ANOTHER_DOMAIN_UID } };
-    this.server.write({ verb: 'create', target: DOMAIN, body: another });
-    for (const number of nodes.keys()) {
-      const node = { metadata: { name: `node-${number}`, labels: { [DOMAIN_LABEL]: DOMAIN_UID } } };
-      this.server.write({ verb: 'create', target: { resource: NODES }, body: node });
-    }
   }
 
   #collectGarbageSoon(): void {

@@ -1,0 +1,79 @@
+import { isDeepStrictEqual } from 'node:util';
+import { hasFinalizer } from '@compute-domains/api/children';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
+import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
+import type { Author } from './environment.ts';
+import { CHILDREN, DOMAIN, DOMAIN_UID, daemonPodsIn } from './fixtures.ts';
+import type { Change } from './model-store.ts';
+import { isProtected } from './shape.ts';
+import type { World } from './world.ts';
+
+/** Judges each change that a controller makes to what running jobs rest on: nodes, children and the jobs' own pods. */
+export class JobSafety {
+  readonly #world: World;
+  #deletedAt = Infinity;
+
+  constructor(world: World) {
+    this.#world = world;
+    world.server.subscribe(DOMAINS.plural, () => {
+      const change = world.server.history.at(-1);
+      const isOurs = change?.before?.metadata.uid === DOMAIN_UID;
+      if (isOurs && isDeletion(change)) this.#deletedAt = world.time.now;
+    });
+  }
+
+  check(author: Author, change: Change): void {
+    if (author.kind !== 'controller') return;
+    const { plural, before } = change;
+    if (plural === NODES.plural) this.#checkNode(change);
+    if (plural === DAEMON_SETS.plural) this.#checkDaemonSet(change);
+    if (plural === PODS.plural) this.#require(before?.status?.phase !== 'Running', 'a running pod was changed');
+    if (isDeletion(change) && [CLIQUES, ...CHILDREN.keys()].some((resource) => resource.plural === plural)) {
+      this.#require(before?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID, `another domain's ${plural} were deleted`);
+      this.#checkTeardown(`${plural} were deleted`);
+    }
+  }
+
+  #require(holds: boolean, message: string): void {
+    if (!holds) this.#world.fail(message);
+  }
+
+  #checkNode({ before, after }: Change): void {
+    const { server } = this.#world;
+    const [was = {}, is = {}] = [before?.metadata.labels, after?.metadata.labels];
+    if (was[HINT_LABEL] === DOMAIN_UID && !is[HINT_LABEL] && !server.get(DOMAIN)) this.#world.reach('dead hint swept');
+    if (was[DOMAIN_LABEL] === is[DOMAIN_LABEL]) return;
+    this.#require(is[DOMAIN_LABEL] === undefined, "the controller set the plugin's label");
+    this.#require(was[DOMAIN_LABEL] === DOMAIN_UID, "another domain's node label was removed");
+    this.#checkTeardown('a node was unlabelled');
+  }
+
+  /** A pod that is placed after the deletion may come just too late to hold it. */
+  #checkTeardown(what: string): void {
+    const { server, shape, workloads } = this.#world;
+    const domain = server.get(DOMAIN);
+    if (!domain) return;
+    this.#require(domain.metadata.deletionTimestamp !== undefined, `${what} while the domain was live`);
+    const isUsed = workloads.some(
+      ({ placed }) => placed?.domainUID === DOMAIN_UID && placed.placedAt < this.#deletedAt,
+    );
+    this.#require(
+      !(isUsed && isProtected(shape) && hasFinalizer(domain)),
+      `${what} while a pod holds the protected domain`,
+    );
+  }
+
+  #checkDaemonSet({ before, after }: Change): void {
+    if (!before || !after || isDeepStrictEqual(before.spec?.template, after.spec?.template)) return;
+    this.#require(after.spec?.updateStrategy?.type === 'OnDelete', 'a DaemonSet was rolled');
+    if (after.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID && daemonPodsIn(this.#world.server).length > 0) {
+      this.#world.reach('busy DaemonSet updated');
+    }
+  }
+}
+
+function isDeletion({ before, after }: Change): boolean {
+  return (
+    before !== undefined && !before.metadata.deletionTimestamp && (!after || Boolean(after.metadata.deletionTimestamp))
+  );
+}

@@ -1,0 +1,205 @@
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, DRIVER_NAME, WAKE_ANNOTATION } from '@compute-domains/api/names';
+import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { CALL_LIMIT_MS, decideChannel, isNodeReady, pauseBeforeAttemptMs } from '../real-nodes/plugin/rules.ts';
+import type { Environment } from './environment.ts';
+import { CLAIMS, DOMAIN, DOMAIN_UID, daemonPodsIn, TEMPLATES } from './fixtures.ts';
+import type { Machine } from './machine.ts';
+
+export interface WorkloadPod {
+  readonly name: string;
+  readonly domainUID: string;
+  /** `stranded` is the kubelet's pause after the plugin has given up. */
+  state: 'unplaced' | 'preparing' | 'stranded' | 'running' | 'ending';
+  placedAt: number;
+  /** The wake annotation as the kubelet has last seen it. */
+  wake?: string | undefined;
+  /** Stops whatever the kubelet or the plugin was going to do next for it. */
+  cancel: () => void;
+}
+
+const KUBELET_RETRY_MS = 70_000;
+const LONGEST_SCHEDULING_MS = 200;
+const LONGEST_KUBELET_DELAY_MS = 1200;
+
+/** The workload pods of one node: its share of the scheduler and of the claims' controller, its kubelet and NVIDIA's plugin. */
+export class Workload {
+  readonly nodeName: string;
+  /** The pod that the node's one channel is allocated to. */
+  placed: WorkloadPod | undefined;
+  onPlaced: (pod: WorkloadPod) => void = () => {};
+  readonly #environment: Environment;
+  readonly #machine: Machine;
+  #next: WorkloadPod | undefined;
+  /** The pod that the plugin has begun to prepare the channel for, and has not unprepared. It may have been force-deleted. */
+  #holder: WorkloadPod | undefined;
+  #pods = 0;
+  #isCordoned = false;
+
+  constructor(machine: Machine, environment: Environment) {
+    this.nodeName = machine.name;
+    this.#machine = machine;
+    this.#environment = environment;
+    environment.server.subscribe(TEMPLATES.plural, () => this.#scheduleSoon());
+    environment.server.subscribe(PODS.plural, () => this.#noticeWake());
+  }
+
+  get labels(): Readonly<Record<string, string>> {
+    return this.#environment.server.get(this.#machine.ref)?.metadata.labels ?? {};
+  }
+
+  get isNodeReady(): boolean {
+    const { server } = this.#environment;
+    const entries = server.list(CLIQUES).flatMap(({ daemons = [] }) => daemons);
+    return isNodeReady(
+      this.nodeName,
+      entries.filter(({ nodeName, status }) => nodeName === this.nodeName && status === 'Ready'),
+      server.get(DOMAIN)?.status?.nodes,
+    );
+  }
+
+  /** Creates a pod that is placed here once the channel is free. One that is still waiting for that is deleted. */
+  submit(domainUID: string): void {
+    const { server } = this.#environment;
+    if (this.#next) this.#deleteObjects(this.#next);
+    const name = `job-on-${this.nodeName}-${++this.#pods}`;
+    this.#next = { name, domainUID, state: 'unplaced', placedAt: Infinity, cancel() {} };
+    const metadata = {
+      name,
+      uid: name,
+      labels: { phase: 'Pending' },
+      annotations: this.#pods % 2 ? undefined : { a: 'b' },
+    };
+    server.write({ verb: 'create', target: refOf(PODS, name), body: { metadata, status: { phase: 'Pending' } } });
+    this.#scheduleSoon();
+  }
+
+  /** Deletes the placed pod. Unless that is forced, its objects stay until the plugin has unprepared its channel. */
+  end(isForced: boolean): void {
+    const { time, random } = this.#environment;
+    const pod = this.placed;
+    if (!pod) return;
+    if (pod.state !== 'ending') {
+      pod.cancel();
+      pod.state = 'ending';
+      time.after(pauseBeforeAttemptMs(0) + random() * LONGEST_KUBELET_DELAY_MS, () => this.#unprepare(pod));
+    }
+    if (isForced) this.#deleteObjects(pod);
+  }
+
+  /** Deletes the placed pod by force, and leaves one that is never placed. */
+  drain(): void {
+    this.#isCordoned = true;
+    this.end(true);
+    this.submit(DOMAIN_UID);
+  }
+
+  #scheduleSoon(): void {
+    const { time, random } = this.#environment;
+    if (this.#next) time.after(random() * LONGEST_SCHEDULING_MS, () => this.#schedule());
+  }
+
+  #schedule(): void {
+    const { server, time, random } = this.#environment;
+    const pod = this.#next;
+    if (!pod) return;
+    const { name, domainUID } = pod;
+    const claim = refOf(CLAIMS, name);
+    if (!server.get(claim)) {
+      if (!server.list(TEMPLATES).some(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === domainUID)) return;
+      const parameters = { kind: 'ComputeDomainChannelConfig', domainID: domainUID };
+      const spec = { devices: { config: [{ opaque: { driver: DRIVER_NAME, parameters } }] } };
+      server.write({ verb: 'create', target: claim, body: { metadata: { name }, spec } });
+      this.#scheduleSoon();
+      return;
+    }
+    if (this.placed || this.#isCordoned || !this.#machine.powered) return;
+    const matchFields = [{ key: 'metadata.name', operator: 'In', values: [this.nodeName] }];
+    const allocation = { nodeSelector: { nodeSelectorTerms: [{ matchFields }] } };
+    server.edit(claim, { status: { allocation, reservedFor: [{ resource: 'pods', name, uid: name }] } });
+    [this.placed, this.#next] = [pod, undefined];
+    pod.placedAt = time.now;
+    pod.state = 'preparing';
+    pod.cancel = time.after(random() * LONGEST_KUBELET_DELAY_MS, () => this.#callPlugin(pod));
+    this.onPlaced(pod);
+  }
+
+  #callPlugin(pod: WorkloadPod): void {
+    const { time } = this.#environment;
+    const givesUpAt = time.now + CALL_LIMIT_MS;
+    pod.state = 'preparing';
+    pod.wake = this.#wakeOf(pod);
+    const giveUp = (): void => {
+      pod.state = 'stranded';
+      pod.cancel = time.after(KUBELET_RETRY_MS, () => this.#callPlugin(pod));
+      this.#noticeWake();
+    };
+    const attempt = (number: number): void => {
+      const pauseMs = pauseBeforeAttemptMs(number);
+      if (time.now + pauseMs >= givesUpAt) pod.cancel = time.after(givesUpAt - time.now, giveUp);
+      else pod.cancel = time.after(pauseMs, () => this.#machine.powered && !this.#prepare(pod) && attempt(number + 1));
+    };
+    attempt(0);
+  }
+
+  /** Returns whether the pod was released. */
+  #prepare(pod: WorkloadPod): boolean {
+    const { server } = this.#environment;
+    const { domainUID } = pod;
+    const { action } = decideChannel({
+      claimNamespace: DOMAIN.namespace ?? '',
+      domainUID,
+      domainNamespace: server.list(DOMAINS).find(({ metadata }) => metadata.uid === domainUID)?.metadata.namespace,
+      deviceHolder: this.#holder === pod ? undefined : this.#holder?.name,
+      nodeLabel: this.labels[DOMAIN_LABEL],
+      // The other domain's daemon is not run. It counts as Ready once ours has given up the node's daemon device.
+      nodeReady:
+        domainUID === DOMAIN_UID
+          ? this.isNodeReady
+          : !daemonPodsIn(server).some(({ spec }) => spec?.nodeName === this.nodeName),
+    });
+    if (action === 'label') {
+      this.#holder = pod;
+      server.edit(this.#machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: domainUID } } });
+      return this.#prepare(pod);
+    }
+    if (action !== 'release') return false;
+    this.#holder = pod;
+    pod.state = 'running';
+    server.edit(refOf(PODS, pod.name), { metadata: { labels: { phase: 'Running' } }, status: { phase: 'Running' } });
+    return true;
+  }
+
+  #unprepare(pod: WorkloadPod): void {
+    const { server, time, random } = this.#environment;
+    if (!this.#machine.powered) return;
+    if (this.#holder === pod) {
+      this.#holder = undefined;
+      if (this.labels[DOMAIN_LABEL] === pod.domainUID) {
+        server.edit(this.#machine.ref, { metadata: { labels: { [DOMAIN_LABEL]: null } } });
+      }
+    }
+    time.after(random() * LONGEST_KUBELET_DELAY_MS, () => this.#deleteObjects(pod));
+  }
+
+  #deleteObjects(pod: WorkloadPod): void {
+    for (const resource of [PODS, CLAIMS]) this.#environment.server.remove(refOf(resource, pod.name));
+    if (this.placed === pod) this.placed = undefined;
+    this.#scheduleSoon();
+  }
+
+  #wakeOf({ name }: WorkloadPod): string | undefined {
+    return this.#environment.server.get(refOf(PODS, name))?.metadata.annotations?.[WAKE_ANNOTATION];
+  }
+
+  #noticeWake(): void {
+    const pod = this.placed;
+    if (pod?.state !== 'stranded' || this.#wakeOf(pod) === pod.wake) return;
+    this.#environment.reach('pod woken');
+    pod.cancel();
+    this.#callPlugin(pod);
+  }
+}
+
+function refOf(resource: ObjectRef['resource'], name: string): ObjectRef {
+  return { resource, namespace: DOMAIN.namespace, name };
+}
