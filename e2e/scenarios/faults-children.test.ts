@@ -73,7 +73,7 @@ scenario(
   "the workload template's name is taken: NotReady with the reason, and that object is never touched",
   async (world) => {
     await world.startController();
-    const spec = { spec: { devices: { requests: [{ name: 'gpu', exactly: { deviceClassName: 'gpu.nvidia.com' } }] } } };
+    const spec = { spec: { devices: { requests: [world.claimRequest('gpu', 'gpu.nvidia.com')] } } };
     world.protect(
       world.templates,
       await world.api.create(

@@ -49,7 +49,8 @@ function checkHint({ server, machines }: World, { nodeName, labels, placed }: Wo
     assert(hint === DOMAIN_UID, `${nodeName} lacks the hint that would keep it warm`);
   }
   if (placed && !isOurPod && machines.every(({ name, powered }) => powered || name !== nodeName)) {
-    assert(placed.state === 'running', `another domain's pod is blocked on ${nodeName}`);
+    const isBlocked = label === DOMAIN_UID || daemonPodsIn(server).some(({ spec }) => spec?.nodeName === nodeName);
+    assert(!isBlocked, `another domain's pod is blocked on ${nodeName}`);
   }
 }
 

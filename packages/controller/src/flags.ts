@@ -1,4 +1,4 @@
-import { HOST_MANAGED_GATE, parseBoolean, parseFeatureGates } from '@compute-domains/api/gates';
+import { DAEMON_LIFECYCLE_FLAG, HOST_MANAGED_GATE, parseBoolean, parseFeatureGates } from '@compute-domains/api/gates';
 import {
   DEFAULT_MAX_NODES,
   DNS_NAME_FORMATS,
@@ -92,6 +92,7 @@ export const CONTROLLER_FLAGS = {
     parse: oneOf(['driverManaged', 'hostManaged']),
   },
   imexIsolation: { name: 'imex-isolation', description: 'Only domain.', default: 'domain', parse: parseIsolation },
+  daemonLifecycle: DAEMON_LIFECYCLE_FLAG,
   gates: {
     name: 'feature-gates',
     description: 'Name=bool pairs, separated by commas, also given to the daemons. Unknown gates are ignored.',

@@ -1,0 +1,128 @@
+import {
+  DOMAIN_LABEL,
+  HINT_LABEL,
+  KEEP_WARM_ANNOTATION,
+  PROTECT_ANNOTATION,
+  WAKE_ANNOTATION,
+} from '@compute-domains/api/names';
+import { DAEMON_SETS, EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { expect } from 'vitest';
+import { isWrite } from '../harness/network/interceptor.ts';
+import { useCluster } from '../harness/scenario.ts';
+import { until } from '../harness/wait.ts';
+
+const scenario = useCluster();
+
+const labelsOf = async (world, { name }) => (await world.api.get({ resource: NODES, name })).metadata.labels;
+const annotate = (world, domain, annotations) => world.api.merge(domain.ref, { metadata: { annotations } });
+const startPod = (world, domain, node, name) =>
+  world.startPods({ templateName: `${domain.ref.name}-channel`, count: 1, nodes: [node], name });
+
+async function runPod(world, domain, node, name) {
+  const workload = await startPod(world, domain, node, name);
+  await workload.untilRunning();
+  return workload;
+}
+
+scenario('a daemon starts before the plugin asks for it, stays warm for the next pod, and yields', async (world) => {
+  const controller = await world.startController({ env: { KEEP_WARM: '1h' } });
+  const [node] = await world.addNodes(1);
+  const [first, second] = [await world.createDomain(), await world.createDomain()];
+  const { timing } = world.simulator;
+  const realTiming = { ...timing };
+
+  // The plugin gives up before its first look, so it never labels the node.
+  Object.assign(timing, { limitMs: 1 });
+  const early = await startPod(world, first, node, 'early');
+  await until('the daemon', () => first.entry(node)?.status === 'Ready');
+  expect(await labelsOf(world, node)).not.toHaveProperty([DOMAIN_LABEL]);
+  Object.assign(timing, realTiming);
+  await early.delete();
+  await until('the hint that no pod has used to go', () => !node.pod && !first.entry(node));
+
+  await (await runPod(world, first, node, 'one')).delete();
+  const warmPod = node.pod;
+  await expect.poll(() => first.object.status).toMatchObject({ warmNodes: 1, joinedNodes: 0 });
+  await (await runPod(world, first, node, 'two')).delete();
+  expect(node.pod).toBe(warmPod);
+
+  const newcomer = await runPod(world, second, node, 'three');
+  expect(await labelsOf(world, node)).toMatchObject({ [HINT_LABEL]: second.uid, [DOMAIN_LABEL]: second.uid });
+  await newcomer.delete();
+
+  // With no controller to move the hint, Kubernetes alone evicts the warm daemon.
+  await controller.kill();
+  const last = await runPod(world, first, node, 'four');
+  expect(await labelsOf(world, node)).toMatchObject({ [HINT_LABEL]: second.uid, [DOMAIN_LABEL]: first.uid });
+  await world.startController({ env: { KEEP_WARM: '1h' } });
+  await expect.poll(() => labelsOf(world, node)).toHaveProperty([HINT_LABEL], first.uid);
+  await last.delete();
+
+  await annotate(world, first, { [KEEP_WARM_ANNOTATION]: '5 minutes' });
+  const warnings = () => world.api.list({ resource: EVENTS, fieldSelector: 'reason=InvalidKeepWarm' });
+  await expect.poll(warnings).toMatchObject([{ message: expect.stringContaining('"5 minutes" is not a duration') }]);
+  expect(await labelsOf(world, node)).toHaveProperty([HINT_LABEL], first.uid);
+  await annotate(world, first, { [KEEP_WARM_ANNOTATION]: '0s' });
+  await until('the warm daemon to go', () => !node.pod);
+});
+
+scenario('a pod is woken when its node turns Ready after the plugin has given up', async (world) => {
+  const controller = await world.startController();
+  const nodes = await world.addNodes(2);
+  const domain = await world.createDomain();
+  Object.assign(world.simulator.timing, { limitMs: 600, kubeletRetryMs: 3_600_000 });
+  for (const node of nodes) node.link.tcp.hold();
+  const workload = await world.startPods({ templateName: `${domain.ref.name}-channel`, count: 2 });
+  await workload.untilPrepareFailed();
+  const podRef = ({ metadata: { namespace, name } }) => ({ resource: PODS, namespace, name });
+  await world.api.merge(podRef(workload.pods[0]), { metadata: { annotations: { own: 'kept' } } });
+  // A new leader cannot know how long the pods have waited, so the test need not wait for half a minute.
+  await controller.kill();
+  const successor = await world.startController();
+  await until('both pods to wait for the kubelet', () => nodes.flatMap((n) => n.workloads).reduce((sum, pod) => sum + pod.failedPrepares, 0) === 3);
+
+  Object.assign(world.simulator.timing, { limitMs: 45_000 });
+  for (const node of nodes) node.link.tcp.open();
+
+  await workload.untilRunning();
+  await world.settle();
+  const annotations = workload.pods.map(({ metadata }) => Object.keys(metadata.annotations).sort());
+  expect(annotations.sort()).toEqual([[WAKE_ANNOTATION], [WAKE_ANNOTATION, 'own']]);
+  const wakes = successor.link.http.requests.filter((r) => isWrite(r) && r.path.includes('/default/pods/') && r.code === 200);
+  expect(wakes).toHaveLength(2);
+});
+
+scenario('an upgrade and a deletion leave a protected job running, and a later node gets the new image', async (world) => {
+  const old = await world.startController({ env: { MAX_NODES_PER_IMEX_DOMAIN: '4', DNS_NAME_FORMAT: 'plain' } });
+  const nodes = await world.addNodes(2);
+  const domain = await world.createDomain();
+  await annotate(world, domain, { [PROTECT_ANNOTATION]: 'true' });
+  const first = await runPod(world, domain, nodes[0], 'first');
+  const firstDaemon = nodes[0].pod;
+  await old.kill();
+  const daemonSet = refTo(DAEMON_SETS, world.recorder.daemonSets.current[0]);
+  // The first release selected nodes by the plugin's label alone.
+  const released = { spec: { affinity: null, nodeSelector: { [DOMAIN_LABEL]: domain.uid } } };
+  await world.api.merge(daemonSet, { spec: { template: released } });
+
+  await world.startController({ env: { IMAGE_NAME: 'compute-domains:newer' } });
+  await expect.poll(async () => (await world.api.get(daemonSet)).spec.template.spec).toHaveProperty('affinity');
+  await world.api.delete(domain.ref);
+  await expect.poll(() => domain.condition().message).toContain('pod first-0 uses it');
+  const second = await runPod(world, domain, nodes[1], 'second');
+
+  const [container] = (await world.api.get(nodes[1].pod.ref)).spec.containers;
+  expect(container.image).toBe('compute-domains:newer');
+  expect(container.env).toContainEqual({ name: 'MAX_NODES_PER_IMEX_DOMAIN', value: '4' });
+  expect(container.env).toContainEqual({ name: 'DNS_NAME_FORMAT', value: 'plain' });
+  expect([nodes[0].pod, nodes[0].imexRuns().length]).toEqual([firstDaemon, 1]);
+
+  const template = { resource: world.templates, namespace: 'default', name: `${domain.ref.name}-channel` };
+  const { uid } = (await world.api.get(template)).metadata;
+  await world.api.delete(template);
+  await until('a new template', async () => ![undefined, uid].includes((await world.api.get(template))?.metadata.uid));
+  const unplaced = await startPod(world, domain, { name: 'no-such-node' }, 'unplaced');
+  await unplaced.untilUnschedulable();
+  await Promise.all([first.finish(), second.finish()]);
+  await until('the domain to go', () => !domain.object);
+});
