@@ -3,6 +3,7 @@
 #   IMAGE       its name (compute-domains:<version>)
 #   PLATFORMS   such as linux/amd64,linux/arm64 (this machine's)
 #   BASE_IMAGE  the base (the Dockerfile's)
+#   CODE_CACHE  true starts the daemon faster, but runs Node of each platform (true, or false with PLATFORMS)
 #   BUILDER     docker, podman or buildah (the first that works)
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -28,7 +29,16 @@ if [[ ${PLATFORMS:-} == *,* && $(basename "$builder") != docker ]]; then
   "$builder" manifest rm "$image" >/dev/null 2>&1 || true
   options=(--manifest "$image")
 fi
-if [ -n "${PLATFORMS:-}" ]; then options+=(--platform "$PLATFORMS"); fi
+if [ -n "${PLATFORMS:-}" ]; then
+  options+=(--platform "$PLATFORMS")
+  CODE_CACHE=${CODE_CACHE:-false}
+fi
+case ${CODE_CACHE:=true} in
+  true) ;;
+  false) echo "The daemon gets no code cache, and starts more slowly. Set CODE_CACHE=true if this machine can run every platform." >&2 ;;
+  *) fail "CODE_CACHE: $CODE_CACHE is neither true nor false" ;;
+esac
+options+=(--build-arg "CODE_CACHE=$CODE_CACHE")
 if [ -n "${BASE_IMAGE:-}" ]; then options+=(--build-arg "BASE_IMAGE=$BASE_IMAGE"); fi
 
 "$builder" build "${options[@]}" .
