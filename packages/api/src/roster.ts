@@ -8,6 +8,7 @@ import {
   takenIndices,
 } from './clique.ts';
 import type { StatusNode } from './domain.ts';
+import { readPeerMessage } from './links.ts';
 import type { DaemonPod } from './pod.ts';
 import { ENTRY_REASONS, type NodeReason, PEER_REASONS, type PeerReason } from './reasons.ts';
 import { compareText, oneLine } from './text.ts';
@@ -117,7 +118,23 @@ export function buildRoster(sources: RosterSources): RosterNode[] {
     const isLeaving = departedNodes?.has(name) || pod?.terminating || problem?.reason === 'ShuttingDown';
     return isLeaving ? { ...node, leaving: true } : node;
   };
-  return [...nodes.values()].map(withRole).sort((a, b) => compareText(a.name, b.name));
+  return withoutIdleLinks([...nodes.values()].map(withRole)).sort((a, b) => compareText(a.name, b.name));
+}
+
+/** No job needs a link to a warm or leaving node, so a finding that names only such peers is dropped. */
+function withoutIdleLinks(roster: RosterNode[]): RosterNode[] {
+  const idle = new Set(roster.filter((node) => !isMember(node)).map(({ name }) => name));
+  if (idle.size === 0) return roster;
+  const namesOnlyIdle = (message: string): boolean => {
+    const { peers } = readPeerMessage(message);
+    // A message that does not end with a peer has been cut short, and may stand for others.
+    return message.endsWith(')') && peers.length > 0 && peers.every(({ node }) => idle.has(node));
+  };
+  return roster.map((node) =>
+    node.peerProblem && isMember(node) && namesOnlyIdle(node.peerProblem.message)
+      ? { ...node, peerProblem: undefined }
+      : node,
+  );
 }
 
 /** The nodes that have an entry, a row of their own or a daemon pod. */
@@ -191,7 +208,7 @@ function joined(
 }
 
 export function adviceOf({ advice }: Entry): string | undefined {
-  return typeof advice === 'string' ? oneLine(advice) || undefined : undefined;
+  return oneLine(advice ?? '') || undefined;
 }
 
 export function peerProblemOf({ peerReason, peerMessage = '' }: Entry): Finding<PeerReason> | undefined {

@@ -137,6 +137,17 @@ describe("the DaemonSet's refusal", () => {
   });
 });
 
+test.each([
+  ['node-1 (RECOVERING)', []],
+  ['node-1 (RECOVERING), node-2 (RECOVERING)', ['PeersDisconnected']],
+])("a link to warm node-1 is not the job's: %s", (peers, warnings) => {
+  const report = entry(0, { peerReason: 'PeersDisconnected', peerMessage: `not connected to ${peers}` });
+  const leader = new Leader();
+  const cliques = [clique([report, entry(1), entry(2)])];
+  leader.pass({ ...running(0, 2), cliques, pods: running(0, 1, 2).pods, hintedNodes: [hinted(1)] });
+  expect(leader.warnings).toEqual(warnings);
+});
+
 describe('a warm node', () => {
   const warm = { ...running(0), claims: [], nodes: [], hintedNodes: [hinted(0)] };
 

@@ -63,6 +63,19 @@ test('a partial list is not trusted while the watch is broken', async () => {
   await informer.refreshSome({}, {});
 });
 
+test('a resource that is optional is empty while it is forbidden, and is taken up again later', async () => {
+  const { clock, client, informer } = start([({ clock }) => sleep(clock, 10).then(() => 'interrupted')], {
+    ifForbidden: 'less is known',
+  });
+  const { list } = client;
+  client.list = () => Promise.reject(new ApiError(403, 'Forbidden', ''));
+  await clock.advance(1000);
+  expect([informer.synced, informer.isForbidden, informer.get(A)]).toEqual([true, true, undefined]);
+  client.list = list;
+  await clock.advance(60_000);
+  expect([informer.isForbidden, informer.get(A)]).toEqual([false, item(1)]);
+});
+
 test('a 429 is waited out, and costs the server no list', async () => {
   const { clock, calls } = start([() => Promise.reject(new ApiError(429, '', '', 20_000))]);
   await clock.advance(20_000);

@@ -4,12 +4,12 @@ import { refTo } from '@compute-domains/kube/client/resource';
 import type { Step } from '../executor.ts';
 import type { Cause, CliquePlan } from './plan.ts';
 
-const NO_PEER_FINDING = { status: 'NotReady', peerReason: undefined, peerMessage: undefined } as const;
+const WITHDRAWN = { status: 'NotReady', peerReason: undefined, peerMessage: undefined, advice: undefined } as const;
 
 function reportFor(cause: Cause): EntryReport {
   return cause === 'terminating'
-    ? { ...NO_PEER_FINDING, reason: 'ShuttingDown', message: 'the daemon pod is being deleted' }
-    : { ...NO_PEER_FINDING, reason: 'DaemonDown', message: "the daemon's container is not running or not ready" };
+    ? { ...WITHDRAWN, reason: 'ShuttingDown', message: 'the daemon pod is being deleted' }
+    : { ...WITHDRAWN, reason: 'DaemonDown', message: "the daemon's container is not running or not ready" };
 }
 
 /**
