@@ -35,8 +35,8 @@ interface State {
 }
 
 const RETRY: Backoff = { firstMs: 200, maxMs: 5000 };
-/** Only a change of roles ends a refusal, and nothing announces that. */
-const FORBIDDEN_RETRY_MS = 60_000;
+/** A role that is installed along with the program takes a moment to apply. One that is missing stays so for long. */
+const WHILE_FORBIDDEN: Backoff = { firstMs: 500, maxMs: 60_000 };
 /** A watch that lasted this long has worked, however it ended. */
 const HEALTHY_WATCH_MS = 10_000;
 
@@ -176,20 +176,20 @@ export class Informer<T extends KubeObject> {
       this.#options.onSync?.();
       return { step: 'watch', failures };
     } catch (error) {
-      if (ifForbidden && hasCode(error, 403)) return this.#goWithout(ifForbidden, error, signal);
+      if (ifForbidden && hasCode(error, 403)) return this.#goWithout(ifForbidden, error, failures + 1, signal);
       return this.#backOff({ step: 'list', failures: failures + 1 }, error, signal);
     }
   }
 
   /** What was listed before a right was taken away would never change again, so it is dropped. */
-  async #goWithout(consequence: string, fault: unknown, signal: AbortSignal): Promise<State> {
-    const { clock, log, onSync } = this.#options;
+  async #goWithout(consequence: string, fault: unknown, failures: number, signal: AbortSignal): Promise<State> {
+    const { clock, random, log, onSync } = this.#options;
     if (!this.#isForbidden) log.warn(consequence, { error: messageOf(fault) });
     this.#isForbidden = true;
     this.#store.replace({ items: [], resourceVersion: '' });
     onSync?.();
-    await sleep(clock, FORBIDDEN_RETRY_MS, signal);
-    return { step: 'list', failures: 0 };
+    await sleep(clock, backoffDelay(WHILE_FORBIDDEN, failures, random()), signal);
+    return { step: 'list', failures };
   }
 
   /**
