@@ -2,16 +2,23 @@ import { readFileSync } from 'node:fs';
 import * as reasons from '@compute-domains/api/reasons';
 import { expect, test } from 'vitest';
 import { diagnose } from '../src/report/diagnosis.ts';
-import { PLUGIN_REASONS } from '../src/report/documents.ts';
+import { ADVICE_REASONS, PLUGIN_REASONS, WORKLOAD_REASONS } from '../src/report/documents.ts';
 import { reportList } from '../src/report/domain-report.ts';
+import { explain } from '../src/report/explanation.ts';
 import { exited, report, seen } from './fixtures.ts';
+import { around, pod } from './workload-fixtures.ts';
 
 const manual = readFileSync(new URL('../../../docs/operations.md', import.meta.url), 'utf8');
 const between = (from, to) => manual.slice(manual.indexOf(`# ${from}\n`), manual.indexOf(`# ${to}\n`));
 
 test('the manual explains every reason, each once, and no other', () => {
   const lists = Object.entries(reasons).filter(([name]) => name.endsWith('_REASONS'));
-  const all = new Set([...lists.flatMap(([, list]) => list), ...PLUGIN_REASONS]);
+  const all = new Set([
+    ...lists.flatMap(([, list]) => list),
+    ...PLUGIN_REASONS,
+    ...ADVICE_REASONS,
+    ...WORKLOAD_REASONS,
+  ]);
   const rows = [...between('Reasons', 'The plugin').matchAll(/^\| `(\w+)` \| [^|]+ \| [^|]+ \|$/gm)];
   expect(rows.map(([, reason]) => reason).sort()).toEqual([...all].sort());
   for (const type of reasons.CONDITION_TYPES) expect(manual).toContain(`\`${type}\``);
@@ -20,7 +27,10 @@ test('the manual explains every reason, each once, and no other', () => {
 test('the manual names every field of the documents', () => {
   const snapshot = seen({ entries: [exited()] });
   const controllers = { deployments: [], leases: [], exhaustive: true };
-  const json = JSON.stringify([report(snapshot), reportList([snapshot]), diagnose({ controllers }, [])]);
+  const withJob = around({ pods: [pod('a')], daemons: { status: { restarts: [{ time: '', node: '', cause: '' }] } } });
+  const parts = [{ surroundings: withJob.workload, selected: withJob.workload.local, reports: [report(withJob)] }];
+  const explanation = explain({ subject: { kind: 'job', namespace: '', name: '' }, parts, kubectl: [] });
+  const json = JSON.stringify([report(snapshot), explanation, reportList([snapshot]), diagnose({ controllers }, [])]);
   const section = between('JSON and YAML', 'Events');
   for (const [, field] of json.matchAll(/"(\w+)":/g)) expect(section).toMatch(new RegExp(`\`${field}[\`:]`));
 });
