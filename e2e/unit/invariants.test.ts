@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { labelWritesOf } from '../harness/history/label-writes.ts';
 import { checkInvariants } from '../harness/invariants/check.ts';
 
 const IPS = ['127.5.1.1', '127.5.1.2'];
@@ -32,7 +33,12 @@ function healthy() {
     cliqueChanges: [],
     domainChanges: [{ at: 200, before: undefined, after: domain }],
     podChanges: [0, 1].map((index) => ({ at: 50, before: undefined, after: pod(index) })),
-    controllers: [{ name: 'leader', terms: [{ from: 0, to: Infinity }] }],
+    controllers: [{ name: 'leader', terms: [{ from: 0, to: Infinity }], keepWarmMs: 0 }],
+    claimChanges: [],
+    labelChanges: [],
+    hintChanges: [],
+    labelWrites: [],
+    workloads: [],
     faults: [],
     restores: [],
     tampered: [],
@@ -49,6 +55,7 @@ function healthy() {
     final: {
       domains: [domain],
       cliques: [],
+      claims: [],
       nodes: [0, 1].map((index) => ({ name: `n${index}`, hosts: [...IPS], isDead: false })),
       dependents: [{ what: 'daemonSets/d', domainUID: 'u' }],
       foreign: [{ what: 'templates/theirs', was: '7', is: '7' }],
@@ -349,4 +356,93 @@ test("a scenario's write that a restore undid does not hide a later prune with t
   write(400, entry(0));
   write(500, entry(0), entry(1));
   expect(messagesOf(history, 2)).toEqual(['the entry of n1 was removed while its daemon ran, in version 400']);
+});
+
+const allMessages = (history) => checkInvariants(history).map(({ message }) => message);
+const claim = (domainUID, nodeName) => ({
+  metadata: { name: 'claim', namespace: 'ns' },
+  domainUID,
+  nodeName,
+  pods: [{ name: 'worker' }],
+});
+
+test('invariant 3: a domain is not Ready without a node that has its claim', () => {
+  const { history } = healthy();
+  history.final.claims.push(claim('u', 'n1'), claim('other', 'n2'), claim('u', undefined));
+  expect(allMessages(history)).toEqual([]);
+  history.final.claims.push(claim('u', 'n2'));
+  expect(allMessages(history)).toEqual(['d is Ready without n2, where claim is allocated']);
+});
+
+const PROTECT = 'compute-domains/protect';
+
+test.each([
+  ['the annotation', { annotations: { [PROTECT]: 'true' } }, {}, true],
+  ["an operator's finalizer", { finalizers: ['grove.io/podcliqueset'] }, {}, true],
+  ["the controller's setting", {}, { protectsAll: true }, true],
+  ['nothing', { finalizers: ['resource.nvidia.com/computeDomain', 'foregroundDeletion'] }, {}, false],
+  ['a setting that the annotation overrules', { annotations: { [PROTECT]: 'false' } }, { protectsAll: true }, false],
+  ['the annotation, after the pod has ended', { annotations: { [PROTECT]: 'true' } }, { endedAt: 20_500 }, false],
+])('invariant 4: a teardown under a pod, protected by %s', (_, metadata, { protectsAll, endedAt }, isWrong) => {
+  const { history } = healthy();
+  const [domain] = history.final.domains;
+  const deleted = { ...domain, metadata: { ...domain.metadata, deletionTimestamp: 'now', ...metadata } };
+  history.domainChanges.push({ at: 20_000, before: domain, after: deleted });
+  history.controllers[0].protectsAll = protectsAll;
+  history.workloads.push({ name: 'worker', node: 'n0', domainUID: 'u', runningAt: 300, endedAt });
+  history.deletions.push({ at: 21_000, path: '/daemonsets/d-u' });
+  history.labelWrites.push({ at: 21_000, node: 'n0', value: null });
+
+  const wrongs = ['/daemonsets/d-u was deleted while worker ran', 'the label of n0 was removed while worker ran'];
+  expect(allMessages(history)).toEqual(isWrong ? wrongs : []);
+});
+
+const LABEL = 'resource.nvidia.com/computeDomain';
+const LABEL_PATH = '/metadata/labels/resource.nvidia.com~1computeDomain';
+
+test.each([
+  [{ metadata: { labels: { [LABEL]: 'u' } } }, 1],
+  [[{ op: 'add', path: LABEL_PATH, value: 'u' }], 1],
+  [[{ op: 'add', path: '/metadata/labels', value: { [LABEL]: 'u' } }], 1],
+  [
+    [
+      { op: 'test', path: LABEL_PATH, value: 'u' },
+      { op: 'remove', path: LABEL_PATH },
+    ],
+    0,
+  ],
+  [{ metadata: { labels: { 'compute-domains/hint': 'u' } } }, 0],
+])("invariant 8: the patch %j sets the plugin's label %i times", (patch, count) => {
+  const { history } = healthy();
+  history.labelWrites = labelWritesOf([
+    { at: 1, path: '/api/v1/nodes/n0?x=y', code: 200, nodePatch: JSON.stringify(patch) },
+  ]);
+  expect(allMessages(history)).toEqual(Array(count).fill(`${LABEL} was set on n0`));
+});
+
+const UNUSED = ['the hint on n0 stayed although no pod used it'];
+
+test.each([
+  ['goes soon after its claim', { goneAt: 25_000 }, []],
+  ['stays', {}, UNUSED],
+  ['goes when its domain is no longer kept warm', { keepWarm: '1m', goneAt: 82_000 }, []],
+  ['outlasts that', { keepWarm: '1m', goneAt: 95_000 }, UNUSED],
+  ['stays while no controller runs', { termEnd: 21_000 }, []],
+  [
+    'is warm against a rival',
+    { keepWarm: '1h', rival: true },
+    ["the hint on n0 did not yield to another domain's claim"],
+  ],
+])('invariant 8: a hint that %s', (_, { goneAt, keepWarm, termEnd = Infinity, rival }, messages) => {
+  const { history } = healthy();
+  const node = { metadata: { name: 'n0', labels: { 'compute-domains/hint': 'u' } } };
+  history.final.domains[0].metadata.annotations = { 'compute-domains/keep-warm': keepWarm };
+  history.controllers[0].terms[0].to = termEnd;
+  history.claimChanges.push({ at: 0, after: claim('u', 'n0') }, { at: 20_000, before: claim('u', 'n0') });
+  history.hintChanges.push({ at: 10, after: node }, ...(goneAt ? [{ at: goneAt, before: node }] : []));
+  if (rival) {
+    history.domainChanges.push({ at: 30_000, after: { metadata: { uid: 'rival' } } });
+    history.claimChanges.push({ at: 30_000, after: claim('rival', 'n0') });
+  }
+  expect(allMessages(history)).toEqual(messages);
 });

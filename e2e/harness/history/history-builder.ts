@@ -11,6 +11,7 @@ import type { ControllerProcess } from '../processes/controller-process.ts';
 import { sinceBoot } from '../processes/proc.ts';
 import type { FaultLog } from './fault-log.ts';
 import type { ControllerRecord, History, Restore } from './history.ts';
+import { labelWritesOf } from './label-writes.ts';
 import { parseMeta, type Recorder } from './recorder.ts';
 import { termsOf } from './terms.ts';
 
@@ -72,7 +73,7 @@ export class HistoryBuilder {
     );
     const nodes = [...this.#cast.simulator.nodes.values()];
     const imexRuns = new Map(nodes.map((node) => [node.name, node.imexRuns()]));
-    const { cliques, domains, pods } = this.#cast.recorder;
+    const { cliques, domains, pods, claims, hints, nodes: labelled } = this.#cast.recorder;
     const quietFrom = sinceBoot() - QUIET_MS;
     // Nothing tells the controller when a refusal ends, so it must keep asking; a refused create changes nothing.
     const isRetryOfRefusal = ({ method, code }: SeenRequest): boolean =>
@@ -88,6 +89,13 @@ export class HistoryBuilder {
       cliqueChanges: cliques.changes,
       domainChanges: domains.changes,
       podChanges: pods.changes,
+      claimChanges: claims.changes,
+      labelChanges: labelled.changes,
+      hintChanges: hints.changes,
+      labelWrites: labelWritesOf(requests),
+      workloads: this.#cast.simulator.workloads.flatMap(({ ref, node, domainUID, times: { runningAt, endedAt } }) =>
+        domainUID && runningAt ? { name: ref.name, node: node.name, domainUID, runningAt, endedAt } : [],
+      ),
       controllers: this.#controllers(),
       faults: this.#faults(),
       restores: this.restores,
@@ -111,6 +119,7 @@ export class HistoryBuilder {
       final: {
         domains: domains.current,
         cliques: cliques.current,
+        claims: claims.current,
         nodes: nodes.map((node) => ({
           name: node.name,
           hosts: node.imex() ? node.hosts() : [],
@@ -129,11 +138,13 @@ export class HistoryBuilder {
 
   #controllers(): ControllerRecord[] {
     const { controllers, recorder } = this.#cast;
-    return controllers.map(({ name, link, startedAt, readyAt, stoppedAt }) => {
+    return controllers.map(({ name, link, startedAt, readyAt, stoppedAt, protectsAll, keepWarmMs }) => {
       const running = [{ from: readyAt, to: stoppedAt }];
       const isCandidate = link.http.requests.some(({ path }) => path.includes('/leases'));
       return {
         name,
+        protectsAll,
+        keepWarmMs,
         terms: isCandidate ? intersect(running, termsOf(name, startedAt, recorder.leases.changes)) : running,
       };
     });

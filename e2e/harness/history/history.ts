@@ -1,11 +1,12 @@
 /** All that the invariants are checked on, as plain data. Times are milliseconds since boot. */
+import type { ChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import type { Span } from '../invariants/spans.ts';
 import type { ImexRun } from '../nodes/imex-journal.ts';
 import type { FaultRecord } from './fault-log.ts';
-import type { Change } from './recorder.ts';
+import type { Change, WithMeta } from './recorder.ts';
 
 export interface DaemonRecord {
   readonly node: string;
@@ -33,6 +34,18 @@ export interface ControllerRecord {
   readonly name: string;
   /** The times at which it ran with filled caches and, if it takes part in an election, held the lease. */
   readonly terms: readonly Span[];
+  readonly protectsAll: boolean;
+  /** For a domain without the annotation. */
+  readonly keepWarmMs: number;
+}
+
+/** A pod that the plugin has released into a domain. */
+export interface WorkloadRecord {
+  readonly name: string;
+  readonly node: string;
+  readonly domainUID: string;
+  readonly runningAt: number;
+  readonly endedAt?: number | undefined;
 }
 
 /** A restore of etcd. The changes recorded between `from` and `to` are its work, and not that of a program. */
@@ -46,6 +59,13 @@ export interface History {
   readonly cliqueChanges: readonly Change<Clique>[];
   readonly domainChanges: readonly Change<ComputeDomain>[];
   readonly podChanges: readonly Change<DaemonPod>[];
+  readonly claimChanges: readonly Change<ChannelClaim>[];
+  /** Of the Nodes that have the plugin's label, and of those that have our hint. */
+  readonly labelChanges: readonly Change<WithMeta>[];
+  readonly hintChanges: readonly Change<WithMeta>[];
+  /** What the programs did to the plugin's label. Null is a removal. */
+  readonly labelWrites: readonly { readonly at: number; readonly node: string; readonly value: string | null }[];
+  readonly workloads: readonly WorkloadRecord[];
   /** The writes to cliques that the scenario itself made. */
   readonly tampered: readonly { readonly at: number; readonly before?: Clique; readonly after: Clique }[];
   /** The deletions that the programs sent and the server carried out. */
@@ -60,9 +80,10 @@ export interface History {
   readonly final: {
     readonly domains: readonly ComputeDomain[];
     readonly cliques: readonly Clique[];
+    readonly claims: readonly ChannelClaim[];
     /** The simulated nodes. Entries and rows for any other node are the scenario's own. */
     readonly nodes: readonly NodeRecord[];
-    /** Children, pods and node labels, each with the domain that it names. */
+    /** Children, pods, node labels and hints, each with the domain that it names. */
     readonly dependents: readonly { readonly what: string; readonly domainUID: string }[];
     /** Objects that are not ours, with their version then and now. */
     readonly foreign: readonly { readonly what: string; readonly was: string; readonly is: string | undefined }[];

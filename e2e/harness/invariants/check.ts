@@ -12,6 +12,7 @@ import {
 import { needlessRestarts, staleNames } from './imex.ts';
 import { contradictions, contradictionsWritten, lingeringReady, unfoundedReady } from './readiness.ts';
 import { lateEntryWithdrawals, lateRowWithdrawals } from './withdrawal.ts';
+import { daemonsTakenFromWorkloads, labelsSet, lingeringHints, readyOverWaitingPods } from './workloads.ts';
 
 export interface Violation {
   readonly invariant: number;
@@ -29,11 +30,15 @@ const CHECKS: readonly { invariant: number; always?: Check; atEnd?: Check }[] = 
   { invariant: 2, always: liveEntriesPruned, atEnd: wrongNodeIDs },
   { invariant: 3, always: unfoundedReady, atEnd: lingeringReady },
   { invariant: 3, always: contradictionsWritten, atEnd: ({ final }) => contradictions(final.domains) },
+  { invariant: 3, atEnd: readyOverWaitingPods },
   { invariant: 4, always: needlessRestarts },
+  { invariant: 4, always: daemonsTakenFromWorkloads },
   { invariant: 5, atEnd: staleNames },
   { invariant: 6, atEnd: ({ final }) => final.lateWrites.map((write) => `still writing: ${write}`) },
   { invariant: 7, always: loggedConflicts },
   { invariant: 8, always: foreignChanges, atEnd: leftovers },
+  { invariant: 8, always: labelsSet },
+  { invariant: 8, always: lingeringHints },
   { invariant: 9, always: lateRowWithdrawals },
   { invariant: 9, always: lateEntryWithdrawals },
 ];

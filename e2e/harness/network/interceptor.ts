@@ -15,6 +15,8 @@ export interface SeenRequest {
   readonly authorization: string | undefined;
   /** Once the API server or a rule has answered. */
   code?: number;
+  /** The body of a write to a Node. Other bodies are not kept. */
+  nodePatch?: string;
 }
 
 export type Treatment =
@@ -142,6 +144,7 @@ export class Interceptor {
       stream.on('data', (chunk: Buffer) => chunks.push(chunk)),
       'end',
     );
+    if (path.startsWith('/api/v1/nodes/')) request.nodePatch = Buffer.concat(chunks).toString();
     const treatment =
       [...this.#rules].reduce<Treatment | undefined>((found, rule) => found ?? rule(request), undefined) ?? UNTOUCHED;
     const noteFailure = (retryAfterSeconds = 0): void =>

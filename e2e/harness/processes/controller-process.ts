@@ -1,4 +1,5 @@
 import path from 'node:path';
+import { parseDuration } from '@compute-domains/service/duration';
 import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../control-plane/cluster.ts';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { writeKubeconfig } from '../control-plane/kubeconfig.ts';
@@ -34,10 +35,12 @@ export class ControllerProcess extends Child {
   /** When `untilReady` first found its caches filled. Infinite until then. */
   readyAt = Infinity;
   readonly #origin: string;
+  readonly #command: Command;
 
   private constructor(command: Command, { name, onLine }: ControllerOptions) {
     super(command, onLine);
     this.name = name;
+    this.#command = command;
     this.kubeconfig = command.env.KUBECONFIG ?? '';
     this.#origin = `http://${command.env.HTTP_ENDPOINT}`;
   }
@@ -61,6 +64,14 @@ export class ControllerProcess extends Child {
     return new ControllerProcess({ command: CONTROLLER, args, env }, options);
   }
 
+  get protectsAll(): boolean {
+    return this.#setting('protect-domains') === 'true';
+  }
+
+  get keepWarmMs(): number {
+    return parseDuration(this.#setting('keep-warm') || '0s');
+  }
+
   fetch(urlPath: string): Promise<Response> {
     return fetch(this.#origin + urlPath, { signal: AbortSignal.timeout(10_000) });
   }
@@ -77,5 +88,12 @@ export class ControllerProcess extends Child {
     await until(`${this.name} to be ready`, async () => this.exit || (await this.fetch('/readyz')).ok);
     if (this.exit) throw new Error(`${this.name} exited: ${this.lines.join('\n')}`);
     this.readyAt = Math.min(this.readyAt, sinceBoot());
+  }
+
+  /** As given by `--flag=value` or by the flag's variable. */
+  #setting(flag: string): string | undefined {
+    const { args, env } = this.#command;
+    const given = args.findLast((arg) => arg.startsWith(`--${flag}=`));
+    return given?.slice(`--${flag}=`.length) ?? env[flag.toUpperCase().replaceAll('-', '_')];
   }
 }
