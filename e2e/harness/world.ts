@@ -38,6 +38,7 @@ export interface DomainOptions {
   readonly numNodes?: number;
   readonly templateName?: string;
   readonly allocationMode?: string;
+  readonly annotations?: Readonly<Record<string, string>>;
 }
 
 const SILENCE_MS = 16_000;
@@ -119,7 +120,10 @@ export class World {
     const { name = `domain-${++this.#domainCount}`, namespace = 'default', numNodes, allocationMode } = options;
     const channel = { resourceClaimTemplate: { name: options.templateName ?? `${name}-channel` }, allocationMode };
     return this.adopt(
-      await this.api.create({ resource: DOMAINS, namespace }, { metadata: { name }, spec: { numNodes, channel } }),
+      await this.api.create(
+        { resource: DOMAINS, namespace },
+        { metadata: { name, annotations: options.annotations }, spec: { numNodes, channel } },
+      ),
     );
   }
 

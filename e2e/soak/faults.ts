@@ -13,11 +13,13 @@ import { type Child, signalQuietly } from '../harness/processes/child.ts';
 import type { WallClock } from '../harness/processes/wall-clock.ts';
 import { until } from '../harness/wait.ts';
 import type { LinkedController, World } from '../harness/world.ts';
+import type { Tenants } from './tenants.ts';
 
 /** Who a fault may hit. The mortals may be killed; the others live from start to end, so that a leak would show. */
 export interface Targets {
   readonly world: World;
   readonly domain: DomainHandle;
+  readonly tenants: Tenants;
   readonly node: SimNode;
   readonly mortalNode: SimNode;
   readonly controller: LinkedController;
@@ -42,6 +44,8 @@ export interface Fault {
 const CLOCK_STEP_MS = 60_000;
 /** Longer than a withdrawal may take, so that one which waits for the webhook breaks invariant 9. */
 const WEBHOOK_DELAY_MS = WITHDRAWAL_MS + 2000;
+/** Longer than the controller lets a pod wait before it takes the plugin to have given up. */
+const STRANDED_MS = 31_000;
 /** More than the cluster writes while it recovers, so that a watch which resumes after a restore would stay blind. */
 const WRITES_LOST_IN_RESTORE = 300;
 
@@ -82,11 +86,12 @@ function slowWebhook(plural: readonly string[]): Fault['inject'] {
 }
 
 /** The snapshot shows a node as NotReady that has recovered since, so the programs must notice the restore to mend it. */
-async function restoreEtcd({ world, domain, node }: Targets): Promise<Heal> {
+async function restoreEtcd({ world, domain, tenants, node }: Targets): Promise<Heal> {
   const untilNodeIs = (status: string): Promise<unknown> =>
     until(`${node.name} to be ${status}`, () =>
       [domain.entry(node), domain.row(node)].every((record) => record?.status === status),
     );
+  await tenants.untilQuiet();
   node.setImexFaults({ exitAtStart: 'down for the snapshot' });
   node.killImex();
   await untilNodeIs('NotReady');
@@ -120,6 +125,28 @@ function endController(signal: 'SIGKILL' | 'SIGTERM'): Fault['inject'] {
     mortalController.signal(signal);
     return () => mortalController.stop();
   };
+}
+
+/** Freezes the leader until another has taken over. */
+async function deposeLeader(world: World): Promise<Heal> {
+  const alive = world.controllers.filter(({ exit }) => !exit);
+  const leader = await until(
+    'a leader',
+    async () => alive[(await Promise.all(alive.map((each) => each.isLeader()))).indexOf(true)],
+  );
+  const thaw = freeze(leader);
+  await until('a takeover', () => alive.find((other) => other !== leader)?.isLeader());
+  return thaw;
+}
+
+function onTenants(turn: (tenants: Tenants, world: World) => Promise<void>): Fault['inject'] {
+  return ({ tenants, world }) => tenants.queue(() => turn(tenants, world));
+}
+
+async function restartThroughTakeover(tenants: Tenants, world: World): Promise<void> {
+  const [thaw] = await Promise.all([deposeLeader(world), tenants.handOver()]);
+  thaw();
+  await tenants.restart('deleted');
 }
 
 export const FAULTS: readonly Fault[] = [
@@ -167,20 +194,29 @@ export const FAULTS: readonly Fault[] = [
     weight: 3,
     inject: ({ controller }) => freeze(controller),
   },
+  { name: 'leader frozen past its lease', weight: 1, alone: true, inject: ({ world }) => deposeLeader(world) },
+  { name: 'job finished and submitted again', weight: 4, inject: onTenants((tenants) => tenants.restart('finished')) },
+  { name: 'job deleted and submitted again', weight: 4, inject: onTenants((tenants) => tenants.restart('deleted')) },
   {
-    name: 'leader frozen past its lease',
+    name: 'job force-deleted and submitted again',
+    weight: 4,
+    inject: onTenants((tenants) => tenants.restart('force-deleted')),
+  },
+  { name: "job followed by another domain's", weight: 6, inject: onTenants((tenants) => tenants.handOver()) },
+  { name: 'job gone for longer than its keep-warm', weight: 2, inject: onTenants((tenants) => tenants.coolDown()) },
+  { name: "job's protected domain deleted", weight: 3, inject: onTenants((tenants) => tenants.deleteDomainUnderJob()) },
+  { name: 'jobs started through a takeover', weight: 1, alone: true, inject: onTenants(restartThroughTakeover) },
+  {
+    name: 'job stranded',
     weight: 1,
     alone: true,
-    async inject({ world }) {
-      const alive = world.controllers.filter(({ exit }) => !exit);
-      const leader = await until(
-        'a leader',
-        async () => alive[(await Promise.all(alive.map((each) => each.isLeader()))).indexOf(true)],
-      );
-      const thaw = freeze(leader);
-      await until('a takeover', () => alive.find((other) => other !== leader)?.isLeader());
-      return thaw;
-    },
+    inject: onTenants((tenants) => tenants.strand(() => pause(STRANDED_MS))),
+  },
+  {
+    name: 'job stranded through a takeover',
+    weight: 1,
+    alone: true,
+    inject: onTenants((tenants, world) => tenants.strand(async () => (await deposeLeader(world))())),
   },
   { name: 'connections cut', weight: 10, inject: onLink(({ tcp }) => tcp.cut()) },
   { name: 'connections silenced', weight: 1, inject: onLink(({ tcp }) => tcp.silence()) },

@@ -31,7 +31,7 @@ runProgram('chaos', async () => {
   if (!options) return 0;
   exitOnSignals();
   const world = await World.create(await startCluster());
-  const { injected, violations, recoveriesMs, trends } = await soak(world, {
+  const { injected, violations, recoveriesMs, starts, trends } = await soak(world, {
     ...options,
     kinds: options.only,
     onRound: console.log,
@@ -44,6 +44,9 @@ runProgram('chaos', async () => {
   const seconds = (ms: number): string => `${(ms / 1000).toFixed(1)} s`;
   console.log(
     `Time to recover: median ${seconds(median(recoveriesMs))}, 95th percentile ${seconds(percentile(recoveriesMs, 0.95))}, longest ${seconds(Math.max(...recoveriesMs))}`,
+  );
+  console.log(
+    `Pods of the short jobs: ${starts.warm} on a warm daemon, ${starts.early} on an early one, ${starts.afterLabel} on one that followed the plugin's label; ${starts.woken} woken`,
   );
   console.table(
     trends.map(({ name, start, end, isFlat }) => ({

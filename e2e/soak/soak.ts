@@ -10,6 +10,7 @@ import { until } from '../harness/wait.ts';
 import type { World } from '../harness/world.ts';
 import { FAULTS, type Fault, type Heal } from './faults.ts';
 import { ALLOWANCES, Footprints, HEAP_PROBE, type Trend } from './footprints.ts';
+import { type Starts, Tenants } from './tenants.ts';
 
 export interface SoakOptions {
   readonly faults: number;
@@ -24,11 +25,13 @@ export interface SoakReport {
   readonly violations: readonly string[];
   /** For each round, from the end of its faults until every node is Ready with an IMEX behind it. */
   readonly recoveriesMs: readonly number[];
+  readonly starts: Starts;
   readonly trends: readonly Trend[];
 }
 
 const CLIQUES = 3;
 const NODES_PER_CLIQUE = 4;
+const TENANT_NODES = 2;
 const MOST_FAULTS_AT_ONCE = 8;
 const LONGEST_FAULT_MS = 1500;
 /** Settling takes a quiet spell and up to 5 s for IMEX's next look-up, which is too slow to do after every round. */
@@ -37,7 +40,10 @@ const ROUNDS_PER_SETTLE = 5;
 const WARM_UP_SHARE = 0.25;
 const RECOVERY_TIMEOUT_MS = 120_000;
 
-/** Injects rounds of overlapping faults into a domain of three cliques, and stops at the first violation. */
+/**
+ * Injects rounds of overlapping faults into a domain of three cliques that runs one job throughout, while other jobs come and
+ * go on a fourth. It stops at the first violation.
+ */
 export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound }: SoakOptions): Promise<SoakReport> {
   const random = new SeededRandom(seed);
   // Each node has a wall clock, and so has the first controller. The other controllers follow each other on one machine.
@@ -57,7 +63,11 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
   const mortals = racks.flatMap((rack) => rack.slice(1));
   const immortals = nodes.filter((node) => !mortals.includes(node));
   for (const node of nodes) node.env = clockOf(node.name).env(immortals.includes(node) ? HEAP_PROBE : {});
-  const domain = await world.formDomain(nodes);
+  const domain = await world.createDomain({ templateName: 'channel' });
+  const job = await world.startJob({ templateName: 'channel', count: nodes.length, nodes });
+  const tenants = await Tenants.start(world, await world.addNodes(TENANT_NODES, CLIQUES + 1));
+  await job.untilRunning();
+  await domain.untilReady(nodes);
   const survivors = [
     new Footprints(elder.name, elder, ALLOWANCES.controller),
     ...immortals.flatMap(({ name, pod }) => (pod?.daemon ? new Footprints(name, pod.daemon, ALLOWANCES.daemon) : [])),
@@ -80,6 +90,7 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
         await fault.inject({
           world,
           domain,
+          tenants,
           node,
           mortalNode: random.pick(mortals),
           controller,
@@ -118,12 +129,13 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
     );
   }
   if (violations.length === 0) {
+    await tenants.untilQuiet();
     const writes = (await world.requestsDuringSilence()).filter(isWrite);
     violations.push(...writes.map(({ method, path }) => `at the end: invariant 6: still writing: ${method} ${path}`));
     await weighHeaps();
   }
   const trends = survivors.map((survivor) => survivor.trend());
-  return { injected, violations, recoveriesMs, trends };
+  return { injected, violations, recoveriesMs, starts: tenants.starts, trends };
 }
 
 function drawRound(random: SeededRandom, kinds: readonly Fault[], most: number): Fault[] {
@@ -148,5 +160,5 @@ function hasRecovered(world: World, domain: DomainHandle, nodes: readonly SimNod
   if (lagging.length > 0)
     throw new Error(`${lagging.join(', ')} not back; the domain says: ${domain.condition()?.message}`);
   const templates = world.recorder.templates.current.filter(({ metadata }) => !metadata.deletionTimestamp);
-  return domain.object?.status?.status === 'Ready' && templates.length === 2;
+  return domain.object?.status?.status === 'Ready' && templates.length === 2 * world.recorder.domains.current.length;
 }
