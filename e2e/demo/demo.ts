@@ -1,6 +1,5 @@
 import { styleText } from 'node:util';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { ROOT, tool } from '../harness/paths.ts';
 import { capture } from '../harness/processes/child.ts';
 import { until } from '../harness/wait.ts';
@@ -11,8 +10,10 @@ function say(text: string): void {
 }
 
 process.chdir(ROOT);
-say('Starting etcd, kube-apiserver, kube-controller-manager and the controller on loopback');
-console.log('The nodes are simulated and IMEX is a stand-in. The daemon and the controller are the real executables.');
+say('Starting a Kubernetes control plane and the controller on loopback');
+console.log(
+  "The nodes and NVIDIA's kubelet plugin are simulated, and IMEX is a stand-in.\nThe scheduler, the daemon and the controller are the real executables.",
+);
 const { world, nodes } = await startLocalCluster();
 
 /** Runs the real kubectl and shows it as if typed. */
@@ -29,39 +30,46 @@ async function kubectl(line: string, expectedCode = 0): Promise<void> {
 say('Creating a ComputeDomain');
 await kubectl('apply -f docs/examples/domain.yaml');
 const domain = world.adopt(await world.api.get({ resource: DOMAINS, namespace: 'default', name: 'training' }));
-await domain.untilReason('NoNodesJoined');
+await until('its status', () => domain.object?.status);
 await kubectl('get computedomains');
-await kubectl('computedomain why training', 1);
 
-const [firstRack, secondRack] = [nodes.slice(0, nodes.length / 2), nodes.slice(nodes.length / 2)];
-say("A workload lands on the first rack: NVIDIA's kubelet plugin would now label those nodes");
-await domain.add(firstRack);
-await until('the first rack', () => domain.object?.status?.readyNodes === firstRack.length);
-await kubectl('get computedomains -o wide');
-
-say('The second rack follows');
-await domain.add(secondRack);
-await kubectl('computedomain wait training --timeout=60s');
-await kubectl('computedomain status training');
-await kubectl(`get computedomaincliques -n ${DRIVER_NAMESPACE}`);
-
-const [victim] = secondRack;
-if (!victim) throw new Error('the demo has no nodes');
-say(`Killing IMEX on ${victim.name}, and keeping it from starting for a moment`);
-victim.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
-victim.killImex();
+const [broken, crashing] = [nodes.at(-2), nodes.at(1)];
+if (!broken || !crashing) throw new Error('the demo has too few nodes');
+say(`Submitting a Job for both racks. Nobody has noticed that ${broken.name} still runs the host's own IMEX`);
+broken.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
+await kubectl('apply -f e2e/demo/job.yaml');
+const job = world.adoptWorkload({ labelSelector: 'batch.kubernetes.io/job-name=training', count: nodes.length });
+await until(
+  'the other pods',
+  () => job.pods.filter(({ status }) => status?.phase === 'Running').length === nodes.length - 1,
+);
 await until('the cause to reach the domain', () => domain.condition()?.message.includes('NV_ERR_IN_USE'));
-await kubectl('get computedomains');
+await until('the other nodes', () => domain.object?.status?.readyNodes === nodes.length - 1);
+await kubectl('get pods');
+
+say('One pod is stuck, and Kubernetes does not say why');
+await kubectl(`computedomain why pod/${broken.workloads[0]?.ref.name}`, 1);
 await kubectl('computedomain status training');
-await kubectl('computedomain why training', 1);
 
-say('The fault clears, and the daemon brings IMEX back under the same index');
-victim.setImexFaults();
-await kubectl('wait --for=condition=Ready computedomain/training --timeout=60s');
-await kubectl('events --for computedomain/training');
+say("The host's IMEX is stopped. The daemon brings its own up, and the pod starts");
+broken.setImexFaults();
+await kubectl('wait --for=condition=Ready pods --all --timeout=120s');
+await kubectl('computedomain wait training --timeout=60s');
+await kubectl('computedomain racks');
+
+say(`IMEX crashes on ${crashing.name}. It is back at once, but the job has lost memory that it shared`);
+crashing.killImex();
+await until('the record of the restart', () =>
+  domain.object?.status?.restarts?.some(({ node }) => node === crashing.name),
+);
+await domain.untilReady(nodes);
 await world.settle();
+await kubectl('computedomain status training');
+await kubectl('events --for computedomain/training --types=Warning');
 
-say('Deleting the domain');
+say('The job ends, and the domain is deleted');
+await job.finish();
+await kubectl('wait --for=condition=Complete job/training --timeout=60s');
 await kubectl('delete computedomain training');
 await world.deleteDomains();
 await kubectl(`get daemonsets,pods,computedomaincliques,resourceclaimtemplates,nodes -A -l ${DOMAIN_LABEL}`);

@@ -1,5 +1,4 @@
 import path from 'node:path';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { DIST, tool } from '../harness/paths.ts';
 import { startLocalCluster } from './local-cluster.ts';
@@ -17,10 +16,10 @@ The cluster is up. In another terminal:
   export PATH=${quoted(`${path.dirname(tool('kubectl'))}:${DIST}`)}:"$PATH"
   kubectl apply -f docs/examples/domain.yaml
 
-No workloads run here, so label the nodes yourself, as NVIDIA's kubelet plugin would:
+Pods are scheduled and wait for their channel as on real nodes. Their containers do nothing, and never end:
 
-  kubectl label nodes --all ${DOMAIN_LABEL}="$(kubectl get computedomain training -o jsonpath='{.metadata.uid}')"
-  kubectl computedomain wait training
+  kubectl apply -f docs/examples/workload.yaml
+  kubectl computedomain status training
   kubectl get pods,computedomaincliques -n ${DRIVER_NAMESPACE}
 
 The logs of the controller and the daemons follow. Ctrl-C stops everything and removes its files.

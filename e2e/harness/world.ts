@@ -116,6 +116,11 @@ export class World {
     return nodes;
   }
 
+  /** A node whose kubelet never says a word. The scheduler binds pods to it, where a bare Node would get them refused. */
+  async addSilentNode(name: string): Promise<SimNode> {
+    return Object.assign(await this.simulator.addNode(name, '', this.plane.server), { kubeletIsUp: false });
+  }
+
   async createDomain(options: DomainOptions = {}): Promise<DomainHandle> {
     const { name = `domain-${++this.#domainCount}`, namespace = 'default', numNodes, allocationMode } = options;
     const channel = { resourceClaimTemplate: { name: options.templateName ?? `${name}-channel` }, allocationMode };

@@ -1,9 +1,10 @@
 import { DOMAINS } from '@compute-domains/api/names';
 import { expect, onTestFinished, test } from 'vitest';
 import { startCluster } from '../harness/control-plane/cluster.ts';
+import { claimVersions } from '../harness/control-plane/version.ts';
 import { ControllerProcess } from '../harness/processes/controller-process.ts';
 
-const VERSIONS = ['v1', 'v1beta2', 'v1beta1'];
+const VERSIONS = claimVersions();
 const serving = (...served) => [
   `--runtime-config=${VERSIONS.map((version) => `resource.k8s.io/${version}=${served.includes(version)}`).join(',')}`,
 ];
@@ -62,15 +63,17 @@ test('the controller uses the newest resource.k8s.io, and follows upgrades that 
   await upgradeTo('v1beta1');
   const controller = await start();
   await expectChildrenIn('v1beta1', (deviceClassName) => ({ deviceClassName }));
-  await upgradeTo('v1beta2');
-  await expectChildrenIn('v1beta2', (deviceClassName) => ({ exactly: { deviceClassName } }));
-  await upgradeTo('v1beta1', 'v1');
-  await expectChildrenIn('v1', (deviceClassName) => ({ exactly: { deviceClassName } }));
+  // Each upgrade retires the version in use. An older Kubernetes has fewer to go through.
+  const upgrades = [['v1beta2'], ['v1', 'v1beta1']].filter(([newest]) => VERSIONS.includes(newest));
+  for (const served of upgrades) {
+    await upgradeTo(...served);
+    await expectChildrenIn(served[0], (deviceClassName) => ({ exactly: { deviceClassName } }));
+  }
 
-  expect(await plane.api.list({ resource: templatesIn('v1') })).toHaveLength(6);
+  expect(await plane.api.list({ resource: templatesIn(VERSIONS[0]) })).toHaveLength(2 * VERSIONS.length);
   for (const version of VERSIONS) await plane.api.delete(ref(version));
   await expect.poll(() => plane.api.list({ resource: DOMAINS })).toEqual([]);
-  expect(await plane.api.list({ resource: templatesIn('v1') })).toEqual([]);
+  expect(await plane.api.list({ resource: templatesIn(VERSIONS[0]) })).toEqual([]);
   expect(controller.exit).toBeUndefined();
-  expect(controller.lines.filter((line) => line.includes('no longer served'))).toHaveLength(2);
+  expect(controller.lines.filter((line) => line.includes('no longer served'))).toHaveLength(upgrades.length);
 });

@@ -132,7 +132,7 @@ scenario("the controller's domain watch lags while a node is labelled: the label
     controller.link.http.requests.filter(({ path, isWatch, code }) => /computedomains\?/.test(path) && !isWatch && code)
       .length;
 
-  await world.api.create({ resource: NODES }, { metadata: { name: 'early', labels: { [DOMAIN_LABEL]: domain.uid } } });
+  await domain.add([await world.addSilentNode('early')]);
 
   await until('the controller to look twice for the domain', () => lists() > 2);
   resume();
@@ -165,10 +165,7 @@ scenario(
     const standby = await world.startController({ env: SHORT_LEASE });
     const [left, joined] = [await world.createDomain(), await world.createDomain()];
     const node = { resource: NODES, name: 'mover' };
-    await world.api.create(
-      { resource: NODES },
-      { metadata: { name: node.name, labels: { [DOMAIN_LABEL]: left.uid } } },
-    );
+    await left.add([await world.addSilentNode(node.name)]);
     await until('both statuses', () => left.object?.status?.expectedNodes === 1 && joined.object?.status);
     // A new leader lists a domain's nodes before it grants Ready over a status that it did not write.
     const { http } = standby.link;
@@ -188,6 +185,6 @@ scenario(
 
     await until('the list to be taken in', () => list.code && left.object.status.status === 'Ready');
     await joined.delete();
-    expect((await world.api.get(node)).metadata.labels).toBeUndefined();
+    expect((await world.api.get(node)).metadata.labels[DOMAIN_LABEL]).toBeUndefined();
   },
 );

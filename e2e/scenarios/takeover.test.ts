@@ -214,8 +214,8 @@ scenario(
     expect(childWrites(controller).sort()).toEqual(
       [
         `POST /apis/apps/v1/namespaces/${DRIVER_NAMESPACE}/daemonsets`,
-        'POST /apis/resource.k8s.io/v1/namespaces/default/resourceclaimtemplates',
-        `POST /apis/resource.k8s.io/v1/namespaces/${DRIVER_NAMESPACE}/resourceclaimtemplates`,
+        `POST /apis/${world.templates.apiVersion}/namespaces/default/resourceclaimtemplates`,
+        `POST /apis/${world.templates.apiVersion}/namespaces/${DRIVER_NAMESPACE}/resourceclaimtemplates`,
       ].map((write) => expect.stringContaining(write)),
     );
     await domain.delete();

@@ -73,10 +73,11 @@ async function renderChart(plane: ControlPlane, values: object): Promise<string>
 
 /** A new policy takes a moment to bite, and tests that ran before that would prove nothing about it. */
 async function untilPolicyIsEnforced(plane: ControlPlane): Promise<void> {
-  const clique = JSON.stringify({ apiVersion: CLIQUES.apiVersion, kind: CLIQUES.kind, metadata: { name: 'probe' } });
-  const as = `--as=system:serviceaccount:${DRIVER_NAMESPACE}:${DAEMON_ACCOUNT}`;
-  const args = ['create', '-n', DRIVER_NAMESPACE, as, '--dry-run=server', '--validate=false', '-f', '-'];
-  const isDenied = async (): Promise<boolean> =>
-    (await plane.kubectl(args, clique)).stderr.includes('ValidatingAdmissionPolicy');
-  await until('the admission policy', isDenied, { intervalMs: 200 });
+  const clique = { apiVersion: CLIQUES.apiVersion, kind: CLIQUES.kind, metadata: { name: 'probe' } };
+  const daemon = `system:serviceaccount:${DRIVER_NAMESPACE}:${DAEMON_ACCOUNT}`;
+  const isDenied = async (): Promise<boolean> => {
+    const answer = await plane.dryRunAs(daemon, { resource: CLIQUES, namespace: DRIVER_NAMESPACE }, clique);
+    return answer.includes('ValidatingAdmissionPolicy');
+  };
+  await until('the admission policy', isDenied, { intervalMs: 100 });
 }

@@ -1,8 +1,9 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { get } from 'node:https';
+import { Agent, request } from 'node:https';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
+import { type Collection, pathOf } from '@compute-domains/kube/client/resource';
 import { FaultLog } from '../history/fault-log.ts';
 import { BASE_PATH, controlPlaneTool, tool } from '../paths.ts';
 import { Child, capture, type Output } from '../processes/child.ts';
@@ -33,6 +34,7 @@ export class ControlPlane {
   /** Read when the controller manager and the scheduler start. */
   defaultRequestLimits = false;
   readonly #eventsEtcd: Etcd | undefined;
+  readonly #agent = new Agent({ keepAlive: true });
   readonly #token = randomUUID();
   readonly #removeFiles = (): void => rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
   #api: Api | undefined;
@@ -98,19 +100,13 @@ export class ControlPlane {
 
   /** A path of the API server that is not a resource, such as /metrics. */
   text(urlPath: string): Promise<string> {
-    const options = {
-      ca: readFileSync(this.caFile),
-      headers: { authorization: `Bearer ${this.#token}` },
-      agent: false,
-    };
-    return new Promise((resolve, reject) => {
-      get(this.server + urlPath, options, (reply) => {
-        reply
-          .setEncoding('utf8')
-          .toArray()
-          .then((parts) => resolve(parts.join('')), reject);
-      }).on('error', reject);
-    });
+    return this.#send('GET', urlPath);
+  }
+
+  /** The server's answer to a create by another user. Nothing is stored. */
+  dryRunAs(user: string, target: Collection, body: object): Promise<string> {
+    const headers = { 'impersonate-user': user, 'content-type': 'application/json' };
+    return this.#send('POST', pathOf(target, { dryRun: 'All' }), headers, JSON.stringify(body));
   }
 
   /** With the scheduler. Start them after the CRDs exist: the garbage collector looks for new kinds only every 30 s. */
@@ -164,11 +160,31 @@ export class ControlPlane {
 
   async stop(): Promise<void> {
     this.#api?.client.close();
+    this.#agent.destroy();
     const children = [...this.#controllers, this.#apiServer, this.etcd.process, this.#eventsEtcd?.process];
     await Promise.all(children.map((child) => child?.kill()));
     this.#removeFiles();
     process.off('exit', this.#removeFiles);
     this.subnet.release();
+  }
+
+  #send(method: string, urlPath: string, headers: object = {}, body?: string): Promise<string> {
+    const options = {
+      method,
+      ca: readFileSync(this.caFile),
+      headers: { authorization: `Bearer ${this.#token}`, ...headers },
+      agent: this.#agent,
+    };
+    return new Promise((resolve, reject) => {
+      request(this.server + urlPath, options, (reply) => {
+        reply
+          .setEncoding('utf8')
+          .toArray()
+          .then((parts) => resolve(parts.join('')), reject);
+      })
+        .on('error', reject)
+        .end(body);
+    });
   }
 
   async #start(admissionConfig: object | undefined): Promise<void> {

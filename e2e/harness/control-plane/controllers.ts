@@ -4,7 +4,7 @@ import { Child } from '../processes/child.ts';
 import { draFlags } from './version.ts';
 
 /** The Go programs of a short-lived cluster spend much of their CPU time collecting a small heap. */
-export const GO_ENV: Readonly<Record<string, string>> = {};
+export const GO_ENV: Readonly<Record<string, string>> = { GOGC: '400' };
 
 const CONTROLLERS = [
   'clusterrole-aggregation',
