@@ -5,7 +5,7 @@ import { mkdir, mkdtemp, rm } from 'node:fs/promises';
 import path from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
-import { ROOT } from '../../harness/paths.ts';
+import { ROOT, tool } from '../../harness/paths.ts';
 import { NVIDIA_PLUGIN_DIR } from '../../harness/peer/peer.ts';
 import { PLUGIN_FOLDER } from '../plugin/devices.ts';
 import { CLIQUE_ID, writeConfigFiles } from './config-files.ts';
@@ -14,7 +14,7 @@ import { NVIDIA_IMAGE, writeChart, writeDriverRoot } from './nvidia-driver.ts';
 export const NODES: readonly string[] = ['node-1', 'node-2', 'node-3'];
 export const IMAGE_REPOSITORY = 'localhost/compute-domains';
 
-const PATH = [path.join(ROOT, '.tools/nodes/bin'), path.join(ROOT, '.tools/env/bin'), process.env.PATH].join(':');
+const PATH = [path.join(ROOT, '.tools/nodes/bin'), path.dirname(tool('helm')), process.env.PATH].join(':');
 const DRIVER_CHART = 'driver-chart';
 const execute = promisify(execFile);
 

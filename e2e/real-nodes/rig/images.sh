@@ -42,8 +42,9 @@ buildah commit --quiet --rm "$debian" localhost/debian:test
 base=$(buildah from localhost/debian:test)
 files=$(buildah mount "$base")
 mkdir -p "$files"/usr/local/{bin,lib}
-cp "$root/.tools/env/bin/node" "$files/usr/local/bin"
-ldd "$root/.tools/env/bin/node" | awk '$3 ~ /\/\.tools\/env\// { print $3 }' | xargs cp -t "$files/usr/local/lib"
+node=$(command -v node)
+cp "$node" "$files/usr/local/bin"
+ldd "$node" | awk '$3 ~ /\/\.tools\// { print $3 }' | xargs cp -t "$files/usr/local/lib"
 buildah commit --quiet --rm "$base" localhost/base:test
 
 IMAGE=$image BASE_IMAGE=localhost/base:test BUILDER=buildah "$root/hack/image.sh"

@@ -8,6 +8,7 @@ cannot() {
 [ "$(uname -s)" = Linux ] || cannot "they need Linux"
 [ "$(id -u)" = 0 ] || cannot "they need root"
 [ -z "${KUBEBUILDER_ASSETS:-}" ] || cannot "they need the pinned kubelet, which is not installed while KUBEBUILDER_ASSETS is set"
+[[ $(basename "${TOOLS_DIR:-env}") != kubernetes-1.3[23]-* ]] || cannot "they need Kubernetes 1.34, where DRA is on by default"
 grep -qx 'ID=debian' /etc/os-release || cannot "they need Debian, whose apt fetches containerd"
 unshare --net --mount --pid --uts --ipc --cgroup --fork --mount-proc true 2>/dev/null ||
   cannot "this machine does not allow new namespaces"
