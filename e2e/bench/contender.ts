@@ -1,25 +1,32 @@
-import { startCluster } from '../harness/control-plane/cluster.ts';
+import { type ClusterOptions, startCluster } from '../harness/control-plane/cluster.ts';
 import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
 import type { Launcher } from '../harness/nodes/sim-node.ts';
 import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer/peer.ts';
 import type { Child } from '../harness/processes/child.ts';
 import { ControllerProcess } from '../harness/processes/controller-process.ts';
+import type { Side, SideName } from './suite.ts';
 
-export type ContenderName = 'ours' | 'incumbent';
-
-/** One implementation, on a cluster of its own with its own CRDs. */
-export interface Contender {
-  readonly name: ContenderName;
+/** One implementation, on a control plane of its own with its own CRDs. */
+export interface Contender extends Side {
   readonly plane: ControlPlane;
   readonly launcher: Launcher;
   /** With default settings, but for the size of a clique. */
   startController(maxNodes?: number): Promise<Child>;
 }
 
-export async function startContender(name: ContenderName, controllerManager: boolean): Promise<Contender> {
+/** With the scheduler and the controller manager, which give a domain its daemon pods. */
+export function withDaemons(name: SideName): Promise<Contender> {
+  return startContender(name, { controllerManager: true });
+}
+
+export function withoutDaemons(name: SideName): Promise<Contender> {
+  return startContender(name, { controllerManager: false });
+}
+
+export async function startContender(name: SideName, options: ClusterOptions): Promise<Contender> {
   const envFor = (maxNodes = 18): Record<string, string> => ({ MAX_NODES_PER_IMEX_DOMAIN: String(maxNodes) });
   if (name === 'ours') {
-    const plane = await startCluster({ controllerManager });
+    const plane = await startCluster(options);
     const startController = async (maxNodes?: number): Promise<Child> => {
       const controller = await ControllerProcess.start(plane, {
         name: 'controller',
@@ -29,11 +36,11 @@ export async function startContender(name: ContenderName, controllerManager: boo
       await controller.untilReady();
       return controller;
     };
-    return { name, plane, launcher: (command) => command, startController };
+    return { name, plane, launcher: (command) => command, startController, stop: () => plane.stop() };
   }
-  const plane = await startCluster({ controllerManager, crds: { folder: `${PEER_DIR}/crds` } });
+  const plane = await startCluster({ ...options, crds: { folder: `${PEER_DIR}/crds` } });
   await installPeerAccounts(plane);
   const startController = (maxNodes?: number): Promise<Child> =>
     startPeerController(plane, { server: plane.server, env: envFor(maxNodes) });
-  return { name, plane, launcher: peerLauncher(plane), startController };
+  return { name, plane, launcher: peerLauncher(plane), startController, stop: () => plane.stop() };
 }

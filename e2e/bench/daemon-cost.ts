@@ -7,7 +7,7 @@ import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
 import { median } from '../harness/statistics.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';
-import type { Contender } from './contender.ts';
+import { type Contender, withDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import type { Session, Suite } from './suite.ts';
 
@@ -101,7 +101,7 @@ async function timeCommand(command: Command): Promise<number> {
 
 export const daemonCost: Suite = {
   compares: true,
-  runsDaemons: true,
+  start: withDaemons,
   async run(session): Promise<void> {
     for (const contender of session.contenders) await measure(contender, session);
   },

@@ -1,6 +1,7 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { inParallel } from '../harness/control-plane/api.ts';
 import { median, percentile } from '../harness/statistics.ts';
+import { withoutDaemons } from './contender.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Suite } from './suite.ts';
 import { SyntheticDomain } from './synthetic-domain.ts';
@@ -14,7 +15,7 @@ const PROBE_INTERVAL_MS = 80;
 /** How long small domains wait for their status, alone and beside a large one with ten changes a second. */
 export const fairness: Suite = {
   compares: false,
-  runsDaemons: false,
+  start: withoutDaemons,
   async run({ ours, inTurn }): Promise<void> {
     const { api } = ours.plane;
     const small: SyntheticDomain[] = [];

@@ -5,7 +5,7 @@ import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { cpuSecondsOf, sinceBoot } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';
-import type { Contender } from './contender.ts';
+import { type Contender, withDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import type { Sample, Suite } from './suite.ts';
 
@@ -70,7 +70,7 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
 export function formation(...shapes: readonly Shape[]): Suite {
   return {
     compares: true,
-    runsDaemons: true,
+    start: withDaemons,
     async run({ inTurn }): Promise<void> {
       for (const shape of shapes) await inTurn((contender) => form(contender, shape));
     },

@@ -1,7 +1,7 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { DOMAINS } from '@compute-domains/api/names';
 import { until } from '../harness/wait.ts';
-import type { Contender } from './contender.ts';
+import { type Contender, withoutDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';
@@ -56,7 +56,7 @@ async function storm(contender: Contender, domain: SyntheticDomain): Promise<Sam
 
 export const joinStorm: Suite = {
   compares: true,
-  runsDaemons: false,
+  start: withoutDaemons,
   async run({ contenders, inTurn }): Promise<void> {
     const domains = new Map<Contender, SyntheticDomain>();
     for (const contender of contenders) {

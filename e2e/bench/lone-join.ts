@@ -1,6 +1,7 @@
 import { isWrite } from '../harness/network/interceptor.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { World } from '../harness/world.ts';
+import { withDaemons } from './contender.ts';
 import type { Suite } from './suite.ts';
 
 /** From its first read of the clique to its first write, as both reach the proxy in front of the API server. */
@@ -11,7 +12,7 @@ function joinDelayMs({ link }: SimNode): number {
 
 export const loneJoin: Suite = {
   compares: false,
-  runsDaemons: true,
+  start: withDaemons,
   async run({ inTurn }): Promise<void> {
     await inTurn(async ({ plane }) => {
       const world = await World.create(plane, 'journal');

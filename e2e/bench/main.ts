@@ -5,19 +5,27 @@ import { runProgram } from '@compute-domains/service/program';
 import * as v from 'valibot';
 import { PEER_DIR } from '../harness/peer/peer.ts';
 import { exitOnSignals } from '../harness/processes/child.ts';
-import { type Contender, startContender } from './contender.ts';
+import { claimMemory } from './claim-memory.ts';
 import { daemonCost } from './daemon-cost.ts';
 import { fairness } from './fairness.ts';
 import { formation } from './formation.ts';
+import { jobStart } from './job-start/suite.ts';
 import { joinStorm } from './join-storm.ts';
+import { largeJob } from './large-job.ts';
 import { loneJoin } from './lone-join.ts';
 import { simulatedMembers } from './members.ts';
 import { plot } from './plot.ts';
 import { addSample, formatNumber, markdownTable, type Results, resultsSchema } from './results.ts';
 import { statusAtScale } from './status-scale.ts';
-import type { Session, Suite } from './suite.ts';
+import type { Session, Side, Suite } from './suite.ts';
 
-const SUITES: Readonly<Record<string, Suite>> = {
+const SUITES: Readonly<Record<string, Suite<Side>>> = {
+  start: jobStart(1, 'new', 'replacement'),
+  'start-3': jobStart(3, 'new'),
+  'hand-over': jobStart(1, 'hand-over', 'warm-hand-over'),
+  wake: jobStart(1, 'stranded'),
+  'job-256': largeJob(256, 'default'),
+  'job-256-unlimited': largeJob(256, 'lifted'),
   'form-18': formation({ cliques: 1, size: 18 }),
   'form-4x18': formation({ cliques: 4, size: 18 }),
   'form-72': formation({ cliques: 1, size: 72 }),
@@ -29,6 +37,7 @@ const SUITES: Readonly<Record<string, Suite>> = {
   'members-144': simulatedMembers(1, 144),
   'members-2016': simulatedMembers(112, 18),
   fairness,
+  claims: claimMemory(20_000),
 };
 
 const flags = {
@@ -47,11 +56,11 @@ const flags = {
   },
 };
 
-async function runSuite(suite: Suite, runs: number): Promise<Results> {
+async function runSuite(suite: Suite<Side>, runs: number): Promise<Results> {
   const results: Results = {};
-  const ours = await startContender('ours', suite.runsDaemons);
-  const contenders = suite.compares && PEER_DIR ? [ours, await startContender('incumbent', suite.runsDaemons)] : [ours];
-  const record: Session['record'] = ({ name }, sample) => {
+  const ours = await suite.start('ours');
+  const contenders = suite.compares && PEER_DIR ? [ours, await suite.start('incumbent')] : [ours];
+  const record: Session<Side>['record'] = ({ name }, sample) => {
     for (const [measure, value] of Object.entries(sample)) addSample(results, measure, name, value);
     console.error(
       `  ${name}: ${Object.entries(sample)
@@ -59,11 +68,11 @@ async function runSuite(suite: Suite, runs: number): Promise<Results> {
         .join('; ')}`,
     );
   };
-  const inTurn: Session['inTurn'] = async (measure, among: readonly Contender[] = contenders) => {
+  const inTurn: Session<Side>['inTurn'] = async (measure, among: readonly Side[] = contenders) => {
     for (let run = 0; run < runs; run++) for (const contender of among) record(contender, await measure(contender));
   };
   await suite.run({ contenders, ours, runs, record, inTurn });
-  await Promise.all(contenders.map(({ plane }) => plane.stop()));
+  await Promise.all(contenders.map((contender) => contender.stop()));
   return results;
 }
 
@@ -82,7 +91,9 @@ runProgram('bench', async () => {
   const kept = existsSync(file('json')) ? v.parse(resultsSchema, JSON.parse(readFileSync(file('json'), 'utf8'))) : {};
   const fresh: Results = {};
   for (const [name, suite] of Object.entries(SUITES).filter(([key]) => options.only.includes(key))) {
-    console.error(name);
+    const obstacle = await suite.obstacle?.();
+    console.error(obstacle ? `${name} is left out: ${obstacle}` : name);
+    if (obstacle) continue;
     Object.assign(fresh, await runSuite(suite, options.runs));
     const all = { ...kept, ...fresh };
     writeFileSync(file('json'), `${JSON.stringify(all, null, 2)}\n`);

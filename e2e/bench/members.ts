@@ -8,7 +8,7 @@ import { systemClock as clock } from '@compute-domains/service/clock';
 import { silentLogger as log } from '@compute-domains/service/log';
 import { clientFor } from '../harness/control-plane/api.ts';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
-import type { Contender } from './contender.ts';
+import { type Contender, withoutDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';
@@ -107,7 +107,7 @@ async function form(contender: Contender, domain: SyntheticDomain, cliqueSize: n
 export function simulatedMembers(cliques: number, size: number): Suite {
   return {
     compares: false,
-    runsDaemons: false,
+    start: withoutDaemons,
     async run({ ours, inTurn }): Promise<void> {
       const domain = await SyntheticDomain.create(ours.plane.api, 'members', cliques * size, size);
       await domain.addPods(cliques * size);

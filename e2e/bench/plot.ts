@@ -1,6 +1,11 @@
 import { type Figure, formatNumber, type Results } from './results.ts';
 
 const PANELS = [
+  {
+    title: "From a pod's creation to its container (s)",
+    pattern: /^(New domain|Replacement|Hand-over): the pod's container starts /,
+  },
+  { title: "From the daemon's container to its Ready (s)", pattern: /^(New domain): from the daemon's/ },
   { title: 'Release to Ready (s), cliques × daemons', pattern: /^Release to Ready, (\d+ × \d+) \(/ },
   { title: 'Clique writes per node', pattern: /^Clique writes per node, (\d+ × \d+)$/ },
   { title: 'API server CPU (s)', pattern: /^API server CPU, (\d+ × \d+) \(/ },
@@ -10,7 +15,7 @@ const PANELS = [
   },
 ];
 const COLOURS = { ours: '#2166ac', incumbent: '#b8b8b8' } as const;
-const [PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, BAR_HEIGHT, TOP] = [430, 175, 70, 290, 16, 40];
+const [PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, BAR_HEIGHT, TOP] = [430, 175, 90, 270, 16, 40];
 
 /** Bars for the medians and lines for the ranges, as a self-contained SVG. */
 export function plot(results: Results): string {
@@ -22,7 +27,7 @@ export function plot(results: Results): string {
     const origin = `${20 + (position % 2) * PANEL_WIDTH} ${TOP + Math.floor(position / 2) * PANEL_HEIGHT}`;
     return `<g transform="translate(${origin})"><text y="16" font-weight="bold">${title}</text>\n${panel(results, pattern)}</g>`;
   });
-  const size = `width="${2 * PANEL_WIDTH + 20}" height="${2 * PANEL_HEIGHT + TOP}"`;
+  const size = `width="${2 * PANEL_WIDTH + 20}" height="${Math.ceil(PANELS.length / 2) * PANEL_HEIGHT + TOP}"`;
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" ${size} font-family="sans-serif" font-size="13" fill="#222">`,
     '<title>Benchmark results: medians and ranges; shorter is better</title>',

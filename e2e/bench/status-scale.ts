@@ -1,6 +1,6 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
-import type { Contender } from './contender.ts';
+import { type Contender, withoutDaemons } from './contender.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';
 import { SyntheticDomain } from './synthetic-domain.ts';
@@ -41,7 +41,7 @@ async function measure(contender: Contender, domain: SyntheticDomain, watch: Sta
 export function statusAtScale(...sizes: readonly number[]): Suite {
   return {
     compares: true,
-    runsDaemons: false,
+    start: withoutDaemons,
     async run({ contenders, ours, inTurn }): Promise<void> {
       const rigs = new Map<Contender, { domain: SyntheticDomain; watch: StatusWatch }>();
       for (const contender of contenders) {

@@ -1,0 +1,135 @@
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import path from 'node:path';
+import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
+import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import type { Api } from '../../harness/control-plane/api.ts';
+import { parseMeta } from '../../harness/history/recorder.ts';
+import { sinceBoot } from '../../harness/processes/proc.ts';
+import { until } from '../../harness/wait.ts';
+import { imexFolder } from '../../real-nodes/rig/cluster.ts';
+import { domainManifest, podManifest } from '../../real-nodes/rig/manifests.ts';
+import type { SeenPod, Timeline } from '../timeline.ts';
+
+export interface Site {
+  readonly nodes: readonly string[];
+  readonly folder: string;
+  readonly logs: string;
+}
+
+export interface Domain {
+  readonly name: string;
+  readonly uid: string;
+}
+
+/** The steps of a start on one node, in milliseconds since boot. */
+export interface Start {
+  readonly bound: number;
+  readonly daemonCreated: number;
+  readonly daemonBound: number;
+  readonly daemonStarted: number;
+  readonly ready: number;
+  readonly started: number;
+}
+
+const namespace = 'default';
+const PATIENT = { timeoutMs: 240_000 } as const;
+
+/** Creates and deletes domains and pods as a user would, and finds out when each step happened. */
+export class Tenant {
+  readonly #api: Api;
+  readonly #timeline: Timeline;
+  readonly #site: Site;
+
+  constructor(api: Api, timeline: Timeline, site: Site) {
+    this.#api = api;
+    this.#timeline = timeline;
+    this.#site = site;
+  }
+
+  get nodeCount(): number {
+    return this.#site.nodes.length;
+  }
+
+  /** Resolves once the controller has made the domain's children. */
+  async createDomain(annotations?: Readonly<Record<string, string>>): Promise<Domain> {
+    const name = `domain-${randomUUID()}`;
+    const raw = await this.#api.create({ resource: DOMAINS, namespace }, domainManifest(name, annotations));
+    const { uid } = parseMeta(raw).metadata;
+    const labelSelector = `${DOMAIN_LABEL}=${uid}`;
+    const children = [claimTemplates('resource.k8s.io/v1'), DAEMON_SETS];
+    await until('its children', async () => {
+      const lists = await Promise.all(children.map((resource) => this.#api.list({ resource, labelSelector })));
+      return lists.flat().length === 3;
+    });
+    return { name, uid };
+  }
+
+  /** Creates a pod for each node, and returns the moment before the first request. */
+  async createPods({ name }: Domain): Promise<number> {
+    const createdAt = sinceBoot();
+    const pods = this.#site.nodes.map(() => podManifest(`worker-${randomUUID()}`, name));
+    await Promise.all(pods.map((pod) => this.#api.create({ resource: PODS, namespace }, pod)));
+    return createdAt;
+  }
+
+  async untilStarted({ uid }: Domain): Promise<Start[]> {
+    const timeline = this.#timeline;
+    const pairs = await until(
+      'the pods to run',
+      () => {
+        const found = timeline.workers.flatMap((worker) => {
+          const daemon = timeline.daemonOf(worker, uid);
+          return worker.containerID && daemon ? [{ worker, daemon }] : [];
+        });
+        return found.length === this.nodeCount && found;
+      },
+      PATIENT,
+    );
+    return pairs.map(({ worker, daemon }) => ({
+      bound: timeline.timesOf(worker).bound,
+      daemonCreated: timeline.timesOf(daemon).created,
+      daemonBound: timeline.timesOf(daemon).bound,
+      daemonStarted: this.#containerStart(daemon),
+      ready: timeline.readyAt(worker, uid),
+      started: this.#containerStart(worker),
+    }));
+  }
+
+  async deletePods(): Promise<void> {
+    await Promise.all(this.#timeline.workers.map((pod) => this.#api.delete(refTo(PODS, pod))));
+    await until('the pods to go', () => this.#timeline.workers.length === 0, { ...PATIENT, intervalMs: 5 });
+  }
+
+  /** Sets what the stand-in IMEX of a domain answers on every node. */
+  setImexState({ uid }: Domain, state: 'INITIALIZING' | 'READY'): void {
+    for (const node of this.#site.nodes) {
+      const folder = imexFolder(this.#site.folder, node, uid);
+      mkdirSync(folder, { recursive: true });
+      writeFileSync(path.join(folder, 'stand-in.faults'), `state=${state}\n`);
+    }
+  }
+
+  async leave(): Promise<void> {
+    await this.deletePods();
+    const domains = (): Promise<unknown[]> => this.#api.list({ resource: DOMAINS });
+    for (const domain of await domains()) await this.#api.delete(refTo(DOMAINS, parseMeta(domain)));
+    const isEmpty = async (): Promise<boolean> =>
+      this.#timeline.daemons.length === 0 &&
+      (await domains()).length === 0 &&
+      (await this.#api.list({ resource: NODES, labelSelector: DOMAIN_LABEL })).length === 0;
+    await until('the domains to go', isEmpty, { ...PATIENT, intervalMs: 200 });
+  }
+
+  /** A pod's status gives whole seconds, and comes late. The log of containerd has the moment itself. */
+  #containerStart({ nodeName = '', containerID = '' }: SeenPod): number {
+    const log = readFileSync(path.join(this.#site.logs, nodeName, 'containerd.log'), 'utf8');
+    const id = containerID.replace('containerd://', '');
+    const time = new RegExp(`^time="(\\S+)".*StartContainer for \\\\"${id}\\\\" returns successfully`, 'm').exec(
+      log,
+    )?.[1];
+    if (!time) throw new Error(`containerd on ${nodeName} has not logged the start of ${id}`);
+    return sinceBoot() - (Date.now() - Date.parse(time));
+  }
+}
