@@ -2,13 +2,13 @@ import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP_LABEL, HINT_LABEL } from '@comput
 import type { Selection } from '@compute-domains/kube/client/client';
 import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { inParallel, JOBS } from '../harness/control-plane/api.ts';
-import { startCluster } from '../harness/control-plane/cluster.ts';
 import { sinceBoot } from '../harness/processes/proc.ts';
 import { median } from '../harness/statistics.ts';
 import { until } from '../harness/wait.ts';
 import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import type { Workload } from '../harness/workload.ts';
 import { World } from '../harness/world.ts';
+import { startContender } from './contender.ts';
 import type { Sample, Suite } from './suite.ts';
 
 const namespace = 'default';
@@ -20,14 +20,20 @@ const SPEC = { restartPolicy: 'Never', containers: [{ name: 'worker', image: 'wo
 async function startLabelledJob(world: World, name: string): Promise<Workload> {
   const template = { metadata: { labels: LABELS }, spec: SPEC };
   await world.api.create({ resource: JOBS, namespace }, { metadata: { name }, spec: { template } });
-  return world.adoptWorkload({ labelSelector: `job-name=${name}`, count: 1, owner: { resource: JOBS, namespace, name } });
+  return world.adoptWorkload({
+    labelSelector: `job-name=${name}`,
+    count: 1,
+    owner: { resource: JOBS, namespace, name },
+  });
 }
 
 /** As the API server times its own call of the webhook. */
 async function admissionMs(world: World): Promise<number> {
   const totalSeconds = async (): Promise<number> => {
     const metrics = await world.plane.mustKubectl(['get', '--raw', '/metrics']);
-    return Number(/^apiserver_admission_webhook_admission_duration_seconds_sum\{.*rejected="false".* (\S+)$/m.exec(metrics)?.[1]);
+    return Number(
+      /^apiserver_admission_webhook_admission_duration_seconds_sum\{.*rejected="false".* (\S+)$/m.exec(metrics)?.[1],
+    );
   };
   const samples: number[] = [];
   const pod = JSON.stringify({ apiVersion: 'v1', kind: 'Pod', metadata: { name: 'pod', labels: LABELS }, spec: SPEC });
@@ -73,16 +79,18 @@ async function churn(world: World): Promise<Sample> {
   const claimed = async (): Promise<boolean> =>
     (await world.api.list({ resource: world.claims, namespace, metadataOnly: true })).length >= JOB_COUNT;
   await until('a claim for each job', claimed, { timeoutMs: 600_000, intervalMs: 1000 });
-  await inParallel(names, (name) => world.api.delete({ resource: JOBS, namespace, name }, { propagationPolicy: 'Background' }));
+  await inParallel(names, (name) =>
+    world.api.delete({ resource: JOBS, namespace, name }, { propagationPolicy: 'Background' }),
+  );
   await untilNothingIsLeft(world);
   return { [`${JOB_COUNT} labelled Jobs, from creation until nothing is left (s)`]: (sinceBoot() - startedAt) / 1000 };
 }
 
 export const automaticDomains: Suite = {
   compares: false,
-  runsDaemons: false,
+  start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
   async run({ ours, inTurn, record }): Promise<void> {
-    const plane = await startCluster({ chartValues: AUTOMATIC_VALUES });
+    const { plane } = ours;
     const [world, service] = [await World.create(plane, 'journal'), await WebhookService.start(plane)];
     await world.startController({ env: service.addReplica() });
     await Promise.all([service.untilServing(), world.addNodes(1)]);
@@ -97,6 +105,5 @@ export const automaticDomains: Suite = {
     record(ours, await churn(world));
     service.close();
     await world.close();
-    await plane.stop();
   },
 };

@@ -5,6 +5,7 @@ import { runProgram } from '@compute-domains/service/program';
 import * as v from 'valibot';
 import { PEER_DIR } from '../harness/peer/peer.ts';
 import { exitOnSignals } from '../harness/processes/child.ts';
+import { automaticDomains } from './automatic.ts';
 import { claimMemory } from './claim-memory.ts';
 import { daemonCost } from './daemon-cost.ts';
 import { fairness } from './fairness.ts';
@@ -38,6 +39,7 @@ const SUITES: Readonly<Record<string, Suite<Side>>> = {
   'members-2016': simulatedMembers(112, 18),
   fairness,
   claims: claimMemory(20_000),
+  automatic: automaticDomains,
 };
 
 const flags = {

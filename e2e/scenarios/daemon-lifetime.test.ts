@@ -79,7 +79,10 @@ scenario('a pod is woken when its node turns Ready after the plugin has given up
   // A new leader cannot know how long the pods have waited, so the test need not wait for half a minute.
   await controller.kill();
   const successor = await world.startController();
-  await until('both pods to wait for the kubelet', () => nodes.flatMap((n) => n.workloads).reduce((sum, pod) => sum + pod.failedPrepares, 0) === 3);
+  await until(
+    'both pods to wait for the kubelet',
+    () => nodes.flatMap((n) => n.workloads).reduce((sum, pod) => sum + pod.failedPrepares, 0) === 3,
+  );
 
   Object.assign(world.simulator.timing, { limitMs: 45_000 });
   for (const node of nodes) node.link.tcp.open();
@@ -88,41 +91,49 @@ scenario('a pod is woken when its node turns Ready after the plugin has given up
   await world.settle();
   const annotations = workload.pods.map(({ metadata }) => Object.keys(metadata.annotations).sort());
   expect(annotations.sort()).toEqual([[WAKE_ANNOTATION], [WAKE_ANNOTATION, 'own']]);
-  const wakes = successor.link.http.requests.filter((r) => isWrite(r) && r.path.includes('/default/pods/') && r.code === 200);
+  const wakes = successor.link.http.requests.filter(
+    (r) => isWrite(r) && r.path.includes('/default/pods/') && r.code === 200,
+  );
   expect(wakes).toHaveLength(2);
 });
 
-scenario('an upgrade and a deletion leave a protected job running, and a later node gets the new image', async (world) => {
-  const old = await world.startController({ env: { MAX_NODES_PER_IMEX_DOMAIN: '4', DNS_NAME_FORMAT: 'plain' } });
-  const nodes = await world.addNodes(2);
-  const domain = await world.createDomain();
-  await annotate(world, domain, { [PROTECT_ANNOTATION]: 'true' });
-  const first = await runPod(world, domain, nodes[0], 'first');
-  const firstDaemon = nodes[0].pod;
-  await old.kill();
-  const daemonSet = refTo(DAEMON_SETS, world.recorder.daemonSets.current[0]);
-  // The first release selected nodes by the plugin's label alone.
-  const released = { spec: { affinity: null, nodeSelector: { [DOMAIN_LABEL]: domain.uid } } };
-  await world.api.merge(daemonSet, { spec: { template: released } });
+scenario(
+  'an upgrade and a deletion leave a protected job running, and a later node gets the new image',
+  async (world) => {
+    const old = await world.startController({ env: { MAX_NODES_PER_IMEX_DOMAIN: '4', DNS_NAME_FORMAT: 'plain' } });
+    const nodes = await world.addNodes(2);
+    const domain = await world.createDomain();
+    await annotate(world, domain, { [PROTECT_ANNOTATION]: 'true' });
+    const first = await runPod(world, domain, nodes[0], 'first');
+    const firstDaemon = nodes[0].pod;
+    await old.kill();
+    const daemonSet = refTo(DAEMON_SETS, world.recorder.daemonSets.current[0]);
+    // The first release selected nodes by the plugin's label alone.
+    const released = { spec: { affinity: null, nodeSelector: { [DOMAIN_LABEL]: domain.uid } } };
+    await world.api.merge(daemonSet, { spec: { template: released } });
 
-  await world.startController({ env: { IMAGE_NAME: 'compute-domains:newer' } });
-  await expect.poll(async () => (await world.api.get(daemonSet)).spec.template.spec).toHaveProperty('affinity');
-  await world.api.delete(domain.ref);
-  await expect.poll(() => domain.condition().message).toContain('pod first-0 uses it');
-  const second = await runPod(world, domain, nodes[1], 'second');
+    await world.startController({ env: { IMAGE_NAME: 'compute-domains:newer' } });
+    await expect.poll(async () => (await world.api.get(daemonSet)).spec.template.spec).toHaveProperty('affinity');
+    await world.api.delete(domain.ref);
+    await expect.poll(() => domain.condition().message).toContain('pod first-0 uses it');
+    const second = await runPod(world, domain, nodes[1], 'second');
 
-  const [container] = (await world.api.get(nodes[1].pod.ref)).spec.containers;
-  expect(container.image).toBe('compute-domains:newer');
-  expect(container.env).toContainEqual({ name: 'MAX_NODES_PER_IMEX_DOMAIN', value: '4' });
-  expect(container.env).toContainEqual({ name: 'DNS_NAME_FORMAT', value: 'plain' });
-  expect([nodes[0].pod, nodes[0].imexRuns().length]).toEqual([firstDaemon, 1]);
+    const [container] = (await world.api.get(nodes[1].pod.ref)).spec.containers;
+    expect(container.image).toBe('compute-domains:newer');
+    expect(container.env).toContainEqual({ name: 'MAX_NODES_PER_IMEX_DOMAIN', value: '4' });
+    expect(container.env).toContainEqual({ name: 'DNS_NAME_FORMAT', value: 'plain' });
+    expect([nodes[0].pod, nodes[0].imexRuns().length]).toEqual([firstDaemon, 1]);
 
-  const template = { resource: world.templates, namespace: 'default', name: `${domain.ref.name}-channel` };
-  const { uid } = (await world.api.get(template)).metadata;
-  await world.api.delete(template);
-  await until('a new template', async () => ![undefined, uid].includes((await world.api.get(template))?.metadata.uid));
-  const unplaced = await startPod(world, domain, { name: 'no-such-node' }, 'unplaced');
-  await unplaced.untilUnschedulable();
-  await Promise.all([first.finish(), second.finish()]);
-  await until('the domain to go', () => !domain.object);
-});
+    const template = { resource: world.templates, namespace: 'default', name: `${domain.ref.name}-channel` };
+    const { uid } = (await world.api.get(template)).metadata;
+    await world.api.delete(template);
+    await until(
+      'a new template',
+      async () => ![undefined, uid].includes((await world.api.get(template))?.metadata.uid),
+    );
+    const unplaced = await startPod(world, domain, { name: 'no-such-node' }, 'unplaced');
+    await unplaced.untilUnschedulable();
+    await Promise.all([first.finish(), second.finish()]);
+    await until('the domain to go', () => !domain.object);
+  },
+);
