@@ -5,7 +5,7 @@
  * `compute-domain-daemon --write-code-cache` leaves the cache beside the executable. V8 takes it only under the same build
  * of Node, and without it the daemon just starts more slowly.
  */
-import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { Script } from 'node:vm';
 
 /** `hack/bundle.mts` fills these in: the bundle as the text of a function that takes `require`, and a hash of that text. */
@@ -14,11 +14,17 @@ declare const BUNDLE_HASH: string;
 
 const CACHE_FILE = `${__filename}.cache`;
 
-/** V8 tells one source from another only by its length, so the cache starts with the hash. */
+/** The cache starts with this, because V8 tells one source from another only by its length. */
+const CACHE_KEY = `${BUNDLE_HASH} ${process.arch}\n`;
+
 function readCache(): Buffer | undefined {
-  const file = existsSync(CACHE_FILE) ? readFileSync(CACHE_FILE) : undefined;
-  const isOurs = file?.toString('latin1', 0, BUNDLE_HASH.length) === BUNDLE_HASH;
-  return isOurs ? file?.subarray(BUNDLE_HASH.length) : undefined;
+  try {
+    const file = readFileSync(CACHE_FILE);
+    return file.toString('latin1', 0, CACHE_KEY.length) === CACHE_KEY ? file.subarray(CACHE_KEY.length) : undefined;
+  } catch {
+    // A cache that is missing or unreadable must only slow the start.
+    return undefined;
+  }
 }
 
 async function writeCache(bundle: string): Promise<void> {
@@ -28,7 +34,7 @@ async function writeCache(bundle: string): Promise<void> {
   const script = new Script(bundle, { filename: __filename });
   setFlagsFromString('--lazy');
   const partial = `${CACHE_FILE}.${process.pid}`;
-  writeFileSync(partial, Buffer.concat([Buffer.from(BUNDLE_HASH), script.createCachedData()]));
+  writeFileSync(partial, Buffer.concat([Buffer.from(CACHE_KEY), script.createCachedData()]));
   renameSync(partial, CACHE_FILE);
 }
 
