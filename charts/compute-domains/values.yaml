@@ -28,6 +28,7 @@ domains:
   earlyStart: true
   wakePods: true
 
+# Gives a domain to every job whose pods have the label compute-domains/group.
 automaticDomains:
   enabled: false
   port: 9443

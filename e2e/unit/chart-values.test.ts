@@ -100,9 +100,7 @@ describe('as a subchart', () => {
 
   test('`enabled: false` leaves nothing, with a condition or without', () => {
     expect(renderWith({ enabled: false })).toEqual([]);
-    expect(
-      render({ ...EVERYTHING, enabled: false, automaticDomains: { enabled: true }, image: { repository: '' } }),
-    ).toEqual([]);
+    expect(render({ ...EVERYTHING, enabled: false, image: { repository: '' } })).toEqual([]);
   });
 });
 

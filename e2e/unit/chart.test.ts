@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { GROUP_LABEL, WEBHOOK_NAME } from '@compute-domains/api/names';
 import { DAEMON_POD_LABELS } from '@compute-domains/controller/daemon-pod-settings';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, checkSettings } from '@compute-domains/controller/flags';
 import { parseCommandLine, variableOf } from '@compute-domains/service/flags';
@@ -84,7 +85,7 @@ describe('names', () => {
         expect(metadata.name).toMatch(/^compute-domains/);
         expect(metadata.labels['app.kubernetes.io/instance']).toBe(name);
       }
-      expect(ofKind(objects, 'Service')[0].metadata.name).toMatch(/^[a-z][-a-z0-9]{0,62}$/);
+      for (const { metadata } of ofKind(objects, 'Service')) expect(metadata.name).toMatch(/^[a-z][-a-z0-9]{0,62}$/);
     },
   );
 
@@ -178,6 +179,7 @@ describe('settings', () => {
     [{}, true],
     [{ domains: { wakePods: false } }, false],
     [{ admissionPolicy: { enabled: false } }, false],
+    [{ imex: { mode: 'hostManaged' }, featureGates: { HostManagedIMEXDaemon: true } }, false],
   ])('with %j, waking, the right to patch pods and its policy are all %s', (values, isOn) => {
     const objects = render(values);
     const rules = [...ofKind(objects, 'ClusterRole'), ...ofKind(objects, 'Role')]
@@ -198,6 +200,12 @@ describe('settings', () => {
     const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding').map(({ spec }) => spec.policyName);
     expect(rules.some(({ verbs }) => verbs.includes('delete'))).toBe(isOn);
     expect(bindings).toEqual(isOn ? ['compute-domains-daemon-deletion'] : []);
+  });
+
+  test("the chart's priority class exists also when only the daemons use it", () => {
+    const daemon = { priorityClassName: 'compute-domains-controller' };
+    const classes = ofKind(render({ daemon, controller: { priorityClassName: '' } }), 'PriorityClass');
+    expect(classes.map(({ metadata }) => metadata.name)).toEqual([daemon.priorityClassName]);
   });
 
   test("the daemon's own pull secrets replace the shared ones", () => {
@@ -232,6 +240,95 @@ describe('settings', () => {
   });
 });
 
+describe('automatic domains', () => {
+  const on = (certManager = {}, values = {}) => render({ automaticDomains: { enabled: true, certManager }, ...values });
+  /** Each `verb resource [name]` that a role gives to the controller's account. */
+  const rightsOf = (objects) =>
+    objects
+      .filter(({ subjects }) => subjects?.some(({ name }) => name === 'compute-domains-controller'))
+      .flatMap(({ roleRef }) => ofKind(objects, roleRef.kind).filter(({ metadata }) => metadata.name === roleRef.name))
+      .flatMap(({ kind, rules }) => rules.map((rule) => ({ ...rule, where: kind === 'Role' ? ' here' : '' })))
+      .flatMap(({ verbs, resources, resourceNames = [], where }) =>
+        resources.map((resource) => `${verbs} ${[resource, ...resourceNames].join('/')}${where}`),
+      );
+  const off = render({ automaticDomains: { certManager: { enabled: true } } });
+  const addedRights = (objects) => rightsOf(objects).filter((right) => !rightsOf(off).includes(right));
+  const FOR_DOMAINS = [
+    'create,delete computedomains',
+    'get,list,watch pods',
+    'get replicasets',
+    'get statefulsets',
+    'get jobs',
+  ];
+
+  test('while off, there is no webhook and none of its rights', () => {
+    expect(JSON.stringify(off)).not.toMatch(/webhook|automatic|secrets|cert-manager/i);
+    expect(rightsOf(off)).not.toContainEqual(expect.stringMatching(/(create|delete).* computedomains$|list.* pods$/));
+  });
+
+  test('only the creation of a labelled pod reaches the webhook, on any replica', () => {
+    const objects = on({}, { networkPolicy: { enabled: true } });
+    const [webhook, ...others] = ofKind(objects, 'MutatingWebhookConfiguration').flatMap(({ webhooks }) => webhooks);
+    expect(others).toEqual([]);
+    expect(webhook).toMatchObject({
+      name: WEBHOOK_NAME,
+      objectSelector: { matchExpressions: [{ key: GROUP_LABEL, operator: 'Exists' }] },
+      rules: [{ apiGroups: [''], resources: ['pods'], operations: ['CREATE'] }],
+      failurePolicy: 'Fail',
+      sideEffects: 'None',
+    });
+
+    const [{ metadata, spec }] = ofKind(objects, 'Service');
+    const [{ port, targetPort }] = spec.ports;
+    const { containerPort } = podOf(objects).containers[0].ports.find(({ name }) => name === targetPort);
+    expect(webhook.clientConfig.service).toMatchObject({ name: metadata.name, namespace: metadata.namespace, port });
+    expect(spec.selector).toEqual(ofKind(objects, 'Deployment')[0].spec.selector.matchLabels);
+    expect(settingsOf(objects)).toMatchObject({
+      automaticDomains: true,
+      webhookName: metadata.name,
+      webhookEndpoint: { port: containerPort },
+      webhookSecret: undefined,
+    });
+    expect(ofKind(objects, 'NetworkPolicy')[0].spec.ingress).toContainEqual({
+      ports: [{ protocol: 'TCP', port: targetPort }],
+    });
+  });
+
+  test('the chart holds no certificate, so every rendering is the same', () => {
+    const objects = on();
+    expect(on()).toEqual(objects);
+    expect(JSON.stringify(objects)).not.toMatch(/"(caBundle|data|stringData)":/);
+  });
+
+  test('the controller may patch its own Secret and webhook, the latter never without the policy', () => {
+    const objects = on({}, { admissionPolicy: { enabled: false } });
+    expect(addedRights(objects)).toEqual([
+      ...FOR_DOMAINS,
+      'get,list,watch,patch mutatingwebhookconfigurations/compute-domains-webhook',
+      'get,list,watch,patch secrets/compute-domains-webhook here',
+    ]);
+    const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding');
+    expect(bindings.map(({ spec }) => spec.policyName)).toEqual(['compute-domains-webhook']);
+  });
+
+  const ownIssuer = { kind: 'ClusterIssuer', name: 'company' };
+  test.each([
+    [{}, { kind: 'Issuer', name: 'compute-domains-webhook' }, [{ selfSigned: {} }]],
+    [ownIssuer, ownIssuer, []],
+  ])('with cert-manager and the issuer %j, the controller only reads its Secret', (given, issuerRef, issuers) => {
+    const objects = on({ enabled: true, issuerRef: given });
+    const [{ metadata, spec }] = ofKind(objects, 'Certificate');
+    expect(spec).toMatchObject({ issuerRef, dnsNames: ['compute-domains-webhook.driver.svc'] });
+    expect(ofKind(objects, 'Issuer').map((issuer) => issuer.spec)).toEqual(issuers);
+    expect(ofKind(objects, 'MutatingWebhookConfiguration')[0].metadata.annotations).toEqual({
+      'cert-manager.io/inject-ca-from': `${metadata.namespace}/${metadata.name}`,
+    });
+    expect(ofKind(objects, 'Secret')).toEqual([]);
+    expect(settingsOf(objects).webhookSecret).toBe(spec.secretName);
+    expect(addedRights(objects)).toEqual([...FOR_DOMAINS, `get,list,watch secrets/${spec.secretName} here`]);
+  });
+});
+
 describe('a wrong value is refused with its name', () => {
   test.each([
     ['image.repository', ''],
@@ -244,6 +341,8 @@ describe('a wrong value is refused with its name', () => {
     ['additionalNamespaces', ["a'] || true"]],
     ['featureGates.Some', 'yes'],
     ['featureGates.IMEXDaemonsWithDNSNames', false],
+    ['featureGates.ComputeDomainChannelReservations', true],
+    ['featureGates.ComputeDomainDaemonSet', true],
     ['imex.mode', 'host'],
     ['imex.mode', 'hostManaged'],
     ['imex.maxNodesPerClique', 0],
@@ -267,6 +366,9 @@ describe('a wrong value is refused with its name', () => {
     ['fullnameOverride', 'My_Name'],
     ['commonLabels', { 'app.kubernetes.io/instance': 'x' }],
     ['commonLabels', { 'resource.nvidia.com/computeDomain': 'x' }],
+    ['commonLabels', { 'compute-domains/group': 'x' }],
+    ['automaticDomains', { enabled: true, port: 8080 }],
+    ['automaticDomains.certManager.issuerRef', { kind: 'ClusterIssuer' }],
     ['domains.keepWarm', 30],
     ['domains.keepWarm', '-1s'],
     ['domains.keepWarm', '1d'],

@@ -15,6 +15,15 @@ matchConditions:
     expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}
 {{- end }}
 
+{{/* The same for the controller's account. */}}
+{{- define "compute-domains.policy.onlyController" -}}
+{{- $user := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "compute-domains.controller" .) -}}
+failurePolicy: Fail
+matchConditions:
+  - name: is-controller
+    expression: {{ printf "request.userInfo.username == %s" (toJson $user) | quote }}
+{{- end }}
+
 {{- define "compute-domains.policy.namespaceSelector" -}}
 namespaceSelector:
   matchExpressions:

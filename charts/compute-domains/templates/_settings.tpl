@@ -5,9 +5,11 @@
 
 {{/*
 "true", or nothing. Waking takes the right to patch any pod, which is granted only along with the policy that confines it.
+Where the hosts run IMEX, no pod waits for a daemon.
 */}}
 {{- define "compute-domains.wakesPods" -}}
-{{- if and .Values.admissionPolicy.enabled (dig "domains" "wakePods" true .Values.AsMap) }}true{{ end }}
+{{- $podsWait := eq .Values.imex.mode "driverManaged" }}
+{{- if and $podsWait .Values.admissionPolicy.enabled (dig "domains" "wakePods" true .Values.AsMap) }}true{{ end }}
 {{- end }}
 
 {{/* JSON, or nothing for an empty value. */}}

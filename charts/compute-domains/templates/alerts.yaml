@@ -50,7 +50,7 @@ spec:
           labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
           annotations:
             summary: ComputeDomains are not finishing their deletion.
-            description: Run `kubectl computedomain list -A`, then `why`, to see what is left.
+            description: Run `kubectl computedomain list -A`, then `why`, to see what is left, or which pods hold a protected domain.
         # 404, 409 and 422 are how guarded writes lose a race, which is routine.
         - alert: ComputeDomainsAPIErrors
           expr: >-

@@ -32,6 +32,22 @@
 {{- fail "featureGates.IMEXDaemonsWithDNSNames=false is not supported: use DNS names, which need driver 570.158.01 or newer" }}
 {{- end }}
 
+{{- range $gate := list "ComputeDomainChannelReservations" "ComputeDomainDaemonSet" }}
+{{- if get $.Values.featureGates $gate }}
+{{- fail (printf "featureGates.%s=true is not supported: turn it off in both charts, or use NVIDIA's controller" $gate) }}
+{{- end }}
+{{- end }}
+
+{{- if and (include "compute-domains.automatic" .) (eq (include "compute-domains.webhookPort" . | int) (int .Values.controller.httpPort)) }}
+{{- fail "automaticDomains.port must differ from controller.httpPort" }}
+{{- end }}
+
+{{- with dig "automaticDomains" "certManager" "issuerRef" dict .Values.AsMap }}
+{{- if not .name }}
+{{- fail "automaticDomains.certManager.issuerRef needs a name. Leave it empty for a self-signed issuer" }}
+{{- end }}
+{{- end }}
+
 {{- range $key, $_ := .Values.imex.configOverrides }}
 {{- if has (upper $key) (list "IMEX_CMD_BIND_INTERFACE_IP" "IMEX_NODE_CONFIG_FILE") }}
 {{- fail (printf "imex.configOverrides.%s is set by the daemon and cannot be overridden" $key) }}
@@ -68,6 +84,9 @@
 }}
 {{- $path := index . 0 }}{{ $reserved := index . 2 }}
 {{- range $key, $_ := index . 1 }}
+{{- if eq $key "compute-domains/group" }}
+{{- fail (printf "%s cannot hold %s: the chart's own pods would then wait for a domain" $path $key) }}
+{{- end }}
 {{- if has $key $reserved }}
 {{- fail (printf "%s cannot hold %s: the chart or its programs set it" $path $key) }}
 {{- end }}

@@ -1,16 +1,12 @@
 {{- if and (include "compute-domains.enabled" .) (include "compute-domains.wakesPods" .) }}
-{{- $account := include "compute-domains.controller" . }}
-{{- $name := printf "%s-pods" $account }}
+{{- $name := printf "%s-pods" (include "compute-domains.controller" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ $name }}
   labels: {{- include "compute-domains.labels" . | nindent 4 }}
 spec:
-  failurePolicy: Fail
-  matchConditions:
-    - name: is-controller
-      expression: {{ printf "request.userInfo.username == 'system:serviceaccount:%s:%s'" .Release.Namespace $account | quote }}
+  {{- include "compute-domains.policy.onlyController" . | nindent 2 }}
   matchConstraints:
     resourceRules:
       - apiGroups: [""]

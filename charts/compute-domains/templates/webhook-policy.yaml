@@ -1,5 +1,8 @@
-{{- /* Whoever may edit a mutating webhook could point it at every object of the cluster. */}}
-{{- if and (include "compute-domains.automatic" .) .Values.admissionPolicy.enabled (not (include "compute-domains.certManager" .)) }}
+{{- /*
+Whoever may edit a mutating webhook could point it at every object of the cluster. So this policy goes wherever
+webhook-rbac.yaml grants that right, even without admissionPolicy.enabled.
+*/}}
+{{- if and (include "compute-domains.automatic" .) (not (include "compute-domains.certManager" .)) }}
 {{- $name := include "compute-domains.webhook" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -7,10 +10,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "compute-domains.labels" . | nindent 4 }}
 spec:
-  failurePolicy: Fail
-  matchConditions:
-    - name: is-controller
-      expression: {{ printf "request.userInfo.username == 'system:serviceaccount:%s:%s'" .Release.Namespace (include "compute-domains.controller" .) | quote }}
+  {{- include "compute-domains.policy.onlyController" . | nindent 2 }}
   matchConstraints:
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]

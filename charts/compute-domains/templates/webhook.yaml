@@ -68,6 +68,10 @@ metadata:
 spec:
   secretName: {{ include "compute-domains.webhookSecret" . }}
   dnsNames: [{{ printf "%s.%s.svc" $name .Release.Namespace | quote }}]
+  {{- if not $issuer }}
+  # A self-signed certificate is its own issuer, and X.509 allows no issuer without a name.
+  subject: { organizations: [compute-domains] }
+  {{- end }}
   issuerRef: {{ $issuer | default (dict "kind" "Issuer" "name" $name) | toJson }}
 {{- else }}
 # The controller fills it. Since it exists already, the controller needs no right to create Secrets.
