@@ -1,7 +1,7 @@
 /** The manual's commands that need no kubelet, with the real Helm. Those that need one run in e2e/real-nodes. */
 import { mkdirSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
+import { AUTOMATIC_LABEL, DOMAIN_LABEL, DOMAINS, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { commandsUnder } from '../chart/manual.ts';
 import { releasedChart } from '../chart/release.ts';
@@ -82,7 +82,7 @@ test('the API server accepts the examples and the optional objects', async () =>
   );
   const dryRun = ['apply', '--server-side', '--force-conflicts', '--dry-run=server', '--validate=strict', '-f'];
   const applied = await inDriver([...dryRun, '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items: builtIn }));
-  expect(applied.match(/^(networkpolicy|service|configmap)\b/gm)).toHaveLength(4);
+  expect(applied.match(/^(networkpolicy|service|configmap)\b/gm)).toHaveLength(5);
   expect(await inDriver([...dryRun, path.join(ROOT, 'docs/examples')])).toContain('deployment.apps/training');
 });
 
@@ -143,6 +143,40 @@ test('the Lease stays in the release while another is in use', async () => {
   expect((await read(LEASE)).metadata.uid).toBe(uid);
 });
 
+const WEBHOOK = 'mutatingwebhookconfiguration/compute-domains-webhook';
+const WEBHOOK_SECRET = 'secret/compute-domains-webhook';
+
+/** What a running controller does once automatic domains are on. */
+async function fillCertificate() {
+  const value = btoa('a certificate');
+  const setBundle = [{ op: 'add', path: '/webhooks/0/clientConfig/caBundle', value }];
+  await inDriver(['patch', WEBHOOK_SECRET, '--type=merge', '-p', JSON.stringify({ data: { 'tls.crt': value } })]);
+  await inDriver(['patch', WEBHOOK, '--type=json', '-p', JSON.stringify(setBundle)]);
+  return value;
+}
+
+test('automatic domains keep their certificate through an upgrade, and leave nothing once off', async () => {
+  const [turnOn] = commandsUnder('Automatic domains');
+  const [turnOff, clear] = commandsUnder('Turning them off');
+  await shell(turnOn);
+  const certificate = await fillCertificate();
+  await upgrade('--reuse-values --set commonLabels.team=gpu');
+  expect((await read(WEBHOOK_SECRET)).data).toEqual({ 'tls.crt': certificate });
+  expect((await read(WEBHOOK)).webhooks[0].clientConfig.caBundle).toBe(certificate);
+
+  for (const metadata of [{ name: 'written' }, { name: 'made', labels: { [AUTOMATIC_LABEL]: 'made' } }]) {
+    const spec = { numNodes: 0, channel: { resourceClaimTemplate: { name: metadata.name } } };
+    await plane.api.create({ resource: DOMAINS, namespace: 'default' }, { metadata, spec });
+  }
+  const domains = () => plane.mustKubectl(['get', 'computedomains', '-o', 'jsonpath={.items[*].metadata.name}']);
+  await shell(turnOff);
+  const kinds = 'mutatingwebhookconfigurations,validatingadmissionpolicies,clusterroles,roles,secrets,services';
+  expect(await inDriver(['get', kinds, '-o', 'name'])).not.toContain('compute-domains-webhook');
+  expect(await domains()).toBe('made written');
+  await shell(clear);
+  expect(await domains()).toBe('written');
+});
+
 test("a new name is refused while daemons run under the old one's account", async () => {
   const annotation = `${TEMPLATE_HASH_ANNOTATION}=0`;
   const setPods = (currentNumberScheduled) =>
@@ -186,17 +220,19 @@ test('an upgrade from the first release keeps its values, even after its Lease c
   }
 });
 
-test('GitOps: a second apply changes nothing, even after the controller has taken its Lease', async () => {
+test('GitOps: a second apply changes nothing, even after the controller has written its Lease and certificate', async () => {
   await shell('helm uninstall "$RELEASE" "$DRIVER_RELEASE" -n "$NAMESPACE" --ignore-not-found');
   await inDriver(['delete', LEASE, '--ignore-not-found']);
   await plane.mustKubectl(['delete', 'crds', '--all']);
-  const [renderBoth, apply, diff] = commandsUnder('GitOps');
+  const [recipe, apply, diff] = commandsUnder('GitOps');
+  const renderBoth = recipe.replace('--include-crds', '$& --set automaticDomains.enabled=true');
   const versions = () => shell('kubectl get -n "$NAMESPACE" -f "$MANIFESTS" -o jsonpath="{..resourceVersion}"');
 
   await shell(renderBoth + apply);
   expect(await replicas()).toBe('compute-domains-controller=2 driver-controller=0 ');
   expect(await hasOurCrds()).toBe(true);
   await inDriver(['patch', LEASE, '--type=merge', '-p', '{"spec":{"holderIdentity":"a-controller"}}']);
+  await fillCertificate();
   await plane.mustKubectl(['wait', '--for=condition=Established', 'crds', '--all']);
   const before = await versions();
 
