@@ -187,6 +187,62 @@ scenario('each gang gets one domain, which goes with its owner or after its last
   expect(world.errors()).toEqual([]);
 });
 
+scenario(
+  'a job that succeeds by deleting its workers turns cold, and a deleted job gets no domain back',
+  async (world) => {
+    const { controller } = await serve(world);
+    const MPI_JOBS = { apiVersion: 'kubeflow.org/v2beta1', kind: 'MPIJob', plural: 'mpijobs' };
+    const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+    const crd = {
+      apiVersion: 'apiextensions.k8s.io/v1',
+      kind: 'CustomResourceDefinition',
+      metadata: { name: 'mpijobs.kubeflow.org' },
+      spec: {
+        group: 'kubeflow.org',
+        scope: 'Namespaced',
+        names: { kind: 'MPIJob', plural: 'mpijobs' },
+        versions: [{ name: 'v2beta1', served: true, storage: true, schema }],
+      },
+    };
+    await world.plane.mustKubectl(['create', '-f', '-'], JSON.stringify(crd));
+    onTestFinished(async () => void (await world.plane.kubectl(['delete', 'crd', crd.metadata.name])));
+    const mpiJob = { resource: MPI_JOBS, namespace, name: 'sum' };
+    const { metadata } = (await until('an MPIJob', () =>
+      world.api.create(mpiJob, { metadata: { name: 'sum' } }),
+    )) as V1Pod;
+    const addPod = (name: string, ownerReferences: object) => {
+      const { metadata, spec } = template({});
+      return world.api.create(
+        { resource: PODS, namespace },
+        { metadata: { ...metadata, name, ownerReferences }, spec },
+      );
+    };
+    const keepWarm = async () =>
+      (await domains(world)).map(({ metadata }) => metadata.annotations?.['compute-domains/keep-warm']);
+
+    await addPod('sum-worker-0', ownedBy(MPI_JOBS.apiVersion, 'MPIJob', 'sum', metadata?.uid));
+    await expect.poll(keepWarm).toEqual(['30s']);
+    await world.api.merge(mpiJob, { status: { conditions: [{ type: 'Succeeded', status: 'True' }] } });
+    await world.api.delete({ resource: PODS, namespace, name: 'sum-worker-0' });
+    await expect.poll(keepWarm).toEqual(['0s']);
+    await world.deleteDomains();
+
+    // The finalizer keeps the Job, and so its pod, in the state that they are in before the garbage collector has come by.
+    const job = { resource: JOBS, namespace, name: 'deleted' };
+    const spec = { suspend: true, template: template({}, { restartPolicy: 'Never' }) };
+    const stored = (await world.api.create(job, {
+      metadata: { name: job.name, finalizers: ['example.com/hold'] },
+      spec,
+    })) as V1Pod;
+    await world.api.delete(job, { propagationPolicy: 'Background' });
+    await addPod('late', ownedBy('batch/v1', 'Job', job.name, stored.metadata?.uid));
+    const reads = () => controller.link.http.requests.filter(({ path }) => path.endsWith('/jobs/deleted'));
+    await until('a second look at the Job', () => reads().length > 1);
+    expect(await domains(world)).toEqual([]);
+    await world.api.merge(job, { metadata: { finalizers: null } });
+  },
+);
+
 scenario('admission changes only the claims, has no side effects, and names what is wrong', async (world) => {
   await serve(world);
   const written = await world.createDomain({ name: 'written' });
@@ -240,7 +296,15 @@ scenario(
   async (world) => {
     await world.api.merge(WEBHOOK_SECRET, { data: null });
     const env = { ...SHORT_LEASE, WEBHOOK_CERT_LIFETIME: '15s' };
-    const { service, controller: leader } = await serve(world, env);
+    // As in the rollout that enables the webhook, the old leader stops only once a new replica is ready.
+    const old = await world.startController({ env: SHORT_LEASE });
+    await until('the old replica to lead', () => old.isLeader());
+    const service = await WebhookService.start(world.plane);
+    onTestFinished(() => service.close());
+    const leader = await world.startController({ env: { ...service.addReplica(), ...env } });
+    await leader.untilReady();
+    await old.stop();
+    await service.untilServing();
     const first = service.backend;
     const standby = await world.startController({ env: { ...service.addReplica(), ...env } });
     const second = service.backend;

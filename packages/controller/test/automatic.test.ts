@@ -15,7 +15,7 @@ import { issueCertificate } from '../src/automatic/issue-certificate.ts';
 import { type Owner, podMetaSchema } from '../src/automatic/labelled-pod.ts';
 import type { ClaimPurpose } from '../src/automatic/lookups.ts';
 import { projectMemberPod } from '../src/automatic/member-pod.ts';
-import { domainManifest, planDomain } from '../src/automatic/plan.ts';
+import { domainManifest, isOutcomeInDoubt, planDomain } from '../src/automatic/plan.ts';
 
 const GROUP = { 'compute-domains/group': 'nvl' };
 const CLAIM = { name: 'compute-domains-channel' };
@@ -173,6 +173,11 @@ describe('admission', () => {
     expect(await answer({ containers: [GPU] }, metadata)).toEqual({ uid: 'u', allowed: false, status });
   });
 
+  test('a pod with more claims than are worth reading is refused', async () => {
+    const resourceClaims = Array.from({ length: 65 }, () => ({ name: 'other' }));
+    expect((await answer({ resourceClaims, containers: [GPU] })).status.message).toContain('this has 65');
+  });
+
   test('a pod whose owners cannot be read is refused, not put into a guessed gang', async () => {
     const reply = await answer({ containers: [GPU] }, {}, () => Promise.reject(new Error('no answer')));
     expect(reply).toMatchObject({
@@ -196,8 +201,12 @@ describe('lifetime', () => {
       spec: { resourceClaims: [{ ...CLAIM, resourceClaimTemplateName: NAME }] },
       status: { phase },
     });
-  const plan = (stored: ReturnType<typeof domain> | undefined, pods: ReturnType<typeof pod>[], idleMs = 0) =>
-    planDomain({ domain: stored, pods, idleMs, lingerMs: 60_000 });
+  const plan = (
+    stored: ReturnType<typeof domain> | undefined,
+    pods: ReturnType<typeof pod>[],
+    idleMs = 0,
+    hasJobSucceeded = false,
+  ) => planDomain({ domain: stored, pods, hasJobSucceeded, idleMs, lingerMs: 60_000 });
   const NOTHING = { action: 'wait', ms: Infinity };
 
   test('only a pod that waits or runs gets a domain', () => {
@@ -207,7 +216,7 @@ describe('lifetime', () => {
 
   test("it stays while a pod terminates, through a Job's longest back-off, and a little after the last pod", () => {
     expect(plan(domain(), [pod('Running', '1', 'deleted')], 1e9)).toEqual(NOTHING);
-    expect(plan(domain(), [pod('Failed')], 360_000)).toEqual({ action: 'wait', ms: 30_000 });
+    expect(plan(domain(), [pod('Failed')], 600_000)).toEqual({ action: 'wait', ms: 30_000 });
     expect(plan(domain(), [], 59_000)).toEqual({ action: 'wait', ms: 1000 });
     expect(plan(domain(), [], 60_000).action).toBe('delete');
     expect(plan(cold, [pod('Succeeded')], 60_000).action).toBe('delete');
@@ -223,9 +232,20 @@ describe('lifetime', () => {
     expect(plan(cold, [pod('Succeeded'), pod('Pending', '2')])).toMatchObject({ action: 'setKeepWarm', value: '30s' });
   });
 
+  test('a job that succeeds by deleting its workers is asked, and leaves nothing warm', () => {
+    const stopped = [pod('Running', '1', 'deleted'), pod('Failed')];
+    expect([stopped, []].map((pods) => isOutcomeInDoubt(domain(), pods))).toEqual([true, true]);
+    expect([[pod('Running')], [pod('Succeeded')]].map((pods) => isOutcomeInDoubt(domain(), pods))).toEqual([
+      false,
+      false,
+    ]);
+    expect(plan(domain(), stopped, 0, true)).toMatchObject({ action: 'setKeepWarm', value: '0s' });
+    expect(plan(cold, [pod('Failed')], 60_000, true).action).toBe('delete');
+  });
+
   test("a user's domain is never changed, even if it has the name or is a copy of an automatic one", () => {
     for (const users of [domain({ labels: {} }), domain({ name: 'copy' })]) {
-      expect(plan(users, [pod('Pending')]).action).toBe('reportNameTaken');
+      expect(plan(users, [pod('Pending')]).action).toBe('warn');
       expect(plan(users, [pod('Succeeded')], 1e9)).toEqual(NOTHING);
     }
   });

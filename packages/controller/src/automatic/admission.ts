@@ -20,6 +20,9 @@ export interface AdmissionResponse {
   readonly patch?: string;
 }
 
+/** Each costs a read. A node has far fewer devices. */
+const MOST_CLAIMS = 64;
+
 export type PodLookups = Pick<Lookups, 'gang' | 'purpose'>;
 
 export async function review({ request }: Review, lookups: PodLookups): Promise<object> {
@@ -36,6 +39,12 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   if (badValue) return refuse(400, badValue);
 
   const ownClaims = pod.spec.resourceClaims.filter(({ name }) => name !== AUTOMATIC_CLAIM);
+  if (ownClaims.length > MOST_CLAIMS) {
+    return refuse(
+      400,
+      `a pod with ${GROUP_LABEL} may have ${MOST_CLAIMS} resourceClaims, and this has ${ownClaims.length}`,
+    );
+  }
   const [gang, purposes] = await Promise.all([
     lookups.gang(namespace, gangFactsOf(pod.metadata)),
     Promise.all(ownClaims.map(async (claim) => [claim.name, await lookups.purpose(namespace, claim)] as const)),

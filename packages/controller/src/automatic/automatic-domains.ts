@@ -56,6 +56,9 @@ export class AutomaticDomains {
   /** A replica that cannot answer the API server must stay out of the webhook's Service. */
   whyNotReady(): string | undefined {
     if (this.#server.hasCertificate || !this.#context.settings.webhookEndpoint) return undefined;
+    // Only a leader issues the first certificate. When the webhook has just been enabled, the leader is an old pod that
+    // cannot, and the rollout stops that pod only once this one is ready. No other replica can answer meanwhile either.
+    if (this.#managesCertificate && this.#objects.secret.informer.synced) return undefined;
     return `waiting for the webhook's certificate in Secret ${this.#objects.secret.ref.name}`;
   }
 

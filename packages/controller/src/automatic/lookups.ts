@@ -1,33 +1,27 @@
 /** Reads the objects that a labelled pod refers to. */
+import { createHash } from 'node:crypto';
 import { channelDomainOf } from '@compute-domains/api/claim';
 import { isDnsSubdomain } from '@compute-domains/api/names';
-import { describeRef, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
 import { withDeadline } from '@compute-domains/service/clock';
 import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import type { Context } from '../context.ts';
 import { type Gang, type GangFacts, gangOf } from './gang.ts';
-import { controllerOf, type Owner, ownersSchema, type PodClaim } from './labelled-pod.ts';
+import type { Owner, PodClaim } from './labelled-pod.ts';
+import { MOST_OWNERS, parseOwner, refToIntermediate } from './owners.ts';
 
 /** What a claim asks for. It is `unknown` while the claim or its template does not exist. */
 export type ClaimPurpose = 'channel' | 'gpu' | 'other' | 'unknown';
 
-/** The kinds that stand between a pod and its job. The chart's role allows a `get` of exactly these. */
-const INTERMEDIATE_OWNERS: readonly Resource[] = [
-  PODS,
-  { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' },
-  { apiVersion: 'apps/v1', kind: 'ReplicaSet', plural: 'replicasets' },
-  { apiVersion: 'apps/v1', kind: 'StatefulSet', plural: 'statefulsets' },
-];
-/** A LeaderWorkerSet's workers have four. The limit also ends a chain that someone has made circular. */
-const MOST_OWNERS = 5;
 /** The pods of a job come in a burst, and share one read. It is soon forgotten, because objects can change owners. */
 const REMEMBER_MS = 5000;
 /** The API server gives the webhook 10 s. */
 const READ_LIMIT_MS = 8000;
+/** Any pod can call the webhook and name any namespace. With a lane for each, it could crowd the reconcilers out. */
+const LANES = 4;
 const GPU_DEVICE_CLASSES = ['gpu.nvidia.com', 'mig.nvidia.com'];
 
-const ownedSchema = v.object({ metadata: v.object({ uid: v.string(), ownerReferences: ownersSchema }) });
 const classSchema = v.object({ deviceClassName: v.optional(v.string()) });
 const claimSpecSchema = v.object({
   devices: v.optional(
@@ -63,12 +57,9 @@ export class Lookups {
     const options = { max: 5000, ttl: REMEMBER_MS, ttlResolution: 0, perf: clock, ignoreFetchAbort: true };
     this.#owners = new LRUCache({
       ...options,
-      fetchMethod: async (_key, _stale, { context: { ref, uid } }) => {
-        const raw = await read(context, ref);
-        const metadata = raw === undefined ? undefined : v.parse(ownedSchema, raw).metadata;
-        // Another UID means that the owner is gone, and a newer job has an object of the same name.
-        return { owner: metadata?.uid === uid ? controllerOf(metadata.ownerReferences) : undefined };
-      },
+      fetchMethod: async (_key, _stale, { context: { ref, uid } }) => ({
+        owner: parseOwner(await read(context, ref), uid)?.controller,
+      }),
     });
     this.#purposes = new LRUCache({
       ...options,
@@ -80,11 +71,10 @@ export class Lookups {
     const owners = facts.owner ? [facts.owner] : [];
     const mayHaveMore = facts.candidates.length > 0 && !facts.namedGang;
     for (let owner = facts.owner; mayHaveMore && owner && owners.length < MOST_OWNERS; ) {
-      const { apiVersion, kind, name, uid }: Owner = owner;
-      const resource = INTERMEDIATE_OWNERS.find((each) => each.apiVersion === apiVersion && each.kind === kind);
-      if (!resource) break;
-      const context = { ref: { resource, namespace, name }, uid };
-      owner = (await this.#owners.fetch(`${describeRef(context.ref)} ${uid}`, { context }))?.owner;
+      const ref = refToIntermediate(namespace, owner);
+      if (!ref) break;
+      const { uid }: Owner = owner;
+      owner = (await this.#owners.fetch(`${describeRef(ref)} ${uid}`, { context: { ref, uid } }))?.owner;
       if (owner) owners.push(owner);
     }
     return gangOf(facts, owners);
@@ -117,9 +107,13 @@ export class Lookups {
 }
 
 function read({ client, clock }: Context, ref: ObjectRef): Promise<unknown> {
-  return withDeadline(clock, READ_LIMIT_MS, (signal) =>
-    client.get(ref, { signal, lane: `admission/${ref.namespace}` }),
-  );
+  const lane = `admission/${
+    createHash('sha256')
+      .update(ref.namespace ?? '')
+      .digest()
+      .readUInt8() % LANES
+  }`;
+  return withDeadline(clock, READ_LIMIT_MS, (signal) => client.get(ref, { signal, lane }));
 }
 
 function purposeOf(raw: unknown, { resource }: ObjectRef): ClaimPurpose {

@@ -14,19 +14,22 @@ import type { MemberPod } from './member-pod.ts';
 
 const WARM = '30s';
 const COLD = '0s';
-/** A Job keeps its failed pods, and waits up to six minutes before it replaces them. */
-const JOB_BACKOFF_MS = 390_000;
+/** A Job keeps its failed pods, and waits up to ten minutes before it replaces them. */
+const JOB_BACKOFF_MS = 630_000;
 
 export interface GangView {
   readonly domain: ComputeDomain | undefined;
   readonly pods: readonly MemberPod[];
+  /** Whether the job itself says so. It is asked only when `isOutcomeInDoubt`. */
+  readonly hasJobSucceeded: boolean;
   /** How long no pod has been running or waiting, as far as this leader has seen. */
   readonly idleMs: number;
   readonly lingerMs: number;
 }
 
 export type Plan =
-  | { readonly action: 'create' | 'reportNameTaken'; readonly pod: MemberPod }
+  | { readonly action: 'create'; readonly pods: readonly MemberPod[] }
+  | { readonly action: 'warn'; readonly pod: MemberPod; readonly message: string }
   | { readonly action: 'setKeepWarm'; readonly domain: ComputeDomain; readonly value: string }
   | { readonly action: 'delete'; readonly domain: ComputeDomain }
   | { readonly action: 'wait'; readonly ms: number };
@@ -42,13 +45,22 @@ export function isIdle(pods: readonly MemberPod[]): boolean {
   return pods.every(({ state }) => state === 'succeeded' || state === 'failed');
 }
 
-export function planDomain({ domain, pods, idleMs, lingerMs }: GangView): Plan {
-  const pod = pods.find(({ state }) => state === 'active');
-  if (!domain) return pod ? { action: 'create', pod } : NOTHING;
-  if (!isAutomatic(domain)) return pod ? { action: 'reportNameTaken', pod } : NOTHING;
+/** No pod runs or waits, and those that are left do not show a success. */
+export function isOutcomeInDoubt(domain: ComputeDomain, pods: readonly MemberPod[]): boolean {
+  return isAutomatic(domain) && !isTerminating(domain) && (outcomeOf(pods) ?? 'failed') === 'failed';
+}
+
+export function planDomain({ domain, pods, hasJobSucceeded, idleMs, lingerMs }: GangView): Plan {
+  const active = pods.filter(({ state }) => state === 'active');
+  const [pod] = active;
+  if (!domain) return pod ? { action: 'create', pods: active } : NOTHING;
+  if (!isAutomatic(domain)) {
+    const message = `ComputeDomain ${domain.metadata.name} exists and is not an automatic one, so it is left as it is`;
+    return pod ? { action: 'warn', pod, message } : NOTHING;
+  }
   if (isTerminating(domain)) return NOTHING;
 
-  const outcome = outcomeOf(pods);
+  const outcome = hasJobSucceeded ? 'succeeded' : outcomeOf(pods);
   // Once the pods are gone, the annotation is all that remembers how they ended.
   const value = outcome && (outcome === 'succeeded' ? COLD : WARM);
   if (value && domain.metadata.annotations?.[KEEP_WARM_ANNOTATION] !== value) {

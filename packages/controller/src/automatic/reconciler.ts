@@ -13,7 +13,8 @@ import type { Context } from '../context.ts';
 import { Executor, type Step } from '../executor.ts';
 import type { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';
-import { domainManifest, isAutomatic, isIdle, planDomain } from './plan.ts';
+import { hasOwnerSucceeded, isAbandoned } from './owners.ts';
+import { domainManifest, isAutomatic, isIdle, isOutcomeInDoubt, planDomain } from './plan.ts';
 
 export interface AutomaticInputs {
   /** Indexed by `keyOf` their domain. */
@@ -22,6 +23,8 @@ export interface AutomaticInputs {
   readonly lookups: Pick<Lookups, 'gang'>;
   readonly events: EventRecorder;
 }
+
+const ABANDONED_RETRY_MS = 5000;
 
 /** A domain that is still to be created has no UID, so this reconciler's keys are names. */
 export function keyOf(namespace: string | undefined, domainName: string): string {
@@ -55,8 +58,8 @@ export class AutomaticReconciler implements Reconciler {
   }
 
   async reconcile(request: Request): Promise<Result> {
-    const { key } = request;
-    const { cache, clock, settings } = this.#context;
+    const { key, call } = request;
+    const { cache, client, clock, settings } = this.#context;
     const [namespace = '', name = ''] = key.split('/');
     const ref = { resource: DOMAINS, namespace, name };
     const domain = cache.domains.informerIn().get(ref);
@@ -67,15 +70,21 @@ export class AutomaticReconciler implements Reconciler {
     else this.#idleSince.delete(key);
     if (pods.length === 0) this.#warnings.delete(key);
 
-    const plan = planDomain({ domain, pods, idleMs: clock.now() - idleSince, lingerMs: settings.automaticLingerMs });
+    const plan = planDomain({
+      domain,
+      pods,
+      hasJobSucceeded: !!domain && isOutcomeInDoubt(domain, pods) && (await hasOwnerSucceeded(client, domain, call)),
+      idleMs: clock.now() - idleSince,
+      lingerMs: settings.automaticLingerMs,
+    });
     switch (plan.action) {
       case 'wait':
         return { requeueAfterMs: plan.ms };
-      case 'reportNameTaken':
-        this.#warn(key, plan.pod, `ComputeDomain ${name} exists and is not an automatic one, so it is left as it is`);
+      case 'warn':
+        this.#warn(key, plan.pod, plan.message);
         return {};
       case 'create':
-        return this.#create(ref, plan.pod, request);
+        return this.#create(ref, plan.pods, request);
       case 'setKeepWarm':
         return this.#run(setKeepWarm(plan.domain, plan.value), request);
       case 'delete':
@@ -87,7 +96,18 @@ export class AutomaticReconciler implements Reconciler {
     }
   }
 
-  async #create(ref: ObjectRef, pod: MemberPod, request: Request): Promise<Result> {
+  /** The garbage collector may take a deleted job's domain before its pods, which must not bring the domain back. */
+  async #firstWithJob(pods: readonly MemberPod[], { call }: Request): Promise<MemberPod | undefined> {
+    for (const pod of new Map(pods.map((each) => [each.gang.owner?.uid, each])).values()) {
+      if (!(await isAbandoned(this.#context.client, pod.metadata.namespace ?? '', pod.gang.owner, call))) return pod;
+    }
+    return undefined;
+  }
+
+  async #create(ref: ObjectRef, pods: readonly MemberPod[], request: Request): Promise<Result> {
+    const pod = await this.#firstWithJob(pods, request);
+    // A job that is deleted with `--cascade=orphan` leaves its pods after all, and those below its Jobs do not change.
+    if (!pod) return { requeueAfterMs: ABANDONED_RETRY_MS };
     const gang = await this.#inputs.lookups.gang(ref.namespace ?? '', pod.gang);
     // The name differs when the pod has been orphaned or adopted since its admission. Its present owner did not ask for it.
     const owner = gang.domainName === ref.name ? gang.owner : undefined;
