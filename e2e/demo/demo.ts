@@ -1,5 +1,6 @@
+import { readFileSync } from 'node:fs';
 import { styleText } from 'node:util';
-import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
 import { ROOT, tool } from '../harness/paths.ts';
 import { capture } from '../harness/processes/child.ts';
 import { until } from '../harness/wait.ts';
@@ -14,7 +15,7 @@ say('Starting a Kubernetes control plane and the controller on loopback');
 console.log(
   "The nodes and NVIDIA's kubelet plugin are simulated, and IMEX is a stand-in.\nThe scheduler, the daemon and the controller are the real executables.",
 );
-const { world, nodes } = await startLocalCluster();
+const { world, racks } = await startLocalCluster();
 
 /** Runs the real kubectl and shows it as if typed. */
 async function kubectl(line: string, expectedCode = 0): Promise<void> {
@@ -27,34 +28,44 @@ async function kubectl(line: string, expectedCode = 0): Promise<void> {
   if (code !== expectedCode) throw new Error(`kubectl ${line} exited with ${code}`);
 }
 
-say('Creating a ComputeDomain');
-await kubectl('apply -f docs/examples/domain.yaml');
-const domain = world.adopt(await world.api.get({ resource: DOMAINS, namespace: 'default', name: 'training' }));
-await until('its status', () => domain.object?.status);
-await kubectl('get computedomains');
+const MANIFEST = 'docs/examples/job.yaml';
+const PODS_IN_THE_JOB = 8;
 
-const [broken, crashing] = [nodes.at(-2), nodes.at(1)];
-if (!broken || !crashing) throw new Error('the demo has too few nodes');
-say(`Submitting a Job for both racks. Nobody has noticed that ${broken.name} still runs the host's own IMEX`);
-broken.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
-await kubectl('apply -f e2e/demo/job.yaml');
-const job = world.adoptWorkload({ labelSelector: 'batch.kubernetes.io/job-name=training', count: nodes.length });
+say(`A Job for one rack. The label ${GROUP_LABEL} is all that asks for a ComputeDomain`);
+console.log(styleText('bold', `$ cat ${MANIFEST}`));
+for (const line of readFileSync(MANIFEST, 'utf8').trimEnd().split('\n')) {
+  console.log(line.includes(GROUP_LABEL) ? styleText(['bold', 'green'], line) : line);
+}
+
+say("Submitting it. Nobody has noticed that one of its nodes still runs the host's own IMEX");
+// The scheduler picks the rack, so each has such a node.
+const faulty = racks.flatMap((rack) => rack.at(-2) ?? []);
+for (const node of faulty) node.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
+await kubectl(`apply -f ${MANIFEST}`);
+const job = world.adoptWorkload({ labelSelector: 'batch.kubernetes.io/job-name=train', count: PODS_IN_THE_JOB });
+await job.untilScheduled();
+const domain = world.adopt((await world.api.list({ resource: DOMAINS }))[0]);
+const { nodes } = job;
+const [broken, crashing] = [true, false].map((isFaulty) => nodes.find((node) => faulty.includes(node) === isFaulty));
+if (!broken || !crashing) throw new Error('the job does not fill a rack');
 await until(
   'the other pods',
   () => job.pods.filter(({ status }) => status?.phase === 'Running').length === nodes.length - 1,
 );
 await until('the cause to reach the domain', () => domain.condition()?.message.includes('NV_ERR_IN_USE'));
 await until('the other nodes', () => domain.object?.status?.readyNodes === nodes.length - 1);
+await kubectl('computedomain list');
 await kubectl('get pods');
 
 say('One pod is stuck, and Kubernetes does not say why');
 await kubectl(`computedomain why pod/${broken.workloads[0]?.ref.name}`, 1);
-await kubectl('computedomain status training');
 
 say("The host's IMEX is stopped. The daemon brings its own up, and the pod starts");
-broken.setImexFaults();
-await kubectl('wait --for=condition=Ready pods --all --timeout=120s');
-await kubectl('computedomain wait training --timeout=60s');
+for (const node of faulty) node.setImexFaults();
+await job.untilRunning(120_000);
+await domain.untilReady(nodes);
+await world.settle();
+await kubectl('computedomain why job/train');
 await kubectl('computedomain racks');
 
 say(`IMEX crashes on ${crashing.name}. It is back at once, but the job has lost memory that it shared`);
@@ -64,15 +75,16 @@ await until('the record of the restart', () =>
 );
 await domain.untilReady(nodes);
 await world.settle();
-await kubectl('computedomain status training');
-await kubectl('events --for computedomain/training --types=Warning');
+await kubectl('computedomain status job/train');
 
-say('The job ends, and the domain is deleted');
+say('The Job ends and is deleted. Its domain goes with it');
 await job.finish();
-await kubectl('wait --for=condition=Complete job/training --timeout=60s');
-await kubectl('delete computedomain training');
+await kubectl('wait --for=condition=Complete job/train --timeout=60s');
+await kubectl('delete job train');
+await until('the domain to go', () => domain.object === undefined);
+// This only waits for the domain's daemons and cliques to follow it.
 await world.deleteDomains();
-await kubectl(`get daemonsets,pods,computedomaincliques,resourceclaimtemplates,nodes -A -l ${DOMAIN_LABEL}`);
+await kubectl('get computedomains,computedomaincliques,daemonsets,pods,resourceclaimtemplates -A');
 
 await world.close();
 await world.plane.stop();

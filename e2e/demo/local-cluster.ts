@@ -1,22 +1,26 @@
 import { startCluster } from '../harness/control-plane/cluster.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { exitOnSignals } from '../harness/processes/child.ts';
+import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import { World } from '../harness/world.ts';
 
-const CLIQUES = 2;
-const NODES_PER_CLIQUE = 4;
+const RACKS = 2;
+/** Each of the manual's examples fits in one rack. */
+const NODES_PER_RACK = 8;
 
 export interface LocalCluster {
   readonly world: World;
-  readonly nodes: readonly SimNode[];
+  readonly racks: readonly (readonly SimNode[])[];
 }
 
-/** A control plane, the built controller and two cliques of simulated nodes. All of it ends with this process. */
+/** A control plane, the built controller with automatic domains on, and simulated nodes. All of it ends with this process. */
 export async function startLocalCluster(): Promise<LocalCluster> {
   exitOnSignals();
-  const world = await World.create(await startCluster());
-  await world.startController({ env: { LEADER_ELECTION_ENABLED: 'true' } });
-  const nodes: SimNode[] = [];
-  for (let rack = 1; rack <= CLIQUES; rack++) nodes.push(...(await world.addNodes(NODES_PER_CLIQUE, rack)));
-  return { world, nodes };
+  const world = await World.create(await startCluster({ chartValues: AUTOMATIC_VALUES }));
+  const webhook = await WebhookService.start(world.plane);
+  await world.startController({ env: { LEADER_ELECTION_ENABLED: 'true', ...webhook.addReplica() } });
+  const racks: SimNode[][] = [];
+  for (let rack = 1; rack <= RACKS; rack++) racks.push(await world.addNodes(NODES_PER_RACK, rack));
+  await webhook.untilServing();
+  return { world, racks };
 }

@@ -186,7 +186,8 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   const ill = await results();
   expect(ill).toMatchObject({
     code: 1,
-    brief: 'CRDs Pass, DeviceClasses Fail, Devices Fail, Leader Fail, SingleController Pass, NodeLabels Fail',
+    brief:
+      'CRDs Pass, DeviceClasses Fail, Devices Fail, Leader Fail, SingleController Pass, NodeLabels Fail, AutomaticDomains Pass',
   });
   for (const name of ['Leader', 'NodeLabels']) {
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
@@ -199,7 +200,8 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   await until('a leader', () => controller.isLeader());
   expect(await results()).toMatchObject({
     code: 0,
-    brief: 'CRDs Pass, DeviceClasses Pass, Devices Pass, Leader Pass, SingleController Pass, NodeLabels Pass',
+    brief:
+      'CRDs Pass, DeviceClasses Pass, Devices Pass, Leader Pass, SingleController Pass, NodeLabels Pass, AutomaticDomains Pass',
   });
 
   await plane.mustKubectl([
@@ -238,7 +240,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
 
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
-    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown',
+    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
   );
 });
 

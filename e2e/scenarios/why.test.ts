@@ -1,12 +1,14 @@
 /** The incidents that people are paged about, with the words of the real scheduler and controller manager. */
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
-import { NODES } from '@compute-domains/kube/client/resource';
-import { expect } from 'vitest';
+import { DOMAIN_LABEL, GROUP_LABEL } from '@compute-domains/api/names';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
+import { expect, onTestFinished } from 'vitest';
+import { JOBS } from '../harness/control-plane/api.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
+import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import { plugin, viewerOf } from '../operator/plugin.ts';
 
-const scenario = useCluster();
+const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
 
 /** Asks until the answer has all the words, since events and statuses arrive in any order. */
 function expectWhy({ plane }, question, code, words, env) {
@@ -137,4 +139,44 @@ scenario('a link that is down, and a restart that is over', async (world) => {
   const remembered = new RegExp(`IMEXRestarted.*\n  - ${sound[0].name}: at .*SIGKILL`);
   await expectWhy(world, 'train', 0, [remembered]);
   await expectWhy(world, `node/${sound[0].name}`, 0, [remembered]);
+});
+
+scenario('a labelled job, before the webhook answers and after', async (world) => {
+  const { plane } = world;
+  const webhookCheck = async () => {
+    const { checks } = JSON.parse((await plugin(plane, ['doctor', '-o', 'json'])).stdout);
+    const { result, message } = checks.find(({ name }) => name === 'AutomaticDomains');
+    return `${result} ${message}`;
+  };
+  const submit = (name, group) => {
+    const template = {
+      metadata: { labels: { [GROUP_LABEL]: group } },
+      spec: { restartPolicy: 'Never', containers: [{ name: 'worker', image: 'worker' }] },
+    };
+    const spec = { parallelism: 2, template };
+    return world.api.create({ resource: JOBS, namespace: 'default' }, { metadata: { name }, spec });
+  };
+  await Promise.all([world.addNodes(1, 1), world.addNodes(1, 2)]);
+  const service = await WebhookService.start(plane);
+  onTestFinished(() => service.close());
+  expect(await webhookCheck()).toMatch(/^Fail .*has no caBundle/);
+
+  const controller = await world.startController({ env: service.addReplica() });
+  await service.untilServing();
+  expect(await webhookCheck()).toMatch(/^Pass on/);
+  expect(await world.api.list({ resource: PODS, namespace: 'default' })).toEqual([]);
+  await submit('bad', 'Big_Job');
+  await expectWhy(world, 'job/bad', 1, [`failed: label ${GROUP_LABEL}: "Big_Job"`, 'Correct that value']);
+
+  await submit('train', 'nvl');
+  await expectWhy(world, 'job/train', 0, ['Pods: 2 running', /train-nvl-\w+ of Job\/train is Ready/]);
+  expect((await plugin(plane, ['list'])).stdout).toMatch(/^train-nvl-.* Job\/train$/m);
+  await world.addNodes(1, 2);
+  const split = /SplitOverRacks: .*2 nodes are split over 2 racks.*\.2 has room/;
+  expect((await plugin(plane, ['status', 'job/train'])).stdout).toMatch(split);
+
+  await controller.stop();
+  expect(await webhookCheck()).toMatch(/^Fail .*cannot call the webhook/);
+  await submit('late', 'nvl');
+  await expectWhy(world, 'job/late', 1, ['webhook of automatic domains could not be called', 'computedomain doctor']);
 });

@@ -34,7 +34,7 @@ export interface ListRequest {
 
 export interface StatusRequest {
   readonly command: 'status';
-  readonly name: string;
+  readonly subject: Subject;
   readonly watch: boolean;
 }
 
@@ -53,7 +53,7 @@ export interface RacksRequest {
 
 export interface BundleRequest {
   readonly command: 'bundle';
-  readonly name: string;
+  readonly subject: Subject;
   readonly file: string | undefined;
   readonly logNodes: number;
 }
@@ -76,6 +76,7 @@ export interface Invocation {
 const DEFAULT_TIMEOUT = '5m';
 /** Two racks of 18. */
 const DEFAULT_LOG_NODES = 36;
+const DOMAIN_OR_USER = "a domain's name or UID, or what uses it, such as job/NAME or pod/NAME";
 const namespaceName = textThat(isDnsLabel, 'a valid namespace');
 const count = integerIn(0, 1_000_000);
 
@@ -168,11 +169,12 @@ function declareCommands(program: Command, onRequest: (request: Request) => void
       onRequest({ command: 'list', selector, watch, headers }),
     );
   program
-    .command('status <name>')
+    .command('status')
+    .argument('<name>', DOMAIN_OR_USER)
     .description('draw a domain: a row per clique, a cell per index')
     .option('-w, --watch', 'go on, and draw it again whenever it changes')
     .action((name: string, { watch = false }: Flags) =>
-      onRequest({ command: 'status', name: domainName(name), watch }),
+      onRequest({ command: 'status', subject: domainOrUser(name), watch }),
     );
   program
     .command('why')
@@ -198,7 +200,8 @@ function declareCommands(program: Command, onRequest: (request: Request) => void
     .option('-l, --selector <labels>', 'only the nodes with these labels')
     .action((rack: string | undefined, { selector }: Flags) => onRequest({ command: 'racks', rack, selector }));
   program
-    .command('bundle <name>')
+    .command('bundle')
+    .argument('<name>', DOMAIN_OR_USER)
     .description("archive a domain's objects, events and logs for a bug report")
     .option('--file <path>', 'the archive to create, or - for stdout (default: computedomain-NAME-TIME.tar.gz)')
     .option(
@@ -207,7 +210,7 @@ function declareCommands(program: Command, onRequest: (request: Request) => void
       flag('--log-nodes', count),
     )
     .action((name: string, { file, logNodes = DEFAULT_LOG_NODES }: Flags) =>
-      onRequest({ command: 'bundle', name: domainName(name), file: file || undefined, logNodes }),
+      onRequest({ command: 'bundle', subject: domainOrUser(name), file: file || undefined, logNodes }),
     );
   program
     .command('doctor')
@@ -238,6 +241,13 @@ function parseRequestTimeout(text: string): number {
   const ms = parseDuration(/^\d+$/.test(text) ? `${text}s` : text);
   if (ms < 0) throw new Error(`${JSON.stringify(text)} is negative`);
   return ms || Infinity;
+}
+
+function domainOrUser(text: string): Subject {
+  const subject = parseSubject(text);
+  if (subject.kind === 'node')
+    throw new UsageError(`for a node, use "why node/${subject.name}" or "racks ${subject.name}"`);
+  return subject;
 }
 
 /** Takes a bare name, or `<resource>/<name>` as `kubectl get -o name` prints it. */

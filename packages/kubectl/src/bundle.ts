@@ -6,7 +6,6 @@ import type { BundleRequest } from './arguments.ts';
 import type { OutputStream } from './output.ts';
 import { collect } from './read/bundle.ts';
 import { Collector } from './read/collector.ts';
-import { findDomain } from './read/domains.ts';
 import { readInstallation } from './read/installation.ts';
 import { readVersions } from './read/versions.ts';
 import { type ArchiveFile, assembleBundle, type Bundle } from './report/bundle.ts';
@@ -18,12 +17,12 @@ import { styleFor } from './view/style.ts';
 import { drawVersions } from './view/versions.ts';
 import { drawWhy } from './view/why.ts';
 import { toYaml } from './view/yaml.ts';
-import { reportInFull } from './why.ts';
+import { domainOf, reportInFull } from './why.ts';
 
 export async function writeBundle(session: Session, request: BundleRequest, stdout: OutputStream): Promise<Bundle> {
   if (request.file === '-' && stdout.isTTY) throw new UsageError('--file=- writes an archive, so redirect stdout');
   const now = systemClock.date();
-  const domain = await findDomain(session, request.name);
+  const domain = await domainOf(session, request.subject);
   const collector = new Collector(session.client);
   const { reports, troubled } = await runReports(
     { ...session, namespace: domain.metadata.namespace },

@@ -29,7 +29,7 @@ import { drawVersions } from './view/versions.ts';
 import { drawWhy } from './view/why.ts';
 import { waitForDomain } from './wait.ts';
 import { watchDocument } from './watch.ts';
-import { askWhy, reportInFull } from './why.ts';
+import { askWhy, domainOf, reportInFull } from './why.ts';
 
 /** The exit codes follow grep and diff, so that a script can tell a negative answer from a failure to get one. */
 export const EXIT = { yes: 0, no: 1, error: 2 } as const;
@@ -122,16 +122,19 @@ async function list(request: ListRequest, namesOnly: boolean, context: Context):
   return watchDocument(session, { selection, read, show }, streams);
 }
 
-async function status({ name, watch }: StatusRequest, { session, streams, out }: Context): Promise<void> {
-  const read = async (): Promise<DomainReport> => reportInFull(session, await findDomain(session, name));
-  if (!watch) return out.print(await read(), drawStatus);
+async function status({ subject, watch }: StatusRequest, { session, streams, out }: Context): Promise<void> {
+  const domain = await domainOf(session, subject);
+  if (!watch) return out.print(await reportInFull(session, domain), drawStatus);
+  const { namespace, name } = domain.metadata;
+  const read = async (): Promise<DomainReport> =>
+    reportInFull(session, await findDomain({ ...session, namespace }, name));
   const show = (report: DomainReport, previous: DomainReport | undefined): void => {
     if (!out.isForMachines && (out.style.live || previous)) streams.stdout.write(out.style.live ? CLEAR_SCREEN : '\n');
     out.print(report, drawStatus);
   };
   const selection = {
     resource: DOMAINS,
-    namespace: session.namespace,
+    namespace,
     fieldSelector: fieldEquals('metadata.name', name),
   };
   return watchDocument(session, { selection, read, show }, streams);

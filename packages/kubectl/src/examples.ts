@@ -16,6 +16,7 @@ export const EXAMPLES: Readonly<Record<string, readonly Example[]>> = {
   ],
   status: [
     ['Watch a domain form', 'status train -w'],
+    ['Draw the domain of a job', 'status job/train'],
     ['List every node with its address and its daemon pod', 'status train -o wide'],
   ],
   racks: [

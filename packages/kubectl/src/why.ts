@@ -5,6 +5,7 @@ import { firstFew } from '@compute-domains/api/text';
 import { fieldEquals, PODS } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
 import { findDomain, findDomainByUID } from './read/domains.ts';
+import { readSplit } from './read/fleet.ts';
 import { parseMeta } from './read/objects.ts';
 import { readSnapshots } from './read/snapshots.ts';
 import type { Subject } from './read/subject.ts';
@@ -14,6 +15,7 @@ import type { DomainReport, Explanation } from './report/documents.ts';
 import { reportDomain } from './report/domain-report.ts';
 import { explain, type Part } from './report/explanation.ts';
 import { type Snapshot, statusOnly } from './report/snapshot.ts';
+import { describeSplit } from './report/split.ts';
 import { claimResolver, isChannel } from './report/workload/channels.ts';
 import {
   domainsUsedBy,
@@ -51,7 +53,50 @@ export async function reportInFull(session: Session, domain: ComputeDomain, minN
   const current = local.domains.find(({ metadata }) => metadata.uid === domain.metadata.uid) ?? domain;
   const [snapshot = statusOnly(current)] = await readSnapshots(session, [current]);
   const cluster = await readClusterIfNeeded(session, usersOfDomain(current, local).pods, [snapshot]);
-  return reportDomain({ ...snapshot, workload: { local, cluster } }, { kubectl: session.kubectl, minNodes });
+  const whole = { ...(await withSplit(session, snapshot)), workload: { local, cluster } };
+  return reportDomain(whole, { kubectl: session.kubectl, minNodes });
+}
+
+/** Only a job that has all its nodes is known to fit in one rack. */
+async function withSplit(session: Session, snapshot: Snapshot): Promise<Snapshot> {
+  const { status, pendingPods, nodes, nodesComplete } = reportDomain(snapshot, { kubectl: [], minNodes: 0 });
+  if (status !== 'Ready' || pendingPods || !nodesComplete) return snapshot;
+  const members = nodes.filter(({ role }) => role === 'Member');
+  const split = await readSplit(session, members);
+  return { ...snapshot, split: split && describeSplit(split) };
+}
+
+/** The domain that `status` or `bundle` is asked about. An automatic one is better known by its job. */
+export async function domainOf(session: Session, subject: Subject): Promise<ComputeDomain> {
+  const { kind, name } = subject;
+  if (kind === 'domain') return findDomain(session, name);
+  if (kind === 'uid') return (await findDomainByUID(session, name)) ?? findDomain(session, name);
+  const namespace = session.namespace ?? (await findNamespace(session, subject));
+  const local = await readNamespace(session.client, namespace);
+  if (!local.pods || !local.domains) {
+    throw new UsageError(`access refused: you may not list pods and ComputeDomains in namespace "${namespace}"`);
+  }
+  const selected = selectIn(local, subject);
+  const [domain, ...others] = domainsUsedBy(selected, local);
+  if (domain && others.length === 0) return domain;
+  if (domain) {
+    const names = firstFew([domain, ...others].map(({ metadata }) => metadata.name));
+    throw new UsageError(`${kind} "${name}" uses several ComputeDomains; name one of ${names}`);
+  }
+  if (selected.pods.length + selected.owners.length === 0) throw notFound(subject, namespace);
+  throw new UsageError(`${kind} "${name}" uses no ComputeDomain now; "why ${kind}/${name}" says more`);
+}
+
+function selectIn(local: NamespaceObjects, { kind, name }: Subject): Selected {
+  if (kind === 'pod') return { pods: local.pods?.filter((pod) => pod.name === name) ?? [], owners: [] };
+  return kind === 'uid' ? usersOfUID(name, local) : partsOfWorkload(kind, name, local);
+}
+
+function notFound({ kind, name }: Subject, namespace: string): UsageError {
+  let what = `found no ${kind} "${name}" and no pod of one`;
+  if (kind === 'pod') what = `pod "${name}" not found`;
+  if (kind === 'uid') what = `no ComputeDomain that you may read has the UID ${name}, and no pod names it`;
+  return new UsageError(`${what} in namespace "${namespace}"`);
 }
 
 async function explainWorkload(session: Session, { kind, name }: Subject): Promise<Explanation> {
@@ -62,23 +107,16 @@ async function explainWorkload(session: Session, { kind, name }: Subject): Promi
     readWorkload(client, namespace, kind, name),
   ]);
   if (!local.pods) throw new UsageError(`access refused: you may not list pods in namespace "${namespace}"`);
-  let selected: Selected;
-  if (kind === 'pod') selected = { pods: local.pods.filter((pod) => pod.name === name), owners: [] };
-  else selected = kind === 'uid' ? usersOfUID(name, local) : partsOfWorkload(kind, name, local);
-  if (!object && selected.pods.length + selected.owners.length === 0) {
-    if (kind === 'pod') throw new UsageError(`pod "${name}" not found in namespace "${namespace}"`);
-    const what =
-      kind === 'uid'
-        ? `no ComputeDomain that you may read has the UID ${name}, and no pod names it`
-        : `found no ${kind} "${name}" and no pod of one`;
-    throw new UsageError(`${what} in namespace "${namespace}"`);
-  }
+  const selected = selectIn(local, { kind, name });
+  if (!object && selected.pods.length + selected.owners.length === 0) throw notFound({ kind, name }, namespace);
   const live = {
     ...selected,
     pods: selected.pods.filter((pod) => !hasEnded(pod)),
     owners: selected.owners.filter(({ wantedPods }) => wantedPods > 0),
   };
-  const snapshots = await readSnapshots({ ...session, namespace }, domainsUsedBy(live, local));
+  const read = await readSnapshots({ ...session, namespace }, domainsUsedBy(live, local));
+  // Looking for a split reads the whole fleet, which is too much to do for each replica of a LeaderWorkerSet.
+  const snapshots = read.length === 1 ? await Promise.all(read.map((one) => withSplit(session, one))) : read;
   const cluster = await readClusterIfNeeded(session, selected.pods, snapshots);
   const parts = [partOf(session, local, cluster, selected, snapshots)] as const;
   return explain({ subject: { kind, namespace, name }, parts, object, kubectl });

@@ -54,7 +54,7 @@ test.each([
   ['a lease that was given up', [], [lease('a', undefined, '')], 'Fail Pass'],
   ['nothing', [], [], 'Fail Pass'],
 ])('leader and single controller with %s', (_, deployments, leases, expected) => {
-  const { checks } = diagnose({ controllers: { deployments, leases, exhaustive: true } }, ['kubectl']);
+  const { checks } = diagnose({ controllers: { deployments, leases, exhaustive: true }, webhook: {} }, ['kubectl']);
   const resultOf = (wanted) => checks.find(({ name }) => name === wanted).result;
   expect(`${resultOf('Leader')} ${resultOf('SingleController')}`).toBe(expected);
 });

@@ -1,4 +1,4 @@
-import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS } from '@compute-domains/api/names';
+import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, WEBHOOK_NAME } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import { diagnose } from '../src/report/diagnosis.ts';
 import { node } from './workload-fixtures.ts';
@@ -18,6 +18,7 @@ const SOUND = {
   devices: publishing(['channel', 'daemon'], 'a'),
   pluginPlacements: [],
   domainUIDs: new Set(),
+  webhook: { configuration: 'missing' },
 };
 const ON_HOSTS = { deviceClasses: [CHANNEL_DEVICE_CLASS], devices: publishing(['channel'], 'a') };
 const withoutFabric = [node('a'), node('b', { labels: { 'nvidia.com/gpu.present': 'true' } })];
@@ -49,4 +50,43 @@ test.each([
   const { checks } = diagnose({ ...SOUND, ...change }, ['kubectl']);
   const lines = checks.filter(({ result }) => result !== 'Pass').map((c) => `${c.result} ${c.name} ${c.message}`);
   expect(lines).toEqual(expected.map((pattern) => expect.stringMatching(pattern)));
+});
+
+const registered = { name: 'hook', service: { namespace: 'driver', name: 'hook' }, hasCaBundle: true };
+const unreachable = (why) => `Internal error occurred: failed calling webhook "${WEBHOOK_NAME}": ${why}`;
+const NO_RIGHT = 'pods is forbidden: User "u" cannot create resource "pods" in API group ""';
+
+test.each([
+  ['off', false, 'missing', undefined, /^Pass off/],
+  ['working', true, registered, { gotChannel: true }, /^Pass on/],
+  ['working, as a tenant sees it', undefined, undefined, { gotChannel: true }, /^Pass on/],
+  ['off, as a tenant sees it', undefined, undefined, {}, /^Pass off/],
+  ['not registered', true, 'missing', undefined, /^Fail .*no webhook is registered.*Upgrade/],
+  ['passed by', true, registered, {}, /^Fail .*without a channel.*describe mutatingwebhookconfiguration\/hook$/],
+  ['left over', false, registered, { refusal: unreachable('no endpoints') }, /^Fail .*delete mutatingwebhook/],
+  ['not trusted', true, { ...registered, hasCaBundle: false }, { refusal: NO_RIGHT }, /^Fail .*no caBundle.*logs -n/],
+  [
+    'waiting for cert-manager',
+    true,
+    { ...registered, usesCertManager: true },
+    { refusal: unreachable('x509: expired') },
+    /^Fail .*x509: expired.*cainjector/,
+  ],
+  ['cut off', true, registered, { refusal: unreachable('timeout') }, /^Fail .*timeout.*firewall.*service\/hook$/],
+  [
+    'unable to read',
+    true,
+    registered,
+    { refusal: `admission webhook "${WEBHOOK_NAME}" denied the request: cannot read` },
+    /^Fail .*sound pod: cannot read/,
+  ],
+  ['not to be tried', true, registered, { refusal: NO_RIGHT }, /^Unknown .*has a caBundle, but you may not create/],
+  ["behind another's fault", true, registered, { refusal: 'failed calling webhook "other": x' }, /^Unknown .*-n/],
+])('the webhook is %s', (_, automaticDomains, configuration, trial, expected) => {
+  const { deployments, ...rest } = controller(false);
+  const visible = automaticDomains === undefined ? [] : [{ ...deployments[0], automaticDomains }];
+  const webhook = { configuration, trial: trial && { namespace: 'team', ...trial } };
+  const { checks } = diagnose({ ...SOUND, controllers: { ...rest, deployments: visible }, webhook }, ['kubectl']);
+  const { result, message, nextStep } = checks.at(-1);
+  expect(`${result} ${message} ${nextStep?.text} ${nextStep?.command?.join(' ')}`).toMatch(expected);
 });

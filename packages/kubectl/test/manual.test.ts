@@ -30,7 +30,12 @@ test('the manual names every field of the documents', () => {
   const withJob = around({ pods: [pod('a')], daemons: { status: { restarts: [{ time: '', node: '', cause: '' }] } } });
   const parts = [{ surroundings: withJob.workload, selected: withJob.workload.local, reports: [report(withJob)] }];
   const explanation = explain({ subject: { kind: 'job', namespace: '', name: '' }, parts, kubectl: [] });
-  const json = JSON.stringify([report(snapshot), explanation, reportList([snapshot]), diagnose({ controllers }, [])]);
+  const json = JSON.stringify([
+    report(snapshot),
+    explanation,
+    reportList([snapshot]),
+    diagnose({ controllers, webhook: {} }, []),
+  ]);
   const section = between('JSON and YAML', 'Events');
   for (const [, field] of json.matchAll(/"(\w+)":/g)) expect(section).toMatch(new RegExp(`\`${field}[\`:]`));
 });

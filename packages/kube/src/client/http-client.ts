@@ -5,7 +5,7 @@ import type { CallOptions, Client, ClientObserver, List, Selection, WatchEnd, Wa
 import type { Credentials } from './credentials.ts';
 import { consume, type HttpResponse } from './exchange.ts';
 import type { RateLimiter } from './rate-limiter.ts';
-import { type ObjectRef, pathOf, type Query } from './resource.ts';
+import { type Collection, type ObjectRef, pathOf, type Query } from './resource.ts';
 import { Transport } from './transport.ts';
 import { decodeWatch } from './watch-stream.ts';
 import { encodeBody, type Write } from './write.ts';
@@ -160,6 +160,15 @@ export class HttpClient implements Client {
     return this.#call(
       { ...WRITE_FORMS[verb], resource: target.resource.plural, path, body: encodeBody(write) },
       options,
+    );
+  }
+
+  /** The object as admission would leave it. Nothing is stored. */
+  dryRunCreate(target: Collection, body: object): Promise<unknown> {
+    const path = pathOf(target, { dryRun: 'All' });
+    return this.#call(
+      { ...WRITE_FORMS.create, resource: target.resource.plural, path, body: JSON.stringify(body) },
+      {},
     );
   }
 

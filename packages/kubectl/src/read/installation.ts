@@ -11,16 +11,18 @@ import { readControllers } from './controllers.ts';
 import { readDeviceClasses, readDevices } from './devices.ts';
 import { readNodes } from './nodes.ts';
 import { placementOf, podSpecSchema } from './pods.ts';
+import { readWebhook } from './webhook.ts';
 
 export async function readInstallation(session: Session): Promise<Installation> {
   const { client } = session;
-  const [domainCrd, cliqueCrd, deviceClasses, controllers, nodes, pluginPlacements] = await Promise.all([
+  const [domainCrd, cliqueCrd, deviceClasses, controllers, nodes, pluginPlacements, webhook] = await Promise.all([
     readCrd(session, DOMAINS, domainCrdState),
     readCrd(session, CLIQUES, cliqueCrdFlavor),
     readDeviceClasses(client),
     readControllers(session, []),
     readNodes(client),
     listIfAllowed(client, { resource: DAEMON_SETS }, parsePluginPlacement),
+    readWebhook(session),
   ]);
   // Domains are read after nodes. In the other order, a domain created between the two reads would be missing, and its
   // node labels would look stale.
@@ -39,6 +41,7 @@ export async function readInstallation(session: Session): Promise<Installation> 
     nodes: nodes && [...nodes.values()],
     devices,
     pluginPlacements,
+    webhook,
     hasHostManagedDomain: domains?.some(({ hostManaged }) => hostManaged) ?? false,
     domainUIDs: domains && new Set(domains.map(({ uid }) => uid)),
   };

@@ -64,12 +64,13 @@ export function parseControllerDeployment(raw: unknown): ControllerDeployment | 
       // A variable without a value is filled from a pod field. Charts do that only for the pod's own namespace.
       return (variable && (variable.value ?? (flag.endsWith('namespace') ? namespace : ''))) || fallback;
     };
-    const elects = /^(1|t|true)$/i.test(setting('leader-election-enabled', 'false'));
+    const isOn = (flag: string): boolean => /^(1|t|true)$/i.test(setting(flag, 'false'));
     const leaseNamespace = setting('leader-election-lease-lock-namespace', 'default');
     const leaseName = setting('leader-election-lease-lock-name', 'nvidia-compute-domain-controller');
-    const lease = elects ? `${leaseNamespace}/${leaseName}` : undefined;
+    const lease = isOn('leader-election-enabled') ? `${leaseNamespace}/${leaseName}` : undefined;
     const hostManaged = setting('imex-mode', 'driverManaged') === 'hostManaged';
-    return { namespace, name, replicas: spec.replicas, readyReplicas: status.readyReplicas, lease, hostManaged };
+    const counts = { replicas: spec.replicas, readyReplicas: status.readyReplicas };
+    return { namespace, name, ...counts, lease, hostManaged, automaticDomains: isOn('automatic-domains') };
   }
   return undefined;
 }

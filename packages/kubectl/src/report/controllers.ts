@@ -12,6 +12,7 @@ export interface ControllerDeployment extends Named {
   /** As `namespace/name`; undefined without leader election. */
   readonly lease: string | undefined;
   readonly hostManaged: boolean;
+  readonly automaticDomains: boolean;
 }
 
 export interface ControllerLease extends Named {

@@ -2,8 +2,9 @@ import type { CrdFlavor } from '@compute-domains/api/domain';
 import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, DOMAIN_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { countOf, firstFew } from '@compute-domains/api/text';
 import { actingControllers, type Controllers, judgeControllers, keyOf } from './controllers.ts';
-import { type Check, type Diagnosis, OUTPUT_VERSION, withCleanText } from './documents.ts';
+import { type Check, type Diagnosis, OUTPUT_VERSION, type Outcome, withCleanText } from './documents.ts';
 import { kubectlCommand } from './next-steps.ts';
+import { checkWebhook, type Webhook } from './webhook.ts';
 import { podsOnNode } from './workload/findings.ts';
 import { isGpuNode, selects } from './workload/placement.ts';
 import type { ClusterObjects, Node, Placement } from './workload/surroundings.ts';
@@ -22,10 +23,8 @@ export interface Installation {
   readonly pluginPlacements: readonly Placement[] | undefined;
   readonly hasHostManagedDomain: boolean;
   readonly domainUIDs: ReadonlySet<string> | undefined;
+  readonly webhook: Webhook;
 }
-
-/** The result, the message, the next step, and the arguments to kubectl that go with that. */
-type Outcome = readonly [Check['result'], string, string?, string[]?];
 
 export function diagnose(installation: Installation, kubectl: readonly string[]): Diagnosis {
   const outcomes: [Check['name'], Outcome][] = [
@@ -35,6 +34,7 @@ export function diagnose(installation: Installation, kubectl: readonly string[])
     ['Leader', checkLeader(installation.controllers)],
     ['SingleController', checkSingleController(installation.controllers)],
     ['NodeLabels', checkNodeLabels(installation)],
+    ['AutomaticDomains', checkWebhook(installation.webhook, installation.controllers)],
   ];
   const checks = outcomes.map(([name, [result, message, text, args]]): Check => {
     const command = args ? kubectlCommand(kubectl, args) : null;

@@ -179,11 +179,21 @@ export interface DomainList extends Envelope<'DomainList'> {
 }
 
 export interface Check {
-  readonly name: 'CRDs' | 'DeviceClasses' | 'Devices' | 'Leader' | 'SingleController' | 'NodeLabels';
+  readonly name:
+    | 'CRDs'
+    | 'DeviceClasses'
+    | 'Devices'
+    | 'Leader'
+    | 'SingleController'
+    | 'NodeLabels'
+    | 'AutomaticDomains';
   readonly result: 'Pass' | 'Warn' | 'Fail' | 'Unknown';
   readonly message: string;
   readonly nextStep: NextStep | null;
 }
+
+/** What a check finds: its result, its message, the next step, and the arguments to kubectl that go with that. */
+export type Outcome = readonly [Check['result'], string, string?, (string[] | undefined)?];
 
 export interface Diagnosis extends Envelope<'Diagnosis'> {
   /** No check failed. */

@@ -13,6 +13,7 @@ import { inOrder, membersOf } from './domain-report.ts';
 import { nodeFacts, nodeFindings, nodeRestarts, unseenAboutNode } from './node.ts';
 import { isChannel } from './workload/channels.ts';
 import { isWorkloadReason, type WorkloadFinding } from './workload/findings.ts';
+import { creationRefused } from './workload/owners.ts';
 import { reportWorkload, workloadCauses } from './workload/report.ts';
 import { eventsOf, type Scene, sceneOf } from './workload/scene.ts';
 import type { Selected } from './workload/selection.ts';
@@ -136,7 +137,7 @@ function ownFindings({ subject, parts: [{ selected }], object }: Question, scene
   if (object.hasSucceeded || selected.pods.length + selected.owners.length > 0) return [];
   const last = eventsOf(scene, object).at(-1);
   if (!last?.warning) return [{ reason: 'PodsNotCreated', message: `${named} has no pods`, command }];
-  return [{ reason: 'PodCreationRefused', message: `${named} has no pods; its last event: ${last.message}`, command }];
+  return [creationRefused(`${named} has no pods`, last.message, command)];
 }
 
 function podFacts({ selected, reports }: Part, scene: Scene): string[] {

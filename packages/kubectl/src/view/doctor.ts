@@ -17,7 +17,7 @@ export function drawDiagnosis({ checks }: Diagnosis, style: Style): string[] {
   const tally = [
     count('Fail') > 0 ? `${countOf(count('Fail'), 'check')} failed` : 'No check failed',
     ...(count('Warn') > 0 ? [countOf(count('Warn'), 'warning')] : []),
-    ...(count('Unknown') > 0 ? [`${count('Unknown')} could not be made with your permissions`] : []),
+    ...(count('Unknown') > 0 ? [`${count('Unknown')} could not be made`] : []),
   ];
   return paragraphs(lines, [`${tally.join('; ')}.`]);
 }

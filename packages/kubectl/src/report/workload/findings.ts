@@ -14,6 +14,8 @@ export interface WorkloadFinding {
   readonly details?: readonly Detail[];
   /** The arguments to kubectl for the next step. By default it describes the pod. */
   readonly command?: readonly string[];
+  /** Takes the place of the reason's usual next step, where more is known. */
+  readonly nextStep?: string;
 }
 
 /** A `fault` lasts until someone acts, a `wait` usually passes by itself, and a `note` is no fault. */

@@ -60,12 +60,13 @@ export function workloadCauses(observations: readonly Observation[], kubectl: re
       ([message, same]): Evidence => ({ message, nodes: [...new Set(same.flatMap(({ nodes }) => nodes))], pods: [] }),
     );
     const { pod, command = pod && ['describe', '-n', pod.namespace, `pod/${pod.name}`] } = example;
+    const { nextStep = MEANINGS[reason][1] } = example;
     return {
       reason,
       blocking: false,
       holdsPods: effectOf(reason) !== 'note',
       evidence: [...ofPods, ...ofDetails],
-      nextStep: { text: MEANINGS[reason][1], command: command ? kubectlCommand(kubectl, command) : null },
+      nextStep: { text: nextStep, command: command ? kubectlCommand(kubectl, command) : null },
     };
   });
 }
