@@ -1,8 +1,9 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { styleText } from 'node:util';
 import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
 import { ROOT, tool } from '../harness/paths.ts';
-import { capture } from '../harness/processes/child.ts';
 import { until } from '../harness/wait.ts';
 import { startLocalCluster } from './local-cluster.ts';
 
@@ -20,24 +21,23 @@ const { world, racks } = await startLocalCluster();
 /** Runs the real kubectl and shows it as if typed. */
 async function kubectl(line: string, expectedCode = 0): Promise<void> {
   console.log(styleText('bold', `$ kubectl ${line}`));
-  const { LC_ALL, LC_CTYPE, LANG, NO_COLOR } = process.env;
-  // The plugin writes to a pipe here, so it is told what this terminal can show.
-  const env = { ...world.plane.env, LC_ALL, LC_CTYPE, LANG, NO_COLOR, FORCE_COLOR: process.stdout.isTTY ? '1' : '0' };
-  const { code, stdout, stderr } = await capture({ command: tool('kubectl'), args: line.split(' '), env });
-  process.stdout.write(stdout + stderr);
+  // The plugin gets this terminal itself, so that it wraps and colours its output as it would for the user.
+  const { TERM, LC_ALL, LC_CTYPE, LANG, NO_COLOR } = process.env;
+  const env = { ...world.plane.env, TERM, LC_ALL, LC_CTYPE, LANG, NO_COLOR };
+  const [code] = await once(spawn(tool('kubectl'), line.split(' '), { env, stdio: ['ignore', 1, 2] }), 'close');
   if (code !== expectedCode) throw new Error(`kubectl ${line} exited with ${code}`);
 }
 
 const MANIFEST = 'docs/examples/job.yaml';
 const PODS_IN_THE_JOB = 8;
 
-say(`A Job for one rack. The label ${GROUP_LABEL} is all that asks for a ComputeDomain`);
+say(`The label ${GROUP_LABEL} is all that a Job needs to get a domain`);
 console.log(styleText('bold', `$ cat ${MANIFEST}`));
 for (const line of readFileSync(MANIFEST, 'utf8').trimEnd().split('\n')) {
   console.log(line.includes(GROUP_LABEL) ? styleText(['bold', 'green'], line) : line);
 }
 
-say("Submitting it. Nobody has noticed that one of its nodes still runs the host's own IMEX");
+say("It is submitted. Unnoticed, one of its nodes still runs the host's own IMEX");
 // The scheduler picks the rack, so each has such a node.
 const faulty = racks.flatMap((rack) => rack.at(-2) ?? []);
 for (const node of faulty) node.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
@@ -68,7 +68,7 @@ await world.settle();
 await kubectl('computedomain why job/train');
 await kubectl('computedomain racks');
 
-say(`IMEX crashes on ${crashing.name}. It is back at once, but the job has lost memory that it shared`);
+say(`IMEX crashes on ${crashing.name}. It is back at once, but shared memory is lost`);
 crashing.killImex();
 await until('the record of the restart', () =>
   domain.object?.status?.restarts?.some(({ node }) => node === crashing.name),

@@ -72,9 +72,9 @@ export async function runCommand(
       await status(request, context);
       return EXIT.yes;
     case 'why': {
-      const { document, healthy } = await askWhy(session, request.subject);
+      const document = await askWhy(session, request.subject);
       out.print(document, drawWhy);
-      return healthy ? EXIT.yes : EXIT.no;
+      return document.healthy ? EXIT.yes : EXIT.no;
     }
     case 'wait':
       return (await wait(request, context)).status === 'Ready' ? EXIT.yes : EXIT.no;

@@ -4,12 +4,13 @@
  */
 import { DOMAINS, RACK_LABEL } from '@compute-domains/api/names';
 import { Kubeconfig } from '@compute-domains/kube/client/kubeconfig';
-import { NODES, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import { NODES, type Resource } from '@compute-domains/kube/client/resource';
 import type { Environment } from '@compute-domains/service/flags';
 import type { Command, Option } from 'commander';
 import { declareProgram, type Options, outputFormatsOf, spelledOut } from './arguments.ts';
 import { parseMeta } from './read/objects.ts';
 import { parseSubject } from './read/subject.ts';
+import { namespacedResource } from './read/workloads.ts';
 import { kubeconfigFor, openSession } from './session.ts';
 
 export const COMPLETER_NAME = 'kubectl_complete-computedomain';
@@ -20,19 +21,7 @@ const DIRECTIVE = { files: 0, noFiles: 4, noFilesAndNoSpace: 6 } as const;
 const REQUEST_TIMEOUT_MS = 3000;
 
 const NAMESPACES: Resource = { apiVersion: 'v1', kind: 'Namespace', plural: 'namespaces' };
-const SUBJECTS: ReadonlyMap<string, Resource> = new Map([
-  ['pod', PODS],
-  ['job', { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' }],
-  ['node', NODES],
-  ['jobset', { apiVersion: 'jobset.x-k8s.io/v1alpha2', kind: 'JobSet', plural: 'jobsets' }],
-  [
-    'leaderworkerset',
-    { apiVersion: 'leaderworkerset.x-k8s.io/v1', kind: 'LeaderWorkerSet', plural: 'leaderworkersets' },
-  ],
-  ['mpijob', { apiVersion: 'kubeflow.org/v2beta1', kind: 'MPIJob', plural: 'mpijobs' }],
-  ['statefulset', { apiVersion: 'apps/v1', kind: 'StatefulSet', plural: 'statefulsets' }],
-  ['deployment', { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' }],
-]);
+const USUAL_KINDS = ['pod', 'job', 'node', 'jobset', 'leaderworkerset', 'mpijob', 'statefulset', 'deployment'];
 
 /** Where the cursor is. */
 interface Position {
@@ -94,11 +83,11 @@ async function candidatesAt(position: Position, env: Environment): Promise<strin
   }
   if (operands.length > 0 || !command?.registeredArguments.length) return [];
   if (command.name() === 'racks') return namesOf(NODES, RACK_LABEL);
-  if (command.name() !== 'why') return namesOf(DOMAINS);
   const [, prefix] = /^([^/]+\/)/.exec(typed) ?? [];
-  if (!prefix) return [...(await namesOf(DOMAINS).catch(() => [])), ...[...SUBJECTS.keys()].map((kind) => `${kind}/`)];
+  if (command.name() === 'wait' || (!prefix && command.name() !== 'why')) return namesOf(DOMAINS);
+  if (!prefix) return [...(await namesOf(DOMAINS).catch(() => [])), ...USUAL_KINDS.map((kind) => `${kind}/`)];
   const { kind } = parseSubject(`${prefix}any`);
-  const resource = kind === 'domain' ? DOMAINS : SUBJECTS.get(kind);
+  const resource = kind === 'domain' ? DOMAINS : kind === 'node' ? NODES : namespacedResource(kind);
   return resource ? (await namesOf(resource)).map((name) => prefix + name) : [];
 }
 

@@ -2,15 +2,15 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import { firstFew } from '@compute-domains/api/text';
-import { fieldEquals, PODS } from '@compute-domains/kube/client/resource';
+import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
 import { findDomain, findDomainByUID } from './read/domains.ts';
 import { readSplit } from './read/fleet.ts';
 import { parseMeta } from './read/objects.ts';
 import { readSnapshots } from './read/snapshots.ts';
 import type { Subject } from './read/subject.ts';
-import { POD_OWNERS, readCluster, readNamespace } from './read/surroundings.ts';
-import { readWorkload, workloadResource } from './read/workloads.ts';
+import { readCluster, readNamespace } from './read/surroundings.ts';
+import { namespacedResource, readWorkload } from './read/workloads.ts';
 import type { DomainReport, Explanation } from './report/documents.ts';
 import { reportDomain } from './report/domain-report.ts';
 import { explain, type Part } from './report/explanation.ts';
@@ -27,18 +27,7 @@ import {
 import { type ClusterObjects, hasEnded, type NamespaceObjects, type Pod } from './report/workload/surroundings.ts';
 import type { Session } from './session.ts';
 
-export interface Answer {
-  readonly document: DomainReport | Explanation;
-  /** Whether the command exits 0. */
-  readonly healthy: boolean;
-}
-
-export async function askWhy(session: Session, subject: Subject): Promise<Answer> {
-  const document = await answer(session, subject);
-  return { document, healthy: document.healthy };
-}
-
-async function answer(session: Session, { kind, name }: Subject): Promise<Answer['document']> {
+export async function askWhy(session: Session, { kind, name }: Subject): Promise<DomainReport | Explanation> {
   if (kind === 'domain') return reportInFull(session, await findDomain(session, name));
   if (kind === 'node') return explainNode(session, name);
   const domain = kind === 'uid' ? await findDomainByUID(session, name) : undefined;
@@ -117,7 +106,8 @@ async function explainWorkload(session: Session, { kind, name }: Subject): Promi
   const read = await readSnapshots({ ...session, namespace }, domainsUsedBy(live, local));
   // Looking for a split reads the whole fleet, which is too much to do for each replica of a LeaderWorkerSet.
   const snapshots = read.length === 1 ? await Promise.all(read.map((one) => withSplit(session, one))) : read;
-  const cluster = await readClusterIfNeeded(session, selected.pods, snapshots);
+  const others = kind === 'pod' ? snapshots.flatMap(({ domain }) => usersOfDomain(domain, local).pods) : [];
+  const cluster = await readClusterIfNeeded(session, [...selected.pods, ...others], snapshots);
   const parts = [partOf(session, local, cluster, selected, snapshots)] as const;
   return explain({ subject: { kind, namespace, name }, parts, object, kubectl });
 }
@@ -125,7 +115,7 @@ async function explainWorkload(session: Session, { kind, name }: Subject): Promi
 /** For `-A`: the one namespace that has an object of that name. */
 async function findNamespace({ client, homeNamespace }: Session, { kind, name }: Subject): Promise<string> {
   if (kind === 'uid') return homeNamespace;
-  const resource = [PODS, ...POD_OWNERS].find((known) => known.kind.toLowerCase() === kind) ?? workloadResource(kind);
+  const resource = namespacedResource(kind);
   if (!resource) throw new UsageError(`give the namespace of ${kind}/${name} with -n`);
   const selection = { resource, fieldSelector: fieldEquals('metadata.name', name), metadataOnly: true };
   const namespaces = (await client.list(selection, (raw) => parseMeta(raw).namespace)).items;

@@ -1,4 +1,11 @@
-import { AUTOMATIC_CLAIM, GROUP_LABEL, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
+import {
+  AUTOMATIC_CLAIM,
+  DAEMON_CONTAINER,
+  DOMAIN_LABEL,
+  GROUP_LABEL,
+  RACK_LABEL,
+  RESTARTS_ANNOTATION,
+} from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { parseSubject } from '../src/read/subject.ts';
 import { explain } from '../src/report/explanation.ts';
@@ -90,6 +97,39 @@ describe('a pod', () => {
       reasons: ['IMEXExited', 'WaitingForDaemon'],
       text: expect.stringMatching(/^pod team\/a on node-0 is Stuck \(IMEXExited\)\nDomain team\/train is NotReady/),
     });
+  });
+
+  test('that runs is not called sound while the rest of its job is stuck', () => {
+    const pods = [running('a', 'node-0'), pod('b', { template: 'chanel', made: false })];
+    expect(ask('pod/a', { size: 1, pods })).toMatchObject({
+      healthy: false,
+      text: expect.stringMatching(/^pod team\/a on node-0 is Running, but its job is Stuck \(TemplateNotFound\)/),
+    });
+  });
+
+  test('that is a daemon is pointed to its domain', () => {
+    const daemon = running('a', 'node-0', {
+      metadata: { labels: { [DOMAIN_LABEL]: 'uid-train' } },
+      spec: { resourceClaims: [{ name: DAEMON_CONTAINER, resourceClaimName: 'a' }] },
+    });
+    const situation = { pods: [daemon], claims: [claim('a', { domain: '', on: 'node-0', device: 'daemon-0' })] };
+    expect(ask('pod/a', situation, { withDomain: false }).facts).toEqual([expect.stringContaining('why uid-train')]);
+  });
+
+  test('that must share a full rack is told so, and not that a free channel was passed over', () => {
+    const labels = { app: 'w' };
+    const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: labels } };
+    const spec = { affinity: { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } } };
+    const says = "0/2 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) didn't match pod affinity rules.";
+    const { reasons, text } = ask('pod/b', {
+      size: 1,
+      pods: [running('a', 'node-0', { metadata: { labels } }), pod('b', { metadata: { labels }, spec, says })],
+      nodes: ['near', 'far'].map((rack, n) => node(`node-${n}`, { labels: { [RACK_LABEL]: rack } })),
+    });
+    expect(reasons).toEqual(['NoFreeChannel']);
+    expect(text).toMatch(
+      /node-1: the channel is free, but the pod's affinity keeps it in rack near\n.*first pod picked/,
+    );
   });
 
   test('behind a gate is no fault, although its domain lacks nodes', () => {

@@ -1,5 +1,6 @@
 /** Parsers for workload pods and for the objects that create them. */
 import { metaSchema } from '@compute-domains/api/meta';
+import { RACK_LABEL } from '@compute-domains/api/names';
 import * as v from 'valibot';
 import {
   type ClaimUse,
@@ -25,6 +26,18 @@ const nodeAffinitySchema = v.object({
     v.object({ nodeSelectorTerms: listOf(v.object({ matchExpressions: requirements, matchFields: requirements })) }),
   ),
 });
+const podAffinitySchema = v.object({
+  requiredDuringSchedulingIgnoredDuringExecution: listOf(
+    v.object({
+      topologyKey: v.string(),
+      labelSelector: v.optional(
+        v.object({ matchLabels: v.optional(v.record(v.string(), v.string()), {}), matchExpressions: requirements }),
+      ),
+      namespaces: listOf(v.string()),
+      namespaceSelector: v.optional(v.unknown()),
+    }),
+  ),
+});
 const containersSchema = listOf(
   v.object({
     command: listOf(v.string()),
@@ -46,7 +59,9 @@ export const podSpecSchema = v.object({
   initContainers: containersSchema,
   containers: containersSchema,
   nodeSelector: v.optional(v.record(v.string(), v.string()), {}),
-  affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })),
+  affinity: v.optional(
+    v.object({ nodeAffinity: v.optional(nodeAffinitySchema), podAffinity: v.optional(podAffinitySchema) }),
+  ),
   tolerations: listOf(v.object({ key: words, operator: words, value: words, effect: words })),
 });
 type PodSpec = v.InferOutput<typeof podSpecSchema>;
@@ -102,6 +117,7 @@ export function parsePod(raw: unknown): Pod {
     })),
     claims: claimUsesOf(spec).map((use) => ({ ...use, claimName: use.claimName ?? madeClaims.get(use.name) })),
     placement: placementOf(spec),
+    rackMates: rackMatesOf(spec),
     usesGpus: spec.containers.some(({ resources }) => Number(resources.limits?.[GPU_RESOURCE]) > 0),
   };
 }
@@ -161,6 +177,20 @@ export function parsePodOwner(raw: unknown, kind: string): PodOwner {
 export function placementOf({ nodeSelector, affinity, tolerations }: PodSpec): Placement {
   const terms = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
   return { nodeSelector, terms, tolerations };
+}
+
+/** A term that reaches into other namespaces is left out, since their pods are not read. */
+function rackMatesOf({ affinity }: PodSpec): Pod['rackMates'] {
+  const term = affinity?.podAffinity?.requiredDuringSchedulingIgnoredDuringExecution.find(
+    ({ topologyKey, namespaces, namespaceSelector }) =>
+      topologyKey === RACK_LABEL && namespaces.length === 0 && namespaceSelector === undefined,
+  );
+  if (!term?.labelSelector) return undefined;
+  const { matchLabels, matchExpressions } = term.labelSelector;
+  return [
+    ...Object.entries(matchLabels).map(([key, value]) => ({ key, operator: 'In', values: [value] })),
+    ...matchExpressions,
+  ];
 }
 
 function ownedOf(metadata: v.InferOutput<typeof ownedSchema>): Owned {

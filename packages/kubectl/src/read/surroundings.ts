@@ -51,10 +51,13 @@ async function readOwners(client: Client, namespace: string): Promise<PodOwner[]
   return lists.some(Boolean) ? lists.flatMap((list) => list ?? []) : undefined;
 }
 
-/** What it takes to explain why the given pods wait. */
+/**
+ * What it takes to explain why the given pods wait. Nodes are read before claims. In the other order, the label of a node
+ * that has just been claimed would look left over, and the advice to remove it would stop IMEX under a job.
+ */
 export async function readCluster(client: Client, pods: readonly Pod[]): Promise<ClusterObjects> {
-  const [nodes, devices, deviceClasses, claims, gpuPods] = await Promise.all([
-    readNodes(client),
+  const nodes = await readNodes(client);
+  const [devices, deviceClasses, claims, gpuPods] = await Promise.all([
     readDevices(client),
     readDeviceClasses(client),
     readClaims(client, undefined),

@@ -1,10 +1,11 @@
 /** The workloads that create pods through other objects. Their pods are found without them, but a workload may have none. */
 import { metaSchema } from '@compute-domains/api/meta';
 import type { Client } from '@compute-domains/kube/client/client';
-import type { Resource } from '@compute-domains/kube/client/resource';
+import { PODS, type Resource } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { WorkloadObject } from '../report/explanation.ts';
 import { ifAllowed } from './access.ts';
+import { POD_OWNERS } from './surroundings.ts';
 
 const API_VERSIONS: Readonly<Record<string, string>> = {
   Deployment: 'apps/v1',
@@ -30,7 +31,13 @@ const workloadSchema = v.object({
   ),
 });
 
-export function workloadResource(lowerCaseKind: string): Resource | undefined {
+/** A pod, or any kind of workload whose API is known. */
+export function namespacedResource(lowerCaseKind: string): Resource | undefined {
+  const builtIn = [PODS, ...POD_OWNERS].find(({ kind }) => kind.toLowerCase() === lowerCaseKind);
+  return builtIn ?? workloadResource(lowerCaseKind);
+}
+
+function workloadResource(lowerCaseKind: string): Resource | undefined {
   const [kind, apiVersion] =
     Object.entries(API_VERSIONS).find(([known]) => known.toLowerCase() === lowerCaseKind) ?? [];
   return kind && apiVersion ? { apiVersion, kind, plural: `${lowerCaseKind}s` } : undefined;

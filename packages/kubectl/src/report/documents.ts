@@ -201,8 +201,6 @@ export interface Diagnosis extends Envelope<'Diagnosis'> {
   readonly checks: readonly Check[];
 }
 
-export type Document = DomainReport | Explanation | DomainList | Diagnosis;
-
 const LONGEST_TEXT = 2048;
 
 /** Every document leaves through here, so no field, present or future, can carry a control character. */

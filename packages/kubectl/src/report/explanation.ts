@@ -1,4 +1,5 @@
 /** The answer of `why` about a pod, a workload, a node, or the UID of a domain that has gone. */
+import { DAEMON_CONTAINER, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { meaningOf } from '@compute-domains/api/reasons';
 import {
   type Cause,
@@ -65,7 +66,7 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
   const ofDomains = reports.flatMap((report) =>
     report.causes.flatMap((cause) => relevantPart(cause, subject, isPlaced)),
   );
-  const causes = inOrder([
+  const ownCauses = inOrder([
     ...ofSubject,
     ...ofPods,
     ...ofDomains,
@@ -73,12 +74,16 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
   ]);
 
   const hasFailed = subject.kind === 'pod' && pods.some(({ status }) => status === 'Failed');
+  // A pod that runs still hangs while the rest of its job cannot start.
+  const hangsOnOthers = subject.kind === 'pod' && isPlaced && !ownCauses.some(isFault);
+  const ofOthers = hangsOnOthers ? reports.flatMap((report) => report.causes.filter(({ holdsPods }) => holdsPods)) : [];
+  const causes = [...ofOthers, ...ownCauses];
   const unseenOfNode: Unseen[] = subject.kind === 'node' ? unseenAboutNode(scene) : [];
   return withCleanText({
     apiVersion: OUTPUT_VERSION,
     kind: 'Explanation',
     subject,
-    healthy: !hasFailed && !causes.some(({ blocking, holdsPods }) => blocking || holdsPods),
+    healthy: !hasFailed && !causes.some(isFault),
     facts: subject.kind === 'node' ? nodeFacts(subject.name, scene, reports) : podFacts(parts[0], scene),
     causes,
     pods,
@@ -91,6 +96,10 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
       ]),
     ],
   });
+}
+
+function isFault({ blocking, holdsPods }: Cause): boolean {
+  return blocking || holdsPods;
 }
 
 function summaryOf(report: DomainReport): DomainSummary {
@@ -137,11 +146,15 @@ function ownFindings({ subject, parts: [{ selected }], object }: Question, scene
   if (object.hasSucceeded || selected.pods.length + selected.owners.length > 0) return [];
   const last = eventsOf(scene, object).at(-1);
   if (!last?.warning) return [{ reason: 'PodsNotCreated', message: `${named} has no pods`, command }];
-  return [creationRefused(`${named} has no pods`, last.message, command)];
+  return [creationRefused(`${named} has no pods; its last event`, last.message, command)];
 }
 
 function podFacts({ selected, reports }: Part, scene: Scene): string[] {
   const live = selected.pods.filter((pod) => !hasEnded(pod));
+  const served = live[0]?.labels[DOMAIN_LABEL];
+  if (served && live[0]?.claims.some(({ name }) => name === DAEMON_CONTAINER)) {
+    return [`This concerns the daemons of a domain. Ask "why ${served}" about that domain.`];
+  }
   const isCertain = scene.local.claims !== undefined || live.every(({ claims }) => claims.length === 0);
   const usesNone = live.every((pod) => scene.resolve(pod).every((use) => !isChannel(use) && !use.missing));
   return live.length > 0 && reports.length === 0 && usesNone && isCertain ? ['It uses no ComputeDomain.'] : [];

@@ -43,7 +43,8 @@ function drawSubject({ subject, healthy, facts, causes, pods, domains }: Explana
       ? `has ${style.paint('good', 'no fault')}`
       : `has ${style.paint('bad', 'a fault')} (${first.reason})`;
   const trouble = kind === 'node' || kind === 'uid' ? undefined : troubleIn(causes, style);
-  if (trouble) verdict = `is ${trouble}`;
+  const isUnderWay = only?.status === 'Running' || only?.status === 'Starting';
+  if (trouble) verdict = isUnderWay ? `is ${only.status}, but its job is ${trouble}` : `is ${trouble}`;
   else if (only && healthy) verdict = `is ${style.paint('good', only.status)}`;
   else if (only) verdict = `is ${only.status} and ${verdict}`;
   const shown = style.wide ? domains : domains.slice(0, MOST_DOMAINS);

@@ -51,12 +51,9 @@ function absence(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | 
       return { reason: 'ClaimNotCreated', message: `it waits for the domain's template ${templateName}` };
     }
     if (use.name === AUTOMATIC_CLAIM) return withoutAutomaticDomain(pod, scene);
-    const known = scene.local.domains?.flatMap((other) => templateNameOf(other) ?? []) ?? [];
-    let hint = known.length > 0 ? `; the domains here have ${firstFew(known)}` : '';
-    const elsewhere = scene.cluster.domains?.find((other) => templateNameOf(other) === templateName)?.metadata;
-    if (elsewhere)
-      hint = `; domain ${elsewhere.namespace}/${elsewhere.name} has one, for the pods of its own namespace`;
-    if (domain) hint = `; did you mean ${meant}, the template of domain ${domain.metadata.name}?`;
+    const hint = templateHints(use, scene)
+      .map((text) => `; ${text}`)
+      .join('');
     return {
       reason: 'TemplateNotFound',
       message: `there is no ResourceClaimTemplate ${templateName} in namespace ${namespace}${hint}`,
@@ -78,10 +75,26 @@ function absence(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | 
   return undefined;
 }
 
+function templateHints({ templateName, domain }: ResolvedClaim, { local, cluster }: Scene): string[] {
+  const elsewhere = cluster.domains?.find((other) => templateNameOf(other) === templateName)?.metadata;
+  const hints = [
+    ...(elsewhere
+      ? [`domain ${elsewhere.namespace}/${elsewhere.name} has one, for the pods of its own namespace`]
+      : []),
+    ...(domain ? [`did you mean ${templateNameOf(domain)}, the template of domain ${domain.metadata.name}?`] : []),
+  ];
+  const known = local.domains?.flatMap((other) => templateNameOf(other) ?? []) ?? [];
+  return hints.length === 0 && known.length > 0 ? [`the domains here have ${firstFew(known)}`] : hints;
+}
+
 /** The webhook chose the template's name, so there is nothing for the user to correct. */
 function withoutAutomaticDomain(pod: Pod, scene: Scene): WorkloadFinding {
   const failure = eventsOf(scene, pod).findLast(({ reason }) => reason === 'AutomaticDomainFailed');
-  if (failure) return { reason: 'ClaimRefused', message: `the controller's last attempt failed: ${failure.message}` };
+  if (failure) {
+    const nextStep =
+      'Lift the quota or policy that is named, or remove the domain that is in the way. It is tried again.';
+    return { reason: 'ClaimRefused', message: `the controller's last attempt failed: ${failure.message}`, nextStep };
+  }
   return { reason: 'ClaimNotCreated', message: 'the controller has not created its domain yet', command: DOCTOR };
 }
 

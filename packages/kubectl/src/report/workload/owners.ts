@@ -21,25 +21,25 @@ export function ownerFinding(owner: PodOwner, scene: Scene): WorkloadFinding | u
   const refusal = eventsOf(scene, owner).findLast(({ reason }) => reason === 'FailedCreate');
   // If a pod has been created since the refusal, then whatever caused it has passed.
   if (refusal && !pods.some(({ createdAt }) => createdAt > refusal.at)) {
-    return creationRefused(count, refusal.message, command);
+    return creationRefused(`${count}; its last attempt failed`, refusal.message, command);
   }
   // A StatefulSet makes each pod when the one before is ready, and that one is reported instead.
   if (kind === 'StatefulSet' && live.some(({ phase }) => phase === 'Pending')) return undefined;
   return { reason: 'PodsNotCreated', message: count, command };
 }
 
-/** `state` says what the owner lacks, and `command` describes it. */
-export function creationRefused(state: string, refusal: string, command: readonly string[]): WorkloadFinding {
+/** `lead` goes before the quoted refusal, and `command` describes the owner. */
+export function creationRefused(lead: string, refusal: string, command: readonly string[]): WorkloadFinding {
   const reason = 'PodCreationRefused';
   const failure = callFailureIn(refusal);
   if (failure === undefined) {
     const denial = denialIn(refusal);
     const nextStep = denial && /^(label|annotation) /.test(denial) ? CORRECT_THE_VALUE : undefined;
-    return { reason, message: `${state}; its last attempt failed: ${denial ?? refusal}`, command, nextStep };
+    return { reason, message: `${lead}: ${denial ?? refusal}`, command, nextStep };
   }
   return {
     reason,
-    message: `${state}; at its last attempt the webhook of automatic domains could not be called: ${failure}`,
+    message: `${lead}: the webhook of automatic domains could not be called: ${failure}`,
     nextStep: 'Labelled pods are refused until the controller answers again. They are then created without your help.',
     command: DOCTOR,
   };

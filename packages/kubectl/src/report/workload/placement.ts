@@ -1,6 +1,7 @@
-/** The scheduler's rules for node selectors, required node affinity and taints. */
+/** The scheduler's rules for node selectors, required affinity and taints. */
 import { DOMAIN_LABEL, RACK_LABEL } from '@compute-domains/api/names';
-import type { Labels, Node, Placement, Requirement } from './surroundings.ts';
+import type { Scene } from './scene.ts';
+import { hasEnded, type Labels, type Node, type Placement, type Pod, type Requirement } from './surroundings.ts';
 
 /** Other nodes, such as those without GPUs, are not expected to run NVIDIA's plugin. */
 export function isGpuNode({ labels }: Node): boolean {
@@ -35,6 +36,13 @@ export function mayRunOn(placement: Placement, node: Node): boolean {
         ),
     )
   );
+}
+
+/** The racks that a pod's affinity confines it to. Empty when it has none, or is the first of its job to be placed. */
+export function requiredRacks({ rackMates }: Pod, { local, cluster }: Scene): string[] {
+  if (!rackMates) return [];
+  const mates = local.pods?.filter((pod) => !hasEnded(pod) && rackMates.every((each) => meets(pod.labels, each))) ?? [];
+  return [...new Set(mates.flatMap(({ nodeName }) => cluster.nodes?.get(nodeName ?? '')?.labels[RACK_LABEL] ?? []))];
 }
 
 function meets(labels: Labels, { key, operator, values }: Requirement): boolean {

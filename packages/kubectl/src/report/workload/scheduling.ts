@@ -1,12 +1,12 @@
 /** Why the scheduler finds no node. It says "cannot allocate all claims" and no more, so the rest is worked out here. */
-import { CHANNEL_DEVICE_CLASS } from '@compute-domains/api/names';
+import { CHANNEL_DEVICE_CLASS, RACK_LABEL } from '@compute-domains/api/names';
 import { countOf, firstFew } from '@compute-domains/api/text';
 import { isChannel, type ResolvedClaim } from './channels.ts';
 import { type Detail, DOCTOR, podsOnNode, type WorkloadFinding } from './findings.ts';
 import { describeChannelHolders, describeUsers, holdersOf, PUBLISHES_NOTHING } from './holders.ts';
-import { isGpuNode, mayRunOn } from './placement.ts';
+import { isGpuNode, mayRunOn, requiredRacks } from './placement.ts';
 import type { Scene } from './scene.ts';
-import { type Claim, lacksGpus, type Pod } from './surroundings.ts';
+import { type Claim, lacksGpus, type Node, type Pod } from './surroundings.ts';
 
 export function schedulingFinding(pod: Pod, claims: readonly ResolvedClaim[], scene: Scene): WorkloadFinding {
   if (pod.unschedulable === undefined) {
@@ -40,7 +40,7 @@ export function schedulingFinding(pod: Pod, claims: readonly ResolvedClaim[], sc
 /** The same for every pod of one template with one verdict, so that it is worked out once for them all. */
 export function schedulingKey(pod: Pod, claims: readonly ResolvedClaim[]): string {
   const uses = claims.map((use) => [use.templateName ?? use.claimName, use.domainUID, use.claim?.nodeName]);
-  return JSON.stringify([pod.unschedulable, pod.schedulerName, pod.placement, uses]);
+  return JSON.stringify([pod.unschedulable, pod.schedulerName, pod.placement, pod.rackMates, uses]);
 }
 
 function otherClasses(claims: readonly ResolvedClaim[]): string[] {
@@ -74,7 +74,9 @@ function judgeChannels(
   }
 
   const relevant = [...nodes.values()].filter((node) => devices.has(node.name) || isGpuNode(node));
-  const candidates = relevant.filter((node) => mayRunOn(pod.placement, node)).map(({ name }) => name);
+  const racks = requiredRacks(pod, scene);
+  const isInRack = ({ labels }: Node): boolean => racks.length === 0 || racks.includes(labels[RACK_LABEL] ?? '');
+  const candidates = relevant.filter((node) => mayRunOn(pod.placement, node) && isInRack(node)).map(({ name }) => name);
   const [bare, free, held]: [string[], string[], Claim[]] = [[], [], []];
   for (const name of candidates) {
     const published = devices.get(name)?.filter((type) => type === 'channel').length ?? 0;
@@ -83,24 +85,31 @@ function judgeChannels(
     else if (holders.length < published) free.push(name);
     else held.push(...holders);
   }
-  const excluded = relevant
-    .filter((node) => !mayRunOn(pod.placement, node) && holdersOf('channel', node.name, scene).length === 0)
-    .flatMap(({ name }) => (devices.has(name) ? [name] : []));
+  // When the pod has no free channel to go to, it is worth knowing which ones it may not use.
+  const unused = relevant.filter(
+    ({ name }) => free.length === 0 && devices.has(name) && holdersOf('channel', name, scene).length === 0,
+  );
+  const excluded = unused.filter((node) => !mayRunOn(pod.placement, node)).map(({ name }) => name);
+  const elsewhere = unused.filter((node) => mayRunOn(pod.placement, node) && !isInRack(node)).map(({ name }) => name);
   const channelIsShort = free.length < candidates.length && (blamesChannel || free.length === 0);
   const ofChannels = [{ message: PUBLISHES_NOTHING, nodes: bare }, ...describeChannelHolders(held, ownUID, scene)];
   const details = [
     ...(channelIsShort || blamesClaims || lacksGpus(pod) ? ofChannels : []),
     ...describeFreeNodes(pod, claims, free, scene),
-    { message: RULED_OUT, nodes: free.length === 0 ? excluded : [] },
+    { message: RULED_OUT, nodes: excluded },
+    { message: `the channel is free, but the pod's affinity keeps it in rack ${firstFew(racks)}`, nodes: elsewhere },
   ].filter((detail) => detail.nodes.length > 0);
   if (!channelIsShort) return { reason: 'Unschedulable', details };
   const [firstBare] = bare;
   if (firstBare !== undefined && held.every(({ domainUID }) => domainUID === ownUID)) {
     return { reason: 'NoDevices', details, command: podsOnNode(firstBare) };
   }
-  return { reason: 'NoFreeChannel', details };
+  if (elsewhere.length === 0) return { reason: 'NoFreeChannel', details };
+  return { reason: 'NoFreeChannel', details, nextStep: RACK_IS_FULL, command: ['computedomain', 'racks'] };
 }
 
+const RACK_IS_FULL =
+  'The first pod picked a rack that has no room for the rest. Wait for the holders to end, or create the job again: smaller, or with a node selector for a rack that has room.';
 const RULED_OUT = "the channel is free, but a taint, a cordon or the pod's node selector rules the node out";
 
 /** On a node whose channel is free, the pod may be waiting for GPUs. */

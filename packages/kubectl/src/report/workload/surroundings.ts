@@ -85,6 +85,8 @@ export interface Pod extends Owned {
   readonly containers: readonly Container[];
   readonly claims: readonly ClaimUse[];
   readonly placement: Placement;
+  /** Selects the pods whose rack it must share, by its required pod affinity. */
+  readonly rackMates: readonly Requirement[] | undefined;
   /** Whether it asks for GPUs as an extended resource. */
   readonly usesGpus: boolean;
 }
