@@ -124,3 +124,4 @@ networkPolicy:
   enabled: false
   apiServerPorts: [443, 6443]
   metricsFrom: []
+  webhookFrom: []

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import path from 'node:path';
 import {
+  AUTOMATIC_LABEL,
   CLIQUE_LABEL,
   CLIQUES,
   cliqueName,
@@ -14,6 +15,7 @@ import {
 } from '@compute-domains/api/names';
 import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { render } from '../chart/render.ts';
 import { Api, clientFor } from '../harness/control-plane/api.ts';
 import {
   CONTROLLER_ACCOUNT,
@@ -25,6 +27,7 @@ import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
 import { installCrds } from '../harness/control-plane/crds.ts';
 import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
 import { outputOf } from '../harness/processes/child.ts';
+import { until } from '../harness/wait.ts';
 import { plugin } from '../operator/plugin.ts';
 
 const OLD_NAMESPACE = 'old-driver';
@@ -365,5 +368,51 @@ describe('RBAC', () => {
   ])('extends the built-in %s role', async (role, granted) => {
     await plane.mustKubectl(['create', 'rolebinding', role, '-n', 'default', '--clusterrole', role, '--user', role]);
     await expect.poll(() => allowed(role, [...READ, ...WRITE, ...NEVER])).toEqual(granted);
+  });
+});
+
+// It adds rights that the tests above expect the controller to lack, so it comes last.
+describe('with automatic domains, the controller', () => {
+  const domains = { resource: DOMAINS, namespace: 'default' };
+  const domain = (name, labels) => ({
+    metadata: { name, labels },
+    spec: { channel: { resourceClaimTemplate: { name } } },
+  });
+  let controller: Api;
+
+  beforeAll(async () => {
+    const items = render({ automaticDomains: { enabled: true } }, { namespace: DRIVER_NAMESPACE }).filter(
+      ({ metadata }) => /-(webhook|controller-domains)$/.test(metadata.name),
+    );
+    await plane.mustKubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+    controller = await apiWith(await plane.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT));
+    const user = `system:serviceaccount:${DRIVER_NAMESPACE}:${CONTROLLER_ACCOUNT}`;
+    const probe = { apiVersion: DOMAINS.apiVersion, kind: DOMAINS.kind, ...domain('probe') };
+    await until('the policy', async () => (await plane.dryRunAs(user, domains, probe)).includes('only automatic'));
+  });
+
+  test('creates, changes and deletes an automatic domain', async () => {
+    const ref = { ...domains, name: 'made' };
+    await controller.create(domains, domain(ref.name, { [AUTOMATIC_LABEL]: ref.name }));
+    await controller.merge(ref, { metadata: { annotations: { note: 'x' } } });
+    await controller.delete(ref);
+    expect(await plane.api.get(ref)).toBeUndefined();
+  });
+
+  test.each([
+    ['written', undefined],
+    ['copied', { [AUTOMATIC_LABEL]: 'made' }],
+  ])('cannot create, delete or take over a domain that a user has %s', async (name, labels) => {
+    const ref = { ...domains, name };
+    await expectRefusal(controller.create(domains, domain(name, labels)), 'only automatic domains');
+    await plane.api.create(domains, domain(name, labels));
+    await expectRefusal(controller.delete(ref), 'only automatic domains');
+    const takeOver = { metadata: { labels: { [AUTOMATIC_LABEL]: name } } };
+    await expectRefusal(controller.merge(ref, takeOver), 'may not make a domain automatic');
+
+    await controller.merge(ref, { metadata: { finalizers: [DOMAIN_LABEL] } });
+    await plane.api.delete(ref);
+    await controller.merge(ref, { metadata: { finalizers: null } });
+    expect(await plane.api.get(ref)).toBeUndefined();
   });
 });

@@ -258,16 +258,19 @@ describe('automatic domains', () => {
     'get,list,watch pods',
     'get replicasets',
     'get statefulsets',
-    'get jobs',
+    ...['jobs', 'jobsets', 'mpijobs', 'pytorchjobs'].map((kind) => `get ${kind}`),
   ];
 
   test('while off, there is no webhook and none of its rights', () => {
-    expect(JSON.stringify(off)).not.toMatch(/webhook|automatic|secrets|cert-manager/i);
+    const related = off.filter((object) => /webhook|automatic|secrets|cert-manager/i.test(JSON.stringify(object)));
+    // `doctor` looks for the webhook.
+    expect(related.map(({ metadata }) => metadata.name)).toEqual(['compute-domains-operator']);
     expect(rightsOf(off)).not.toContainEqual(expect.stringMatching(/(create|delete).* computedomains$|list.* pods$/));
   });
 
   test('only the creation of a labelled pod reaches the webhook, on any replica', () => {
-    const objects = on({}, { networkPolicy: { enabled: true } });
+    const webhookFrom = [{ ipBlock: { cidr: '192.0.2.0/28' } }];
+    const objects = on({}, { networkPolicy: { enabled: true, webhookFrom } });
     const [webhook, ...others] = ofKind(objects, 'MutatingWebhookConfiguration').flatMap(({ webhooks }) => webhooks);
     expect(others).toEqual([]);
     expect(webhook).toMatchObject({
@@ -291,6 +294,7 @@ describe('automatic domains', () => {
     });
     expect(ofKind(objects, 'NetworkPolicy')[0].spec.ingress).toContainEqual({
       ports: [{ protocol: 'TCP', port: targetPort }],
+      from: webhookFrom,
     });
   });
 
@@ -300,7 +304,7 @@ describe('automatic domains', () => {
     expect(JSON.stringify(objects)).not.toMatch(/"(caBundle|data|stringData)":/);
   });
 
-  test('the controller may patch its own Secret and webhook, the latter never without the policy', () => {
+  test('the controller may patch its own Secret and webhook, and the policies stay with the rights', () => {
     const objects = on({}, { admissionPolicy: { enabled: false } });
     expect(addedRights(objects)).toEqual([
       ...FOR_DOMAINS,
@@ -308,7 +312,10 @@ describe('automatic domains', () => {
       'get,list,watch,patch secrets/compute-domains-webhook here',
     ]);
     const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding');
-    expect(bindings.map(({ spec }) => spec.policyName)).toEqual(['compute-domains-webhook']);
+    expect(bindings.map(({ spec }) => spec.policyName)).toEqual([
+      'compute-domains-controller-domains',
+      'compute-domains-webhook',
+    ]);
   });
 
   const ownIssuer = { kind: 'ClusterIssuer', name: 'company' };

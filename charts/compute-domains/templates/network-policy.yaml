@@ -36,6 +36,9 @@ spec:
     {{- if include "compute-domains.automatic" . }}
     - ports:
         - { protocol: TCP, port: webhook }
+      {{- with .Values.networkPolicy.webhookFrom }}
+      from: {{ toJson . }}
+      {{- end }}
     {{- end }}
   egress: {{- include "compute-domains.egress.apiServer" . | nindent 4 }}
 {{- /* NVIDIA's daemons carry this label too, so a mixed clique stays connected. */}}

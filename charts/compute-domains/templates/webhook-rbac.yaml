@@ -7,6 +7,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "compute-domains.labels" . | nindent 4 }}
 rules:
+  # An admission policy confines these to automatic domains.
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains]
     verbs: [create, delete]
@@ -19,6 +20,13 @@ rules:
     verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [get]
+  # Some jobs end by deleting their workers, so only the job says that it has succeeded.
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get]
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs, pytorchjobs]
     verbs: [get]
   {{- if not $certManager }}
   - apiGroups: [admissionregistration.k8s.io]
