@@ -244,7 +244,7 @@ describe("on a tenant's pod, the controller", () => {
     ['change a label along with it', { metadata: { ...wake('3'), labels: { app: 'x' } } }],
     ['add a finalizer', { metadata: { finalizers: ['example.test/x'] } }],
     ['add an owner', { metadata: { ownerReferences: [{ apiVersion: 'v1', kind: 'Pod', name: 'x', uid: 'x' }] } }],
-    ['change the image', { metadata: wake('3'), spec: { containers: [{ name: 'main', image: 'other' }] } }],
+    ['change the spec along with it', { metadata: wake('3'), spec: { activeDeadlineSeconds: 1 } }],
   ])('cannot %s', async (_, patch) => {
     await expectRefusal(controller.merge(pod, patch), `only the ${WAKE_ANNOTATION} annotation`);
   });
@@ -331,11 +331,15 @@ describe('RBAC', () => {
   test('shows an operator all that the plugin shows an administrator', async () => {
     const spec = { channel: { resourceClaimTemplate: { name: 'train-channel' } } };
     await plane.api.create({ resource: DOMAINS, namespace: 'default' }, { metadata: { name: 'train' }, spec });
+    await plane.mustKubectl(['create', 'clusterrolebinding', 'root', '--clusterrole=cluster-admin', '--user=root']);
     const driver = ['--driver-namespace', DRIVER_NAMESPACE];
     for (const command of [['racks'], ['doctor'], ['why', 'train']]) {
       const args = [...command, ...driver, '-o', 'json'];
-      const [operator, admin] = await Promise.all([plugin(plane, [...args, '--as=operator']), plugin(plane, args)]);
-      expect(JSON.parse(operator.stdout), command[0]).toEqual(JSON.parse(admin.stdout));
+      // A suggested command repeats the flag.
+      const reportAs = async (user) =>
+        JSON.parse((await plugin(plane, [...args, `--as=${user}`])).stdout.replaceAll(`--as=${user}`, '--as'));
+      const [operator, admin] = await Promise.all([reportAs('operator'), reportAs('root')]);
+      expect(operator, command[0]).toEqual(admin);
     }
     const bundleAs = async (user) => {
       const file = path.join(plane.dir, `${user}.tar.gz`);

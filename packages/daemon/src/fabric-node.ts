@@ -156,7 +156,6 @@ export class FabricNode {
   #imexChanged(): void {
     this.membership.localChanged();
     if (this.#supervisor.problem) this.#peers.forgetLinks();
-    else this.#restarts.noteReady();
     this.#peers.wakeup.ring();
   }
 

@@ -31,20 +31,18 @@ function start(annotation) {
 }
 
 test('a restart is written at once, and a healthy IMEX costs no write', async () => {
-  const { clock, record, crash, sent } = start();
-  record.noteReady();
+  const { clock, crash, sent } = start();
   await clock.advance(60_000);
   await crash('nvidia-imex was killed by SIGSEGV');
   expect(sent).toEqual([{ count: 1, time: '2030-01-01T00:01:00Z', cause: 'nvidia-imex was killed by SIGSEGV' }]);
-  record.noteReady();
   await clock.advance(600_000);
   expect(sent).toHaveLength(1);
 });
 
 test.each([
-  ['{"count":4,"time":"t","cause":"c"}', 5],
+  ['{"count":4,"time":"2030-01-01T00:00:00Z","cause":"c"}', 5],
   ['not a record', 1],
-  ['{"count":-9,"time":"t","cause":"c"}', 1],
+  ['{"count":-9,"time":"2030-01-01T00:00:00Z","cause":"c"}', 1],
 ])("after an earlier container's %s the count is %d", async (annotation, count) => {
   const { crash, sent } = start(annotation);
   await crash();
@@ -56,7 +54,6 @@ test('an outage loses no restart, counts none twice, and keeps its time', async 
   await rig.crash();
   rig.fault = new Error('connection refused');
   for (const cause of ['second', 'third']) {
-    rig.record.noteReady();
     await rig.clock.advance(30_000);
     await rig.crash(cause);
   }
@@ -67,22 +64,9 @@ test('an outage loses no restart, counts none twice, and keeps its time', async 
   expect(rig.sent).toEqual([{ count: 3, time: '2030-01-01T00:01:00Z', cause: 'third' }]);
 });
 
-test('an IMEX that dies at every start is written once, and in full when it is ready again', async () => {
-  const { clock, record, crash, sent } = start();
-  for (let lap = 0; lap < 20; lap++) {
-    await crash();
-    await clock.advance(30_000);
-  }
-  expect(sent).toMatchObject([{ count: 1 }]);
-  record.noteReady();
-  await clock.advance(0);
-  expect(sent).toMatchObject([{ count: 1 }, { count: 20 }]);
-});
-
 test('an IMEX that dies soon after each Ready is written ever more seldom, and in full', async () => {
-  const { clock, record, crash, sent } = start();
+  const { clock, crash, sent } = start();
   for (let lap = 0; lap < 120; lap++) {
-    record.noteReady();
     await crash();
     await clock.advance(1000);
   }
@@ -103,7 +87,6 @@ test('a shutdown writes what was held back', async () => {
 test('a refusal is not repeated until the next restart', async () => {
   const rig = start();
   await rig.crash();
-  rig.record.noteReady();
   rig.fault = new ApiError(403, 'Forbidden', 'a daemon may change only the clique label of its pod');
   await rig.crash();
   await rig.clock.advance(600_000);

@@ -174,6 +174,16 @@ describe('IMEX', () => {
     expect(ends).toEqual(['killed', 'IMEX was stopped because the node lost index 0']);
   });
 
+  test('that was never ready has no end noted, since it served no job', async () => {
+    const { clock, imex, processes, ends } = await start(INITIALIZING);
+    processes[0].end('NV_ERR_IN_USE');
+    await clock.advance(2000);
+    imex.setIndex(1);
+    processes[1].end('stopped');
+    await clock.advance(2000);
+    expect([processes.length, ends]).toEqual([3, []]);
+  });
+
   test('has its lines passed on for advice only while it is ready', async () => {
     const rig = await start(INITIALIZING);
     rig.onReadyLine = vi.fn();

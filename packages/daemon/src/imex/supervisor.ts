@@ -23,7 +23,10 @@ export interface SupervisorOptions extends Dependencies {
   /** Puts the config back if another pod on the node has overwritten it, and returns whether it had to. It may throw. */
   readonly restoreConfig: () => boolean;
   readonly onStart: (restartCause: RestartCause | undefined) => void;
-  /** Called when IMEX has died, or is being stopped because its index has changed. A shutdown does not count. */
+  /**
+   * Called when IMEX has died, or is being stopped because its index has changed. A shutdown does not count. Nor does a
+   * process that was never ready: it served no job, so its end lost nothing.
+   */
   readonly onEnd: (cause: string) => void;
   /** Hears each line that IMEX logs while it is ready. */
   readonly onReadyLine: (line: string) => void;
@@ -96,7 +99,7 @@ export class Supervisor {
       this.#state.isStopping = true;
       this.#state.probes.abort();
       this.#state.process.stop();
-      onStop?.();
+      if (this.#state.wasReady) onStop?.();
       this.#options.log.info('stopping IMEX', { pid: this.#state.process.pid });
     }
     this.#wakeup.ring();
@@ -195,7 +198,7 @@ export class Supervisor {
       return;
     }
     if (wasReady && this.#options.clock.now() - history.startedAt > STABLE_MS) this.#failedStarts = 0;
-    this.#options.onEnd(exit);
+    if (wasReady) this.#options.onEnd(exit);
     this.#retryLater('IMEX ended; restarting it', exit, 'exited');
   }
 

@@ -30,7 +30,6 @@ export class RestartRecord {
   /** The restarts in this container. */
   #latest: { readonly count: number; readonly time: string; readonly cause: string } | undefined;
   #writtenCount = 0;
-  #hasBeenReady = true;
   #writes = 0;
   #writtenAt = -Infinity;
 
@@ -39,20 +38,10 @@ export class RestartRecord {
     this.#wakeup = new Wakeup(options.clock);
   }
 
-  /**
-   * An IMEX that dies at every start would cause writes for ever, and serves no job meanwhile. So of such a run the first
-   * end is written at once, and the others when IMEX is ready again.
-   */
   noteEnd(cause: string): void {
     const time = timestamp(this.#options.clock.date());
     this.#latest = { count: (this.#latest?.count ?? 0) + 1, time, cause: oneLine(cause) };
-    if (this.#hasBeenReady) this.#wakeup.ring();
-    this.#hasBeenReady = false;
-  }
-
-  noteReady(): void {
-    if (!this.#hasBeenReady) this.#wakeup.ring();
-    this.#hasBeenReady = true;
+    this.#wakeup.ring();
   }
 
   async run(signal: AbortSignal): Promise<void> {
