@@ -249,6 +249,11 @@ describe("on a tenant's pod, the controller", () => {
     await expectRefusal(controller.merge(pod, patch), `only the ${WAKE_ANNOTATION} annotation`);
   });
 
+  test('cannot change the image', async () => {
+    const body = [{ op: 'replace', path: '/spec/containers/0/image', value: 'other' }];
+    await expectRefusal(controller.client.write({ verb: 'patch', target: pod, body }), `only the ${WAKE_ANNOTATION}`);
+  });
+
   test.each(['status', 'ephemeralcontainers'])('cannot patch its %s', async (subresource) => {
     await expectRefusal(controller.merge({ ...pod, subresource }, { metadata: wake('4') }), 'cannot patch');
   });
