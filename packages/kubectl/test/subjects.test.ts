@@ -107,6 +107,12 @@ describe('a pod', () => {
     });
   });
 
+  test('is told once of an exit that is also on record as a restart', () => {
+    const restarts = [{ time: 'noon', node: 'node-0', cause: 'no GPU' }];
+    const daemons = { entries: [exited('no GPU')], status: { status: 'NotReady', restarts } };
+    expect(ask('pod/a', { size: 1, pods: [running('a', 'node-0')], daemons }).reasons).toEqual(['IMEXExited']);
+  });
+
   test('that is a daemon is pointed to its domain', () => {
     const daemon = running('a', 'node-0', {
       metadata: { labels: { [DOMAIN_LABEL]: 'uid-train' } },

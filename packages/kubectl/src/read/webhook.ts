@@ -7,7 +7,7 @@ import * as v from 'valibot';
 import type { Trial, Webhook, WebhookConfiguration } from '../report/webhook.ts';
 import type { Session } from '../session.ts';
 import { listIfAllowed } from './access.ts';
-import { parsePod } from './pods.ts';
+import { podSpecSchema } from './pods.ts';
 
 const CONFIGURATIONS: Resource = {
   apiVersion: 'admissionregistration.k8s.io/v1',
@@ -68,7 +68,8 @@ const TRIAL_POD = {
 
 async function tryPod({ client, homeNamespace: namespace }: Session): Promise<Trial> {
   try {
-    const { claims } = parsePod(await client.dryRunCreate({ resource: PODS, namespace }, TRIAL_POD));
+    const admitted = await client.dryRunCreate({ resource: PODS, namespace }, TRIAL_POD);
+    const claims = v.parse(v.object({ spec: podSpecSchema }), admitted).spec.resourceClaims;
     return { namespace, gotChannel: claims.some(({ name }) => name === AUTOMATIC_CLAIM), refusal: undefined };
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;

@@ -1,7 +1,7 @@
 import { countOf } from '@compute-domains/api/text';
 import { groupBy } from '../report/group.ts';
 import { type FleetPart, type Holder, type Rack, type RackList, type RackNode, RECENT_HOURS } from '../report/racks.ts';
-import { chunks, flow, hanging, padded, paragraphs, shortDuration, table } from './layout.ts';
+import { chunks, flow, hanging, padded, paragraphs, shortDuration, table, widthOf } from './layout.ts';
 import { drawNote } from './parts.ts';
 import { cliqueLabels } from './picture.ts';
 import type { Style } from './style.ts';
@@ -59,8 +59,10 @@ function drawSummary({ items, largestJob }: RackList, labelOf: (id: string) => s
   const [first, ...others] = largestJob.racks;
   const where = others.length > 0 ? `in any of ${others.length + 1} racks` : `in ${labelOf(first ?? '')}`;
   const fit = `${style.paint('strong', countOf(largestJob.nodes, 'node'))}${items.length > 1 ? `, ${where}` : ''}`;
+  const tally = `${size}: ${counts.join(', ')}`;
+  const whole = crashed > 0 ? `${tally}; ${crashed} crashed lately` : tally;
   return [
-    `${size}: ${counts.join(', ')}${crashed > 0 ? `; ${crashed} crashed lately` : ''}`,
+    ...(widthOf(whole) > style.width && crashed > 0 ? [`${tally};`, `${crashed} crashed lately`] : [whole]),
     first === undefined ? 'No rack has room for a new job' : `Largest job that fits in one rack: ${fit}`,
   ].flatMap((line) => hanging('', line, style.width));
 }
@@ -88,7 +90,8 @@ function drawRows(racks: readonly Rack[], labelOf: (id: string) => string, style
   const leadWidth = labelWidth + widest('ROOM', tally);
   const perLine = Math.max(10, width - leadWidth);
   const cellsWidth = widest('NODES', ({ nodes }) => ' '.repeat(Math.min(perLine, nodes.length)));
-  const isBeside = style.width - leadWidth - cellsWidth >= 30;
+  // The names stand beside the cells only if none of them would have to be broken there.
+  const isBeside = everyHolder.every((holder) => leadWidth + cellsWidth + `A ${titleOf(holder)}`.length <= style.width);
   const usedMarks = new Set<Cell>();
 
   const rows = racks.flatMap((rack) => {
