@@ -55,7 +55,7 @@ scenario('get shows the columns under the short names, and wait follows the cond
   expect(cells(await plane.mustKubectl(['get', 'computedomains', '-o', 'wide']))[1]).toEqual([
     ...['train', 'Ready', '3', '3', '2', 'AllNodesReady'],
     expect.any(String),
-    '3 nodes ready',
+    ...['0', '0', '3 nodes ready'],
   ]);
   expect(cells(await plane.mustKubectl(['get', 'cdclique', '-A'])).map((row) => row.slice(2, 5))).toEqual([
     ['DOMAIN', 'CLIQUE', 'MEMBERS'],
@@ -179,6 +179,9 @@ scenario(
       const { cause } = await expectReason(world, domain, reason, 'Warning');
       expect(cause).toMatchObject({ reason, evidence: [{ message: evidence, nodes: nodes.map(({ name }) => name) }] });
     }
+    // These nodes have no kubelet to confirm that their pods have ended.
+    await domain.remove(nodes);
+    for (const pod of pods) await api.delete(refTo(PODS, pod), { gracePeriodSeconds: 0 });
   },
 );
 

@@ -58,6 +58,7 @@ CLIQUE      READY  0         5         10        15
   for (const node of failing) node.killImex();
   await until('the causes', () => failing.every((node) => domain.entry(node).message?.includes('NV_ERR_IN_USE')));
   await until('the status', () => domain.object.status.readyNodes === 1 && /NV_ERR/.test(domain.condition().message));
+  await until('the restarts', () => domain.object.status.restarts?.length >= failing.length);
 
   const why = await plugin(plane, ['why', 'train', '--context', 'local']);
   expect(why.code).toBe(1);
@@ -84,7 +85,7 @@ CLIQUE      READY  0         5         10        15
   const operator = await viewerOf(plane, ['default', DRIVER_NAMESPACE]);
   expect(await json(plane, ['why', 'train', '--driver-namespace', DRIVER_NAMESPACE], operator)).toMatchObject({
     source: 'daemons',
-    causes: [{ reason: 'IMEXExited' }],
+    causes: [{ reason: 'IMEXExited' }, { reason: 'IMEXRestarted' }],
   });
 });
 
