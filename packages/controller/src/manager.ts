@@ -16,7 +16,8 @@ import type { ControllerSettings } from './flags.ts';
 import type { ControllerMetrics } from './metrics.ts';
 import { HintReconciler } from './nodes/hint-reconciler.ts';
 import { WakeReconciler } from './nodes/wake-reconciler.ts';
-import { type DomainSummary, StatusReconciler } from './status/reconciler.ts';
+import { StatusReconciler } from './status/reconciler.ts';
+import type { DomainSummary } from './status/summary.ts';
 
 export interface SetUpOptions extends Dependencies {
   readonly client: Client;

@@ -78,6 +78,7 @@ describe('set-up', () => {
     ['has a pod in the cache', { pods: [pod(1)] }],
     ['has a labelled node', { nodes: [NODE] }],
     ['has a hinted node', { hintedNodes: [NODE] }],
+    ['has a claimed node', { claims: [claimOn('node-1')] }],
   ])("never updates a DaemonSet of NVIDIA's that %s", (_, { hasPods = false, ...changes }) => {
     const adopted = { ...daemonSet({ annotations: {} }), peerSettings: undefined, hasPods };
     const { steps, outdated } = setUp({ ...changes, daemonSets: [adopted] }, { IMAGE_NAME: 'newer' });

@@ -67,6 +67,19 @@ describe('a job', () => {
     expect([leader.warnings, leader.restarts]).toEqual([[], []]);
   });
 
+  test.each([
+    ["the last domain's daemon to give up its device", '0/3 nodes are available: 1 cannot allocate all claims.', 0],
+    ['room on the node', '0/3 nodes are available: 1 Too many pods.', 1],
+  ])('whose daemon waits for %s', (_, message, warningsAtOnce) => {
+    const leader = new Leader();
+    const pods = [pod(0, { ready: false, blocked: { reason: 'DaemonPodUnschedulable', message } })];
+    const view = { claims: [claim(0)], hintedNodes: [hinted(0)], pods };
+    expect([leader.pass(view), leader.warnings.length]).toEqual(['DaemonPodUnschedulable', warningsAtOnce]);
+    leader.now += WAIT_GRACE_MS;
+    leader.pass(view);
+    expect(leader.warnings).toEqual(['DaemonPodUnschedulable']);
+  });
+
   test('that comes and goes a hundred times leaves room for a Warning', () => {
     const leader = new Leader();
     for (let run = 0; run < 100; run++) {

@@ -5,7 +5,7 @@ import { PausedClock, settle } from '../../service/test/paused-clock.ts';
 import { ApiError } from '../src/client/api-error.ts';
 import { PODS } from '../src/client/resource.ts';
 import { decodeWatch } from '../src/client/watch-stream.ts';
-import { Informer } from '../src/informer/informer.ts';
+import { FORBIDDEN_GRACE_MS, Informer } from '../src/informer/informer.ts';
 
 const A = { name: 'a' };
 const item = (resourceVersion) => ({ metadata: { name: 'a', uid: 'uid', resourceVersion: String(resourceVersion) } });
@@ -63,17 +63,32 @@ test('a partial list is not trusted while the watch is broken', async () => {
   await informer.refreshSome({}, {});
 });
 
-test('a resource that is optional is empty while it is forbidden, and is taken up again later', async () => {
+test('a resource that is optional is empty once it has been forbidden for long, and is taken up again later', async () => {
   const { clock, client, informer } = start([({ clock }) => sleep(clock, 10).then(() => 'interrupted')], {
     ifForbidden: 'less is known',
   });
   const { list } = client;
   client.list = () => Promise.reject(new ApiError(403, 'Forbidden', ''));
-  await clock.advance(1000);
+  await clock.advance(FORBIDDEN_GRACE_MS);
+  expect([informer.isWatching, informer.isForbidden, informer.get(A)]).toEqual([false, false, item(1)]);
+  await clock.advance(6000);
   expect([informer.synced, informer.isForbidden, informer.get(A)]).toEqual([true, true, undefined]);
   client.list = list;
   await clock.advance(60_000);
   expect([informer.isForbidden, informer.get(A)]).toEqual([false, item(1)]);
+});
+
+test('an optional resource is synced by its first 403, and an outage between two is no proof of a missing right', async () => {
+  let fault = new ApiError(403, 'Forbidden', '');
+  const { clock, informer } = start([], {
+    ifForbidden: 'less is known',
+    client: { list: () => Promise.reject(fault) },
+  });
+  for (const code of [503, 403, 403]) {
+    await clock.advance(FORBIDDEN_GRACE_MS * 0.75);
+    expect([informer.synced, informer.isForbidden]).toEqual([true, false]);
+    fault = new ApiError(code, '', '');
+  }
 });
 
 test('a 429 is waited out, and costs the server no list', async () => {

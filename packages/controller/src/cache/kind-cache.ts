@@ -65,11 +65,6 @@ export class KindCache<T extends KubeObject> implements Source {
     return this.#informers.every(({ informer }) => informer.synced);
   }
 
-  /** Whether it is empty only because the controller may not list it. */
-  get isForbidden(): boolean {
-    return this.#informers.some(({ informer }) => informer.isForbidden);
-  }
-
   subscribe(enqueue: (uid: string) => void): () => void {
     return this.#changes.subscribe(enqueue);
   }

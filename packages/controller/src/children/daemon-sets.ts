@@ -1,4 +1,5 @@
 import { domainOfDaemonSet } from '@compute-domains/api/children';
+import { claimedNodesOf } from '@compute-domains/api/claim';
 import { type DomainDaemonSet, type PeerSettings, parseDaemonSet } from '@compute-domains/api/daemon-set';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL, daemonSetName, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
@@ -75,9 +76,9 @@ export function daemonSetKind({ settings }: ChildSettings): ChildKind {
   };
 }
 
-/** A node with the label or the hint is about to get a pod. */
-function isEmpty({ pods, nodes, hintedNodes }: DomainView): boolean {
-  return pods.length + nodes.length + hintedNodes.length === 0;
+/** A node with the label, the hint or a claim is about to get a pod, which may still be made from the old template. */
+function isEmpty({ pods, nodes, hintedNodes, claims }: DomainView): boolean {
+  return pods.length + nodes.length + hintedNodes.length + claimedNodesOf(claims).length === 0;
 }
 
 /**

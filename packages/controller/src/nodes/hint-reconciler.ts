@@ -1,3 +1,4 @@
+import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { isInUse } from '@compute-domains/api/protection';
@@ -61,7 +62,7 @@ export class HintReconciler implements Reconciler {
       isHostManaged: settings.imexMode === 'hostManaged',
       earlyStart: settings.earlyStart,
       keepWarmMs: this.#keepWarmMs(view.domain, state, request),
-      foreignHintOn: (nodeName) => this.#hintOn(nodeName),
+      foreignHintOn: this.#hintFinder(),
     });
     state.records = records;
 
@@ -94,12 +95,17 @@ export class HintReconciler implements Reconciler {
     return ms;
   }
 
-  #hintOn(nodeName: string): ForeignHint | undefined {
+  /** For one pass. A large domain can take thousands of nodes from one other, whose claims are then read only once. */
+  #hintFinder(): (nodeName: string) => ForeignHint | undefined {
     const { cache } = this.#context;
-    const domainUID = cache.hints.informerIn().get({ name: nodeName })?.hintUID;
-    if (domainUID === undefined) return undefined;
-    const { claims } = cache.view(domainUID);
-    return { domainUID, isInUse: claims.some((claim) => isInUse(claim) && claim.nodeName === nodeName) };
+    const usedNodes = new Map<string, ReadonlySet<string>>();
+    return (nodeName) => {
+      const domainUID = cache.hints.informerIn().get({ name: nodeName })?.hintUID;
+      if (domainUID === undefined) return undefined;
+      const used = usedNodes.get(domainUID) ?? new Set(claimedNodesOf(cache.view(domainUID).claims.filter(isInUse)));
+      usedNodes.set(domainUID, used);
+      return { domainUID, isInUse: used.has(nodeName) };
+    };
   }
 }
 

@@ -22,8 +22,18 @@ export interface EventLedger {
 const BURST = 8;
 const TOKEN_MS = 60_000;
 
-/** A domain is NodesNotReady both while its nodes start and when one fails. */
+/** The scheduler's words for a node whose one daemon device is taken. */
+const DEVICE_IS_TAKEN = 'cannot allocate all claims';
+
+/** Two reasons can be routine too: nodes are not ready while they start, and a daemon waits for its predecessor's device. */
 function isFault({ verdict, roster, overdue }: Assessment): boolean {
+  if (verdict.reason === 'DaemonPodUnschedulable') {
+    const isStuck = ({ name, problem }: RosterNode): boolean =>
+      problem?.reason === 'DaemonPodUnschedulable'
+        ? overdue.has(name) || !problem.message.includes(DEVICE_IS_TAKEN)
+        : nodeStateOf(problem?.reason) === 'blocked';
+    return roster.some((node) => isMember(node) && (isStuck(node) || hasFailed(node, overdue)));
+  }
   if (verdict.reason !== 'NodesNotReady') return READY_REASON_MEANINGS[verdict.reason].kind === 'fault';
   const isTroubled = (node: RosterNode): boolean =>
     hasFailed(node, overdue) || nodeStateOf(node.problem?.reason) === 'waiting';

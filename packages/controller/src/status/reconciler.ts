@@ -36,8 +36,6 @@ import { TakeoverGuard } from './takeover-guard.ts';
 import { TimeToReady } from './time-to-ready.ts';
 import { StatusWriter } from './writer.ts';
 
-export type { DomainSummary };
-
 export interface StatusCollaborators {
   readonly children: Pick<ChildrenReconciler, 'stateOf' | 'obstacleChanges'>;
   readonly events: Pick<EventRecorder, 'record'>;

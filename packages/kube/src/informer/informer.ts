@@ -20,8 +20,8 @@ export interface InformerOptions<T> extends StoreOptions<T>, Dependencies {
    */
   readonly coalesceMs?: number;
   /**
-   * Set it for a resource that the program can work without. While the server forbids the list, the store is empty and
-   * counts as synced, and this is logged once to say what is lost.
+   * Set it for a resource that the program can work without. A store whose list the server forbids counts as synced,
+   * and this is logged once to say what is lost.
    */
   readonly ifForbidden?: string | undefined;
   /** Called after each list, and after each fault with that fault. */
@@ -35,7 +35,8 @@ interface State {
 }
 
 const RETRY: Backoff = { firstMs: 200, maxMs: 5000 };
-/** A role that is installed along with the program takes a moment to apply. One that is missing stays so for long. */
+/** An API server that is starting forbids everything until it has read its roles, and a new role takes a moment to apply. */
+export const FORBIDDEN_GRACE_MS = 20_000;
 const WHILE_FORBIDDEN: Backoff = { firstMs: 500, maxMs: 60_000 };
 /** A watch that lasted this long has worked, however it ended. */
 const HEALTHY_WATCH_MS = 10_000;
@@ -47,6 +48,9 @@ export class Informer<T extends KubeObject> {
   readonly #coalescer: Coalescer | undefined;
   #lists = 0;
   #isWatching = false;
+  #wasRefused = false;
+  /** Since when every list has been answered with 403. */
+  #refusedSince: number | undefined;
   #isForbidden = false;
   #loggedFault: string | undefined;
 
@@ -59,10 +63,10 @@ export class Informer<T extends KubeObject> {
 
   /** Whether the first list has arrived. Until then, an absent object means nothing. */
   get synced(): boolean {
-    return this.#lists > 0 || this.#isForbidden;
+    return this.#lists > 0 || this.#wasRefused;
   }
 
-  /** Only with `ifForbidden`: the store is empty because the server forbids the list. */
+  /** Only with `ifForbidden`: the server has forbidden the list for too long to be starting, and the store is empty. */
   get isForbidden(): boolean {
     return this.#isForbidden;
   }
@@ -169,6 +173,7 @@ export class Informer<T extends KubeObject> {
     try {
       this.#store.beginList();
       const list = await client.list(selection, parseIfIndexed, { signal, lane: 'informers' });
+      this.#refusedSince = undefined;
       this.#isForbidden = false;
       this.#store.replace(list);
       this.#lists++;
@@ -177,18 +182,21 @@ export class Informer<T extends KubeObject> {
       return { step: 'watch', failures };
     } catch (error) {
       if (ifForbidden && hasCode(error, 403)) return this.#goWithout(ifForbidden, error, failures + 1, signal);
+      this.#refusedSince = undefined;
       return this.#backOff({ step: 'list', failures: failures + 1 }, error, signal);
     }
   }
 
-  /** What was listed before a right was taken away would never change again, so it is dropped. */
+  /** What was listed before a right was taken away would never change again, so it is dropped in the end. */
   async #goWithout(consequence: string, fault: unknown, failures: number, signal: AbortSignal): Promise<State> {
     const { clock, random, log, onSync } = this.#options;
-    if (!this.#isForbidden) log.warn(consequence, { error: messageOf(fault) });
-    this.#isForbidden = true;
-    this.#store.replace({ items: [], resourceVersion: '' });
+    if (this.#refusedSince === undefined && !this.#isForbidden) log.warn(consequence, { error: messageOf(fault) });
+    this.#wasRefused = true;
+    this.#refusedSince ??= clock.now();
+    this.#isForbidden ||= clock.now() - this.#refusedSince >= FORBIDDEN_GRACE_MS;
+    if (this.#isForbidden) this.#store.replace({ items: [], resourceVersion: '' });
     onSync?.();
-    await sleep(clock, backoffDelay(WHILE_FORBIDDEN, failures, random()), signal);
+    await sleep(clock, backoffDelay(this.#isForbidden ? WHILE_FORBIDDEN : RETRY, failures, random()), signal);
     return { step: 'list', failures };
   }
 
