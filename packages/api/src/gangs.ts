@@ -1,4 +1,6 @@
 /** The kinds of workload that own their pods through other objects. Every other kind is its pods' controlling owner. */
+import type { Meta } from './meta.ts';
+import { AUTOMATIC_LABEL } from './names.ts';
 
 export interface GangKind {
   readonly group: string;
@@ -31,3 +33,8 @@ export const GANG_KINDS: readonly GangKind[] = [
   // Pod, ReplicaSet, Deployment.
   { group: 'apps', kind: 'Deployment', podLabel: 'pod-template-hash', labelIsName: false },
 ];
+
+/** The label holds the domain's own name, so that a user's copy of an automatic domain is not taken for one. */
+export function isAutomatic({ metadata }: { readonly metadata: Meta }): boolean {
+  return metadata.labels?.[AUTOMATIC_LABEL] === metadata.name;
+}

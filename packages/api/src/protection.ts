@@ -1,10 +1,11 @@
 /** Tearing a domain down stops IMEX under its pods, so the teardown of a protected domain waits for them. */
 import { hasFinalizer } from './children.ts';
-import type { ChannelClaim } from './claim.ts';
+import { type ChannelClaim, countPendingPods } from './claim.ts';
+import { isAutomatic } from './gangs.ts';
 import { parseBoolean } from './gates.ts';
 import { isTerminating, type Meta } from './meta.ts';
 import { FINALIZER, PROTECT_ANNOTATION } from './names.ts';
-import { compareText, firstFew } from './text.ts';
+import { compareText, countOf, firstFew } from './text.ts';
 
 interface WithMeta {
   readonly metadata: Meta;
@@ -18,6 +19,8 @@ export interface TeardownHold {
   readonly protection: Protection;
   /** The names of the pods that it waits for, sorted. They are in the domain's namespace. */
   readonly pods: readonly string[];
+  /** How many pods that are not placed yet it waits for too. */
+  readonly pendingPods: number;
 }
 
 export interface ClaimInUse extends ChannelClaim {
@@ -65,14 +68,19 @@ export function teardownHold(
 ): TeardownHold | undefined {
   // Without our finalizer the teardown is over, or nothing was ever set up.
   const protection = isTerminating(domain) && hasFinalizer(domain) ? protectionOf(domain, protectAll) : undefined;
-  const pods = protection ? podsUsing(claims) : [];
-  return protection && pods.length > 0 ? { protection, pods } : undefined;
+  if (!protection) return undefined;
+  const pods = podsUsing(claims);
+  // An automatic domain would be made again for a pod that waits, but that pod's claim would name the old UID for good.
+  const pendingPods = isAutomatic(domain) ? countPendingPods(claims) : 0;
+  return pods.length + pendingPods > 0 ? { protection, pods, pendingPods } : undefined;
 }
 
 /** As the end of a sentence that begins "the domain is being deleted; ". */
-export function describeHold({ protection, pods }: TeardownHold): string {
-  const users = pods.length === 1 ? `pod ${firstFew(pods)} uses` : `pods ${firstFew(pods)} use`;
-  return `it keeps running while ${users} it, because ${describeProtection(protection)}`;
+export function describeHold({ protection, pods, pendingPods }: TeardownHold): string {
+  const using = pods.length === 1 ? `pod ${firstFew(pods)} uses it` : `pods ${firstFew(pods)} use it`;
+  const waiting = `${countOf(pendingPods, 'pod')} ${pendingPods === 1 ? 'waits' : 'wait'} to be placed`;
+  const holders = [...(pods.length > 0 ? [using] : []), ...(pendingPods > 0 ? [waiting] : [])].join(' and ');
+  return `it keeps running while ${holders}, because ${describeProtection(protection)}`;
 }
 
 function describeProtection(protection: Protection): string {

@@ -70,12 +70,13 @@ export function judgeNodes(roster: readonly RosterNode[], numNodes: number, over
 }
 
 /**
- * Where no cause is recorded, as on NVIDIA's CRD, only time tells a failure from a start. It is also all that
- * tells a pod that is stuck terminating from one that is being replaced.
+ * Only time tells a start from one that never ends, as when the node has lost power meanwhile, or from a failure whose cause
+ * NVIDIA's CRD has dropped. It is also all that tells a pod that is stuck terminating from one that is being replaced.
  */
 export function hasFailed({ name, pod, problem }: RosterNode, overdue?: ReadonlySet<string>): boolean {
   const state = nodeStateOf(problem?.reason);
-  const isUnclear = state === 'unexplained' || state === 'leaving' || (state !== undefined && pod?.terminating);
+  if (state === undefined) return false;
+  const isUnclear = state === 'starting' || state === 'unexplained' || state === 'leaving' || pod?.terminating;
   return isUnclear ? overdue?.has(name) === true : state === 'failed';
 }
 

@@ -1,3 +1,4 @@
+import { describeHold, teardownHold } from '@compute-domains/api/protection';
 import { describe, expect, test } from 'vitest';
 import { clique, DOMAIN_UID, entry, pod } from '../../api/test/fixtures.ts';
 import { RELEASE_GRACE_MS } from '../src/status/departures.ts';
@@ -100,6 +101,7 @@ describe('a job', () => {
 describe('in a half-formed domain', () => {
   test.each([
     ['a crash loop', notReady(0, 'IMEXExited'), 0],
+    ['a start that never ends', notReady(0, 'IMEXStarting'), WAIT_GRACE_MS],
     ["a daemon whose reason NVIDIA's CRD has dropped", notReady(0), WAIT_GRACE_MS],
   ])('%s outranks waiting', (_, report, afterMs) => {
     const leader = new Leader(4);
@@ -109,6 +111,14 @@ describe('in a half-formed domain', () => {
     expect([leader.pass(view), leader.warnings]).toEqual(['NodesNotReady', ['NodesNotReady']]);
     const next = leader.successor();
     expect([next.pass(view), next.warnings]).toEqual(['NodesNotReady', []]);
+  });
+
+  test('a pod that is stuck terminating stays a fault under the next leader', () => {
+    const leader = new Leader(4);
+    const view = { ...running(0), pods: [pod(0, { terminating: true })] };
+    expect(leader.pass(view)).toBe('WaitingForNodes');
+    leader.now += WAIT_GRACE_MS;
+    expect([leader.pass(view), leader.successor().pass(view)]).toEqual(['NodesNotReady', 'NodesNotReady']);
   });
 
   test('a node that was Ready and goes silent is a fault at once', () => {
@@ -235,4 +245,15 @@ test('a deletion gets a Warning only if it stops IMEX under a pod', () => {
   expect(warning({}, [claim(undefined, 'queued')])).toBeUndefined();
   expect(warning({}, [claim(0)], true)).toBeUndefined();
   expect(warning({ annotations: { 'compute-domains/protect': 'true' } }, [claim(0)])).toBeUndefined();
+});
+
+test('pods that are not placed yet hold the teardown of an automatic domain, and of no other', () => {
+  const heldBy = (label, claims) => {
+    const hold = teardownHold(domain({ ...DELETED, labels: { 'compute-domains/automatic': label } }), claims, true);
+    return hold && describeHold(hold);
+  };
+  const queued = [claim(undefined, 'a'), claim(undefined, 'b')];
+  expect(heldBy('training', queued)).toContain('while 2 pods wait to be placed, because');
+  expect(heldBy('training', [claim(0), queued[0]])).toContain('pod worker-0 uses it and 1 pod waits to be placed');
+  expect([heldBy('training', []), heldBy('original', queued)]).toEqual([undefined, undefined]);
 });

@@ -1,15 +1,17 @@
-import type { ComputeDomain } from '@compute-domains/api/domain';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import type { CallOptions } from '@compute-domains/kube/client/client';
 import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { BackgroundTasks } from '@compute-domains/kube/runtime/background-tasks';
 import { Channel } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
+import type { DomainView } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 
 const SHORTEST_PAUSE_MS = 250;
 
 interface Check {
   readonly namespace: string;
+  readonly isFinal: boolean;
   /** Set once it is done: how often the claims' informer had listed by then. */
   informerLists?: number;
 }
@@ -31,20 +33,28 @@ export class ClaimChecks {
   }
 
   /** A controller that may not list claims can protect nothing, and must still be able to delete a domain. */
-  isChecked(uid: string): boolean {
+  isChecked(view: DomainView): boolean {
     const informer = this.#context.cache.claims.informerIn();
+    const check = this.#checkOf(view);
     // A check holds only until the watch breaks, because a restore of etcd may then have undone the deletion.
-    return informer.isForbidden || (informer.isWatching && this.#checks.get(uid)?.informerLists === informer.lists);
+    return informer.isForbidden || (informer.isWatching && check?.informerLists === informer.lists);
   }
 
-  request({ metadata: { uid, namespace = '' } }: ComputeDomain): void {
-    const check = this.#checks.get(uid);
-    if (!check || check.informerLists !== undefined) this.#checks.set(uid, { namespace });
+  request(view: DomainView): void {
+    const namespace = view.domain?.metadata.namespace ?? '';
+    const check = this.#checkOf(view);
+    if (!check || check.informerLists !== undefined)
+      this.#checks.set(view.uid, { namespace, isFinal: needsFinalCheck(view) });
     this.lists.submit(namespace, (call) => this.#list(namespace, call));
   }
 
   forget(uid: string): void {
     this.#checks.delete(uid);
+  }
+
+  #checkOf(view: DomainView): Check | undefined {
+    const check = this.#checks.get(view.uid);
+    return check?.isFinal === needsFinalCheck(view) ? check : undefined;
   }
 
   async #list(namespace: string, call: CallOptions): Promise<Result> {
@@ -60,4 +70,12 @@ export class ClaimChecks {
     for (const [, check] of asked) check.informerLists = informerLists;
     return { cooldownMs: Math.max(SHORTEST_PAUSE_MS, clock.now() - startedAt) };
   }
+}
+
+/**
+ * A new pod can get a claim for as long as the template exists, and is lost if its automatic domain then goes. So the claims
+ * are read once more when the children have gone. If there is one, the domain is held and gets its children back.
+ */
+function needsFinalCheck({ domain, children }: DomainView): boolean {
+  return domain !== undefined && isAutomatic(domain) && children.length === 0;
 }

@@ -104,8 +104,8 @@ export class ChildrenReconciler implements Reconciler {
       this.#deadDomains.requestList();
       return { requeueAfterMs: AWAIT_CACHE_MS };
     }
-    if (domain && protectionOf(domain, settings.protectDomains) && !this.#claimChecks.isChecked(uid)) {
-      this.#claimChecks.request(domain);
+    if (domain && protectionOf(domain, settings.protectDomains) && !this.#claimChecks.isChecked(view)) {
+      this.#claimChecks.request(view);
       return { requeueAfterMs: AWAIT_CACHE_MS };
     }
     const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);

@@ -35,7 +35,8 @@ export function firstWaits({ status }: ComputeDomain, view: DomainView): Waits {
 
   const readyAddresses = new Set(status?.nodes?.flatMap((row) => (row.status === 'Ready' ? row.ipAddress : [])));
   for (const { nodeName, ip, metadata, terminating, finished } of view.pods) {
-    if (terminating || finished) continue;
+    // A replacement pod speaks for its node as soon as the old one is terminating.
+    if (finished || (terminating && waits.get(nodeName)?.podUID !== undefined)) continue;
     const since = reason === 'NodesNotReady' ? -Infinity : Infinity;
     waits.set(nodeName, { podUID: metadata.uid, since, wasReady: readyAddresses.has(ip ?? '') });
   }
