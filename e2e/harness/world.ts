@@ -287,7 +287,12 @@ export class World {
     await this.#forceOut(POD_OWNERS);
     await this.#forceOut([PODS], `!${DOMAIN_LABEL}`);
     await inParallel(await this.api.list({ resource: DOMAINS, metadataOnly: true }), (raw) => this.adopt(raw).delete());
-    await until('what the domains left to go', () => {
+    await until('what the domains left to go', async () => {
+      // Only a kubelet ends a pod that is bound, so an administrator has to force out those of a silent node.
+      const stuck = this.recorder.pods.current.filter(
+        ({ terminating, nodeName }) => terminating && !this.simulator.nodes.get(nodeName)?.kubeletIsUp,
+      );
+      await inParallel(stuck, (pod) => this.api.delete(refTo(PODS, pod), { gracePeriodSeconds: 0 }));
       const left = this.#historyBuilder.dependents();
       if (left.length > 0) throw new Error(left.map(({ what }) => what).join(', '));
       return true;

@@ -208,7 +208,7 @@ scenario(
     onTestFinished(async () => void (await world.plane.kubectl(['delete', 'crd', crd.metadata.name])));
     const mpiJob = { resource: MPI_JOBS, namespace, name: 'sum' };
     const { metadata } = (await until('an MPIJob', () =>
-      world.api.create(mpiJob, { metadata: { name: 'sum' } }),
+      world.api.create({ resource: MPI_JOBS, namespace }, { metadata: { name: 'sum' } }),
     )) as V1Pod;
     const addPod = (name: string, ownerReferences: object) => {
       const { metadata, spec } = template({});

@@ -126,11 +126,13 @@ scenario("a quota refuses a labelled node's pod: the domain does not stay Ready,
 
   await domain.add([node]);
 
-  expect((await domain.untilReason('DaemonPodMissing')).message).toContain(node.name);
+  expect((await domain.untilReason('DaemonPodRefused')).message).toContain(
+    `${node.name}: its daemon pod was refused: exceeded quota`,
+  );
   expect(JSON.parse((await plugin(world.plane, ['why', domain.ref.name, '-o', 'json'])).stdout)).toMatchObject({
     status: 'NotReady',
-    reason: 'DaemonPodMissing',
-    causes: [{ reason: 'DaemonPodMissing', blocking: true }],
+    reason: 'DaemonPodRefused',
+    causes: [{ reason: 'DaemonPodRefused', blocking: true }],
   });
   await world.api.delete(quota);
   // Kubernetes has backed off by now, and any change of the DaemonSet makes it try again.
@@ -252,8 +254,10 @@ scenario("admission puts a node's label back: the teardown backs off, says why, 
 
   const complaints = () => controller.lines.filter((line) => line.includes('had no effect')).length;
   await until('three tries', () => complaints() >= 3);
-  const tries = controller.link.http.requests.filter((request) => isWrite(request) && request.path.includes('/nodes/'));
-  expect(tries.length).toBeLessThanOrEqual(complaints() + 1);
+  const tries = () =>
+    controller.link.http.requests.filter((request) => isWrite(request) && request.path.includes('/nodes/'));
+  // The first try does have an effect, since the webhook also drops the node's other labels.
+  await expect.poll(() => tries().length - complaints()).toBeLessThanOrEqual(1);
   answer = { allowed: true };
   await until('the domain to go', () => !domain.object);
 });

@@ -135,6 +135,8 @@ scenario(
 async function addPreCliquePod(world, domain, name, ipAddress) {
   await world.api.create({ resource: NODES }, { metadata: { name, labels: { [DOMAIN_LABEL]: domain.uid } } });
   const pod = await until('a pod', () => world.recorder.pods.current.find(({ nodeName }) => nodeName === name));
+  // The scheduler's verdict must not land on top of the status below.
+  await until("the scheduler's refusal", async () => (await world.api.get(refTo(PODS, pod))).status.conditions);
   const binding = { metadata: { name: pod.metadata.name }, target: { kind: 'Node', name } };
   await world.api.create(refTo(PODS, pod, 'binding'), binding);
   const status = { phase: 'Running', podIP: ipAddress, conditions: [{ type: 'Ready', status: 'True' }] };

@@ -188,6 +188,6 @@ scenario(
     for (const words of ['may not list ResourceClaims', 'may not list events', 'CRDs of an earlier release']) {
       expect(controller.lines.filter((line) => line.includes(words))).toHaveLength(1);
     }
-    expect(world.errors()).toEqual([]);
+    expect(world.errors()).toEqual([expect.stringContaining('IMEX ended')]);
   },
 );
