@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import * as reasons from '@compute-domains/api/reasons';
 import { expect, test } from 'vitest';
+import { declareProgram } from '../src/arguments.ts';
 import { diagnose } from '../src/report/diagnosis.ts';
 import { ADVICE_REASONS, PLUGIN_REASONS, WORKLOAD_REASONS } from '../src/report/documents.ts';
 import { reportList } from '../src/report/domain-report.ts';
@@ -22,6 +23,14 @@ test('the manual explains every reason, each once, and no other', () => {
   const rows = [...between('Reasons', 'The plugin').matchAll(/^\| `(\w+)` \| [^|]+ \| [^|]+ \|$/gm)];
   expect(rows.map(([, reason]) => reason).sort()).toEqual([...all].sort());
   for (const type of reasons.CONDITION_TYPES) expect(manual).toContain(`\`${type}\``);
+});
+
+test('the manual has a row for every command and every check', () => {
+  const commands = declareProgram().commands.map((command) => command.name());
+  const { checks } = diagnose({ controllers: { deployments: [], leases: [] }, webhook: {} }, []);
+  for (const name of [...commands, ...checks.map((check) => check.name)]) {
+    expect(between('The plugin', 'Events')).toMatch(new RegExp(`^\\| \`${name}[\` ]`, 'm'));
+  }
 });
 
 test('the manual names every field of the documents', () => {

@@ -55,3 +55,8 @@ test('text loses the values of variables that are named as secrets, and the pass
     '<redacted> true train-0.train http://<redacted>@proxy:1/a@b',
   );
 });
+
+test("the resolver's options are kept", () => {
+  const spec = { dnsConfig: { options: [{ name: 'ndots', value: '1' }] } };
+  expect(redact(spec)).toEqual(spec);
+});

@@ -12,7 +12,7 @@ import { explain } from '../src/report/explanation.ts';
 import { partsOfWorkload } from '../src/report/workload/selection.ts';
 import { styleFor } from '../src/view/style.ts';
 import { drawWhy } from '../src/view/why.ts';
-import { exited, report } from './fixtures.ts';
+import { exited, rackID, report } from './fixtures.ts';
 import { around, claim, domain, event, node, ownedBy, owner, pod, running } from './workload-fixtures.ts';
 
 test.each([
@@ -127,11 +127,13 @@ describe('a pod', () => {
     const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: labels } };
     const spec = { affinity: { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } } };
     const says = "0/2 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) didn't match pod affinity rules.";
-    const { reasons, text } = ask('pod/b', {
+    const situation = {
       size: 1,
       pods: [running('a', 'node-0', { metadata: { labels } }), pod('b', { metadata: { labels }, spec, says })],
       nodes: ['near', 'far'].map((rack, n) => node(`node-${n}`, { labels: { [RACK_LABEL]: rack } })),
-    });
+    };
+    expect(ask('pod/b', { ...situation, tenant: true }).text).toContain(`keeps it in rack ${rackID(0)}`);
+    const { reasons, text } = ask('pod/b', situation);
     expect(reasons).toEqual(['NoFreeChannel']);
     expect(text).toMatch(
       /node-1: the channel is free, but the pod's affinity keeps it in rack near\n.*first pod picked/,

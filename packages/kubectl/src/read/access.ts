@@ -73,10 +73,15 @@ export async function search<T>(
   return { found: lists.flatMap((list) => list ?? []), exhaustive: false };
 }
 
-/** A kind of `resource.k8s.io` in the newest version served; undefined when Dynamic Resource Allocation is off. */
-export async function claimResource(client: Client, kind: string, plural: string): Promise<Resource | undefined> {
+/** The newest version of `resource.k8s.io` that is served; undefined when Dynamic Resource Allocation is off. */
+export async function claimApiVersion(client: Client): Promise<string | undefined> {
   for (const apiVersion of CLAIM_API_VERSIONS) {
-    if (await client.serves(apiVersion)) return { apiVersion, kind, plural };
+    if (await client.serves(apiVersion)) return apiVersion;
   }
   return undefined;
+}
+
+export async function claimResource(client: Client, kind: string, plural: string): Promise<Resource | undefined> {
+  const apiVersion = await claimApiVersion(client);
+  return apiVersion === undefined ? undefined : { apiVersion, kind, plural };
 }

@@ -18,7 +18,7 @@ import { DAEMON_SETS, EVENTS, fieldEquals, LEASES, NODES, PODS } from '@compute-
 import * as v from 'valibot';
 import type { ArchiveFile } from '../report/bundle.ts';
 import type { Session } from '../session.ts';
-import { claimResource, search } from './access.ts';
+import { claimApiVersion, search } from './access.ts';
 import type { Collector } from './collector.ts';
 import { DEPLOYMENTS, likelyNamespaces } from './controllers.ts';
 import { parseClaim } from './devices.ts';
@@ -48,9 +48,9 @@ export async function collect(scope: Scope, limits: LogLimits): Promise<ArchiveF
   const { session, collector, domain } = scope;
   const { namespace, name } = domain.metadata;
   const dra = await collector.attempt('the objects of resource.k8s.io', async () => {
-    const served = await claimResource(session.client, '', '');
+    const served = await claimApiVersion(session.client);
     if (!served) throw new Error('the cluster does not serve them');
-    return served.apiVersion;
+    return served;
   });
   await collector.keep({ resource: DOMAINS, namespace, fieldSelector: fieldEquals('metadata.name', name) }, parseMeta);
   const driverNamespaces = (await collector.attempt("the driver's objects and logs", () => findDriver(scope))) ?? [];

@@ -28,7 +28,8 @@ function restartCauses({ summary: { restarts, uid }, nodes, scene }: CauseInput)
     .toReversed()
     .map(({ time, node, cause }) => ({ message: `at ${time}, ${cause}`, nodes: [node], pods: [] }));
   const example = nodes.find(({ name }) => name === evidence[0]?.nodes[0]);
-  if (restarts.length > 0) return evidence.length > 0 ? [{ reason: 'IMEXRestarted', blocking: false, evidence, example }] : [];
+  if (restarts.length > 0)
+    return evidence.length > 0 ? [{ reason: 'IMEXRestarted', blocking: false, evidence, example }] : [];
   // Older CRDs store no restarts, and a tenant cannot read the Nodes. The controller's Warnings are then all there is.
   const warnings = scene?.local.events?.get(uid)?.filter(({ reason }) => reason === 'IMEXRestarted') ?? [];
   return warnings.length > 0

@@ -46,6 +46,9 @@ export function redact(value: unknown, key = ''): unknown {
       return value.value === undefined || SETTINGS.test(String(value.name)) ? value : { ...value, value: REDACTED };
     case 'annotations':
       return mapFields(value, (text, name) => (HARMLESS_ANNOTATIONS.test(name) ? text : REDACTED));
+    // Its `options` are the resolver's, which decide how IMEX finds its peers.
+    case 'dnsConfig':
+      return value;
     // The free-form settings of volume drivers.
     case 'volumeAttributes':
     case 'options':

@@ -18,7 +18,7 @@ export function drawBundle({ file, objects, logs, missing }: Bundle, style: Styl
     const names = group.map(({ what }) => what);
     return hanging(
       `${style.mark('degraded')} `,
-      `${firstFew(names, style.wide ? Infinity : 6)}: ${reason}`,
+      `${firstFew(names, style.wide ? Infinity : 3)}: ${reason}`,
       style.width,
     );
   });

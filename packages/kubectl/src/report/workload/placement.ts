@@ -39,10 +39,15 @@ export function mayRunOn(placement: Placement, node: Node): boolean {
 }
 
 /** The racks that a pod's affinity confines it to. Empty when it has none, or is the first of its job to be placed. */
-export function requiredRacks({ rackMates }: Pod, { local, cluster }: Scene): string[] {
+export function requiredRacks({ rackMates }: Pod, { local, cluster, members }: Scene): string[] {
   if (!rackMates) return [];
   const mates = local.pods?.filter((pod) => !hasEnded(pod) && rackMates.every((each) => meets(pod.labels, each))) ?? [];
-  return [...new Set(mates.flatMap(({ nodeName }) => cluster.nodes?.get(nodeName ?? '')?.labels[RACK_LABEL] ?? []))];
+  // A tenant may not read the Node, but its domain's status has the same ID.
+  const rackOf = (name: string): string | null | undefined =>
+    cluster.nodes
+      ? cluster.nodes.get(name)?.labels[RACK_LABEL]
+      : [...members.values()].find(({ nodes }) => nodes.has(name))?.nodes.get(name)?.cliqueID;
+  return [...new Set(mates.flatMap(({ nodeName }) => (nodeName && rackOf(nodeName)) || []))];
 }
 
 function meets(labels: Labels, { key, operator, values }: Requirement): boolean {

@@ -62,6 +62,7 @@ function judgeChannels(
     const details = [{ message: "NVIDIA's kubelet plugin publishes devices on no node of the cluster", nodes: [] }];
     return { reason: 'NoDevices', details, command: DOCTOR };
   }
+  const racks = requiredRacks(pod, scene);
   if (!nodes || !devices || !scene.cluster.claims) {
     const known = [...scene.claimsByNode.keys()].filter((name) => {
       const node = nodes?.get(name ?? '');
@@ -70,11 +71,15 @@ function judgeChannels(
     const held = known.flatMap((name) => holdersOf('channel', name ?? '', scene));
     const rest = 'an administrator can see what the nodes publish, and who holds their other channels';
     const details = [...describeChannelHolders(held, ownUID, scene), { message: rest, nodes: [] }];
-    return { reason: blamesChannel ? 'NoFreeChannel' : 'Unschedulable', details: blamesClaims ? details : [] };
+    const reason = blamesChannel ? 'NoFreeChannel' : 'Unschedulable';
+    if (racks.length === 0 || !pod.unschedulable?.includes('pod affinity rules')) {
+      return { reason, details: blamesClaims ? details : [] };
+    }
+    const confined = { message: `the pod's affinity keeps it in rack ${firstFew(racks)}`, nodes: [] };
+    return { reason, details: [confined, ...details], nextStep: RACK_IS_FULL };
   }
 
   const relevant = [...nodes.values()].filter((node) => devices.has(node.name) || isGpuNode(node));
-  const racks = requiredRacks(pod, scene);
   const isInRack = ({ labels }: Node): boolean => racks.length === 0 || racks.includes(labels[RACK_LABEL] ?? '');
   const candidates = relevant.filter((node) => mayRunOn(pod.placement, node) && isInRack(node)).map(({ name }) => name);
   const [bare, free, held]: [string[], string[], Claim[]] = [[], [], []];
