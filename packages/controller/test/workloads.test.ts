@@ -113,12 +113,15 @@ describe('in a half-formed domain', () => {
     expect([next.pass(view), next.warnings]).toEqual(['NodesNotReady', []]);
   });
 
-  test('a pod that is stuck terminating stays a fault under the next leader', () => {
+  test.each([
+    ['with', running(0).cliques, 'WaitingForNodes', 'NodesNotReady'],
+    ['without', [], 'NoNodesJoined', 'DaemonPodMissing'],
+  ])('a pod that is stuck terminating %s an entry stays a fault under the next leader', (_, cliques, first, later) => {
     const leader = new Leader(4);
-    const view = { ...running(0), pods: [pod(0, { terminating: true })] };
-    expect(leader.pass(view)).toBe('WaitingForNodes');
+    const view = { ...running(0), cliques, pods: [pod(0, { terminating: true })] };
+    expect(leader.pass(view)).toBe(first);
     leader.now += WAIT_GRACE_MS;
-    expect([leader.pass(view), leader.successor().pass(view)]).toEqual(['NodesNotReady', 'NodesNotReady']);
+    expect([leader.pass(view), leader.successor().pass(view)]).toEqual([later, later]);
   });
 
   test('a node that was Ready and goes silent is a fault at once', () => {

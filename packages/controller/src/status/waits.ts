@@ -33,10 +33,11 @@ export function firstWaits({ status }: ComputeDomain, view: DomainView): Waits {
   if (reason) podless = meaningOf(reason)?.kind === 'fault' ? [...namesOf(view.nodes), ...claimed] : [];
   for (const name of podless) waits.set(name, { podUID: undefined, since: -Infinity, wasReady: false });
 
+  const listed = new Set(status?.nodes?.map(({ name }) => name));
   const readyAddresses = new Set(status?.nodes?.flatMap((row) => (row.status === 'Ready' ? row.ipAddress : [])));
   for (const { nodeName, ip, metadata, terminating, finished } of view.pods) {
-    // A replacement pod speaks for its node as soon as the old one is terminating.
-    if (finished || (terminating && waits.get(nodeName)?.podUID !== undefined)) continue;
+    // A terminating pod speaks for its node only while it has a row and no replacement.
+    if (finished || (terminating && (!listed.has(nodeName) || waits.get(nodeName)?.podUID))) continue;
     const since = reason === 'NodesNotReady' ? -Infinity : Infinity;
     waits.set(nodeName, { podUID: metadata.uid, since, wasReady: readyAddresses.has(ip ?? '') });
   }
