@@ -230,10 +230,13 @@ scenario(
     // The finalizer keeps the Job, and so its pod, in the state that they are in before the garbage collector has come by.
     const job = { resource: JOBS, namespace, name: 'deleted' };
     const spec = { suspend: true, template: template({}, { restartPolicy: 'Never' }) };
-    const stored = (await world.api.create(job, {
-      metadata: { name: job.name, finalizers: ['example.com/hold'] },
-      spec,
-    })) as V1Pod;
+    const stored = (await world.api.create(
+      { resource: JOBS, namespace },
+      {
+        metadata: { name: job.name, finalizers: ['example.com/hold'] },
+        spec,
+      },
+    )) as V1Pod;
     await world.api.delete(job, { propagationPolicy: 'Background' });
     await addPod('late', ownedBy('batch/v1', 'Job', job.name, stored.metadata?.uid));
     const reads = () => controller.link.http.requests.filter(({ path }) => path.endsWith('/jobs/deleted'));

@@ -246,7 +246,7 @@ scenario("admission puts a node's label back: the teardown backs off, says why, 
   const domain = await world.createDomain();
   await domain.add([node]);
   await domain.untilReady([node]);
-  const patch = [{ op: 'add', path: '/metadata/labels', value: { [DOMAIN_LABEL]: domain.uid } }];
+  const patch = [{ op: 'add', path: `/metadata/labels/${DOMAIN_LABEL.replace('/', '~1')}`, value: domain.uid }];
   let answer = { allowed: true, patchType: 'JSONPatch', patch: btoa(JSON.stringify(patch)) };
   await installWebhook(world.plane, { operation: 'UPDATE', plural: NODES.plural }, () => answer);
 
@@ -256,7 +256,7 @@ scenario("admission puts a node's label back: the teardown backs off, says why, 
   await until('three tries', () => complaints() >= 3);
   const tries = () =>
     controller.link.http.requests.filter((request) => isWrite(request) && request.path.includes('/nodes/'));
-  // The first try does have an effect, since the webhook also drops the node's other labels.
+  // A try shows in the proxy before its complaint shows in the log.
   await expect.poll(() => tries().length - complaints()).toBeLessThanOrEqual(1);
   answer = { allowed: true };
   await until('the domain to go', () => !domain.object);

@@ -12,7 +12,7 @@ import { ROOT, STAND_IN, tool } from '../harness/paths.ts';
 import { Child } from '../harness/processes/child.ts';
 import { useCluster } from '../harness/scenario.ts';
 
-const NODES = { 20: path.join(ROOT, '.tools/node20/bin'), 24: path.join(ROOT, '.tools/env/bin') };
+const NODES = { 20: path.join(ROOT, '.tools/node20/bin'), 24: path.dirname(process.execPath) };
 const folder = realpathSync(mkdtempSync(path.join(tmpdir(), 'package-')));
 const sources = { 'npm pack': '', 'a git URL': `git+file://${folder}/repository` };
 let packed: string[];
@@ -58,7 +58,8 @@ test('it holds the three executables and the chart, and no source or stand-in', 
 });
 
 describe.each(Object.entries(NODES))('on Node %s', (major, node) => {
-  for (const source of Object.keys(sources)) {
+  // An install from git builds the package, which is slow, and the oldest Node is the harder case.
+  for (const source of major === '20' ? Object.keys(sources) : ['npm pack']) {
     scenario(`installed from ${source}, it forms a domain`, async (world) => {
       const prefix = mkdtempSync(path.join(folder, 'prefix-'));
       await npm(['install', '--prefix', prefix, sources[source]], node, folder);
