@@ -1,5 +1,6 @@
 /** The lifetime of an automatic domain. */
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import { isTerminating } from '@compute-domains/api/meta';
 import {
   AUTOMATIC_LABEL,
@@ -35,11 +36,6 @@ export type Plan =
   | { readonly action: 'wait'; readonly ms: number };
 
 const NOTHING: Plan = { action: 'wait', ms: Infinity };
-
-/** The label holds the domain's own name, so that a user's copy of an automatic domain is not taken for one. */
-export function isAutomatic({ metadata }: ComputeDomain): boolean {
-  return metadata.labels?.[AUTOMATIC_LABEL] === metadata.name;
-}
 
 export function isIdle(pods: readonly MemberPod[]): boolean {
   return pods.every(({ state }) => state === 'succeeded' || state === 'failed');

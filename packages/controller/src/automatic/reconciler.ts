@@ -1,4 +1,5 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import { DOMAINS, GROUP_LABEL, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { oneLine } from '@compute-domains/api/text';
 import { isRefusal } from '@compute-domains/kube/client/api-error';
@@ -14,7 +15,7 @@ import { Executor, type Step } from '../executor.ts';
 import type { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';
 import { hasOwnerSucceeded, isAbandoned } from './owners.ts';
-import { domainManifest, isAutomatic, isIdle, isOutcomeInDoubt, planDomain } from './plan.ts';
+import { domainManifest, isIdle, isOutcomeInDoubt, planDomain } from './plan.ts';
 
 export interface AutomaticInputs {
   /** Indexed by `keyOf` their domain. */
