@@ -226,7 +226,8 @@ test('GitOps: a second apply changes nothing, even after the controller has writ
   await plane.mustKubectl(['delete', 'crds', '--all']);
   const [recipe, apply, diff] = commandsUnder('GitOps');
   const renderBoth = recipe.replace('--include-crds', '$& --set automaticDomains.enabled=true');
-  const versions = () => shell('kubectl get -n "$NAMESPACE" -f "$MANIFESTS" -o jsonpath="{..resourceVersion}"');
+  const versions = () =>
+    shell('kubectl get -n "$NAMESPACE" -f "$MANIFESTS" -o jsonpath="{.items[*].metadata.resourceVersion}"');
 
   await shell(renderBoth + apply);
   expect(await replicas()).toBe('compute-domains-controller=2 driver-controller=0 ');
