@@ -27,7 +27,7 @@ export const TEMPLATE_HASH_ANNOTATION = `${GROUP}/templateHash`;
 export const RACK_LABEL = 'nvidia.com/gpu.clique';
 
 /** The labels and annotations below are this project's own. NVIDIA's programs neither read nor change them. */
-const PREFIX = 'compute-domains';
+export const PREFIX = 'compute-domains';
 
 /** On a domain, `"true"` holds its teardown while its claims are in use. */
 export const PROTECT_ANNOTATION = `${PREFIX}/protect`;

@@ -173,6 +173,13 @@ describe('admission', () => {
     expect(await answer({ containers: [GPU] }, metadata)).toEqual({ uid: 'u', allowed: false, status });
   });
 
+  test('a mistyped annotation gets a warning, and the pod its channel', async () => {
+    const annotations = { 'compute-domains/samerack': 'required', 'compute-domains/gang': 'a', 'example.com/x': '' };
+    const { warnings, patch } = await answer({ containers: [GPU] }, { annotations });
+    expect(warnings).toEqual([expect.stringContaining('compute-domains/samerack has no effect')]);
+    expect(patch).toHaveLength(2);
+  });
+
   test('a pod with more claims than are worth reading is refused', async () => {
     const resourceClaims = Array.from({ length: 65 }, () => ({ name: 'other' }));
     expect((await answer({ resourceClaims, containers: [GPU] })).status.message).toContain('this has 65');

@@ -1,9 +1,9 @@
 /** Answers the API server's AdmissionReview of a labelled pod. It reads the cluster and writes nothing. */
-import { AUTOMATIC_CLAIM, GROUP_LABEL } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, GANG_ANNOTATION, GROUP_LABEL, SAME_RACK_ANNOTATION } from '@compute-domains/api/names';
 import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
 import { gangFactsOf } from './gang.ts';
-import { findBadValue } from './labelled-pod.ts';
+import { findBadValue, findIdleAnnotations } from './labelled-pod.ts';
 import type { Lookups } from './lookups.ts';
 import { type AdmittedPod, admittedPodSchema, planMutation } from './mutation.ts';
 
@@ -57,8 +57,12 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
     };
   }
   const patch = planMutation(pod, gang.domainName, new Map(purposes));
-  if (patch.length === 0) return { allowed: true };
-  return { allowed: true, patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };
+  const warnings = findIdleAnnotations(pod.metadata).map(
+    (key) => `annotation ${key} has no effect; a pod takes ${SAME_RACK_ANNOTATION} and ${GANG_ANNOTATION}`,
+  );
+  const allowed = { allowed: true, ...(warnings.length > 0 && { warnings }) };
+  if (patch.length === 0) return allowed;
+  return { ...allowed, patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };
 }
 
 function refuse(code: number, message: string): AdmissionResponse {

@@ -4,7 +4,9 @@ import {
   GROUP_LABEL,
   isDnsLabel,
   isDnsSubdomain,
+  PREFIX,
   SAME_RACK_ANNOTATION,
+  WAKE_ANNOTATION,
 } from '@compute-domains/api/names';
 import * as v from 'valibot';
 
@@ -52,6 +54,12 @@ export type SameRack = (typeof SAME_RACK_VALUES)[number];
 
 export function sameRackOf({ annotations }: PodMeta): SameRack | undefined {
   return SAME_RACK_VALUES.find((value) => value === annotations[SAME_RACK_ANNOTATION]);
+}
+
+/** Annotations with our prefix that mean nothing on a pod, such as a mistyped one, or one that belongs on a domain. */
+export function findIdleAnnotations({ annotations }: PodMeta): string[] {
+  const known: string[] = [GANG_ANNOTATION, SAME_RACK_ANNOTATION, WAKE_ANNOTATION];
+  return Object.keys(annotations).filter((key) => key.startsWith(`${PREFIX}/`) && !known.includes(key));
 }
 
 /** The first value that cannot be used, in words for whoever submitted the pod. */
