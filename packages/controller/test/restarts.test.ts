@@ -11,6 +11,7 @@ const at = (minute) => `2030-01-01T11:${String(minute).padStart(2, '0')}:00Z`;
 const crashed = (count, time = at(count)) => ({ imexRestart: { count, time, cause: 'killed' } });
 const exited = (count) => ({ containerExit: { count, time: at(count), cause: 'ended' } });
 const withPod = (changes, uid) => ({ ...running(0), pods: [pod(0, changes, uid)] });
+const down = (changes) => withPod({ ...changes, ready: false, container: 'down' });
 
 describe('a restart of IMEX', () => {
   test('is recorded although the domain was never seen NotReady, and a new leader adds no copy', () => {
@@ -54,15 +55,43 @@ describe('a restart of IMEX', () => {
   });
 });
 
-test('a container in a crash loop is recorded when the loop begins and when it ends', () => {
+test('a container in a crash loop is recorded when the loop begins', () => {
   const leader = new Leader();
   leader.pass(running(0));
-  for (let count = 1; count <= 5; count++) leader.pass(withPod({ ...exited(count), ready: false }));
+  for (let count = 1; count <= 5; count++) leader.pass(down(exited(count)));
   leader.pass(withPod(exited(5)));
-  leader.pass(withPod({ ...exited(6), ready: false }));
+  leader.pass(down(exited(6)));
   leader.pass(withPod(exited(6)));
   leader.pass(withPod({ ...exited(7), ready: false, terminating: true }));
-  expect(leader.restarts.map(({ record }) => record.time)).toEqual([at(1), at(5), at(6)]);
+  expect(leader.restarts.map(({ record }) => record.time)).toEqual([at(1), at(6)]);
+});
+
+describe("the exit of a daemon's container", () => {
+  test('before it was ever Ready is no restart, for any leader', () => {
+    const early = { containerExit: { count: 1, time: '2030-01-01T10:00:02Z', cause: 'ended' } };
+    const leader = new Leader();
+    for (const view of [{ claims: [claim(0)] }, down(early), withPod(early)]) leader.pass(view);
+    const next = leader.successor();
+    next.pass(withPod(early));
+    expect([leader.restarts, next.restarts]).toEqual([[], []]);
+  });
+
+  test('is found by a new leader, whether or not the last one had seen it', () => {
+    const leader = new Leader();
+    leader.pass(running(0));
+    const unaware = leader.successor();
+    leader.pass(down(exited(1)));
+    const aware = leader.successor();
+    unaware.pass(withPod(exited(1)));
+    aware.pass(down(exited(1)));
+    expect([leader, unaware, aware].map(({ restarts }) => restarts.length)).toEqual([1, 1, 1]);
+  });
+
+  test('on a node without a fabric is no restart', () => {
+    const leader = new Leader();
+    for (const changes of [{}, exited(1)]) leader.pass({ ...withPod({ ...changes, cliqueID: '' }), cliques: [] });
+    expect(leader.restarts).toEqual([]);
+  });
 });
 
 describe('a daemon pod that is replaced', () => {

@@ -1,7 +1,7 @@
 import { type ChannelClaim, podUIDsByNode } from '@compute-domains/api/claim';
 import { type ComputeDomain, findCondition } from '@compute-domains/api/domain';
 import type { DaemonPod } from '@compute-domains/api/pod';
-import { type DomainRestart, mergeRestarts } from '@compute-domains/api/restarts';
+import { type DomainRestart, mergeRestarts, restartKey } from '@compute-domains/api/restarts';
 import type { RosterNode } from '@compute-domains/api/roster';
 import { type DomainView, namesOf } from '../cache/view.ts';
 
@@ -13,10 +13,11 @@ export interface Restart {
 
 /** How much of a daemon pod's own account has been dealt with. */
 interface PodState {
-  readonly imexRestarts: number;
-  readonly containerExits: number;
-  /** Its container has ended, and the node has not been Ready since. */
-  readonly isRecovering: boolean;
+  /** Undefined for a pod that is new to this leader. */
+  readonly imexRestarts?: number;
+  readonly containerExits?: number;
+  /** Its IMEX has been ready since its container last ended. One that never was has no exports to lose. */
+  readonly hasServed: boolean;
   readonly wasInUse: boolean;
 }
 
@@ -47,12 +48,14 @@ export class RestartTracker {
   observe(view: DomainView, domain: ComputeDomain, roster: readonly RosterNode[], now: string): Restart[] {
     const workloads = podUIDsByNode(view.claims);
     const labelled = new Set(namesOf(view.nodes));
-    const fallbackTime = this.#services ? now : undefined;
+    const isFirstPass = this.#services === undefined;
     const earlierServices = this.#services ?? servicesInStatus(view, domain);
     const [pods, services] = [new Map<string, PodState>(), new Map<string, Service>()];
     const restarts: Restart[] = [];
 
     for (const { name, pod, problem, claimed = false } of roster) {
+      // A node without a fabric runs no IMEX.
+      if (pod?.cliqueID === '') continue;
       const workloadUIDs = workloads.get(name) ?? [];
       const service = labelled.has(name) ? earlierServices.get(name) : undefined;
       const isSameJob = service?.workloadUIDs.some((uid) => workloadUIDs.includes(uid));
@@ -64,9 +67,14 @@ export class RestartTracker {
       const { uid } = pod.metadata;
       if (!problem && labelled.has(name)) services.set(name, { daemonUID: uid, workloadUIDs });
 
-      const earlier = this.#pods.get(uid) ?? UNSEEN;
+      const earlier: PodState = this.#pods.get(uid) ?? {
+        hasServed: isFirstPass && hadServed(pod, domain),
+        wasInUse: false,
+      };
       const isInUse = claimed || labelled.has(name);
-      const { found, state } = readPod(pod, earlier, !problem, fallbackTime);
+      // The plugin releases a pod on the daemon's word, without waiting for the kubelet's probe.
+      const isServing = !problem || (problem.reason === 'DaemonPodNotReady' && pod.container !== 'down');
+      const { found, state } = readPod(pod, earlier, isServing, isFirstPass ? undefined : now);
       pods.set(uid, { ...state, wasInUse: isInUse });
       // A warm daemon may have restarted while nobody used it, and its pod still says so when the next job comes.
       const isUnderJob = ({ record }: Restart): boolean =>
@@ -88,29 +96,40 @@ export class RestartTracker {
 }
 
 const REPLACED = 'the daemon pod was replaced';
-const UNSEEN: PodState = { imexRestarts: 0, containerExits: 0, isRecovering: false, wasInUse: false };
 
-/** A container that crashes at every start counts once, and once more when it is Ready, so that a crash loop writes nothing. */
+/** Of a crash loop only the first exit counts, so that the loop writes nothing. */
 function readPod(
   { nodeName: node, imexRestart, containerExit, terminating }: DaemonPod,
   earlier: PodState,
-  isReady: boolean,
+  isServing: boolean,
   fallbackTime: string | undefined,
 ): { found: Restart[]; state: PodState } {
   const found: Restart[] = [];
-  let { imexRestarts, containerExits, isRecovering } = earlier;
+  let { imexRestarts = 0, containerExits = 0, hasServed } = earlier;
   if (imexRestart && imexRestart.count > imexRestarts) {
     const { time, cause, count } = imexRestart;
     // Of a pod that is new to this leader, the earlier restarts were its predecessor's to count.
-    found.push({ record: { time, node, cause }, count: earlier === UNSEEN ? 1 : count - imexRestarts });
+    found.push({ record: { time, node, cause }, count: earlier.imexRestarts === undefined ? 1 : count - imexRestarts });
     imexRestarts = count;
   }
-  if (containerExit && containerExit.count > containerExits && !terminating && (isReady || !isRecovering)) {
+  if (containerExit && containerExit.count > containerExits && !terminating) {
     const { time = fallbackTime, cause, count } = containerExit;
-    if (time) found.push({ record: { time, node, cause }, count: 1 });
-    [containerExits, isRecovering] = [count, true];
+    if (time && hasServed) found.push({ record: { time, node, cause }, count: 1 });
+    [containerExits, hasServed] = [count, false];
   }
-  return { found, state: { ...earlier, imexRestarts, containerExits, isRecovering: isRecovering && !isReady } };
+  return { found, state: { ...earlier, imexRestarts, containerExits, hasServed: hasServed || isServing } };
+}
+
+/**
+ * A new leader has only the stored status to tell whether a container had served before it ended. Either the last leader has
+ * recorded that exit, or it has not seen it and still has the node as Ready.
+ */
+function hadServed({ nodeName: node, ip, containerExit }: DaemonPod, { status }: ComputeDomain): boolean {
+  const isListedReady = status?.nodes?.some((row) => row.ipAddress === ip && row.status === 'Ready') ?? false;
+  if (!containerExit?.time) return isListedReady;
+  const { time, cause } = containerExit;
+  const isRecorded = status?.restarts?.some((record) => restartKey(record) === restartKey({ time, node, cause }));
+  return isRecorded || (isListedReady && time >= (findCondition(status, 'Ready')?.lastTransitionTime ?? ''));
 }
 
 function predates({ node, time }: DomainRestart, claims: readonly ChannelClaim[]): boolean {
@@ -127,9 +146,11 @@ function servicesInStatus({ claims, pods }: DomainView, { status }: ComputeDomai
   const workloads = podUIDsByNode(older);
   const daemons = new Map(pods.map(({ nodeName, ip, metadata }) => [`${nodeName} ${ip}`, metadata.uid]));
   return new Map(
-    status?.nodes?.map(({ name, ipAddress }) => [
-      name,
-      { daemonUID: daemons.get(`${name} ${ipAddress}`), workloadUIDs: workloads.get(name) ?? [] },
-    ]),
+    status?.nodes
+      ?.filter(({ cliqueID }) => cliqueID !== '')
+      .map(({ name, ipAddress }) => [
+        name,
+        { daemonUID: daemons.get(`${name} ${ipAddress}`), workloadUIDs: workloads.get(name) ?? [] },
+      ]),
   );
 }
