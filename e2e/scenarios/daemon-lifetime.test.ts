@@ -28,16 +28,14 @@ scenario('a daemon starts before the plugin asks for it, stays warm for the next
   const controller = await world.startController({ env: { KEEP_WARM: '1h' } });
   const [node] = await world.addNodes(1);
   const [first, second] = [await world.createDomain(), await world.createDomain()];
-  const { timing } = world.simulator;
-  const realTiming = { ...timing };
 
-  // The plugin gives up before its first look, so it never labels the node.
-  Object.assign(timing, { limitMs: 1 });
+  // The plugin refuses the pod, and so never labels the node.
+  node.plugin.fault = 'channel-allocated';
   const early = await startPod(world, first, node, 'early');
   await until('the daemon', () => first.entry(node)?.status === 'Ready');
   expect(await labelsOf(world, node)).not.toHaveProperty([DOMAIN_LABEL]);
-  Object.assign(timing, realTiming);
   await early.delete();
+  node.plugin.fault = undefined;
   await until('the hint that no pod has used to go', () => !node.pod && !first.entry(node));
 
   await (await runPod(world, first, node, 'one')).delete();
@@ -49,6 +47,8 @@ scenario('a daemon starts before the plugin asks for it, stays warm for the next
   const newcomer = await runPod(world, second, node, 'three');
   expect(await labelsOf(world, node)).toMatchObject({ [HINT_LABEL]: second.uid, [DOMAIN_LABEL]: second.uid });
   await newcomer.delete();
+  const routineWarnings = { resource: EVENTS, fieldSelector: 'involvedObject.kind=ComputeDomain,type=Warning' };
+  expect(await world.api.list(routineWarnings)).toEqual([]);
 
   // With no controller to move the hint, Kubernetes alone evicts the warm daemon.
   await controller.kill();

@@ -12,6 +12,7 @@ export const SETTINGS = parseCommandLine(CONTROLLER_PROGRAM, [], {
   IMAGE_NAME: 'image',
   NAMESPACE: DRIVER_NAMESPACE,
   MAX_NODES_PER_IMEX_DOMAIN: String(MAX_NODES),
+  AUTOMATIC_DOMAINS_LINGER: '2s',
   LEADER_ELECTION_LEASE_DURATION: '5s',
   LEADER_ELECTION_RENEW_DEADLINE: '4s',
   LEADER_ELECTION_RETRY_PERIOD: '3s',
@@ -22,7 +23,12 @@ export class Controller extends Program {
   readonly manager: Manager;
 
   constructor(identity: string, changes: Partial<ControllerSettings>, environment: Environment) {
-    super(identity, environment, () => ({ kind: 'controller', identity, sentAt: environment.time.now }));
+    super(identity, environment, () => ({
+      kind: 'controller',
+      identity,
+      sentAt: environment.time.now,
+      frozenUntil: this.clock.frozenUntil,
+    }));
     const { client, clock, log } = this;
     this.manager = setUpManager({
       client,

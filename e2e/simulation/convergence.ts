@@ -24,6 +24,7 @@ export function checkConvergence(world: World): void {
   if (isRunning) checkFormed(world);
   else checkTornDown(world);
   for (const workload of world.workloads) checkHint(world, workload, isRunning);
+  world.gangSafety.checkConvergence();
 }
 
 /** Whether the domain has been deleted, and is rightly still there. */

@@ -8,7 +8,7 @@ import type { VirtualTime } from './virtual-time.ts';
 
 /** Who sent a write, and what was true for it then. */
 export type Author =
-  | { readonly kind: 'controller'; readonly identity: string; readonly sentAt: number }
+  | { readonly kind: 'controller'; readonly identity: string; readonly sentAt: number; readonly frozenUntil: number }
   | {
       readonly kind: 'daemon';
       readonly nodeName: string;
@@ -24,10 +24,10 @@ export interface RequestInfo {
   readonly lane: string;
 }
 
-/** For a while, the matching requests wait or fail. */
+/** For a while, the matching requests wait, fail or are forbidden. */
 export interface RequestFault {
   readonly matches: (request: RequestInfo) => boolean;
-  readonly effect: 'hold' | 'fail';
+  readonly effect: 'hold' | 'fail' | 'forbid';
   readonly until: number;
 }
 

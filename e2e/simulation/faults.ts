@@ -138,6 +138,15 @@ export const FAULTS = {
       program.excuseAfterCut(RETRY_MS);
     }
   }),
+  // An API server that has just started forbids lists until it has read its roles.
+  forbidClaims: fault(2, ({ controllers, time }, _, ms) => {
+    const matches: RequestFault['matches'] = ({ plural }) => plural === CLAIMS.plural;
+    for (const controller of controllers) {
+      controller.client.requestFaults.push({ matches, effect: 'forbid', until: time.now + ms / 4 });
+      controller.client.cutConnections(true);
+      controller.excuseAfterCut(ms / 4 + RETRY_MS);
+    }
+  }),
   restoreBackup: fault(2, (world, target) => {
     world.restoreBackup(1 + target);
     for (const program of world.programs) program.excuseAfterCut(RETRY_MS);
@@ -218,7 +227,7 @@ export const FAULTS = {
     world.image += '-newer';
     replaceControllers(world);
   }),
-  rollBack: fault(1, (world, target, ms) => {
+  rollBack: fault(2, (world, target, ms) => {
     const { controllers, server, time, shape } = world;
     if (!shape.job) return;
     for (const controller of controllers) controller.terminate();

@@ -9,9 +9,11 @@ export const DOMAIN_UID = 'domain-uid';
 export const ANOTHER_DOMAIN_UID = 'another-domain';
 export const DRIVER_NAMESPACE = 'driver';
 export const DOMAIN: ObjectRef = { resource: DOMAINS, namespace: 'team', name: 'training' };
+export const GANG_NAMESPACE = 'tenant';
 export const CLAIM_API = 'resource.k8s.io/v1';
 export const TEMPLATES: Resource = claimTemplates(CLAIM_API);
 export const CLAIMS: Resource = resourceClaims(CLAIM_API);
+export const JOBS: Resource = { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' };
 export const DAEMON_SET: ObjectRef = {
   resource: DAEMON_SETS,
   namespace: DRIVER_NAMESPACE,
@@ -67,5 +69,9 @@ export const MILESTONES = [
   'teardown held',
   'dead hint swept',
   'busy DaemonSet updated',
+  'labelled pod has its domain',
+  "user's domain had the name",
+  'automatic domain deleted',
+  'queued pod held its domain',
 ] as const;
 export type Milestone = (typeof MILESTONES)[number];

@@ -4,7 +4,7 @@ import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api
 import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Author } from './environment.ts';
 import { CHILDREN, DOMAIN, DOMAIN_UID, daemonPodsIn } from './fixtures.ts';
-import type { Change } from './model-store.ts';
+import { type Change, isDeletion } from './model-store.ts';
 import { isProtected } from './shape.ts';
 import type { World } from './world.ts';
 
@@ -70,10 +70,4 @@ export class JobSafety {
       this.#world.reach('busy DaemonSet updated');
     }
   }
-}
-
-function isDeletion({ before, after }: Change): boolean {
-  return (
-    before !== undefined && !before.metadata.deletionTimestamp && (!after || Boolean(after.metadata.deletionTimestamp))
-  );
 }

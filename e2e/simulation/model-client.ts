@@ -12,6 +12,7 @@ import { SKIPPED_READS, sabotaged } from './sabotage.ts';
 const LONGEST_LATENCY_MS = 12;
 /** A request whose connection broke can still land this much later. */
 const LONGEST_STRAY_MS = 4000;
+const FAULT_CODES = { hold: undefined, fail: 503, forbid: 403 };
 
 /** Ends a request or a watch without an answer. A request that has yet to land is dropped, or lands late. */
 type Cut = (mayStillLand: boolean) => void;
@@ -171,7 +172,8 @@ export class ModelClient implements Client {
       let hasLanded = false;
       let cancelStep = time.after((fault?.effect === 'hold' ? fault.until - time.now : 0) + this.#latency(), () => {
         hasLanded = true;
-        const reply = fault?.effect === 'fail' ? new ApiError(503, '', INJECTED) : atServer();
+        const code = fault && FAULT_CODES[fault.effect];
+        const reply = code ? new ApiError(code, '', INJECTED) : atServer();
         cancelStep = this.#clock.after(this.#latency(), () => finish(reply));
       });
       const cut: Cut = (mayStillLand) => {

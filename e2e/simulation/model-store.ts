@@ -7,7 +7,7 @@ import type { Selection } from '@compute-domains/kube/client/client';
 import { type Collection, NODES, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { V1DaemonSetSpec } from '@kubernetes/client-node';
-import { CLAIMS } from './fixtures.ts';
+import { CLAIMS, JOBS } from './fixtures.ts';
 import { jsonPatch, mergePatch, overWire } from './patches.ts';
 
 export interface Stored {
@@ -26,23 +26,35 @@ export interface Change {
   readonly after: Stored | undefined;
 }
 
-/** The selectors that the programs use: one label, with or without a value, and one field. */
-export function selects({ labelSelector, fieldSelector }: Selection, { metadata, spec }: Stored): boolean {
+export function isDeletion({ before, after }: Change): boolean {
+  return (
+    before !== undefined && !before.metadata.deletionTimestamp && (!after || Boolean(after.metadata.deletionTimestamp))
+  );
+}
+
+/** The selectors that the programs use: one label, with or without a value, and a few fields. */
+export function selects({ labelSelector, fieldSelector }: Selection, { metadata, spec, status }: Stored): boolean {
   if (labelSelector) {
     const [label = '', wanted] = labelSelector.split('=');
     const value = metadata.labels?.[label];
     if (value === undefined || (wanted ?? value) !== value) return false;
   }
   if (!fieldSelector) return true;
-  const { name, namespace } = metadata;
-  return [`metadata.name=${name}`, `metadata.namespace=${namespace}`, `spec.nodeName=${spec?.nodeName}`].includes(
-    fieldSelector,
-  );
+  const fields: Record<string, string | undefined> = {
+    'metadata.name': metadata.name,
+    'metadata.namespace': metadata.namespace,
+    'spec.nodeName': spec?.nodeName,
+    'status.phase': status?.phase,
+  };
+  return fieldSelector.split(',').every((term) => {
+    const [field = '', operator, wanted] = term.split(/(!?=)/);
+    return (fields[field] === wanted) === (operator === '=');
+  });
 }
 
-/** The model's nodes cannot take back a pod, a claim or a label, so a backup is never older than the last such change. */
+/** The model's nodes cannot take back a job, a pod, a claim or a label, so a backup is never older than the last such change. */
 function isIrreversible({ plural, before, after }: Change): boolean {
-  if (plural === NODES.plural || plural === CLAIMS.plural) return true;
+  if ([NODES, CLAIMS, JOBS].some((resource) => resource.plural === plural)) return true;
   if (plural !== PODS.plural) return plural === DOMAINS.plural && !before;
   const [was, is] = [before, after].map((pod) =>
     JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp]),

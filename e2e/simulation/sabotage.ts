@@ -12,6 +12,7 @@ export type Sabotage =
   | 'live-read'
   | 'takeover-read'
   | 'claim-read'
+  | 'gang-read'
   | 'wake-guard'
   | 'yielding-affinity'
   | 'relist'
@@ -22,6 +23,7 @@ export const SKIPPED_READS: Partial<Record<Sabotage, string>> = {
   'live-read': 'pod-reads',
   'takeover-read': 'status-reads',
   'claim-read': 'claim-lists',
+  'gang-read': 'automatic',
 };
 
 const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {

@@ -4,6 +4,7 @@ import * as fc from 'fast-check';
 import { checkConvergence, isHeld } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';
 import { KEEP_WARM_SECONDS, type Milestone } from './fixtures.ts';
+import type { GangScript } from './gang.ts';
 import type { Sabotage } from './sabotage.ts';
 import type { Shape } from './shape.ts';
 import { type Trace, World } from './world.ts';
@@ -35,6 +36,26 @@ const WEIGHTED_FAULTS = Object.entries(FAULTS).flatMap(([name, { weight }]) =>
   Array.from({ length: weight }, () => name as FaultName),
 );
 
+/** They lie on both sides of the time that an automatic domain stays after its last pod. */
+const pauses = fc.oneof(fc.nat(500), fc.integer({ min: 1900, max: 2300 }), fc.nat(5000));
+
+const gangScripts: fc.Arbitrary<GangScript> = fc.record({
+  hasJob: fc.boolean(),
+  runs: fc.array(
+    fc.record({
+      afterMs: pauses,
+      gatedMs: fc.oneof(fc.nat(0), fc.nat(2000)),
+      lastsMs: fc.nat(4000),
+      ending: fc.constantFrom('Succeeded', 'Failed', 'deleted', 'deletedWithJob'),
+      takesName: fc.constantFrom(false, false, false, false, true),
+    }),
+    { minLength: 1, maxLength: 3 },
+  ),
+  finishesAfterMs: pauses,
+  staysQueued: fc.boolean(),
+  deletesDomainAtPercent: fc.array(fc.nat(150), { maxLength: 2 }),
+});
+
 // Without noBias, fast-check favours the ends of each range: the same few faults, with hardly a step between them.
 export const schedules: fc.Arbitrary<Schedule> = fc.noBias(
   fc.record({
@@ -51,6 +72,10 @@ export const schedules: fc.Arbitrary<Schedule> = fc.noBias(
           setUpBy: fc.constantFrom(undefined, undefined, undefined, undefined, 'release', 'nvidia'),
         }),
         { nil: undefined, freq: 2 },
+      ),
+      gangs: fc.oneof(
+        { weight: 3, arbitrary: fc.constant(undefined) },
+        { weight: 1, arbitrary: fc.array(gangScripts, { minLength: 1, maxLength: 2 }) },
       ),
     }),
     seed: fc.nat(),
@@ -98,6 +123,10 @@ export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage
     for (const workload of world.workloads) workload.drain();
     await settle(world);
     assert(!isHeld(world), 'the pods of a held domain have not gone');
+  }
+  if (world.gangs.some(({ pod }) => pod)) {
+    for (const gang of world.gangs) gang.end('deleted');
+    await settle(world);
   }
   return { reached, steps: time.steps, writes: world.writes, virtualMs: time.now };
 }

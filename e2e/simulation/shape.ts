@@ -10,6 +10,7 @@ import {
 import { CRDS, NODES } from '@compute-domains/kube/client/resource';
 import { type EarlierController, setUpAs } from './earlier-controller.ts';
 import { ANOTHER_DOMAIN_UID, DOMAIN, DOMAIN_UID } from './fixtures.ts';
+import type { GangScript } from './gang.ts';
 import type { ModelStore } from './model-store.ts';
 
 /** How the domain is used by workload pods. */
@@ -31,6 +32,8 @@ export interface Shape {
   readonly leaderElection: boolean;
   /** Without one, the nodes have the plugin's label from the start and there are no claims. */
   readonly job?: Job | undefined;
+  /** Labelled pods that come and go beside the domain. Without any, automatic domains are off. */
+  readonly gangs?: readonly GangScript[] | undefined;
 }
 
 export function isProtected({ held, job }: Shape): boolean {

@@ -21,6 +21,14 @@ test('a child that a restore brings back half deleted is released and made again
   expect((await play({ shape, seed: 0, moves })).reached).toContain('etcd restored');
 });
 
+test('an API server that forbids claims for a moment does not end the hold on a deleted domain', async () => {
+  const job = { keepWarmSeconds: 0, protect: true };
+  const shape = { flavor: 'extended', nodes: ['a', 'a'], numNodes: 0, held: false, leaderElection: true, job };
+  const move = (fault, lastsMs) => ({ fault, target: 0, lastsMs, pauseMs: 3000 });
+  const moves = [move('nothing', 0), move('deleteDomain', 0), move('forbidClaims', 12_000)];
+  expect((await play({ shape, seed: 0, moves })).reached).toContain('teardown held');
+});
+
 describe('the simulation finds the bug', () => {
   test.each([
     ['the resourceVersion of a claim', 'claim-guard', /changed the entry of/],
@@ -30,6 +38,7 @@ describe('the simulation finds the bug', () => {
     ['the test of a node label', 'unlabel-guard', /another domain's node label/],
     ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
     ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],
+    ["the live read of a gang's pods", 'gang-read', /the domain of .* was deleted/],
     ["the test of a pod's phase", 'wake-guard', /a running pod was changed/],
     ["the affinity's term about another domain's label", 'yielding-affinity', /the DaemonSet runs on/],
     ['the list after a broken watch', 'relist', /was not withdrawn within/],

@@ -1,6 +1,7 @@
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, DRIVER_NAME, WAKE_ANNOTATION } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, WAKE_ANNOTATION } from '@compute-domains/api/names';
 import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { CALL_LIMIT_MS, decideChannel, isNodeReady, pauseBeforeAttemptMs } from '../real-nodes/plugin/rules.ts';
+import { allocationOn, claimSpecFor } from './claims.ts';
 import type { Environment } from './environment.ts';
 import { CLAIMS, DOMAIN, DOMAIN_UID, daemonPodsIn, TEMPLATES } from './fixtures.ts';
 import type { Machine } from './machine.ts';
@@ -106,16 +107,12 @@ export class Workload {
     const claim = refOf(CLAIMS, name);
     if (!server.get(claim)) {
       if (!server.list(TEMPLATES).some(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === domainUID)) return;
-      const parameters = { kind: 'ComputeDomainChannelConfig', domainID: domainUID };
-      const spec = { devices: { config: [{ opaque: { driver: DRIVER_NAME, parameters } }] } };
-      server.write({ verb: 'create', target: claim, body: { metadata: { name }, spec } });
+      server.write({ verb: 'create', target: claim, body: { metadata: { name }, spec: claimSpecFor(domainUID) } });
       this.#scheduleSoon();
       return;
     }
     if (this.placed || this.#isCordoned || !this.#machine.powered) return;
-    const matchFields = [{ key: 'metadata.name', operator: 'In', values: [this.nodeName] }];
-    const allocation = { nodeSelector: { nodeSelectorTerms: [{ matchFields }] } };
-    server.edit(claim, { status: { allocation, reservedFor: [{ resource: 'pods', name, uid: name }] } });
+    server.edit(claim, { status: allocationOn(this.nodeName, name) });
     [this.placed, this.#next] = [pod, undefined];
     pod.placedAt = time.now;
     pod.state = 'preparing';

@@ -7,6 +7,8 @@ import { Controller } from './controller.ts';
 import type { Daemon } from './daemon.ts';
 import type { Author, Environment, RequestFault } from './environment.ts';
 import { CLAIMS, DOMAIN_UID, type Milestone } from './fixtures.ts';
+import { Gang } from './gang.ts';
+import { GangSafety } from './gang-safety.ts';
 import { JobSafety } from './job-safety.ts';
 import { Machine } from './machine.ts';
 import { ModelStore, type Stored } from './model-store.ts';
@@ -27,7 +29,7 @@ const CONFLICT_MILESTONES: Readonly<Record<string, Milestone>> = {
   merge: 'repair conflict',
 };
 
-/** One domain, its nodes and their pods, and two controllers. */
+/** One domain, its nodes and their pods, perhaps some labelled pods, and two controllers. */
 export class World implements Environment {
   readonly shape: Shape;
   readonly time = new VirtualTime();
@@ -39,6 +41,8 @@ export class World implements Environment {
   readonly machines: Machine[];
   /** One for each node, if the shape has a job. */
   readonly workloads: Workload[];
+  readonly gangs: Gang[];
+  readonly gangSafety: GangSafety;
   readonly controllers: Controller[];
   readonly reached = new Set<Milestone>();
   /** By the programs, leases and events apart. */
@@ -68,7 +72,10 @@ export class World implements Environment {
     this.#safety = new Safety(this, shape.leaderElection);
     this.#timeliness = new Timeliness(this, this);
     this.#jobSafety = new JobSafety(this);
+    this.gangSafety = new GangSafety(this);
     createObjects(shape, this.server);
+    this.gangs = shape.gangs?.map((script, number) => new Gang(`gang-${number}`, script, this)) ?? [];
+    this.faultsEndAt = Math.max(0, ...this.gangs.map(({ endsAt }) => endsAt));
     this.controllers = [this.newController(), this.newController()];
     this.machines = shape.nodes.map((cliqueID, number) => new Machine(number, `node-${number}`, cliqueID, this));
     this.workloads = shape.job ? this.machines.map((machine) => new Workload(machine, this)) : [];
@@ -94,7 +101,11 @@ export class World implements Environment {
   }
 
   newController(): Controller {
-    const settings = { leaderElection: this.shape.leaderElection, image: this.image };
+    const settings = {
+      leaderElection: this.shape.leaderElection,
+      image: this.image,
+      automaticDomains: this.gangs.length > 0,
+    };
     const controller = new Controller(`controller-${this.#controllerRuns++}`, settings, this);
     controller.onLine = (message) => {
       if (message !== 'leading') return;
@@ -147,8 +158,11 @@ export class World implements Environment {
     const conflict = plural === CLIQUES.plural && isConflict(reply) && CONFLICT_MILESTONES[write.verb];
     if (conflict) this.reach(conflict);
     const change = this.server.journal[position];
-    if (change) this.#safety.check(author, change, this.daemons);
-    if (change) this.#jobSafety.check(author, change);
+    if (change && this.gangSafety.concerns(change)) this.gangSafety.check(author, change);
+    else if (change) {
+      this.#safety.check(author, change, this.daemons);
+      this.#jobSafety.check(author, change);
+    }
     if (change?.after?.status?.status === 'Ready' && change.after.status.nodes?.length) this.reach('domain Ready');
     return reply;
   }
