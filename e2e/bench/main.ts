@@ -10,7 +10,7 @@ import { claimMemory } from './claim-memory.ts';
 import { daemonCost } from './daemon-cost.ts';
 import { fairness } from './fairness.ts';
 import { formation } from './formation.ts';
-import { jobStart } from './job-start/suite.ts';
+import { jobStart, labelledStart } from './job-start/suite.ts';
 import { joinStorm } from './join-storm.ts';
 import { largeJob } from './large-job.ts';
 import { loneJoin } from './lone-join.ts';
@@ -21,10 +21,12 @@ import { statusAtScale } from './status-scale.ts';
 import type { Session, Side, Suite } from './suite.ts';
 
 const SUITES: Readonly<Record<string, Suite<Side>>> = {
-  start: jobStart(1, 'new', 'replacement'),
+  start: jobStart(1, 'new'),
+  restart: jobStart(1, 'replacement'),
   'start-3': jobStart(3, 'new'),
   'hand-over': jobStart(1, 'hand-over', 'warm-hand-over'),
   wake: jobStart(1, 'stranded'),
+  'start-labelled': labelledStart,
   'job-256': largeJob(256, 'default'),
   'job-256-unlimited': largeJob(256, 'lifted'),
   'form-18': formation({ cliques: 1, size: 18 }),

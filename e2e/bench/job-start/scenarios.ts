@@ -1,6 +1,7 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { sinceBoot } from '../../harness/processes/proc.ts';
+import { labelledTemplate, podManifest } from '../../real-nodes/rig/manifests.ts';
 import type { Sample } from '../suite.ts';
 import type { Site, Start, Tenant } from './tenant.ts';
 
@@ -83,10 +84,29 @@ async function stranded(tenant: Tenant): Promise<Sample> {
   return stages('After a hold of 50 s', readyAt, await tenant.untilStarted(domain), ['ready', 'started']);
 }
 
+/** The domain and the Job are submitted one after the other, as by one `kubectl apply`. */
+async function handWrittenJob(tenant: Tenant): Promise<Sample> {
+  await calm();
+  const createdAt = sinceBoot();
+  const domain = await tenant.submitDomain();
+  await tenant.createJob(podManifest('', domain.name));
+  return stages('Job with a hand-written domain', createdAt, await tenant.untilStarted(domain));
+}
+
+async function labelledJob(tenant: Tenant): Promise<Sample> {
+  await calm();
+  const createdAt = sinceBoot();
+  await tenant.createJob(labelledTemplate('worker'));
+  const uid = await tenant.untilDaemonPod();
+  return stages('Labelled Job', createdAt, await tenant.untilStarted({ uid }));
+}
+
 export const SCENARIOS = {
   new: newDomain,
   replacement,
   'hand-over': (tenant: Tenant): Promise<Sample> => handOver(tenant, 'Hand-over'),
   'warm-hand-over': (tenant: Tenant): Promise<Sample> => handOver(tenant, 'Hand-over from a warm domain', KEEP_WARM),
   stranded,
+  'hand-written-job': handWrittenJob,
+  'labelled-job': labelledJob,
 } as const;

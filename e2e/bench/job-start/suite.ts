@@ -70,3 +70,16 @@ export function jobStart(nodeCount: number, ...scenarios: readonly Scenario[]): 
     },
   };
 }
+
+/** The incumbent has no automatic domains, so ours is compared with itself. */
+export const labelledStart: Suite<RealSide> = {
+  ...jobStart(1),
+  compares: false,
+  async run({ ours, inTurn }): Promise<void> {
+    await new Operator(ours.cluster).enableAutomaticDomains();
+    await inTurn(async (side) => ({
+      ...(await runTrial(side, 'hand-written-job')),
+      ...(await runTrial(side, 'labelled-job')),
+    }));
+  },
+};

@@ -4,7 +4,8 @@ import path from 'node:path';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
 import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
-import type { Api } from '../../harness/control-plane/api.ts';
+import type { V1PodTemplateSpec } from '@kubernetes/client-node';
+import { type Api, JOBS } from '../../harness/control-plane/api.ts';
 import { parseMeta } from '../../harness/history/recorder.ts';
 import { sinceBoot } from '../../harness/processes/proc.ts';
 import { until } from '../../harness/wait.ts';
@@ -52,11 +53,15 @@ export class Tenant {
     return this.#site.nodes.length;
   }
 
-  /** Resolves once the controller has made the domain's children. */
-  async createDomain(annotations?: Readonly<Record<string, string>>): Promise<Domain> {
+  async submitDomain(annotations?: Readonly<Record<string, string>>): Promise<Domain> {
     const name = `domain-${randomUUID()}`;
     const raw = await this.#api.create({ resource: DOMAINS, namespace }, domainManifest(name, annotations));
-    const { uid } = parseMeta(raw).metadata;
+    return { name, uid: parseMeta(raw).metadata.uid };
+  }
+
+  /** Resolves once the controller has made the domain's children. */
+  async createDomain(annotations?: Readonly<Record<string, string>>): Promise<Domain> {
+    const { name, uid } = await this.submitDomain(annotations);
     const labelSelector = `${DOMAIN_LABEL}=${uid}`;
     const children = [claimTemplates('resource.k8s.io/v1'), DAEMON_SETS];
     await until('its children', async () => {
@@ -74,7 +79,19 @@ export class Tenant {
     return createdAt;
   }
 
-  async untilStarted({ uid }: Domain): Promise<Start[]> {
+  /** Creates a Job with a pod for each node. */
+  async createJob({ metadata, spec }: V1PodTemplateSpec): Promise<void> {
+    const template = { metadata: { labels: metadata?.labels }, spec: { ...spec, restartPolicy: 'Never' } };
+    const job = { metadata: { generateName: 'job-' }, spec: { parallelism: this.nodeCount, template } };
+    await this.#api.create({ resource: JOBS, namespace }, job);
+  }
+
+  /** The domain of the first daemon pod to appear. */
+  untilDaemonPod(): Promise<string> {
+    return until('a daemon pod', () => this.#timeline.daemons[0]?.domainUID, PATIENT);
+  }
+
+  async untilStarted({ uid }: Pick<Domain, 'uid'>): Promise<Start[]> {
     const timeline = this.#timeline;
     const pairs = await until(
       'the pods to run',
@@ -112,6 +129,9 @@ export class Tenant {
   }
 
   async leave(): Promise<void> {
+    for (const job of await this.#api.list({ resource: JOBS })) {
+      await this.#api.delete(refTo(JOBS, parseMeta(job)), { propagationPolicy: 'Background' });
+    }
     await this.deletePods();
     const domains = (): Promise<unknown[]> => this.#api.list({ resource: DOMAINS });
     for (const domain of await domains()) await this.#api.delete(refTo(DOMAINS, parseMeta(domain)));

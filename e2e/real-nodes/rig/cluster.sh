@@ -11,7 +11,8 @@ read -r outer_pid _ </proc/self/stat
 mount -t proc proc /proc
 mount -t tmpfs tmpfs /run
 ip link set lo up
-# The API server listens directly on the address of the kubernetes Service, so the nodes need no kube-proxy.
+# There is no kube-proxy. The API server listens directly on the address of the kubernetes Service, and with
+# --enable-aggregator-routing it calls a webhook at the address of one of its pods.
 ip address add 10.96.0.1/32 dev lo
 ip link add fabric type bridge
 ip address add 10.200.0.1/24 dev fabric
@@ -24,7 +25,7 @@ kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
   --authorization-mode=Node,RBAC --allow-privileged --enable-admission-plugins=NodeRestriction \
   --service-account-issuer=https://kubernetes.default.svc \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
-  --kubelet-preferred-address-types=InternalIP >"$LOGS/kube-apiserver.log" 2>&1 &
+  --enable-aggregator-routing --kubelet-preferred-address-types=InternalIP >"$LOGS/kube-apiserver.log" 2>&1 &
 api_server=$!
 until kubectl --kubeconfig admin.kubeconfig get --raw /readyz >/dev/null 2>&1; do
   kill -0 "$api_server"

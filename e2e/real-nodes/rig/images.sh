@@ -4,11 +4,26 @@
 # If NVIDIA_PLUGIN_DIR is not empty, it also packs NVIDIA's programs from there into an image called NVIDIA_IMAGE.
 set -euo pipefail
 
-folder=$1
+target=$1
+folder=$target/work
 image=${IMAGES%% *}
 root=$(cd "$(dirname "$0")/../../.." && pwd)
 tools=$root/.tools/nodes
 mkdir -p "$folder"
+
+# Every test file and every suite of the benchmark starts a cluster, so the archives are kept until an input changes.
+archives=$root/.build/nodes-images
+inputs=$(
+  echo "$image $NVIDIA_IMAGE"
+  cd "$root"
+  sha256sum Dockerfile LICENSE hack/{image,node-tools}.sh "$0" dist/compute-domain-{controller,daemon}
+  find -L "$(command -v node)" ${NVIDIA_PLUGIN_DIR:+"$NVIDIA_PLUGIN_DIR"} -type f -printf '%p %T@\n'
+)
+exec {lock}>"$archives.lock"
+flock "$lock"
+if [ "$inputs" = "$(cat "$archives/inputs" 2>/dev/null)" ]; then exec cp "$archives"/*.tar "$target"; fi
+rm -rf "$archives"
+mkdir "$archives"
 
 # Buildah writes a cache and locks to /var/lib and /run wherever its storage is, so both are covered with a tmpfs. The
 # caller has made a mount namespace, which keeps these mounts from the machine.
@@ -25,6 +40,9 @@ export HOME=$folder
 install -D -m 644 "$tools/env/etc/containers/policy.json" "$HOME/.config/containers/policy.json"
 export CONTAINERS_CONF=$folder/containers.conf
 cat >"$CONTAINERS_CONF" <<CONF
+[containers]
+# Buildah would raise these for a RUN step, which takes CAP_SYS_RESOURCE.
+default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
 [engine]
 helper_binaries_dir = ["$tools/debian/usr/lib/podman"]
 [network]
@@ -48,7 +66,7 @@ ldd "$node" | awk '$3 ~ /\/\.tools\// { print $3 }' | xargs cp -t "$files/usr/lo
 buildah commit --quiet --rm "$base" localhost/base:test
 
 IMAGE=$image BASE_IMAGE=localhost/base:test BUILDER=buildah "$root/hack/image.sh"
-buildah push --quiet "$image" "docker-archive:$folder/product.tar:$image"
+buildah push --quiet "$image" "docker-archive:$archives/product.tar:$image"
 
 # The sandbox of every pod, and the example workload.
 busybox=$(buildah from scratch)
@@ -56,13 +74,17 @@ files=$(buildah mount "$busybox")
 install -D "$tools/debian/usr/bin/busybox" "$files/bin/busybox"
 for applet in sh ls sleep; do ln -s busybox "$files/bin/$applet"; done
 buildah config --cmd '/bin/sleep inf' "$busybox"
-buildah commit --quiet --rm "$busybox" "docker-archive:$folder/busybox.tar:busybox:stable"
+buildah commit --quiet --rm "$busybox" "docker-archive:$archives/busybox.tar:busybox:stable"
 
-[ -n "$NVIDIA_PLUGIN_DIR" ] || exit 0
-nvidia=$(buildah from localhost/debian:test)
-files=$(buildah mount "$nvidia")
-install -t "$files/usr/bin" "$NVIDIA_PLUGIN_DIR"/{compute-domain-{controller,daemon,kubelet-plugin},kubelet-plugin-prestart.sh}
-cp -rL "$NVIDIA_PLUGIN_DIR/templates" "$files/templates"
-# The plugin copies this hook to the node, where it would refresh a container's library cache. Nothing here needs that.
-printf '#!/bin/sh\n' | install /dev/stdin "$files/usr/bin/nvidia-cdi-hook"
-buildah commit --quiet --rm "$nvidia" "docker-archive:$folder/nvidia.tar:$NVIDIA_IMAGE"
+if [ -n "$NVIDIA_PLUGIN_DIR" ]; then
+  nvidia=$(buildah from localhost/debian:test)
+  files=$(buildah mount "$nvidia")
+  install -t "$files/usr/bin" "$NVIDIA_PLUGIN_DIR"/{compute-domain-{controller,daemon,kubelet-plugin},kubelet-plugin-prestart.sh}
+  cp -rL "$NVIDIA_PLUGIN_DIR/templates" "$files/templates"
+  # The plugin copies this hook to the node, where it would refresh a container's library cache. Nothing here needs that.
+  printf '#!/bin/sh\n' | install /dev/stdin "$files/usr/bin/nvidia-cdi-hook"
+  buildah commit --quiet --rm "$nvidia" "docker-archive:$archives/nvidia.tar:$NVIDIA_IMAGE"
+fi
+
+echo "$inputs" >"$archives/inputs"
+cp "$archives"/*.tar "$target"

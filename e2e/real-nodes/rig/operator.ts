@@ -1,5 +1,6 @@
 /** Someone who follows docs/install.md on a cluster of real nodes. */
 import path from 'node:path';
+import { AUTOMATIC_CLAIM, GROUP_LABEL } from '@compute-domains/api/names';
 import { commandsUnder } from '../../chart/manual.ts';
 import { NVIDIA_PLUGIN_DIR } from '../../harness/peer/peer.ts';
 import { until } from '../../harness/wait.ts';
@@ -63,6 +64,15 @@ export class Operator {
       'helm install "$DRIVER_RELEASE" "$DRIVER_CHART" -n "$NAMESPACE" --create-namespace --set resources.gpus.enabled=false',
     );
     await this.#untilNodesAreReady();
+  }
+
+  /** Resolves once the webhook gives a labelled pod its claim. */
+  async enableAutomaticDomains(): Promise<void> {
+    await this.shell(
+      'helm upgrade "$RELEASE" charts/compute-domains -n "$NAMESPACE" --reuse-values --set automaticDomains.enabled=true --wait',
+    );
+    const probe = `kubectl run probe --image=none --labels=${GROUP_LABEL}=probe --dry-run=server -o json`;
+    await until('the webhook', async () => (await this.shell(probe)).includes(AUTOMATIC_CLAIM), { intervalMs: 500 });
   }
 
   async #untilNodesAreReady(): Promise<void> {
