@@ -169,7 +169,11 @@ scenario('a labelled job, before the webhook answers and after', async (world) =
   await expectWhy(world, 'job/bad', 1, [`failed: label ${GROUP_LABEL}: "Big_Job"`, 'Correct that value']);
 
   await submit('train', 'nvl');
-  await expectWhy(world, 'job/train', 0, ['Pods: 2 running', /train-nvl-\w+ of Job\/train is Ready/]);
+  expect(await plugin(plane, ['wait', 'job/train', '--timeout=1m'])).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/Pods: 2 running\nDomain \S+ of Job\/train is Ready/),
+  });
+  await expectWhy(world, 'train', 2, ['did you mean job/train?']);
   expect((await plugin(plane, ['list'])).stdout).toMatch(/^train-nvl-.* Job\/train$/m);
   await world.addNodes(1, 2);
   const split = /SplitOverRacks: .*2 nodes are split over 2 racks.*\.2 has room/;

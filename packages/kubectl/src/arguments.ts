@@ -1,4 +1,4 @@
-import { isDnsLabel, isDnsSubdomain } from '@compute-domains/api/names';
+import { isDnsLabel } from '@compute-domains/api/names';
 import { parseDuration } from '@compute-domains/service/duration';
 import { messageOf, UsageError } from '@compute-domains/service/errors';
 import { integerIn, oneOf, textThat } from '@compute-domains/service/flags';
@@ -40,7 +40,7 @@ export interface StatusRequest {
 
 export interface WaitRequest {
   readonly command: 'wait';
-  readonly name: string;
+  readonly subject: Subject;
   readonly nodes: number;
   readonly timeoutMs: number;
 }
@@ -182,8 +182,9 @@ function declareCommands(program: Command, onRequest: (request: Request) => void
     .description('say why a domain, job, pod or node waits, and what to do next')
     .action((subject: string) => onRequest({ command: 'why', subject: parseSubject(subject) }));
   program
-    .command('wait <name>')
-    .description('wait until a domain is Ready')
+    .command('wait')
+    .argument('<name>', DOMAIN_OR_USER)
+    .description("wait until a domain is Ready, or a job's pods run in theirs")
     .option('--nodes <count>', 'also wait until this many nodes are ready', flag('--nodes', count))
     .option(
       '--timeout <duration>',
@@ -191,7 +192,7 @@ function declareCommands(program: Command, onRequest: (request: Request) => void
       flag('--timeout', parseDuration),
     )
     .action((name: string, { nodes = 0, timeout = parseDuration(DEFAULT_TIMEOUT) }: Flags) =>
-      onRequest({ command: 'wait', name: domainName(name), nodes, timeoutMs: timeout < 0 ? Infinity : timeout }),
+      onRequest({ command: 'wait', subject: domainOrUser(name), nodes, timeoutMs: timeout < 0 ? Infinity : timeout }),
     );
   program
     .command('racks')
@@ -248,11 +249,4 @@ function domainOrUser(text: string): Subject {
   if (subject.kind === 'node')
     throw new UsageError(`for a node, use "why node/${subject.name}" or "racks ${subject.name}"`);
   return subject;
-}
-
-/** Takes a bare name, or `<resource>/<name>` as `kubectl get -o name` prints it. */
-function domainName(text: string): string {
-  const name = text.replace(/^(computedomains?|cdomain)(\.resource\.nvidia\.com)?\//, '');
-  if (!isDnsSubdomain(name)) throw new UsageError(`${JSON.stringify(text)} is not a valid name for a ComputeDomain`);
-  return name;
 }

@@ -27,7 +27,7 @@ import { drawStatus } from './view/status.ts';
 import { styleFor } from './view/style.ts';
 import { drawVersions } from './view/versions.ts';
 import { drawWhy } from './view/why.ts';
-import { waitForDomain } from './wait.ts';
+import { type WaitOutcome, waitFor } from './wait.ts';
 import { watchDocument } from './watch.ts';
 import { askWhy, domainOf, reportInFull } from './why.ts';
 
@@ -77,7 +77,7 @@ export async function runCommand(
       return document.healthy ? EXIT.yes : EXIT.no;
     }
     case 'wait':
-      return (await wait(request, context)).status === 'Ready' ? EXIT.yes : EXIT.no;
+      return (await wait(request, context)) === 'done' ? EXIT.yes : EXIT.no;
     case 'racks':
       await racks(request, context);
       return EXIT.yes;
@@ -140,15 +140,16 @@ async function status({ subject, watch }: StatusRequest, { session, streams, out
   return watchDocument(session, { selection, read, show }, streams);
 }
 
-async function wait(request: WaitRequest, { session, streams, out, notes }: Context): Promise<DomainReport> {
+async function wait(request: WaitRequest, { session, streams, out, notes }: Context): Promise<WaitOutcome['end']> {
   const stream = out.isForMachines ? streams.stderr : streams.stdout;
   const display = new ProgressDisplay(stream, styleFor(stream, process.env, false));
-  const { report, timedOut } = await waitForDomain(session, request, (progress) => display.show(progress)).finally(() =>
+  const { report, end } = await waitFor(session, request, (progress) => display.show(progress)).finally(() =>
     display.end(),
   );
-  if (timedOut) notes.lines([`timed out waiting for ${report.namespace}/${report.name}`]);
+  const { namespace, name } = report.kind === 'Explanation' ? report.subject : report;
+  if (end === 'timedOut') notes.lines([`timed out waiting for ${namespace}/${name}`]);
   out.print(report, drawWhy);
-  return report;
+  return end;
 }
 
 async function racks({ rack, selector }: RacksRequest, { session, out, notes }: Context): Promise<void> {

@@ -84,7 +84,7 @@ async function candidatesAt(position: Position, env: Environment): Promise<strin
   if (operands.length > 0 || !command?.registeredArguments.length) return [];
   if (command.name() === 'racks') return namesOf(NODES, RACK_LABEL);
   const [, prefix] = /^([^/]+\/)/.exec(typed) ?? [];
-  if (command.name() === 'wait' || (!prefix && command.name() !== 'why')) return namesOf(DOMAINS);
+  if (!prefix && command.name() !== 'why') return namesOf(DOMAINS);
   if (!prefix) return [...(await namesOf(DOMAINS).catch(() => [])), ...USUAL_KINDS.map((kind) => `${kind}/`)];
   const { kind } = parseSubject(`${prefix}any`);
   const resource = kind === 'domain' ? DOMAINS : kind === 'node' ? NODES : namespacedResource(kind);

@@ -24,7 +24,10 @@ export const EXAMPLES: Readonly<Record<string, readonly Example[]>> = {
     ['List the nodes of the rack that a node is in', 'racks gpu-17'],
     ['Count only the nodes of one pool', 'racks -l pool=training -o json'],
   ],
-  wait: [['Wait up to ten minutes for 18 ready nodes', 'wait train --nodes=18 --timeout=10m']],
+  wait: [
+    ['Wait until all the pods of a job run', 'wait job/train'],
+    ['Wait up to ten minutes for 18 ready nodes', 'wait train --nodes=18 --timeout=10m'],
+  ],
   bundle: [
     ['Collect what a bug report needs', 'bundle train'],
     ['Name the archive, and take the logs of more nodes', 'bundle train --file=train.tar.gz --log-nodes=100'],
@@ -45,5 +48,5 @@ export function examplesOf(command: string): string {
 
 export function overview(): string {
   const examples = draw(OVERVIEW_COMMANDS.flatMap((command) => EXAMPLES[command]?.slice(0, 1) ?? []));
-  return `${examples}\n\nExit codes: 0 done, or Ready; 1 not Ready, or a failed check; 2 no answer.`;
+  return `${examples}\n\nShell completion: link this program as kubectl_complete-computedomain on PATH.\nExit codes: 0 done, or Ready; 1 not Ready, or a failed check; 2 no answer.`;
 }

@@ -1,6 +1,7 @@
 import { oneLine } from '@compute-domains/api/text';
-import { ApiError } from '@compute-domains/kube/client/api-error';
+import { ApiError, hasCode } from '@compute-domains/kube/client/api-error';
 import { codeOf, messageOf, UsageError } from '@compute-domains/service/errors';
+import { isValiError } from 'valibot';
 
 const NETWORK_FAULTS: Readonly<Record<string, string>> = {
   ECONNREFUSED: 'connection refused',
@@ -16,8 +17,14 @@ export function describeFailure(error: unknown, server: string | undefined): str
   return oneLine(explain(error, server), 1024);
 }
 
+/** Asking again would get the same answer. */
+export function isFinal(error: unknown): boolean {
+  return error instanceof UsageError || hasCode(error, 401, 403);
+}
+
 function explain(error: unknown, server: string | undefined): string {
   if (error instanceof UsageError || server === undefined) return messageOf(error);
+  if (isValiError(error)) return `the cluster at ${server} gave an answer that cannot be read: ${error.message}`;
   if (error instanceof ApiError) {
     if (error.code === 401) return `the cluster at ${server} does not accept your credentials; log in again`;
     if (error.code === 403) return `access refused: ${error.message}`;

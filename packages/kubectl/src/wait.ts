@@ -1,6 +1,5 @@
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
-import { hasCode } from '@compute-domains/kube/client/api-error';
 import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock as clock, sleep } from '@compute-domains/service/clock';
@@ -8,38 +7,75 @@ import { UsageError } from '@compute-domains/service/errors';
 import { silentLogger } from '@compute-domains/service/log';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import type { WaitRequest } from './arguments.ts';
-import { describeFailure } from './failure.ts';
-import { findDomain } from './read/domains.ts';
+import { describeFailure, isFinal } from './failure.ts';
 import { readSnapshot } from './read/snapshots.ts';
-import type { DomainReport } from './report/documents.ts';
+import type { DomainReport, Explanation } from './report/documents.ts';
 import { reportDomain } from './report/domain-report.ts';
 import { mayBeTruncated } from './report/membership.ts';
 import { statusOnly } from './report/snapshot.ts';
+import { progressOf } from './report/workload/progress.ts';
 import type { Session } from './session.ts';
 import type { Progress } from './view/progress.ts';
 import { restAfterMs } from './watch.ts';
-import { reportInFull } from './why.ts';
+import { domainOf, explainWorkload, reportInFull } from './why.ts';
 
 export interface WaitOutcome {
-  readonly report: DomainReport;
-  readonly timedOut: boolean;
+  readonly report: DomainReport | Explanation;
+  /** `hopeless` is a domain that can never be Ready, or a job that has failed. */
+  readonly end: 'done' | 'hopeless' | 'timedOut';
 }
 
 const TICK_MS = 1000;
+
+export function waitFor(
+  session: Session,
+  request: WaitRequest,
+  onProgress: (progress: Progress) => void,
+): Promise<WaitOutcome> {
+  const isDomain = request.subject.kind === 'domain' || request.subject.kind === 'uid';
+  return (isDomain ? waitForDomain : waitForWorkload)(session, request, onProgress);
+}
+
+/** An automatic domain comes after its job, and is Ready while it is empty. So it is the job that is asked about. */
+async function waitForWorkload(
+  session: Session,
+  { subject, nodes: minNodes, timeoutMs }: WaitRequest,
+  onProgress: (progress: Progress) => void,
+): Promise<WaitOutcome> {
+  const startedAt = clock.now();
+  const leftMs = (): number => startedAt + timeoutMs - clock.now();
+  let summary: Progress['summary'] | undefined;
+  for (;;) {
+    const passStartedAt = clock.now();
+    const isLast = leftMs() <= 0;
+    let fault: string | undefined;
+    try {
+      const report = await explainWorkload(session, subject);
+      const { end, ...counts } = progressOf(report, minNodes);
+      if (end || isLast) return { report, end: end ?? 'timedOut' };
+      summary = counts;
+    } catch (error) {
+      if (!summary || isLast || isFinal(error)) throw error;
+      fault = describeFailure(error, session.server);
+    }
+    onProgress({ summary, elapsedMs: clock.now() - startedAt, fault });
+    await sleep(clock, Math.min(leftMs(), Math.max(TICK_MS, restAfterMs(clock.now() - passStartedAt))));
+  }
+}
 
 /**
  * Follows the domain's status, which costs one watch. The daemons are read only to confirm a Ready, to stand in for a
  * status that may be truncated, and for the final report. A fault of the API server is outlasted until the time-out.
  */
-export async function waitForDomain(
+async function waitForDomain(
   session: Session,
-  { name, nodes: minNodes, timeoutMs }: WaitRequest,
+  { subject, nodes: minNodes, timeoutMs }: WaitRequest,
   onProgress: (progress: Progress) => void,
 ): Promise<WaitOutcome> {
   const startedAt = clock.now();
   const leftMs = (): number => startedAt + timeoutMs - clock.now();
   const terms = { kubectl: session.kubectl, minNodes };
-  const first = await findDomain(session, name);
+  const first = await domainOf(session, subject);
   const changed = new Wakeup(clock);
   const watching = new AbortController();
   const latest = followDomain(session, first, changed, watching.signal);
@@ -57,10 +93,10 @@ export async function waitForDomain(
         report = mustRead ? reportDomain(await readSnapshot(session, domain), terms) : claimed;
         // Someone who has waited in vain is told about the job's pods too.
         if (report.status !== 'Ready' && (isDoomed || isLast)) report = await reportInFull(session, domain, minNodes);
-        if (report.status === 'Ready' || isDoomed) return { report, timedOut: false };
-        if (isLast) return { report, timedOut: true };
+        if (report.status === 'Ready') return { report, end: 'done' };
+        if (isDoomed || isLast) return { report, end: isDoomed ? 'hopeless' : 'timedOut' };
       } catch (error) {
-        if (isLast || error instanceof UsageError || hasCode(error, 401, 403)) throw error;
+        if (isLast || isFinal(error)) throw error;
         fault = describeFailure(error, session.server);
       }
       onProgress({ summary: report, elapsedMs: clock.now() - startedAt, fault });

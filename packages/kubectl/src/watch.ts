@@ -1,11 +1,9 @@
-import { hasCode } from '@compute-domains/kube/client/api-error';
 import type { Selection } from '@compute-domains/kube/client/client';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock as clock, sleep } from '@compute-domains/service/clock';
-import { UsageError } from '@compute-domains/service/errors';
 import { silentLogger } from '@compute-domains/service/log';
 import { Wakeup } from '@compute-domains/service/wakeup';
-import { describeFailure } from './failure.ts';
+import { describeFailure, isFinal } from './failure.ts';
 import type { Streams } from './output.ts';
 import { parseMeta } from './read/objects.ts';
 import type { Session } from './session.ts';
@@ -59,7 +57,7 @@ export async function watchDocument<T>(session: Session, watched: Watched<T>, st
         if (JSON.stringify(document) !== JSON.stringify(shown)) show(document, shown);
         [shown, lastFault] = [document, undefined];
       } catch (error) {
-        if (error instanceof UsageError || hasCode(error, 401, 403)) throw error;
+        if (isFinal(error)) throw error;
         const fault = describeFailure(error, session.server);
         if (fault !== lastFault) streams.stderr.write(`${fault}; trying again\n`);
         lastFault = fault;

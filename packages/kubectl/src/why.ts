@@ -55,7 +55,7 @@ async function withSplit(session: Session, snapshot: Snapshot): Promise<Snapshot
   return { ...snapshot, split: split && describeSplit(split) };
 }
 
-/** The domain that `status` or `bundle` is asked about. An automatic one is better known by its job. */
+/** The domain that `status`, `wait` or `bundle` is asked about. An automatic one is better known by its job. */
 export async function domainOf(session: Session, subject: Subject): Promise<ComputeDomain> {
   const { kind, name } = subject;
   if (kind === 'domain') return findDomain(session, name);
@@ -88,7 +88,7 @@ function notFound({ kind, name }: Subject, namespace: string): UsageError {
   return new UsageError(`${what} in namespace "${namespace}"`);
 }
 
-async function explainWorkload(session: Session, { kind, name }: Subject): Promise<Explanation> {
+export async function explainWorkload(session: Session, { kind, name }: Subject): Promise<Explanation> {
   const { client, kubectl } = session;
   const namespace = session.namespace ?? (await findNamespace(session, { kind, name }));
   const [local, object] = await Promise.all([

@@ -73,7 +73,7 @@ test('a small fleet is drawn whole', () => {
     'RACK        ROOM  NODES  DOMAINS',
     '00000000~7  1/4   AAbX   A team/train (Job/train)  B team/serve',
     '00000001~7  3/4   A!oo   A team/train (Job/train)',
-    'o free  A held by A  a warm for A  ! crashed in the last 24h  X unhealthy',
+    'o free  A held by domain A  a warm for domain A  ! crashed in the last 24h  X unhealthy',
     '',
     'NODE   RACK        PROBLEM',
     'gpu-3  00000000~7  NodeNotReady: silent',

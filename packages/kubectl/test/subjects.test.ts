@@ -3,12 +3,14 @@ import {
   DAEMON_CONTAINER,
   DOMAIN_LABEL,
   GROUP_LABEL,
+  KEEP_WARM_ANNOTATION,
   RACK_LABEL,
   RESTARTS_ANNOTATION,
 } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { parseSubject } from '../src/read/subject.ts';
 import { explain } from '../src/report/explanation.ts';
+import { progressOf } from '../src/report/workload/progress.ts';
 import { partsOfWorkload } from '../src/report/workload/selection.ts';
 import { styleFor } from '../src/view/style.ts';
 import { drawWhy } from '../src/view/why.ts';
@@ -113,6 +115,51 @@ describe('a pod', () => {
     expect(ask('pod/a', { size: 1, pods: [running('a', 'node-0')], daemons }).reasons).toEqual(['IMEXExited']);
   });
 
+  test('that asks for more GPUs than a node has is told so, and not who holds them', () => {
+    const containers = [{ resources: { limits: { 'nvidia.com/gpu': '8' } } }];
+    const pods = [running('a', 'node-0'), pod('b', { spec: { containers }, says: '1 Insufficient nvidia.com/gpu.' })];
+    const { text } = ask('pod/b', { size: 1, pods, nodes: [{ ...node('node-0'), gpus: 4 }] });
+    expect(text).toContain('asks for 8 GPUs, and no node that it may use has more than 4');
+    expect(text).not.toContain('held by');
+  });
+
+  test.each([
+    ['2026-01-01T00:00:05Z', /^pod .* is not held up, but may fail \(IMEXRestarted\)/, /restart it/],
+    ['2025-12-31T23:59:59Z', /^pod .* is Running\n[^\n]+$/, /No pod from that time/],
+  ])('is warned of a restart at %s only if it is older than that', (time, headline, advice) => {
+    const daemons = { status: { restarts: [{ time, node: 'node-0', cause: 'SIGKILL' }] } };
+    const situation = { size: 1, pods: [running('a', 'node-0')], daemons };
+    expect(ask('pod/a', situation).text).toMatch(headline);
+    expect(report(around(situation)).causes[0].nextStep.text).toMatch(advice);
+  });
+
+  test.each([
+    ['2026-01-01T00:00:05Z', ['PodFailed', 'IMEXRestarted']],
+    ['2026-01-01T00:00:10Z', ['PodFailed']],
+  ])('that has failed is told of a restart at %s only if it ran then', (time, reasons) => {
+    const state = { terminated: { exitCode: 1, finishedAt: '2026-01-01T00:00:09Z' } };
+    const pods = [pod('a', { on: 'node-0', state, status: { phase: 'Failed' } })];
+    const daemons = { status: { restarts: [{ time, node: 'node-1', cause: 'SIGKILL' }] } };
+    expect(ask('pod/a', { pods, claims: [], daemons }, { withDomain: false }).reasons).toEqual(reasons);
+  });
+
+  test('whose domain was deleted under it is told so', () => {
+    const pods = [running('a', 'node-0', { template: 'gone' })];
+    const situation = { pods, claims: [claim('a', { domain: 'uid-gone', on: 'node-0' })] };
+    expect(ask('pod/a', situation, { withDomain: false }).text).toMatch(/deleted under it.*Create the domain again/s);
+  });
+
+  test.each([
+    ['an annotation', { annotations: { [GROUP_LABEL]: 'g' } }, {}],
+    ["its Job's label", {}, { labels: { [GROUP_LABEL]: 'g' } }],
+  ])('whose group is %s is told where it belongs', (_, ofPod, metadata) => {
+    const pods = [
+      running('a', 'node-0', { metadata: { ...ownedBy('Job', 'w'), ...ofPod }, spec: { resourceClaims: [] } }),
+    ];
+    const { text } = ask('job/w', { pods, owners: [owner('Job', 'w', { metadata })] }, { withDomain: false });
+    expect(text).toMatch(/may fail \(ChannelNotInjected\).*labels of the pod template/s);
+  });
+
   test('that is a daemon is pointed to its domain', () => {
     const daemon = running('a', 'node-0', {
       metadata: { labels: { [DOMAIN_LABEL]: 'uid-train' } },
@@ -130,13 +177,15 @@ describe('a pod', () => {
     const situation = {
       size: 1,
       pods: [running('a', 'node-0', { metadata: { labels } }), pod('b', { metadata: { labels }, spec, says })],
-      nodes: ['near', 'far'].map((rack, n) => node(`node-${n}`, { labels: { [RACK_LABEL]: rack } })),
+      nodes: ['near', 'far', 'far'].map((rack, n) => node(`node-${n}`, { labels: { [RACK_LABEL]: rack } })),
     };
     expect(ask('pod/b', { ...situation, tenant: true }).text).toContain(`keeps it in rack ${rackID(0)}`);
     const { reasons, text } = ask('pod/b', situation);
     expect(reasons).toEqual(['NoFreeChannel']);
+    const small = { ...situation, nodes: situation.nodes.slice(0, 2) };
+    expect(ask('pod/b', small).text).toContain('needs 2 nodes in one rack, and the largest that it may use has 1');
     expect(text).toMatch(
-      /node-1: the channel is free, but the pod's affinity keeps it in rack near\n.*first pod picked/,
+      /node-1, node-2: the channel is free, but the pod's affinity keeps it in rack near\n.*must share a rack/,
     );
   });
 
@@ -199,6 +248,28 @@ describe('a workload', () => {
   ])('%s without pods (%#)', (text, situation, given, healthy, reasons) => {
     expect(ask(text, situation, { object: given, withDomain: false })).toMatchObject({ healthy, reasons });
   });
+});
+
+test.each([
+  ['runs', { size: 1, pods: [running('a', 'node-0', { metadata: ownedBy('Job', 'w') })] }, {}, 0, 'done'],
+  ['runs on too few nodes', { size: 1, pods: [running('a', 'node-0', { metadata: ownedBy('Job', 'w') })] }, {}, 2],
+  ['has no pod yet', {}, {}, 0],
+  [
+    'is gated',
+    { pods: [pod('a', { metadata: ownedBy('Job', 'w'), spec: { schedulingGates: [{ name: 'q' }] } })] },
+    {},
+    0,
+  ],
+  ['is suspended', {}, { spec: { suspend: true } }, 0],
+  ['has failed', {}, { status: { conditions: [{ type: 'Failed', status: 'True' }] } }, 0, 'hopeless'],
+])('the wait for a job that %s', (_, situation, job, minNodes, end = undefined) => {
+  expect(progressOf(ask('job/w', { ...situation, owners: [owner('Job', 'w', job)] }), minNodes).end).toBe(end);
+});
+
+test('a keep-warm that is no duration is pointed out', () => {
+  const snapshot = around();
+  snapshot.domain.metadata.annotations = { [KEEP_WARM_ANNOTATION]: '5min' };
+  expect(report(snapshot)).toMatchObject({ healthy: true, causes: [{ reason: 'InvalidKeepWarm' }] });
 });
 
 describe('a node', () => {

@@ -50,7 +50,7 @@ test('list, status and why show what a Ready domain has been through, and whose 
   const snapshot = seen({ entries, status, split: 'it would fit in one rack' });
   snapshot.domain.metadata.annotations = { [OWNER_ANNOTATION]: 'Job/train' };
   expect(drawList(reportList([snapshot]), pipe, false, new Date())[1]).toMatch(
-    / Job\/train +PeersDisconnected,restarts=1,DaemonsOutdated$/,
+    / PeersDisconnected,restarts=1,DaemonsOutdated +Job\/train$/,
   );
   for (const draw of [drawStatus, drawWhy]) {
     const text = draw(report(snapshot), pipe).join('\n');

@@ -7,6 +7,7 @@ import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
 import type { Session } from '../session.ts';
 import { ifAllowed } from './access.ts';
+import { kindsNamed } from './workloads.ts';
 
 export function listDomains({ client, namespace }: Session, labelSelector?: string): Promise<ComputeDomain[]> {
   return select(client, { namespace, labelSelector });
@@ -28,7 +29,8 @@ export async function findDomain({ client, namespace }: Session, name: string): 
   const namesakes =
     (await ifAllowed(select(client, { fieldSelector }))) ??
     (await ifAllowed(select(client, { namespace, fieldSelector })));
-  const hint = namesakes?.length ? `; there is one in ${namespacesOf(namesakes)}` : '';
+  const [kind] = await kindsNamed(client, namespace, name);
+  const hint = `${namesakes?.length ? `; there is one in ${namespacesOf(namesakes)}` : ''}${kind ? `; did you mean ${kind}/${name}?` : ''}`;
   throw new UsageError(`ComputeDomain "${name}" not found in namespace "${namespace}"${hint}`);
 }
 

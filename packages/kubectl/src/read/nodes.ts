@@ -3,7 +3,7 @@ import { nodeRestartsOf } from '@compute-domains/api/restarts';
 import type { Client } from '@compute-domains/kube/client/client';
 import { NODES } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
-import type { Node } from '../report/workload/surroundings.ts';
+import { GPU_RESOURCE, type Node } from '../report/workload/surroundings.ts';
 import { listIfAllowed } from './access.ts';
 
 const words = v.optional(v.string(), '');
@@ -18,6 +18,7 @@ const nodeSchema = v.object({
   ),
   status: v.optional(
     v.object({
+      allocatable: v.optional(v.record(v.string(), v.unknown()), {}),
       conditions: v.optional(v.array(v.object({ type: v.string(), status: v.string(), message: words })), []),
     }),
     {},
@@ -32,6 +33,7 @@ export function parseNode(raw: unknown): Node {
     labels: metadata.labels ?? {},
     taints: spec.taints,
     cordoned: spec.unschedulable,
+    gpus: Number(status.allocatable[GPU_RESOURCE]) || 0,
     notReady: unready && (unready.message || `its Ready condition is ${unready.status}`),
     restarts: nodeRestartsOf(metadata.annotations),
   };

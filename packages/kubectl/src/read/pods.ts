@@ -1,6 +1,6 @@
 /** Parsers for workload pods and for the objects that create them. */
-import { metaSchema } from '@compute-domains/api/meta';
-import { RACK_LABEL } from '@compute-domains/api/names';
+import { type Meta, metaSchema } from '@compute-domains/api/meta';
+import { GROUP_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import * as v from 'valibot';
 import {
   type ClaimUse,
@@ -70,7 +70,9 @@ const stateSchema = v.optional(
   v.object({
     running: v.optional(v.unknown()),
     waiting: v.optional(v.object({ reason: words, message: words })),
-    terminated: v.optional(v.object({ exitCode: v.number(), reason: words, message: words })),
+    terminated: v.optional(
+      v.object({ exitCode: v.number(), reason: words, message: words, finishedAt: v.nullish(v.string(), '') }),
+    ),
   }),
   {},
 );
@@ -118,7 +120,7 @@ export function parsePod(raw: unknown): Pod {
     claims: claimUsesOf(spec).map((use) => ({ ...use, claimName: use.claimName ?? madeClaims.get(use.name) })),
     placement: placementOf(spec),
     rackMates: rackMatesOf(spec),
-    usesGpus: spec.containers.some(({ resources }) => Number(resources.limits?.[GPU_RESOURCE]) > 0),
+    gpus: spec.containers.reduce((sum, { resources }) => sum + (Number(resources.limits?.[GPU_RESOURCE]) || 0), 0),
   };
 }
 
@@ -195,7 +197,12 @@ function rackMatesOf({ affinity }: PodSpec): Pod['rackMates'] {
 
 function ownedOf(metadata: v.InferOutput<typeof ownedSchema>): Owned {
   const { namespace = '', name, uid, labels = {}, ownerReferences, deletionTimestamp } = metadata;
-  return { namespace, name, uid, labels, owners: ownerReferences, terminating: deletionTimestamp !== undefined };
+  const terminating = deletionTimestamp !== undefined;
+  return { namespace, name, uid, labels, owners: ownerReferences, terminating, mentionsGroup: mentionsGroup(metadata) };
+}
+
+export function mentionsGroup({ labels, annotations }: Pick<Meta, 'labels' | 'annotations'>): boolean {
+  return GROUP_LABEL in { ...labels, ...annotations };
 }
 
 function claimUsesOf({ resourceClaims, initContainers, containers }: PodSpec): ClaimUse[] {

@@ -70,6 +70,6 @@ export async function readCluster(client: Client, pods: readonly Pod[]): Promise
 export function readGpuPods(client: Client): Promise<Pod[] | undefined> {
   return listIfAllowed(client, { resource: PODS, fieldSelector: 'spec.nodeName!=' }, (raw) => {
     const pod = parsePod(raw);
-    return pod.usesGpus && !hasEnded(pod) ? pod : undefined;
+    return pod.gpus > 0 && !hasEnded(pod) ? pod : undefined;
   });
 }

@@ -5,6 +5,7 @@ import { PODS, type Resource } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { WorkloadObject } from '../report/explanation.ts';
 import { ifAllowed } from './access.ts';
+import { mentionsGroup } from './pods.ts';
 import { POD_OWNERS } from './surroundings.ts';
 
 const API_VERSIONS: Readonly<Record<string, string>> = {
@@ -37,6 +38,18 @@ export function namespacedResource(lowerCaseKind: string): Resource | undefined 
   return builtIn ?? workloadResource(lowerCaseKind);
 }
 
+/** The kinds of workload, in lower case, of which the user can see one with this name. */
+export async function kindsNamed(client: Client, namespace: string, name: string): Promise<string[]> {
+  const kinds = [...Object.keys(API_VERSIONS), 'Job', 'StatefulSet', 'Pod'].map((kind) => kind.toLowerCase());
+  const found = await Promise.all(
+    kinds.map((kind) => {
+      const resource = namespacedResource(kind);
+      return resource && ifAllowed(client.get({ resource, namespace, name }));
+    }),
+  );
+  return kinds.filter((_, position) => found[position] !== undefined);
+}
+
 function workloadResource(lowerCaseKind: string): Resource | undefined {
   const [kind, apiVersion] =
     Object.entries(API_VERSIONS).find(([known]) => known.toLowerCase() === lowerCaseKind) ?? [];
@@ -60,6 +73,7 @@ export async function readWorkload(
   return {
     uid: metadata.uid,
     kind: resource.kind,
+    mentionsGroup: mentionsGroup(metadata),
     suspended: spec.suspend || spec.runPolicy.suspend,
     hasSucceeded: holding.some(({ type }) => ['Complete', 'Completed', 'Succeeded'].includes(type)),
     failure: failed && (failed.message || failed.reason),

@@ -12,7 +12,7 @@ export const OUTPUT_VERSION = 'kubectl.compute-domains/v1';
 export const PLUGIN_REASONS = ['StatusMissing', 'StatusStale', 'ControllerDown', 'ReasonUnknown'] as const;
 export type PluginReason = (typeof PLUGIN_REASONS)[number];
 /** What the plugin points out about a domain that may well be Ready. */
-export const ADVICE_REASONS = ['IMEXRestarted', 'SplitOverRacks'] as const;
+export const ADVICE_REASONS = ['IMEXRestarted', 'SplitOverRacks', 'InvalidKeepWarm'] as const;
 export type DomainReason =
   ReadyReason | NodeReason | PeerReason | NoticeReason | PluginReason | (typeof ADVICE_REASONS)[number];
 

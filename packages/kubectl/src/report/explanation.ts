@@ -1,6 +1,7 @@
 /** The answer of `why` about a pod, a workload, a node, or the UID of a domain that has gone. */
-import { DAEMON_CONTAINER, DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DAEMON_CONTAINER, DOMAIN_LABEL, GROUP_LABEL } from '@compute-domains/api/names';
 import { meaningOf } from '@compute-domains/api/reasons';
+import { mayHaveHarmed } from './advice.ts';
 import {
   type Cause,
   type DomainReport,
@@ -17,13 +18,14 @@ import { isWorkloadReason, type WorkloadFinding } from './workload/findings.ts';
 import { creationRefused } from './workload/owners.ts';
 import { reportWorkload, workloadCauses } from './workload/report.ts';
 import { eventsOf, type Scene, sceneOf } from './workload/scene.ts';
-import type { Selected } from './workload/selection.ts';
+import { domainsUsedBy, type Selected } from './workload/selection.ts';
 import { hasEnded, type Surroundings } from './workload/surroundings.ts';
 
 /** A workload that is not one of Kubernetes' own kinds, or a Deployment. */
 export interface WorkloadObject {
   readonly uid: string;
   readonly kind: string;
+  readonly mentionsGroup: boolean;
   readonly suspended: boolean;
   readonly hasSucceeded: boolean;
   readonly failure: string | undefined;
@@ -53,7 +55,8 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
   const reports = parts.flatMap((part) => part.reports);
   const ofPods = jobs.flatMap((job) => job.causes);
 
-  const own = ownFindings({ subject, parts, object, kubectl }, scene);
+  const question = { subject, parts, object, kubectl };
+  const own = [...ownFindings(question, scene), ...misplacedLabel(question, scene)];
   const isSaid = ({ reason }: WorkloadFinding): boolean =>
     ofPods.some(
       (cause) => cause.reason === reason || (reason === 'NodeLabelLeftOver' && cause.reason === 'NodeInOtherDomain'),
@@ -64,13 +67,15 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
   );
   const isPlaced = pods.some(({ nodeName, status }) => nodeName && status !== 'Succeeded' && status !== 'Failed');
   const ofDomains = reports.flatMap((report) =>
-    report.causes.flatMap((cause) => relevantPart(cause, subject, isPlaced)),
+    report.causes
+      .filter(({ reason }) => reason !== 'IMEXRestarted' || mayHaveHarmed(report.restarts, parts[0].selected.pods))
+      .flatMap((cause) => relevantPart(cause, subject, isPlaced)),
   );
   const ownCauses = inOrder([
     ...ofSubject,
     ...ofPods,
     ...ofDomains,
-    ...(subject.kind === 'node' ? nodeRestarts(subject.name, scene) : []),
+    ...(subject.kind === 'node' ? nodeRestarts(subject.name, scene) : restartsUnderFailed(parts[0], scene)),
   ]);
 
   const hasFailed = subject.kind === 'pod' && pods.some(({ status }) => status === 'Failed');
@@ -147,6 +152,39 @@ function ownFindings({ subject, parts: [{ selected }], object }: Question, scene
   const last = eventsOf(scene, object).at(-1);
   if (!last?.warning) return [{ reason: 'PodsNotCreated', message: `${named} has no pods`, command }];
   return [creationRefused(`${named} has no pods; its last event`, last.message, command)];
+}
+
+/** A job that has ended is not told its domain's present state. But a restart while it ran may be why it failed. */
+function restartsUnderFailed({ selected, reports }: Part, scene: Scene): Cause[] {
+  const failed = selected.pods.filter(({ phase }) => phase === 'Failed');
+  const ranAt = (time: string): boolean =>
+    failed.some(
+      ({ createdAt, containers }) =>
+        createdAt <= Date.parse(time) && containers.some(({ exit }) => exit && exit.finishedAt >= time),
+    );
+  const evidence = domainsUsedBy({ pods: failed, owners: [] }, scene.local)
+    .filter(({ metadata }) => !reports.some(({ uid }) => uid === metadata.uid))
+    .flatMap(({ status }) => status?.restarts?.filter(({ time }) => ranAt(time)) ?? [])
+    .map(({ time, node, cause }) => ({ message: `at ${time}, ${cause}`, nodes: [node], pods: [] }));
+  const nextStep = { text: "That ended the node's memory exports, which may be why the pods failed.", command: null };
+  return evidence.length > 0
+    ? [{ reason: 'IMEXRestarted', blocking: false, holdsPods: false, evidence, nextStep }]
+    : [];
+}
+
+function misplacedLabel(
+  { subject, parts: [{ selected, reports }], object }: Question,
+  scene: Scene,
+): WorkloadFinding[] {
+  const { pods } = selected;
+  const ownerUIDs = new Set(pods.flatMap(({ owners }) => owners.map(({ uid }) => uid)));
+  const above = [object, ...(scene.local.owners ?? []).filter(({ uid }) => ownerUIDs.has(uid))];
+  const isUnlabelled = pods.length > 0 && pods.every(({ labels }) => !(GROUP_LABEL in labels));
+  if (subject.kind === 'node' || reports.length > 0 || !isUnlabelled) return [];
+  if (![...pods, ...above].some((each) => each?.mentionsGroup)) return [];
+  const message = `${GROUP_LABEL} is an annotation, or is on the pods' owner, where it has no effect`;
+  const nextStep = 'Put it among the labels of the pod template, and create the pods again.';
+  return [{ reason: 'ChannelNotInjected', message, nextStep }];
 }
 
 function podFacts({ selected, reports }: Part, scene: Scene): string[] {

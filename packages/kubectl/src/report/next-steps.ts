@@ -128,9 +128,10 @@ const STEPS: Readonly<Record<DomainReason, readonly [text: string, lookup: Looku
     logs,
   ],
   SplitOverRacks: [
-    'Traffic between racks does not use NVLink. Give the pods an affinity for each other on nvidia.com/gpu.clique.',
+    'Traffic between racks does not use NVLink. Annotate labelled pods with compute-domains/same-rack; give others an affinity for each other on nvidia.com/gpu.clique.',
     () => ['computedomain', 'racks'],
   ],
+  InvalidKeepWarm: ['Give the annotation a duration such as 30s or 5m. Until then the default applies.', none],
   PodsRunning: ['Nothing to do: a daemon is brought up to date when the workload has left its node.', none],
   StatusMissing: ['Wait a few seconds. If it stays, check the controller.', doctor],
   StatusStale: ['The controller catches up within seconds. If it does not, check it.', doctor],

@@ -1,4 +1,5 @@
 import { MAX_RESTART_RECORDS } from '@compute-domains/api/restarts';
+import { firstFew } from '@compute-domains/api/text';
 import type { DomainList, DomainSummary } from '../report/documents.ts';
 import { shortDuration, table } from './layout.ts';
 import { drawNote, drawStatusWord, drawUnseen } from './parts.ts';
@@ -15,8 +16,8 @@ export function drawList(list: DomainList, style: Style, withNamespace: boolean,
     [true, 'CLIQUES', ({ cliques }) => String(cliques)],
     [true, 'REASON', ({ reason }) => reason],
     [true, 'AGE', age],
-    [list.items.some(({ owner }) => owner), 'OWNER', ({ owner }) => owner ?? '-'],
     [list.items.some((item) => notesOf(item) !== ''), 'NOTES', (item) => notesOf(item) || '-'],
+    [list.items.some(({ owner }) => owner), 'OWNER', ({ owner }) => owner ?? '-'],
     [style.wide, 'MESSAGE', ({ message }) => message],
   ];
   const shown = columns.filter(([isShown]) => isShown);
@@ -36,8 +37,11 @@ function notesOf({ linkFault, restarts, daemonsOutdated, pendingPods, warmNodes 
 }
 
 /** These notes go to stderr, so that stdout holds only the table and scripts can parse it. */
-export function drawListNotes({ controller, unseen }: DomainList, style: Style): string[] {
+export function drawListNotes({ items, controller, unseen }: DomainList, style: Style): string[] {
+  const waiting = items.filter(({ status, pendingPods }) => status === 'Ready' && pendingPods).map(({ name }) => name);
+  const unplaced = `Ready, but with pods that have no node yet: ${firstFew(waiting)}. "why NAME" says what holds them.`;
   return [
+    ...(waiting.length > 0 ? drawNote(unplaced, style) : []),
     ...(controller?.state === 'Down' ? drawNote(`${controller.message}.`, style) : []),
     ...drawUnseen(unseen, style),
   ];

@@ -4,7 +4,7 @@ import { shortDuration } from './layout.ts';
 import type { Style } from './style.ts';
 
 export interface Progress {
-  readonly summary: DomainSummary;
+  readonly summary: Pick<DomainSummary, 'readyNodes' | 'joinedNodes' | 'expectedNodes'> & { readonly reason: string };
   readonly elapsedMs: number;
   /** Why the summary could not be brought up to date. */
   readonly fault: string | undefined;

@@ -27,7 +27,7 @@ export function drawRacks(list: RackList, style: Style, now: Date, everyNode: bo
   const shown = isFolded ? roomiest(items) : items;
   const more = `and ${items.length - shown.length} more racks; -o wide draws them all, and "racks NAME" lists the nodes of one`;
   return paragraphs(
-    drawSummary(list, labelOf, style),
+    drawSummary(list, labelOf, style, everyNode),
     isFolded ? drawMap(items, style) : [],
     [...drawRows(shown, labelOf, style), ...(isFolded ? hanging('', more, style.width) : [])],
     isFolded ? drawDomains(items, style) : [],
@@ -48,7 +48,12 @@ function conditionOf({ state, problems }: RackNode): Cell {
   return problems.length > 0 ? 'cordoned' : USES[state];
 }
 
-function drawSummary({ items, largestJob }: RackList, labelOf: (id: string) => string, style: Style): string[] {
+function drawSummary(
+  { items, largestJob }: RackList,
+  labelOf: (id: string) => string,
+  style: Style,
+  isNamed: boolean,
+): string[] {
   const nodes = items.flatMap((rack) => rack.nodes);
   const groups = groupBy(nodes, conditionOf);
   const counts = (['free', 'warm', 'held', 'busy', 'cordoned', 'unhealthy'] as const)
@@ -59,11 +64,12 @@ function drawSummary({ items, largestJob }: RackList, labelOf: (id: string) => s
   const [first, ...others] = largestJob.racks;
   const where = others.length > 0 ? `in any of ${others.length + 1} racks` : `in ${labelOf(first ?? '')}`;
   const fit = `${style.paint('strong', countOf(largestJob.nodes, 'node'))}${items.length > 1 ? `, ${where}` : ''}`;
+  const full = isNamed ? 'This rack has no room for a new job' : 'No rack has room for a new job';
   const tally = `${size}: ${counts.join(', ')}`;
   const whole = crashed > 0 ? `${tally}; ${crashed} crashed lately` : tally;
   return [
     ...(widthOf(whole) > style.width && crashed > 0 ? [`${tally};`, `${crashed} crashed lately`] : [whole]),
-    first === undefined ? 'No rack has room for a new job' : `Largest job that fits in one rack: ${fit}`,
+    first === undefined ? full : `Largest job that fits in ${isNamed ? 'this' : 'one'} rack: ${fit}`,
   ].flatMap((line) => hanging('', line, style.width));
 }
 
@@ -120,8 +126,8 @@ function drawRows(racks: readonly Rack[], labelOf: (id: string) => string, style
 
 const CELLS = [
   ['free', 'free'],
-  ['held', 'held by A'],
-  ['warm', 'warm for A'],
+  ['held', 'held by domain A'],
+  ['warm', 'warm for domain A'],
   ['busy', 'GPUs in use without a domain'],
   ['cordoned', 'cordoned'],
   ['crashed', `crashed in the last ${RECENT_HOURS}h`],

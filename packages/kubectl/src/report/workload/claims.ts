@@ -98,7 +98,20 @@ function withoutAutomaticDomain(pod: Pod, scene: Scene): WorkloadFinding {
   return { reason: 'ClaimNotCreated', message: 'the controller has not created its domain yet', command: DOCTOR };
 }
 
-export function wrongDomain(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | undefined {
+/** For a pod that has started: its domain existed then. */
+export function lostDomain(pod: Pod, claims: readonly ResolvedClaim[], scene: Scene): WorkloadFinding | undefined {
+  const lost = claims.find((use) => use.claim && wrongDomain(pod, use, scene));
+  if (!lost) return undefined;
+  const deleted = `it has started, but its domain (UID ${lost.domainUID}) was deleted under it, which stops IMEX`;
+  return {
+    reason: 'DomainNotFound',
+    message: lost.domain ? `${deleted}; domain ${lost.domain.metadata.name} is a new one` : deleted,
+    nextStep: `${lost.domain || lost.name === AUTOMATIC_CLAIM ? 'Replace' : 'Create the domain again, then replace'} the pods: a claim cannot move to another domain.`,
+    command: ['delete', '-n', pod.namespace, `pod/${pod.name}`],
+  };
+}
+
+function wrongDomain(pod: Pod, use: ResolvedClaim, scene: Scene): WorkloadFinding | undefined {
   const { claim, domain } = use;
   const uid = (claim ? undefined : refusedUID(pod, scene)) ?? use.domainUID;
   if (!isChannel(use) || uid === undefined || uid === domain?.metadata.uid) return undefined;

@@ -38,10 +38,16 @@ export function mayRunOn(placement: Placement, node: Node): boolean {
   );
 }
 
-/** The racks that a pod's affinity confines it to. Empty when it has none, or is the first of its job to be placed. */
-export function requiredRacks({ rackMates }: Pod, { local, cluster, members }: Scene): string[] {
+/** The live pods that must share a rack with this one, which is usually among them. */
+export function rackMatesOf({ rackMates }: Pod, { local }: Scene): Pod[] {
   if (!rackMates) return [];
-  const mates = local.pods?.filter((pod) => !hasEnded(pod) && rackMates.every((each) => meets(pod.labels, each))) ?? [];
+  return local.pods?.filter((pod) => !hasEnded(pod) && rackMates.every((each) => meets(pod.labels, each))) ?? [];
+}
+
+/** The racks that a pod's affinity confines it to. Empty when it has none, or is the first of its job to be placed. */
+export function requiredRacks(pod: Pod, scene: Scene): string[] {
+  const { cluster, members } = scene;
+  const mates = rackMatesOf(pod, scene);
   // A tenant may not read the Node, but its domain's status has the same ID.
   const rackOf = (name: string): string | null | undefined =>
     cluster.nodes

@@ -3,7 +3,7 @@ import { AUTOMATIC_CLAIM, GROUP_LABEL } from '@compute-domains/api/names';
 import { firstFew } from '@compute-domains/api/text';
 import type { PodReport } from '../documents.ts';
 import { isChannel, type ResolvedClaim } from './channels.ts';
-import { claimFault, unmadeClaim, wrongDomain } from './claims.ts';
+import { claimFault, lostDomain, unmadeClaim } from './claims.ts';
 import { DOCTOR, effectOf, type WorkloadFinding } from './findings.ts';
 import { containerFault, isPrepared, nodeFault, preparationFinding } from './kubelet.ts';
 import type { Scene } from './scene.ts';
@@ -37,8 +37,11 @@ export function assessPods(pods: readonly Pod[], scene: Scene): AssessedPod[] {
     }
     let finding: WorkloadFinding | undefined;
     if (nodeName !== undefined && isPrepared(pod, scene)) {
-      const [orphaned] = claims.flatMap((claim) => (claim.claim && wrongDomain(pod, claim, scene)) ?? []);
-      finding = nodeFault(nodeName, scene) ?? orphaned ?? containerFault(pod) ?? withoutChannel(pod, claims, scene);
+      finding =
+        nodeFault(nodeName, scene) ??
+        lostDomain(pod, claims, scene) ??
+        containerFault(pod) ??
+        withoutChannel(pod, claims, scene);
     } else {
       finding = claimFault(pod, claims, scene) ?? unmadeClaim(pod, claims, scene);
       if (nodeName === undefined) finding ??= whyUnplaced(pod, claims);

@@ -1,10 +1,11 @@
 /** Why the scheduler finds no node. It says "cannot allocate all claims" and no more, so the rest is worked out here. */
 import { CHANNEL_DEVICE_CLASS, RACK_LABEL } from '@compute-domains/api/names';
 import { countOf, firstFew } from '@compute-domains/api/text';
+import { groupBy } from '../group.ts';
 import { isChannel, type ResolvedClaim } from './channels.ts';
 import { type Detail, DOCTOR, podsOnNode, type WorkloadFinding } from './findings.ts';
 import { describeChannelHolders, describeUsers, holdersOf, PUBLISHES_NOTHING } from './holders.ts';
-import { isGpuNode, mayRunOn, requiredRacks } from './placement.ts';
+import { isGpuNode, mayRunOn, rackMatesOf, requiredRacks, selects } from './placement.ts';
 import type { Scene } from './scene.ts';
 import { type Claim, lacksGpus, type Node, type Pod } from './surroundings.ts';
 
@@ -26,6 +27,8 @@ export function schedulingFinding(pod: Pod, claims: readonly ResolvedClaim[], sc
     const details = absent.map((name) => ({ message: `there is no DeviceClass ${name}`, nodes: [] }));
     return { reason: 'DeviceClassMissing', message, details, command: DOCTOR };
   }
+  const tooLarge = tooManyGpus(pod, scene) ?? (channel && tooManyForARack(pod, scene));
+  if (tooLarge) return { reason: 'Unschedulable', message, ...tooLarge };
   if (!channel) return { reason: 'Unschedulable', message };
   const tiedTo = channel.claim?.nodeName;
   if (tiedTo) {
@@ -37,10 +40,36 @@ export function schedulingFinding(pod: Pod, claims: readonly ResolvedClaim[], sc
   return { message, ...judgeChannels(pod, claims, channel, scene) };
 }
 
+type TooLarge = Pick<WorkloadFinding, 'details' | 'nextStep' | 'command'>;
+
+/** No waiting helps such a pod, so who holds what is beside the point. */
+function tooManyGpus(pod: Pod, { cluster }: Scene): TooLarge | undefined {
+  if (!lacksGpus(pod)) return undefined;
+  const nodes = [...(cluster.nodes?.values() ?? [])].filter((node) => mayRunOn(pod.placement, node));
+  const most = nodes.reduce((max, { gpus }) => Math.max(max, gpus), 0);
+  // With none at all it is the device plugin that is at fault, and not the pod.
+  if (most === 0 || pod.gpus <= most) return undefined;
+  const message = `it asks for ${pod.gpus} GPUs, and no node that it may use has more than ${most}`;
+  return { details: [{ message, nodes: [] }], nextStep: 'Ask for fewer GPUs in each pod, and run more pods.' };
+}
+
+function tooManyForARack(pod: Pod, scene: Scene): TooLarge | undefined {
+  const mates = rackMatesOf(pod, scene).filter((mate) => !mate.terminating && scene.resolve(mate).some(isChannel));
+  // A node that is cordoned or down may come back, so it counts.
+  const nodes = [...(scene.cluster.nodes?.values() ?? [])].filter(
+    (node) => RACK_LABEL in node.labels && selects(pod.placement, node),
+  );
+  const largest = Math.max(0, ...[...groupBy(nodes, ({ labels }) => labels[RACK_LABEL]).values()].map((r) => r.length));
+  if (largest === 0 || mates.length <= largest) return undefined;
+  const message = `the job needs ${mates.length} nodes in one rack, and the largest that it may use has ${largest}`;
+  const nextStep = 'Run fewer pods, or let them span racks, as with compute-domains/same-rack: preferred.';
+  return { details: [{ message, nodes: [] }], nextStep, command: RACKS };
+}
+
 /** The same for every pod of one template with one verdict, so that it is worked out once for them all. */
 export function schedulingKey(pod: Pod, claims: readonly ResolvedClaim[]): string {
   const uses = claims.map((use) => [use.templateName ?? use.claimName, use.domainUID, use.claim?.nodeName]);
-  return JSON.stringify([pod.unschedulable, pod.schedulerName, pod.placement, pod.rackMates, uses]);
+  return JSON.stringify([pod.unschedulable, pod.schedulerName, pod.placement, pod.rackMates, pod.gpus, uses]);
 }
 
 function otherClasses(claims: readonly ResolvedClaim[]): string[] {
@@ -109,12 +138,13 @@ function judgeChannels(
   if (firstBare !== undefined && held.every(({ domainUID }) => domainUID === ownUID)) {
     return { reason: 'NoDevices', details, command: podsOnNode(firstBare) };
   }
-  if (elsewhere.length === 0) return { reason: 'NoFreeChannel', details };
-  return { reason: 'NoFreeChannel', details, nextStep: RACK_IS_FULL, command: ['computedomain', 'racks'] };
+  if (racks.length === 0) return { reason: 'NoFreeChannel', details };
+  return { reason: 'NoFreeChannel', details, nextStep: RACK_IS_FULL, command: RACKS };
 }
 
+const RACKS = ['computedomain', 'racks'];
 const RACK_IS_FULL =
-  'The first pod picked a rack that has no room for the rest. Wait for the holders to end, or create the job again: smaller, or with a node selector for a rack that has room.';
+  'The pods must share a rack, and the one that the first picked has no room for the rest. Wait for other jobs to leave it, or create the job again: smaller, or with a node selector for a rack that has room.';
 const RULED_OUT = "the channel is free, but a taint, a cordon or the pod's node selector rules the node out";
 
 /** On a node whose channel is free, the pod may be waiting for GPUs. */

@@ -18,6 +18,8 @@ export interface Owned {
   readonly uid: string;
   readonly labels: Labels;
   readonly owners: readonly OwnerReference[];
+  /** It has the key of automatic domains among its own labels or annotations. Only a pod's label has any effect. */
+  readonly mentionsGroup: boolean;
   readonly terminating: boolean;
 }
 
@@ -56,6 +58,7 @@ export interface Placement {
 
 export interface ContainerExit {
   readonly exitCode: number;
+  readonly finishedAt: string;
   readonly reason: string;
   readonly message: string;
 }
@@ -87,8 +90,8 @@ export interface Pod extends Owned {
   readonly placement: Placement;
   /** Selects the pods whose rack it must share, by its required pod affinity. */
   readonly rackMates: readonly Requirement[] | undefined;
-  /** Whether it asks for GPUs as an extended resource. */
-  readonly usesGpus: boolean;
+  /** How many it asks for as an extended resource. */
+  readonly gpus: number;
 }
 
 /** A Job, ReplicaSet, StatefulSet or DaemonSet. */
@@ -134,6 +137,8 @@ export interface Node {
   readonly labels: Labels;
   readonly taints: readonly Taint[];
   readonly cordoned: boolean;
+  /** Allocatable, as an extended resource. */
+  readonly gpus: number;
   /** The message of its Ready condition, when that is not True. */
   readonly notReady: string | undefined;
   readonly restarts: readonly NodeRestart[];
