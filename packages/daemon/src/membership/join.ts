@@ -49,10 +49,12 @@ export class Joiner {
 
   async run(signal: AbortSignal): Promise<void> {
     const { clock, log, plan } = this.#context;
-    while (!signal.aborted) {
+    for (let hasJoined = false; !signal.aborted; hasJoined = true) {
       // The pod is labelled first, or the controller would take the entry for one from the node's former clique. The
       // reply also keeps a daemon that has outlived its pod from putting back the entry that the controller prunes.
       await retryUntilAborted({ ...this.#context, signal, task: 'label the pod' }, () => this.#labelPod(signal));
+      // At the end of every job the clique goes before the kubelet's signal comes. The reply has then stopped the daemon.
+      if (hasJoined && !signal.aborted) log.warn('the entry was erased or changed; claiming it again');
       await retryUntilAborted({ ...this.#context, signal, task: 'join the clique' }, (isRetry) =>
         this.#join(isRetry, signal),
       );
@@ -64,7 +66,6 @@ export class Joiner {
         if (this.#rival && clock.now() >= this.#rival.forgetAt) this.#rival = undefined;
         await this.wakeup.wait((this.#rival?.forgetAt ?? Infinity) - clock.now(), signal);
       }
-      if (!signal.aborted) log.warn('the entry was erased or changed; claiming it again');
     }
   }
 
