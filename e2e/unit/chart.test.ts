@@ -398,6 +398,15 @@ describe('a wrong value is refused with its name', () => {
     expect(() => render(nested(path, value))).toThrow(new RegExp(path.replaceAll('.', '[./]')));
   });
 
+  test("on OpenShift, what the daemon's security context constraint would refuse", () => {
+    const onOpenShift = (securityContext) =>
+      render({ daemon: { securityContext } }, { flags: ['--api-versions', 'security.openshift.io/v1'] });
+    for (const refused of [{ seccompProfile: { type: 'RuntimeDefault' } }, { capabilities: { add: ['NET_ADMIN'] } }]) {
+      expect(() => onOpenShift(refused)).toThrow('daemon.securityContext cannot hold');
+    }
+    expect(envOf(onOpenShift({ readOnlyRootFilesystem: false }))).toHaveProperty('CD_DAEMON_SECURITY_CONTEXT');
+  });
+
   test('a misspelt or removed key', () => {
     expect(() => render({ controller: { replica: 1 } })).toThrow(/controller.*'replica'/);
     expect(() => render({ imex: { mode: null } })).toThrow(/imex.*mode/);

@@ -2,6 +2,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: computedomaincliques.resource.nvidia.com
+  # Deleting a CRD deletes all of its objects, so no GitOps tool may prune it.
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: resource.nvidia.com
   scope: Namespaced

@@ -48,6 +48,20 @@
 {{- end }}
 {{- end }}
 
+{{- if has (int .Values.daemon.httpPort) (list 50000 50005) }}
+{{- fail "daemon.httpPort cannot be 50000 or 50005: IMEX listens there" }}
+{{- end }}
+
+{{- if regexMatch "^[0.hms]+$" (.Values.daemon.peerCheckInterval | default "") }}
+{{- fail "daemon.peerCheckInterval must be above 0" }}
+{{- end }}
+
+{{- with and (include "compute-domains.onOpenShift" .) .Values.daemon.securityContext }}
+{{- if or .seccompProfile .privileged (.capabilities).add }}
+{{- fail "on OpenShift, daemon.securityContext cannot hold seccompProfile, privileged or capabilities.add: the anyuid constraint would refuse every daemon pod" }}
+{{- end }}
+{{- end }}
+
 {{- range $key, $_ := .Values.imex.configOverrides }}
 {{- if has (upper $key) (list "IMEX_CMD_BIND_INTERFACE_IP" "IMEX_NODE_CONFIG_FILE") }}
 {{- fail (printf "imex.configOverrides.%s is set by the daemon and cannot be overridden" $key) }}
