@@ -15,7 +15,9 @@ const scenario = useCluster();
 const daemonMetrics = async (node) => (await fetch(`http://${node.pod.ip}:8081/metrics`)).text();
 const exits = async (node) =>
   samplesOf(await daemonMetrics(node))['compute_domains_imex_restarts_total{cause="exited"}'];
-const writesOf = (node) => node.link.http.requests.filter(isWrite).length;
+/** Without events, because the Warning about a node that stays not ready comes half a minute later. */
+const writesOf = ({ link }) =>
+  link.http.requests.filter((each) => isWrite(each) && !each.path.includes('/events')).length;
 const why = async (world, domain, env) =>
   JSON.parse((await plugin(world.plane, ['why', domain.ref.name, '-o', 'json'], env)).stdout);
 

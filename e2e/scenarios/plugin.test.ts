@@ -6,9 +6,10 @@ import { load, YAML11_SCHEMA } from 'js-yaml';
 import { expect } from 'vitest';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { installCrds } from '../harness/control-plane/crds.ts';
+import { DEVICE_TYPES } from '../harness/control-plane/dra.ts';
 import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
 import { openRelay } from '../harness/network/link.ts';
-import { CHART, ROOT, tool } from '../harness/paths.ts';
+import { CHART, tool } from '../harness/paths.ts';
 import { outputOf } from '../harness/processes/child.ts';
 import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
@@ -194,8 +195,9 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
   }
 
-  const deviceClasses = path.join(ROOT, 'e2e/real-nodes/plugin/device-classes.yaml');
-  await plane.mustKubectl(['create', '-f', deviceClasses]);
+  const { dra } = world.simulator;
+  const addDeviceClass = (type) => api.create({ resource: dra.classes }, dra.deviceClass(type));
+  await Promise.all(DEVICE_TYPES.map(addDeviceClass));
   const [node] = await world.addNodes(1);
   const controller = await world.startController({ env: SHORT_LEASE });
   await until('a leader', () => controller.isLeader());
@@ -237,7 +239,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
     code: 0,
     brief: expect.stringContaining('DeviceClasses Pass, Devices Pass'),
   });
-  await plane.mustKubectl(['apply', '-f', deviceClasses]);
+  await addDeviceClass('daemon');
 
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
