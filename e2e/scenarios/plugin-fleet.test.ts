@@ -7,10 +7,10 @@ import * as names from '@compute-domains/api/names';
 import { DAEMON_SETS, EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { load } from 'js-yaml';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { claimResource } from '../../packages/kubectl/src/read/access.ts';
 import { NAMESPACES, SERVICE_ACCOUNTS } from '../harness/control-plane/api.ts';
 import { ControlPlane } from '../harness/control-plane/control-plane.ts';
 import { installCrds } from '../harness/control-plane/crds.ts';
+import { Dra } from '../harness/control-plane/dra.ts';
 import { DIST, tool } from '../harness/paths.ts';
 import { capture, outputOf } from '../harness/processes/child.ts';
 import { plugin, startPlugin } from '../operator/plugin.ts';
@@ -42,12 +42,8 @@ async function createNode(name, labels, annotations) {
     daemonEndpoints: { kubeletEndpoint: { Port: kubelet.address().port } },
   };
   await create(NODES, undefined, { metadata: { name, labels, annotations }, status });
-  const pool = { name, generation: 1, resourceSliceCount: 1 };
-  const spec = { driver: DRIVER_NAME, nodeName: name, pool, devices: [{ name: 'channel-0' }] };
-  await create(await claimResource(plane.api.client, 'ResourceSlice', 'resourceslices'), undefined, {
-    metadata: { name },
-    spec,
-  });
+  const dra = await Dra.discover(plane.api);
+  await create(dra.slices, undefined, dra.slice(name, name, ['channel']));
 }
 
 beforeAll(async () => {
