@@ -45,7 +45,8 @@ describe('the simulation finds the bug', () => {
     ['a monotonic clock', 'monotonic-clock', /was not withdrawn within/],
   ])('without %s', async (_, sabotage, violation) => {
     let found: number | undefined;
-    const sample = await fc.sample(schedules, { seed: 1, numRuns: 1000 });
+    const isRelevant = ({ shape }) => sabotage !== 'gang-read' || shape.gangs !== undefined;
+    const sample = (await fc.sample(schedules, { seed: 1, numRuns: 1000 })).filter(isRelevant);
     for (const [position, schedule] of sample.entries()) {
       if (!violation.test(await violationIn(schedule, sabotage))) continue;
       found = position;
