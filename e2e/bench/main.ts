@@ -17,16 +17,17 @@ import { loneJoin } from './lone-join.ts';
 import { simulatedMembers } from './members.ts';
 import { plot } from './plot.ts';
 import { addSample, formatNumber, markdownTable, type Results, resultsSchema } from './results.ts';
+import { Sides } from './sides.ts';
 import { statusAtScale } from './status-scale.ts';
 import type { Session, Side, Suite } from './suite.ts';
 
 const SUITES: Readonly<Record<string, Suite<Side>>> = {
   start: jobStart(1, 'new'),
   restart: jobStart(1, 'replacement'),
-  'start-3': jobStart(3, 'new'),
   'hand-over': jobStart(1, 'hand-over', 'warm-hand-over'),
   wake: jobStart(1, 'stranded'),
   'start-labelled': labelledStart,
+  'start-3': jobStart(3, 'new'),
   'job-256': largeJob(256, 'default'),
   'job-256-unlimited': largeJob(256, 'lifted'),
   'form-18': formation({ cliques: 1, size: 18 }),
@@ -44,14 +45,21 @@ const SUITES: Readonly<Record<string, Suite<Side>>> = {
   automatic: automaticDomains,
 };
 
+const parseRuns = integerIn(1, 15);
+
+function parseChoice(text: string): { readonly name: string; readonly runs: number | undefined } {
+  const [name = '', runs] = text.split(/=(.*)/);
+  return { name: oneOf(Object.keys(SUITES))(name), runs: runs === undefined ? undefined : parseRuns(runs) };
+}
+
 const flags = {
   only: {
     name: 'only',
-    description: 'The suites to run, separated by commas.',
+    description: 'The suites to run, separated by commas. NAME=N gives one its own number of runs.',
     default: Object.keys(SUITES).join(),
-    parse: listOf(oneOf(Object.keys(SUITES))),
+    parse: listOf(parseChoice),
   },
-  runs: { name: 'runs', description: 'Runs of each measurement.', default: '5', parse: integerIn(1, 15) },
+  runs: { name: 'runs', description: 'Runs of each measurement.', default: '5', parse: parseRuns },
   out: {
     name: 'out',
     description: 'Folder for results.json, results.md and results.svg.',
@@ -60,10 +68,10 @@ const flags = {
   },
 };
 
-async function runSuite(suite: Suite<Side>, runs: number): Promise<Results> {
+async function runSuite(suite: Suite<Side>, runs: number, sides: Sides): Promise<Results> {
   const results: Results = {};
-  const ours = await suite.start('ours');
-  const contenders = suite.compares && PEER_DIR ? [ours, await suite.start('incumbent')] : [ours];
+  const ours = await sides.get(suite, 'ours');
+  const contenders = suite.compares && PEER_DIR ? [ours, await sides.get(suite, 'incumbent')] : [ours];
   const record: Session<Side>['record'] = ({ name }, sample) => {
     for (const [measure, value] of Object.entries(sample)) addSample(results, measure, name, value);
     console.error(
@@ -76,7 +84,6 @@ async function runSuite(suite: Suite<Side>, runs: number): Promise<Results> {
     for (let run = 0; run < runs; run++) for (const contender of among) record(contender, await measure(contender));
   };
   await suite.run({ contenders, ours, runs, record, inTurn });
-  await Promise.all(contenders.map((contender) => contender.stop()));
   return results;
 }
 
@@ -94,16 +101,20 @@ runProgram('bench', async () => {
   // The files keep the latest figures of the suites that this run leaves out.
   const kept = existsSync(file('json')) ? v.parse(resultsSchema, JSON.parse(readFileSync(file('json'), 'utf8'))) : {};
   const fresh: Results = {};
-  for (const [name, suite] of Object.entries(SUITES).filter(([key]) => options.only.includes(key))) {
+  const sides = new Sides();
+  for (const [name, suite] of Object.entries(SUITES)) {
+    const choice = options.only.find((each) => each.name === name);
+    if (!choice) continue;
     const obstacle = await suite.obstacle?.();
     console.error(obstacle ? `${name} is left out: ${obstacle}` : name);
     if (obstacle) continue;
-    Object.assign(fresh, await runSuite(suite, options.runs));
+    Object.assign(fresh, await runSuite(suite, choice.runs ?? options.runs, sides));
     const all = { ...kept, ...fresh };
     writeFileSync(file('json'), `${JSON.stringify(all, null, 2)}\n`);
     writeFileSync(file('md'), `${markdownTable(all)}\n`);
     writeFileSync(file('svg'), plot(all));
   }
+  await sides.stop();
   console.log(`${markdownTable(fresh)}\n\nAlso in ${file('{json,md,svg}')}`);
   return 0;
 });

@@ -23,6 +23,8 @@ export interface Session<S extends Side = Contender> {
 
 export interface Suite<S extends Side = Contender> {
   readonly compares: boolean;
+  /** Suites that follow each other and have the same value run on the same clusters. */
+  readonly sharedCluster?: string;
   /** Why it cannot run on this machine, if it cannot. */
   obstacle?(): Promise<string | undefined>;
   start(name: SideName): Promise<S>;

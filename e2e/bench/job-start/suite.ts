@@ -41,6 +41,7 @@ async function startSide(name: SideName, nodeCount: number): Promise<RealSide> {
 export function jobStart(nodeCount: number, ...scenarios: readonly Scenario[]): Suite<RealSide> {
   return {
     compares: NVIDIA_PLUGIN_DIR !== undefined,
+    sharedCluster: `${nodeCount} real nodes`,
     async obstacle(): Promise<string | undefined> {
       const preflight = path.join(ROOT, 'e2e/real-nodes/rig/preflight.sh');
       const { code, stdout } = await capture({ command: preflight, args: [], env: process.env });
