@@ -34,7 +34,7 @@ function stageEnds(timeline: Timeline, worker: SeenPod, domainUID: string): numb
   return ends.map((_, stage) => Math.max(...ends.slice(0, stage + 1)));
 }
 
-async function runJob(contender: Contender, count: number, label: string): Promise<Sample> {
+async function runJob(contender: Contender, count: number, label: string, isLast: boolean): Promise<Sample> {
   const { plane } = contender;
   const world = await World.create(plane, 'journal');
   const controller = await contender.startController();
@@ -71,6 +71,7 @@ async function runJob(contender: Contender, count: number, label: string): Promi
       [`${label}: writes of ResourceClaims`]: (await writesTo(plane, world.claims.plural)) - writesBefore,
       [`${label}: controller CPU (s)`]: cpuSecondsOf(controller.pid) - cpuBefore,
     };
+    if (isLast) return sample;
     // The controller manager cleans up within the same limits, and its backlog must not slow the next run.
     await job.delete();
     await until('the claims to go', async () => (await plane.api.list({ resource: world.claims })).length === 0, {
@@ -90,8 +91,8 @@ export function largeJob(count: number, limits: 'default' | 'lifted'): Suite {
   return {
     compares: true,
     start: (name) => startContender(name, { defaultRequestLimits: limits === 'default' }),
-    async run({ inTurn }): Promise<void> {
-      await inTurn((contender) => runJob(contender, count, `Job of ${count}, ${limits} limits`));
+    async run({ inTurn, runs }): Promise<void> {
+      await inTurn((contender, run) => runJob(contender, count, `Job of ${count}, ${limits} limits`, run === runs - 1));
     },
   };
 }

@@ -81,7 +81,8 @@ async function runSuite(suite: Suite<Side>, runs: number, sides: Sides): Promise
     );
   };
   const inTurn: Session<Side>['inTurn'] = async (measure, among: readonly Side[] = contenders) => {
-    for (let run = 0; run < runs; run++) for (const contender of among) record(contender, await measure(contender));
+    for (let run = 0; run < runs; run++)
+      for (const contender of among) record(contender, await measure(contender, run));
   };
   await suite.run({ contenders, ours, runs, record, inTurn });
   return results;

@@ -18,7 +18,7 @@ export interface Session<S extends Side = Contender> {
   readonly runs: number;
   record(contender: S, sample: Sample): void;
   /** Runs a measurement `runs` times for each contender, taking turns so that drift of the machine hits both alike. */
-  inTurn(measure: (contender: S) => Promise<Sample>, among?: readonly S[]): Promise<void>;
+  inTurn(measure: (contender: S, run: number) => Promise<Sample>, among?: readonly S[]): Promise<void>;
 }
 
 export interface Suite<S extends Side = Contender> {
