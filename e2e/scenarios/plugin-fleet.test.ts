@@ -15,7 +15,7 @@ import { DIST, tool } from '../harness/paths.ts';
 import { capture, outputOf } from '../harness/processes/child.ts';
 import { plugin, startPlugin } from '../operator/plugin.ts';
 
-const { DOMAINS, DOMAIN_LABEL, DRIVER_NAME } = names;
+const { DOMAINS, DOMAIN_LABEL } = names;
 const SECRET = 'hunter2-hunter2';
 let plane: ControlPlane;
 let uid = '';
