@@ -45,7 +45,7 @@ function settlePromises(): Promise<void> {
   return new Promise((resolve) => process.nextTick(resolve));
 }
 
-const EPOCH = Date.UTC(2030, 0, 1);
+export const EPOCH = Date.UTC(2030, 0, 1);
 
 /** The clock of one process, which can be frozen or killed, and whose wall clock can be stepped. */
 export class ProcessClock implements Clock {

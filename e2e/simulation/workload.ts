@@ -1,10 +1,12 @@
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, WAKE_ANNOTATION } from '@compute-domains/api/names';
 import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { timestamp } from '@compute-domains/service/clock';
 import { CALL_LIMIT_MS, decideChannel, isNodeReady, pauseBeforeAttemptMs } from '../real-nodes/plugin/rules.ts';
 import { allocationOn, claimSpecFor } from './claims.ts';
 import type { Environment } from './environment.ts';
 import { CLAIMS, DOMAIN, DOMAIN_UID, daemonPodsIn, TEMPLATES } from './fixtures.ts';
 import type { Machine } from './machine.ts';
+import { EPOCH } from './virtual-time.ts';
 
 export interface WorkloadPod {
   readonly name: string;
@@ -107,7 +109,12 @@ export class Workload {
     const claim = refOf(CLAIMS, name);
     if (!server.get(claim)) {
       if (!server.list(TEMPLATES).some(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === domainUID)) return;
-      server.write({ verb: 'create', target: claim, body: { metadata: { name }, spec: claimSpecFor(domainUID) } });
+      const creationTimestamp = timestamp(new Date(EPOCH + time.now));
+      server.write({
+        verb: 'create',
+        target: claim,
+        body: { metadata: { name, creationTimestamp }, spec: claimSpecFor(domainUID) },
+      });
       this.#scheduleSoon();
       return;
     }

@@ -5,7 +5,7 @@ import { pod } from '../../api/test/fixtures.ts';
 import { controllerMetrics } from '../src/metrics.ts';
 import { recordOnNode } from '../src/restarts/plan.ts';
 import { domain } from './fixtures.ts';
-import { claim, hinted, Leader, running } from './passes.ts';
+import { CLAIMED_AT, claim, hinted, Leader, running } from './passes.ts';
 
 const at = (minute) => `2030-01-01T11:${String(minute).padStart(2, '0')}:00Z`;
 const crashed = (count, time = at(count)) => ({ imexRestart: { count, time, cause: 'killed' } });
@@ -38,7 +38,7 @@ describe('a restart of IMEX', () => {
   });
 
   test('on a warm node is not laid at the door of the next job, by any leader', () => {
-    const view = withPod(crashed(1, '2030-01-01T09:00:00Z'));
+    const view = withPod(crashed(1, CLAIMED_AT));
     const leader = new Leader();
     leader.pass({ ...view, claims: [], nodes: [], hintedNodes: [hinted(0)] });
     leader.pass(view);

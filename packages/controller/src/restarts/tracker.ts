@@ -132,9 +132,10 @@ function hadServed({ nodeName: node, ip, containerExit }: DaemonPod, { status }:
   return isRecorded || (isListedReady && time >= (findCondition(status, 'Ready')?.lastTransitionTime ?? ''));
 }
 
+/** Times are whole seconds, and no pod exports memory within the second in which its claim was made. */
 function predates({ node, time }: DomainRestart, claims: readonly ChannelClaim[]): boolean {
   const onNode = claims.filter(({ nodeName }) => nodeName === node);
-  return onNode.length > 0 && onNode.every(({ metadata }) => time < (metadata.creationTimestamp ?? ''));
+  return onNode.length > 0 && onNode.every(({ metadata }) => time <= (metadata.creationTimestamp ?? ''));
 }
 
 /** Finds the daemon pods that were replaced while no controller led: the status still has their addresses as Ready. */
