@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { GROUP_LABEL } from '@compute-domains/api/names';
-import { SECRETS, WEBHOOK_CONFIGURATIONS } from '@compute-domains/controller/automatic/certificate-reconciler';
-import type { Resource } from '@compute-domains/kube/client/resource';
+import { SECRETS } from '@compute-domains/controller/automatic/certificate-reconciler';
+import { type Resource, WEBHOOK_CONFIGURATIONS } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from './control-plane/cluster.ts';
 import type { ControlPlane } from './control-plane/control-plane.ts';
 import { until } from './wait.ts';

@@ -56,6 +56,8 @@ export const WEBHOOK_NAME = 'pods.compute-domains.resource.nvidia.com';
 
 export const DAEMON_DEVICE_CLASS = 'compute-domain-daemon.nvidia.com';
 export const CHANNEL_DEVICE_CLASS = 'compute-domain-default-channel.nvidia.com';
+/** The device classes of NVIDIA's driver for GPUs. */
+export const GPU_DEVICE_CLASSES: readonly string[] = ['gpu.nvidia.com', 'mig.nvidia.com'];
 export const DAEMON_CONTAINER = 'compute-domain-daemon';
 
 /** The field manager and event source of the controller. */

@@ -1,5 +1,11 @@
 import { GROUP_LABEL } from '@compute-domains/api/names';
-import { fieldEquals, type KubeObject, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import {
+  fieldEquals,
+  type KubeObject,
+  type ObjectRef,
+  PODS,
+  WEBHOOK_CONFIGURATIONS,
+} from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import type { Reconciler } from '@compute-domains/kube/runtime/controller';
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
@@ -13,7 +19,6 @@ import {
   SECRETS,
   secretSchema,
   type Watched,
-  WEBHOOK_CONFIGURATIONS,
 } from './certificate-reconciler.ts';
 import { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';

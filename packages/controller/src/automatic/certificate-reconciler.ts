@@ -22,11 +22,6 @@ import {
 } from './certificates.ts';
 
 export const SECRETS: Resource = { apiVersion: 'v1', kind: 'Secret', plural: 'secrets' };
-export const WEBHOOK_CONFIGURATIONS: Resource = {
-  apiVersion: 'admissionregistration.k8s.io/v1',
-  kind: 'MutatingWebhookConfiguration',
-  plural: 'mutatingwebhookconfigurations',
-};
 
 export const secretSchema = v.object({ metadata: metaSchema, data: secretDataSchema });
 export type WebhookSecret = v.InferOutput<typeof secretSchema>;

@@ -1,7 +1,7 @@
 /** Reads the objects that a labelled pod refers to. */
 import { createHash } from 'node:crypto';
 import { channelDomainOf } from '@compute-domains/api/claim';
-import { isDnsSubdomain } from '@compute-domains/api/names';
+import { GPU_DEVICE_CLASSES, isDnsSubdomain } from '@compute-domains/api/names';
 import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
 import { withDeadline } from '@compute-domains/service/clock';
 import { LRUCache } from 'lru-cache';
@@ -20,7 +20,6 @@ const REMEMBER_MS = 5000;
 const READ_LIMIT_MS = 8000;
 /** Any pod can call the webhook and name any namespace. With a lane for each, it could crowd the reconcilers out. */
 const LANES = 4;
-const GPU_DEVICE_CLASSES = ['gpu.nvidia.com', 'mig.nvidia.com'];
 
 const classSchema = v.object({ deviceClassName: v.optional(v.string()) });
 const claimSpecSchema = v.object({

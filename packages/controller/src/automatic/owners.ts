@@ -3,19 +3,19 @@ import type { ComputeDomain } from '@compute-domains/api/domain';
 import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import { hasCode } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
-import { type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import {
+  JOBS,
+  type ObjectRef,
+  PODS,
+  REPLICA_SETS,
+  type Resource,
+  STATEFUL_SETS,
+} from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import { controllerOf, type Owner, ownersSchema } from './labelled-pod.ts';
 
-const JOBS: Resource = { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' };
-
 /** The kinds that stand between a pod and its job. */
-const INTERMEDIATE_OWNERS: readonly Resource[] = [
-  PODS,
-  JOBS,
-  { apiVersion: 'apps/v1', kind: 'ReplicaSet', plural: 'replicasets' },
-  { apiVersion: 'apps/v1', kind: 'StatefulSet', plural: 'statefulsets' },
-];
+const INTERMEDIATE_OWNERS: readonly Resource[] = [PODS, JOBS, REPLICA_SETS, STATEFUL_SETS];
 
 /** These can succeed through one pod and then delete the others, whose end looks like a failure. */
 const SUCCESS_CONDITIONS: readonly (readonly [Resource, string])[] = [

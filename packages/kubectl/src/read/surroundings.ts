@@ -1,7 +1,14 @@
 import { parseDomain } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
 import type { Client } from '@compute-domains/kube/client/client';
-import { DAEMON_SETS, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import {
+  DAEMON_SETS,
+  JOBS,
+  PODS,
+  REPLICA_SETS,
+  type Resource,
+  STATEFUL_SETS,
+} from '@compute-domains/kube/client/resource';
 import {
   type ClusterObjects,
   hasEnded,
@@ -16,12 +23,7 @@ import { readEvents } from './events.ts';
 import { readNodes } from './nodes.ts';
 import { parsePod, parsePodOwner } from './pods.ts';
 
-export const POD_OWNERS: readonly Resource[] = [
-  { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' },
-  { apiVersion: 'apps/v1', kind: 'ReplicaSet', plural: 'replicasets' },
-  { apiVersion: 'apps/v1', kind: 'StatefulSet', plural: 'statefulsets' },
-  DAEMON_SETS,
-];
+export const POD_OWNERS: readonly Resource[] = [JOBS, REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS];
 
 /**
  * Pods are read before what they refer to, and claims before domains. In the other order, an object that was created

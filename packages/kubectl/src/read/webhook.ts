@@ -2,21 +2,15 @@
 import { metaSchema } from '@compute-domains/api/meta';
 import { AUTOMATIC_CLAIM, GROUP_LABEL, WEBHOOK_NAME } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
-import { PODS, type Resource } from '@compute-domains/kube/client/resource';
+import { PODS, WEBHOOK_CONFIGURATIONS } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { Trial, Webhook, WebhookConfiguration } from '../report/webhook.ts';
 import type { Session } from '../session.ts';
 import { listIfAllowed } from './access.ts';
 import { podSpecSchema } from './pods.ts';
 
-const CONFIGURATIONS: Resource = {
-  apiVersion: 'admissionregistration.k8s.io/v1',
-  kind: 'MutatingWebhookConfiguration',
-  plural: 'mutatingwebhookconfigurations',
-};
-
 export async function readWebhook(session: Session): Promise<Webhook> {
-  const found = await listIfAllowed(session.client, { resource: CONFIGURATIONS }, parseConfiguration);
+  const found = await listIfAllowed(session.client, { resource: WEBHOOK_CONFIGURATIONS }, parseConfiguration);
   const configuration = found && (found[0] ?? 'missing');
   return { configuration, trial: configuration === 'missing' ? undefined : await tryPod(session) };
 }

@@ -1,6 +1,6 @@
 /** What `racks` prints: every NVLink partition, and who uses each of its nodes. The document is API, as the others are. */
 import type { ComputeDomain } from '@compute-domains/api/domain';
-import { DOMAIN_LABEL, HINT_LABEL, OWNER_ANNOTATION, RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, GPU_DEVICE_CLASSES, HINT_LABEL, OWNER_ANNOTATION, RACK_LABEL } from '@compute-domains/api/names';
 import { type NodeReason, nodeStateOf, type PeerReason } from '@compute-domains/api/reasons';
 import type { NodeRestart } from '@compute-domains/api/restarts';
 import { firstFew } from '@compute-domains/api/text';
@@ -11,8 +11,6 @@ import type { Claim, ClusterObjects, Node } from './workload/surroundings.ts';
 
 /** How long a restart of IMEX counts against its node. */
 export const RECENT_HOURS = 24;
-/** The device classes of NVIDIA's driver for GPUs. */
-const GPU_DEVICE_CLASSES = ['gpu.nvidia.com', 'mig.nvidia.com'];
 
 /** A part is undefined when the user may not read it. */
 export interface Fleet {
