@@ -1,7 +1,7 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { messageOf } from '@compute-domains/service/errors';
 import type { DomainHandle } from '../harness/domain-handle.ts';
-import { isWrite } from '../harness/network/interceptor.ts';
+import { isWrite, type SeenRequest } from '../harness/network/interceptor.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { WallClock } from '../harness/processes/wall-clock.ts';
@@ -39,6 +39,7 @@ const ROUNDS_PER_SETTLE = 5;
 /** The heaps are first weighed after this share of the faults, when the code that handles most of them is loaded. */
 const WARM_UP_SHARE = 0.25;
 const RECOVERY_TIMEOUT_MS = 120_000;
+const MOST_QUIET_SPELLS = 4;
 
 /**
  * Injects rounds of overlapping faults into a domain of three cliques that runs one job throughout, while other jobs come and
@@ -130,12 +131,21 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
   }
   if (violations.length === 0) {
     await tenants.untilQuiet();
-    const writes = (await world.requestsDuringSilence()).filter(isWrite);
+    const writes = await writesAtRest(world);
     violations.push(...writes.map(({ method, path }) => `at the end: invariant 6: still writing: ${method} ${path}`));
     await weighHeaps();
   }
   const trends = survivors.map((survivor) => survivor.trend());
   return { injected, violations, recoveriesMs, starts: tenants.starts, trends };
+}
+
+/** A domain that has used up its budget of events records its last state up to a minute late. That alone is no write loop. */
+async function writesAtRest(world: World): Promise<SeenRequest[]> {
+  for (let spell = 1; ; spell++) {
+    const writes = (await world.requestsDuringSilence()).filter(isWrite);
+    const areLateEvents = writes.length > 0 && writes.every(({ path }) => path.includes('/events'));
+    if (!areLateEvents || spell === MOST_QUIET_SPELLS) return writes;
+  }
 }
 
 function drawRound(random: SeededRandom, kinds: readonly Fault[], most: number): Fault[] {
