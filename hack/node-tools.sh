@@ -11,7 +11,7 @@ mkdir -p "$tools/bin"
 # netavark even for a build without a network.
 "$hack/unpack-debian.sh" "$tools/debian" containerd iproute2 busybox-static netavark
 # The root file system of the image that stands in for the published base.
-"$hack/unpack-debian.sh" "$tools/base" base-files bash dash coreutils findutils perl-base
+"$hack/unpack-debian.sh" "$tools/base" base-files bash dash coreutils findutils perl-base libstdc++6
 
 for program in containerd containerd-shim-runc-v2 ctr; do
   ln -sf "../debian/usr/bin/$program" "$tools/bin/"

@@ -14,7 +14,13 @@ import { NVIDIA_IMAGE, writeChart, writeDriverRoot } from './nvidia-driver.ts';
 export const NODES: readonly string[] = ['node-1', 'node-2', 'node-3'];
 export const IMAGE_REPOSITORY = 'localhost/compute-domains';
 
-const PATH = [path.join(ROOT, '.tools/nodes/bin'), path.dirname(tool('helm')), process.env.PATH].join(':');
+/** The image gets the first Node on this path, which is the one that runs the tests. */
+const PATH = [
+  path.join(ROOT, '.tools/nodes/bin'),
+  path.dirname(process.execPath),
+  path.dirname(tool('helm')),
+  process.env.PATH,
+].join(':');
 const DRIVER_CHART = 'driver-chart';
 const execute = promisify(execFile);
 

@@ -62,7 +62,7 @@ files=$(buildah mount "$base")
 mkdir -p "$files"/usr/local/{bin,lib}
 node=$(command -v node)
 cp "$node" "$files/usr/local/bin"
-ldd "$node" | awk '$3 ~ /\/\.tools\// { print $3 }' | xargs cp -t "$files/usr/local/lib"
+ldd "$node" | awk '$3 ~ /\/\.tools\// { print $3 }' | xargs -r cp -t "$files/usr/local/lib"
 buildah commit --quiet --rm "$base" localhost/base:test
 
 IMAGE=$image BASE_IMAGE=localhost/base:test BUILDER=buildah "$root/hack/image.sh"
