@@ -1,4 +1,5 @@
 /** The simulated kubelet and plugin must be as strict as the real ones, or the scenarios that use them prove too little. */
+import { parseChannelClaim } from '@compute-domains/api/claim';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import { EVENTS, NODES } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
@@ -27,6 +28,10 @@ scenario('a Job takes one node for each pod, starts once IMEX is up there, and g
   await job.untilRunning();
   for (const { node, times } of job.admitted) expect(times.runningAt).toBeGreaterThan(node.imex().upAt - 20);
   await domain.untilReady(nodes);
+  const channels = (await world.api.list({ resource: world.claims, namespace: 'default' }))
+    .map(parseChannelClaim)
+    .filter(({ domainUID }) => domainUID);
+  expect(channels.map(({ allocatedAt }) => allocatedAt)).toEqual([expect.any(String), expect.any(String)]);
   const surplus = await world.startPods({ templateName: 'channel', count: 1 });
   await surplus.untilUnschedulable();
   expect(surplus.pods[0].status.conditions[0].message).toContain('cannot allocate all claims');

@@ -119,7 +119,8 @@ export class Workload {
       return;
     }
     if (this.placed || this.#isCordoned || !this.#machine.powered) return;
-    server.edit(claim, { status: allocationOn(this.nodeName, name) });
+    const scheduler = { time: timestamp(new Date(EPOCH + time.now)), fieldsV1: { 'f:status': { 'f:allocation': {} } } };
+    server.edit(claim, { metadata: { managedFields: [scheduler] }, status: allocationOn(this.nodeName, name) });
     [this.placed, this.#next] = [pod, undefined];
     pod.placedAt = time.now;
     pod.state = 'preparing';

@@ -15,6 +15,8 @@ export interface ChannelClaim {
   readonly domainUID: string | undefined;
   /** Undefined until the scheduler has allocated it. */
   readonly nodeName: string | undefined;
+  /** When the scheduler last wrote its status. A queued pod's claim can be hours older than that. */
+  readonly allocatedAt?: string | undefined;
   /** The pods that use it. A pod leaves this list once it has ended. */
   readonly pods: readonly PodReference[];
 }
@@ -30,8 +32,12 @@ const requirementSchema = v.object({ key: v.string(), operator: v.string(), valu
 const nodeSelectorSchema = v.object({
   nodeSelectorTerms: v.array(v.object({ matchFields: v.optional(v.array(requirementSchema), []) })),
 });
+const allocatorSchema = v.object({
+  time: v.string(),
+  fieldsV1: v.object({ 'f:status': v.object({ 'f:allocation': v.object({}) }) }),
+});
 const claimSchema = v.object({
-  metadata: metaSchema,
+  metadata: v.object({ ...metaSchema.entries, managedFields: v.optional(v.array(v.unknown()), []) }),
   spec: v.object({ devices: v.optional(v.object({ config: configsSchema }), {}) }),
   status: v.optional(
     v.object({
@@ -56,6 +62,7 @@ export function parseChannelClaim(raw: unknown): ChannelClaim {
     metadata: { name, namespace, uid, resourceVersion, creationTimestamp },
     domainUID: channelDomainOf(spec.devices.config),
     nodeName: requirements?.find(({ key, operator }) => key === 'metadata.name' && operator === 'In')?.values?.[0],
+    allocatedAt: metadata.managedFields.find((entry) => v.is(allocatorSchema, entry))?.time,
     pods: status.reservedFor.filter(({ resource }) => resource === 'pods').map(({ name, uid }) => ({ name, uid })),
   };
 }

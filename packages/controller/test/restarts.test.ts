@@ -47,6 +47,12 @@ describe('a restart of IMEX', () => {
     expect([leader.restarts, next.restarts]).toEqual([[], []]);
   });
 
+  test('is not laid at the door of a job that was still queued, by a new leader', () => {
+    const leader = new Leader();
+    leader.pass({ ...withPod(crashed(1)), claims: [{ ...claim(0), allocatedAt: at(2) }] });
+    expect(leader.restarts).toEqual([]);
+  });
+
   test('is recorded under a job that it has already ended', () => {
     const leader = new Leader();
     leader.pass(running(0));

@@ -132,10 +132,15 @@ function hadServed({ nodeName: node, ip, containerExit }: DaemonPod, { status }:
   return isRecorded || (isListedReady && time >= (findCondition(status, 'Ready')?.lastTransitionTime ?? ''));
 }
 
-/** Times are whole seconds, and no pod exports memory within the second in which its claim was made. */
+/** Times are whole seconds, and no pod exports memory within the second in which its claim was allocated. */
 function predates({ node, time }: DomainRestart, claims: readonly ChannelClaim[]): boolean {
   const onNode = claims.filter(({ nodeName }) => nodeName === node);
-  return onNode.length > 0 && onNode.every(({ metadata }) => time <= (metadata.creationTimestamp ?? ''));
+  return onNode.length > 0 && onNode.every((claim) => time <= startOf(claim));
+}
+
+/** Admission can erase the record of the allocation. */
+function startOf({ allocatedAt, metadata }: ChannelClaim): string {
+  return allocatedAt ?? metadata.creationTimestamp ?? '';
 }
 
 /** Finds the daemon pods that were replaced while no controller led: the status still has their addresses as Ready. */
@@ -143,7 +148,7 @@ function servicesInStatus({ claims, pods }: DomainView, { status }: ComputeDomai
   const ready = findCondition(status, 'Ready');
   if (ready?.status !== 'True') return new Map();
   // A claim that is newer than the verdict may belong to a job that the old daemon never served.
-  const older = claims.filter(({ metadata }) => (metadata.creationTimestamp ?? '') <= ready.lastTransitionTime);
+  const older = claims.filter((claim) => startOf(claim) <= ready.lastTransitionTime);
   const workloads = podUIDsByNode(older);
   const daemons = new Map(pods.map(({ nodeName, ip, metadata }) => [`${nodeName} ${ip}`, metadata.uid]));
   return new Map(
