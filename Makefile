@@ -7,7 +7,7 @@ export PATH := $(TOOLS_DIR)/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 SHELL := /usr/bin/env bash
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help tools deps build lint format docs typecheck test test-unit test-e2e test-nodes image demo up simulate chaos bench clean
+.PHONY: help tools deps build lint format docs typecheck test test-unit test-e2e test-heavy test-nodes image demo up simulate chaos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,8 +44,11 @@ test: lint typecheck build ## Lint, type check, unit tests and the end-to-end su
 test-unit: deps ## Unit tests, property tests and the simulation
 	vitest run --project unit $(ARGS)
 
-test-e2e: build ## The end-to-end suite; ARGS="imex" picks files
-	vitest run --project e2e $(ARGS)
+test-e2e: build ## Every end-to-end scenario; ARGS="imex" picks files
+	vitest run --project e2e --project heavy $(ARGS)
+
+test-heavy: build ## The scenarios that make test leaves out: the npm package, a short soak and a huge domain
+	vitest run --project heavy $(ARGS)
 
 test-nodes: ## Install the chart on three real kubelets (root)
 	@reason=$$(e2e/real-nodes/rig/preflight.sh) || { echo "Real nodes cannot run here: $$reason." >&2; exit 1; }

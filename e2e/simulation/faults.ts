@@ -227,7 +227,7 @@ export const FAULTS = {
     world.image += '-newer';
     replaceControllers(world);
   }),
-  rollBack: fault(2, (world, target, ms) => {
+  rollBack: fault(4, (world, target, ms) => {
     const { controllers, server, time, shape } = world;
     if (!shape.job) return;
     for (const controller of controllers) controller.terminate();

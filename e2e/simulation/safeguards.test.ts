@@ -1,0 +1,45 @@
+import * as fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { play, schedules } from './schedule.ts';
+
+/** Skips the schedules that cannot show a bug, to save time. */
+const IS_RELEVANT = {
+  'gang-read': ({ shape }) => shape.gangs !== undefined,
+  'monotonic-clock': ({ moves }) => moves.some(({ fault }) => /clock/i.test(fault)),
+};
+
+describe('the simulation finds the bug', () => {
+  test.each([
+    ['the resourceVersion of a claim', 'claim-guard', /changed the entry of/],
+    ['the resourceVersion of a repair', 'repair-guard', /was pruned|the controller (wrote|made)/],
+    ['the live read before pruning', 'live-read', /the entry of the live daemon on .* was pruned/],
+    ["the tests of a daemon's patch", 'entry-guard', /changed the entry of|Ready without a ready IMEX/],
+    ['the test of a node label', 'unlabel-guard', /another domain's node label/],
+    ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
+    ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],
+    ["the live read of a gang's pods", 'gang-read', /the domain of .* was deleted/],
+    ["the test of a pod's phase", 'wake-guard', /a running pod was changed/],
+    ["the affinity's term about another domain's label", 'yielding-affinity', /the DaemonSet runs on/],
+    ['the list after a broken watch', 'relist', /was not withdrawn within/],
+    ['a monotonic clock', 'monotonic-clock', /was not withdrawn within/],
+  ])('without %s', async (_, sabotage, violation) => {
+    let found: number | undefined;
+    const isRelevant = IS_RELEVANT[sabotage] ?? (() => true);
+    const sample = (await fc.sample(schedules, { seed: 1, numRuns: 1000 })).filter(isRelevant);
+    for (const [position, schedule] of sample.entries()) {
+      if (!violation.test(await violationIn(schedule, sabotage))) continue;
+      found = position;
+      break;
+    }
+    expect(found).toBeDefined();
+    expect(await violationIn(sample[found])).toBe('');
+    console.info(`${sabotage}: found in schedule ${found + 1}`);
+  });
+});
+
+function violationIn(schedule, sabotage) {
+  return play(schedule, sabotage).then(
+    () => '',
+    (error) => error.message,
+  );
+}
