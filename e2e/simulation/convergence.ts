@@ -56,10 +56,18 @@ function checkHint({ server, machines }: World, { nodeName, labels, placed }: Wo
 }
 
 function checkTornDown(world: World): void {
-  const { server, machines } = world;
+  const { server, machines, workloads } = world;
   assert(!server.get(DOMAIN)?.metadata.finalizers?.includes(FINALIZER), 'the domain was never released');
-  for (const resource of [...CHILDREN.keys(), CLIQUES, NODES]) {
+  for (const resource of [...CHILDREN.keys(), CLIQUES]) {
     assert(ownedIn(server, resource).length === 0, `${resource.plural} outlived the domain`);
+  }
+  // The plugin keeps its label on the node of a waiting pod for as long as another finalizer keeps the domain.
+  const waiting = server.get(DOMAIN) ? workloads.filter(({ placed }) => placed?.domainUID === DOMAIN_UID) : [];
+  for (const { metadata } of ownedIn(server, NODES)) {
+    assert(
+      waiting.some(({ nodeName }) => nodeName === metadata.name),
+      `the label on ${metadata.name} outlived the domain`,
+    );
   }
   assert(!machines.some(({ daemon }) => daemon), 'a daemon outlived the domain');
   world.reach('domain torn down');

@@ -183,6 +183,16 @@ describe('teardown', () => {
     expect(tearDown({ templates: [template('Workload', { ...DELETED, finalizers: ['other'] })] })).toEqual([]);
   });
 
+  test("does not fight the plugin over a waiting pod's node while another finalizer keeps the domain", () => {
+    const lingering = domain({ ...DELETED, finalizers: ['other'] });
+    const waiting = { nodes: [NODE], claims: [claimOn('node-1')] };
+    const unlabel = ['remove resource.nvidia.com/computeDomain from Node'];
+    expect(tearDown({ ...waiting, domain: lingering })).toEqual([]);
+    expect(summary(tearDown({ ...waiting, domain: lingering, claims: [claimOn('node-2')] }))).toEqual(unlabel);
+    expect(summary(tearDown(waiting))).toEqual(unlabel);
+    expect(summary(tearDown({ nodes: [NODE], domain: undefined }))).toEqual(unlabel);
+  });
+
   test('leaves a clique that a running daemon would create again', () => {
     expect(tearDown({ domain: undefined, cliques, pods: [pod(1)] })).toEqual([]);
   });

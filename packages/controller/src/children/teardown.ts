@@ -12,13 +12,13 @@ import { releaseFinalizer, remove, unlabelNode } from './steps.ts';
  * exists, so a controller that is killed at any point leaves nothing that the next one cannot finish.
  */
 export function planTeardown(view: DomainView): readonly Step[] {
-  const { uid, domain, children, nodes, hintedNodes, pods, cliques } = view;
+  const { uid, domain, children, hintedNodes, pods, cliques } = view;
   // A daemon whose pod is not yet terminating would create its clique again.
   const daemonsAreLeaving = pods.every((pod) => pod.terminating || pod.finished);
   const stages = [
     children.filter((child) => !isTerminating(child)).map((child) => remove(child.resource, child)),
     [
-      ...nodes.map((node) => unlabelNode(node.metadata.name, DOMAIN_LABEL, uid)),
+      ...nodesToUnlabel(view).map((node) => unlabelNode(node.metadata.name, DOMAIN_LABEL, uid)),
       ...hintedNodes.map((node) => unlabelNode(node.metadata.name, HINT_LABEL, uid)),
     ],
     children.filter(hasFinalizer).map((child) => releaseFinalizer(child.resource, child)),
@@ -28,6 +28,16 @@ export function planTeardown(view: DomainView): readonly Step[] {
     domain && hasFinalizer(domain) && children.length === 0 ? [releaseFinalizer(DOMAINS, domain)] : [],
   ];
   return stages.find((steps) => steps.length > 0) ?? [];
+}
+
+/**
+ * Another operator's finalizer can keep a domain long after its teardown. While it exists, NVIDIA's plugin labels the node
+ * of a waiting pod again at every try, so that label stays until the claim or the domain has gone.
+ */
+function nodesToUnlabel({ domain, nodes, claims }: DomainView): DomainView['nodes'] {
+  if (!domain || hasFinalizer(domain)) return nodes;
+  const claimed = new Set(claims.map(({ nodeName }) => nodeName));
+  return nodes.filter((node) => !claimed.has(node.metadata.name));
 }
 
 /** A pod whose DaemonSet was deleted without it, and that nothing else will ever end. */
