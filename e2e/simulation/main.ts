@@ -38,7 +38,7 @@ runProgram('simulate', async () => {
   if (!options) return 0;
   try {
     if (options.replay) await play(JSON.parse(options.replay), undefined, console.log);
-    else console.log((await search({ ...options, onProgress: console.log })).totals);
+    else console.log((await search({ ...options, shrinks: true, onProgress: console.log })).totals);
   } catch (error) {
     console.error(messageOf(error));
     return 1;

@@ -129,7 +129,10 @@ export class World implements Environment {
 
   /** With no leader nothing can be withdrawn. That a leader comes is checked when the world has to converge. */
   controllersExcusedUntil(): number {
-    const acting = this.controllers.filter(({ manager, hasExited }) => manager.isLeader && !hasExited);
+    // A controller that has been told to stop only finishes the requests that it has begun.
+    const acting = this.controllers.filter(
+      ({ manager, hasExited, sigterm }) => manager.isLeader && !hasExited && !sigterm.signal.aborted,
+    );
     return acting.length > 0 ? Math.max(...acting.map(({ excusedUntil }) => excusedUntil)) : this.time.now;
   }
 
