@@ -33,8 +33,8 @@ interface Service {
  * arrives at the same one. A new leader therefore reports all that it sees, and those who store records drop the repeats.
  */
 export class RestartTracker {
-  /** By the UID of the daemon's pod. */
-  #pods = new Map<string, PodState>();
+  /** By the UID of the daemon's pod. It is changed in place, because a pass over a huge domain changes next to nothing in it. */
+  readonly #pods = new Map<string, PodState>();
   /** By node. Undefined until the first pass. */
   #services: Map<string, Service> | undefined;
   #recent: readonly DomainRestart[] = [];
@@ -50,7 +50,8 @@ export class RestartTracker {
     const labelled = new Set(namesOf(view.nodes));
     const isFirstPass = this.#services === undefined;
     const earlierServices = this.#services ?? servicesInStatus(view, domain);
-    const [pods, services] = [new Map<string, PodState>(), new Map<string, Service>()];
+    const services = new Map<string, Service>();
+    const listedReady = isFirstPass ? readyAddressesOf(domain) : undefined;
     const restarts: Restart[] = [];
 
     for (const { name, pod, problem, claimed = false } of roster) {
@@ -68,31 +69,44 @@ export class RestartTracker {
       if (!problem && labelled.has(name)) services.set(name, { daemonUID: uid, workloadUIDs });
 
       const earlier: PodState = this.#pods.get(uid) ?? {
-        hasServed: isFirstPass && hadServed(pod, domain),
+        hasServed: listedReady !== undefined && hadServed(pod, domain, listedReady.has(pod.ip)),
         wasInUse: false,
       };
       const isInUse = claimed || labelled.has(name);
       // The plugin releases a pod on the daemon's word, without waiting for the kubelet's probe.
       const isServing = !problem || (problem.reason === 'DaemonPodNotReady' && pod.container !== 'down');
+      if (isUnchanged(pod, earlier, isServing, isInUse)) continue;
       const { found, state } = readPod(pod, earlier, isServing, isFirstPass ? undefined : now);
-      pods.set(uid, { ...state, wasInUse: isInUse });
+      this.#pods.set(uid, { ...state, wasInUse: isInUse });
       // A warm daemon may have restarted while nobody used it, and its pod still says so when the next job comes.
       const isUnderJob = ({ record }: Restart): boolean =>
         earlier.wasInUse || (isInUse && !predates(record, view.claims));
       restarts.push(...found.filter(isUnderJob));
     }
-    // Of two pods on one node, the roster shows only one at a time.
-    for (const { metadata } of view.pods) {
-      const state = pods.get(metadata.uid) ?? this.#pods.get(metadata.uid);
-      if (state) pods.set(metadata.uid, state);
-    }
-    [this.#pods, this.#services] = [pods, services];
+    this.#forgetGonePods(view);
+    this.#services = services;
     this.#recent = mergeRestarts(
       this.#recent,
       restarts.map(({ record }) => record),
     );
     return restarts;
   }
+
+  /** Of two pods on one node the roster shows only one at a time, so it cannot tell which have gone. */
+  #forgetGonePods({ pods }: DomainView): void {
+    if (this.#pods.size <= pods.length) return;
+    const present = new Set(pods.map(({ metadata }) => metadata.uid));
+    for (const uid of this.#pods.keys()) if (!present.has(uid)) this.#pods.delete(uid);
+  }
+}
+
+function isUnchanged(pod: DaemonPod, earlier: PodState, isServing: boolean, isInUse: boolean): boolean {
+  return (
+    earlier.imexRestarts === (pod.imexRestart?.count ?? 0) &&
+    earlier.containerExits === (pod.containerExit?.count ?? 0) &&
+    earlier.wasInUse === isInUse &&
+    (earlier.hasServed || !isServing)
+  );
 }
 
 const REPLACED = 'the daemon pod was replaced';
@@ -124,12 +138,19 @@ function readPod(
  * A new leader has only the stored status to tell whether a container had served before it ended. Either the last leader has
  * recorded that exit, or it has not seen it and still has the node as Ready.
  */
-function hadServed({ nodeName: node, ip, containerExit }: DaemonPod, { status }: ComputeDomain): boolean {
-  const isListedReady = status?.nodes?.some((row) => row.ipAddress === ip && row.status === 'Ready') ?? false;
+function hadServed(
+  { nodeName: node, containerExit }: DaemonPod,
+  { status }: ComputeDomain,
+  isListedReady: boolean,
+): boolean {
   if (!containerExit?.time) return isListedReady;
   const { time, cause } = containerExit;
   const isRecorded = status?.restarts?.some((record) => restartKey(record) === restartKey({ time, node, cause }));
   return isRecorded || (isListedReady && time >= (findCondition(status, 'Ready')?.lastTransitionTime ?? ''));
+}
+
+function readyAddressesOf({ status }: ComputeDomain): Set<string | undefined> {
+  return new Set(status?.nodes?.filter((row) => row.status === 'Ready').map(({ ipAddress }) => ipAddress));
 }
 
 /** Times are whole seconds, and no pod exports memory within the second in which its claim was allocated. */

@@ -46,14 +46,17 @@ export function firstWaits({ status }: ComputeDomain, view: DomainView): Waits {
 
 function waitOf(earlier: Waits, { name, pod, problem }: RosterNode, now: number): Wait {
   const podUID = pod?.metadata.uid;
-  if (!problem) return { podUID, since: Infinity, wasReady: true };
   const wait = earlier.get(name);
-  if (!wait || wait.podUID !== podUID) return { podUID, since: now, wasReady: false };
-  return { ...wait, since: Math.min(wait.since, now) };
+  if (!wait || wait.podUID !== podUID) return { podUID, since: problem ? now : Infinity, wasReady: !problem };
+  if (problem) return { ...wait, since: Math.min(wait.since, now) };
+  // Nearly all nodes stay Ready from pass to pass, and new objects for them would keep the garbage collector busy.
+  return wait.wasReady && wait.since === Infinity ? wait : { podUID, since: Infinity, wasReady: true };
 }
 
 export function nextWaits(earlier: Waits, roster: readonly RosterNode[], now: number): Waits {
-  return new Map(roster.filter(isMember).map((node) => [node.name, waitOf(earlier, node, now)]));
+  const waits = new Map<string, Wait>();
+  for (const node of roster) if (isMember(node)) waits.set(node.name, waitOf(earlier, node, now));
+  return waits;
 }
 
 /** A node that has been Ready is not starting, and gets no grace, unless its pod is just being replaced. */
@@ -93,5 +96,5 @@ export function refusedNodes(
 }
 
 export function waitDeadlines(waits: Waits): number[] {
-  return [...waits.values()].map(({ since }) => since + WAIT_GRACE_MS);
+  return [...waits.values()].filter(({ since }) => since < Infinity).map(({ since }) => since + WAIT_GRACE_MS);
 }
