@@ -13,7 +13,5 @@ export async function eventsOf(api: Api, domainUID: string): Promise<string[]> {
 
 /** Prometheus text as values by series, such as `name{label="value"}`. */
 export function samplesOf(text: string): Record<string, number> {
-  return Object.fromEntries(
-    [...text.matchAll(/^([^#].*) (\S+)$/gm)].map(([, series, value]) => [series, Number(value)]),
-  );
+  return Object.fromEntries([...text.matchAll(/^(\w.*) (\S+)$/gm)].map(([, series, value]) => [series, Number(value)]));
 }

@@ -89,14 +89,18 @@ export class Interceptor {
     };
   }
 
-  /** Ends the matching watches with an in-stream error, and drops the events that a stall held back. */
-  failWatches(pattern: RegExp, code: number): void {
-    for (const { path, gate, stream } of this.#watches) {
-      if (!pattern.test(path) || stream.destroyed || !stream.headersSent) continue;
+  /**
+   * Ends the matching watches with an in-stream error, and drops the events that a stall held back. Returns how many were
+   * open: a program acts on its lists before its watches are open, so a scenario that counts on one must wait for it.
+   */
+  failWatches(pattern: RegExp, code: number): number {
+    const open = [...this.#watches].filter(({ path, stream }) => pattern.test(path) && stream.writable);
+    for (const { path, gate, stream } of open) {
       this.faults.note({ kind: 'failed', method: 'GET', path, retryAfterMs: 0 });
       gate.unpipe(stream);
       stream.end(`${JSON.stringify({ type: 'ERROR', object: status(code) })}\n`);
     }
+    return open.length;
   }
 
   close(): void {
