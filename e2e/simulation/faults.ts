@@ -70,9 +70,11 @@ const isRead: RequestFault['matches'] = ({ verb, lane }) => verb === 'list' && l
 /** Gentlest first, since a failing schedule shrinks towards the top. */
 export const FAULTS = {
   nothing: fault(4, () => {}),
-  stepClock: fault(4, ({ programs }, target) => {
-    const program = pick(programs, target >> 1);
-    if (program) program.clock.wallOffsetMs += target % 2 ? 60_000 : -60_000;
+  stepClock: fault(4, (world, target) => {
+    const clock = pick(world.programs, target >> 1)?.clock;
+    if (!clock) return;
+    clock.wallOffsetMs += target % 2 ? 60_000 : -60_000;
+    world.hasClockAhead ||= clock.wallOffsetMs > 0;
   }),
   slowEvents: onRequests(2, 'hold', ({ plural }) => plural === EVENTS.plural),
   failingEvents: onRequests(1, 'fail', ({ plural }) => plural === EVENTS.plural),

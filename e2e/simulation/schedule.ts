@@ -1,4 +1,6 @@
 import assert from 'node:assert';
+import { nodeRestartsOf } from '@compute-domains/api/restarts';
+import { NODES } from '@compute-domains/kube/client/resource';
 import type { Random } from '@compute-domains/service/random';
 import * as fc from 'fast-check';
 import { checkConvergence, isHeld } from './convergence.ts';
@@ -111,11 +113,15 @@ export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage
   await settle(world);
 
   // A controller that has forgotten everything must find nothing to do either.
-  const { writes, reached } = world;
-  for (const controller of world.controllers.splice(0)) controller.terminate();
-  world.controllers.push(world.newController());
-  await world.advance(6000);
-  assert(world.writes === writes, 'a settled world still writes');
+  const records = restartRecordsOf(world);
+  let writes = await writesOfNewController(world);
+  // It has only the node's clock to tell whether IMEX restarted before a job came, or under it. If that clock was ahead, it
+  // records a restart that its predecessor knew to be harmless. The next controller must then find nothing.
+  if (world.hasClockAhead && restartRecordsOf(world) !== records) {
+    await settle(world);
+    writes = await writesOfNewController(world);
+  }
+  assert(writes === 0, 'a settled world still writes');
 
   // A pod that cannot be placed must not hold the teardown once the placed ones have gone.
   if (isHeld(world)) {
@@ -128,7 +134,19 @@ export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage
     for (const gang of world.gangs) gang.end('deleted');
     await settle(world);
   }
-  return { reached, steps: time.steps, writes: world.writes, virtualMs: time.now };
+  return { reached: world.reached, steps: time.steps, writes: world.writes, virtualMs: time.now };
+}
+
+async function writesOfNewController(world: World): Promise<number> {
+  const before = world.writes;
+  for (const controller of world.controllers.splice(0)) controller.terminate();
+  world.controllers.push(world.newController());
+  await world.advance(6000);
+  return world.writes - before;
+}
+
+function restartRecordsOf({ server }: World): string {
+  return JSON.stringify(server.list(NODES).flatMap(({ metadata }) => nodeRestartsOf(metadata.annotations)));
 }
 
 async function settle(world: World): Promise<void> {

@@ -21,3 +21,22 @@ test('an API server that forbids claims for a moment does not end the hold on a 
   const moves = [move('nothing', 0), move('deleteDomain', 0), move('forbidClaims', 12_000)];
   expect((await play({ shape, seed: 0, moves })).reached).toContain('teardown held');
 });
+
+test("a warm daemon's restart that a fast clock dates under the next job is recorded by one leader only", async () => {
+  const job = { keepWarmSeconds: 0, protect: false };
+  const shape = { flavor: 'extended', nodes: ['a', 'a'], numNodes: 0, held: false, leaderElection: true, job };
+  const move = (fault, pauseMs, lastsMs = 0, target = 0) => ({ fault, target, lastsMs, pauseMs });
+  const moves = [
+    move('slowChildren', 790, 870),
+    move('secondPod', 0, 46),
+    move('upgrade', 628),
+    move('stepClock', 935, 0, 53),
+    move('restartJob', 1297),
+    move('crashImex', 0),
+  ];
+  const lines = [];
+  await play({ shape, seed: 0, moves }, undefined, (line) => lines.push(line));
+  expect(lines.filter((line) => line.includes('IMEX on node-0 restarted'))[0]).toContain('controller-4');
+  expect(lines.filter((line) => /controller-5: (apply|merge|patch) /.test(line))).toEqual([]);
+  expect(lines).toContainEqual(expect.stringContaining('controller-5: leading'));
+});

@@ -51,6 +51,8 @@ export class World implements Environment {
   activeAt = 0;
   cliquesHeldUntil = 0;
   faultsEndAt = 0;
+  /** Whether a program's wall clock has ever been ahead of the others. */
+  hasClockAhead = false;
   /** For the next controller that starts. */
   image = 'image';
   readonly #jobSafety: JobSafety;
