@@ -53,6 +53,20 @@ describe('a restart of IMEX', () => {
     expect(leader.restarts).toEqual([]);
   });
 
+  test.each([
+    ["counts if the claim was the next pod's", running(0), 1],
+    ['does not count if the claim then goes', { claims: [], nodes: [], hintedNodes: [hinted(0)] }, 0],
+  ])('after the plugin has removed its label %s, for every leader', (_, then, count) => {
+    const leader = new Leader();
+    leader.pass(running(0));
+    for (const view of [running(0), withPod(crashed(1))]) leader.pass({ ...view, nodes: [], hintedNodes: [hinted(0)] });
+    const view = { ...running(0), ...then, pods: [pod(0, crashed(1))] };
+    leader.pass(view);
+    const next = leader.successor();
+    next.pass(view);
+    expect([leader.restarts.length, next.restarts.length]).toEqual([count, count]);
+  });
+
   test('is recorded under a job that it has already ended', () => {
     const leader = new Leader();
     leader.pass(running(0));

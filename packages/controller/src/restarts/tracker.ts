@@ -73,6 +73,9 @@ export class RestartTracker {
         wasInUse: false,
       };
       const isInUse = claimed || labelled.has(name);
+      // The plugin has removed its label while a claim is allocated. That claim is either about to go or the next pod's, whose
+      // restarts a new leader would count, so what happens meanwhile is judged once that is known.
+      if (!isInUse && !earlier.wasInUse && workloads.has(name)) continue;
       // The plugin releases a pod on the daemon's word, without waiting for the kubelet's probe.
       const isServing = !problem || (problem.reason === 'DaemonPodNotReady' && pod.container !== 'down');
       if (isUnchanged(pod, earlier, isServing, isInUse)) continue;
