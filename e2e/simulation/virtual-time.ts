@@ -5,6 +5,9 @@ interface Timer {
   callback: (() => void) | undefined;
 }
 
+/** A timer that always sets itself again for the same moment would keep time from passing, and the run from ending. */
+const MOST_STEPS_IN_ONE_MOMENT = 100_000;
+
 /** The simulation's one queue of timers. Time jumps from each to the next, so a minute passes in milliseconds. */
 export class VirtualTime {
   now = 0;
@@ -26,10 +29,14 @@ export class VirtualTime {
   /** Runs each timer that falls due, and after each lets every promise settle that can. */
   async advance(ms: number, afterEachStep: () => void): Promise<void> {
     const end = this.now + ms;
+    let stepsInOneMoment = 0;
     await settlePromises();
     for (let next = this.#timers.at(-1); next && next.at <= end; next = this.#timers.at(-1)) {
       this.#timers.pop();
       if (!next.callback) continue;
+      stepsInOneMoment = next.at === this.now ? stepsInOneMoment + 1 : 0;
+      if (stepsInOneMoment > MOST_STEPS_IN_ONE_MOMENT)
+        throw new Error(`at ${Math.round(this.now)} ms: a loop never waits`);
       this.now = next.at;
       this.steps++;
       next.callback();

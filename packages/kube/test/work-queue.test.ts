@@ -52,6 +52,15 @@ test('a pass comes back when it asks to, and then leaves no timer', async () => 
   expect([timesOf(passes), clock.pendingTimers]).toEqual([[0, 500], 0]);
 });
 
+test('a wait too short to show on the clock still lets time pass', async () => {
+  const { clock, passes } = start(
+    () => ({ requeueAfterMs: 5000 }),
+    () => ({ requeueAfterMs: 1e-13 }),
+  );
+  await clock.advance(6000);
+  expect(timesOf(passes)).toEqual([0, 5000, 5001]);
+});
+
 test('news waits out a rest, and replaces the timer', async () => {
   const { clock, queue, passes } = start(() => ({ requeueAfterMs: 500, cooldownMs: 100 }));
   await clock.advance(0);

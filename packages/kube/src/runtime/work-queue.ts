@@ -159,7 +159,8 @@ export class WorkQueue {
       cooldownMs = retryAfterOf(error) + Math.min(delay, LONGEST_COOLDOWN_AFTER_ERROR_MS);
       requeueAfterMs = Math.min(requeueAfterMs, retryAfterOf(error) + delay);
     }
-    const requeueAt = clock.now() + requeueAfterMs;
+    // Rounded up, because a wait that is only the rounding error of a subtraction would vanish in this sum.
+    const requeueAt = clock.now() + Math.ceil(requeueAfterMs);
     const finish = (): void => {
       item.state = 'idle';
       if (item.dirty) this.add(key);
