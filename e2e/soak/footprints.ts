@@ -10,10 +10,17 @@ export interface Usage {
   readonly children: number;
 }
 
+interface LiveHeap {
+  readonly liveMiB: number;
+  readonly liveObjects: number;
+}
+
+const UNWEIGHED: LiveHeap = { liveMiB: Number.NaN, liveObjects: Number.NaN };
+
 export interface Trend {
   readonly name: string;
-  readonly start: Usage & { readonly liveMiB: number };
-  readonly end: Usage & { readonly liveMiB: number };
+  readonly start: Usage & LiveHeap;
+  readonly end: Usage & LiveHeap;
   readonly isFlat: boolean;
 }
 
@@ -22,10 +29,14 @@ export const HEAP_PROBE: Readonly<Record<string, string>> = {
   NODE_OPTIONS: `--require ${JSON.stringify(path.join(import.meta.dirname, 'heap-probe.cjs'))}`,
 };
 
-/** By how much each may grow. The controller's includes compiled code, and a young generation that starts small. */
+/**
+ * By how much each may grow. V8 keeps type feedback for each function that has run a few times, so the code for rare faults
+ * adds up to 3% to a daemon's heap without any leak. The count of objects leaves that out, and is the finer check. The
+ * controller's memory also includes compiled code, and a young generation that starts small.
+ */
 export const ALLOWANCES = {
-  daemon: { privateMiB: 1.1, liveMiB: 1.03 },
-  controller: { privateMiB: 1.25, liveMiB: 1.1 },
+  daemon: { privateMiB: 1.1, liveMiB: 1.05, liveObjects: 1.02 },
+  controller: { privateMiB: 1.25, liveMiB: 1.1, liveObjects: 1.05 },
 } as const;
 type Allowance = (typeof ALLOWANCES)[keyof typeof ALLOWANCES];
 
@@ -35,7 +46,7 @@ export class Footprints {
   readonly #child: Child;
   readonly #allowance: Allowance;
   readonly #samples: Usage[] = [];
-  readonly #liveMiB: number[] = [];
+  readonly #heaps: LiveHeap[] = [];
 
   constructor(name: string, child: Child, allowance: Allowance) {
     this.#name = name;
@@ -48,29 +59,31 @@ export class Footprints {
     this.#samples.push({ privateMiB, descriptors, children: descendantsOf(this.#child.pid).length });
   }
 
-  /** Only at the start and the end: collecting more often would hide garbage that the program lets pile up. */
+  /** The last two weighings are compared. Keep them rare: collecting often would hide garbage that the program lets pile up. */
   async weighHeap(): Promise<void> {
-    const reports = (): string[] => this.#child.lines.flatMap((line) => /^live bytes: (\d+)$/.exec(line)?.[1] ?? []);
-    const previous = reports().at(-1);
+    const latest = (): string | undefined => this.#child.lines.findLast((line) => line.startsWith('live heap: '));
+    const previous = latest();
     this.#child.signal('SIGUSR2');
-    const bytes = await until(`the heap of ${this.#name}`, () => reports().at(-1) !== previous && reports().at(-1));
-    this.#liveMiB.push(Number(bytes) / 2 ** 20);
+    const report = await until(`the heap of ${this.#name}`, () => latest() !== previous && latest());
+    const [bytes, objects] = report.match(/\d+/g) ?? [];
+    this.#heaps.push({ liveMiB: Number(bytes) / 2 ** 20, liveObjects: Number(objects) });
   }
 
   /** Compares the medians of the first and last quarter, as any one sample may catch a probe or a dropped connection. */
   trend(): Trend {
     const width = Math.max(1, Math.floor(this.#samples.length / 4));
-    const typical = (part: readonly Usage[], liveMiB = Number.NaN): Trend['start'] => ({
+    const typical = (part: readonly Usage[], heap = UNWEIGHED): Trend['start'] => ({
       privateMiB: median(part.map(({ privateMiB }) => privateMiB)),
       descriptors: median(part.map(({ descriptors }) => descriptors)),
       children: median(part.map(({ children }) => children)),
-      liveMiB,
+      ...heap,
     });
-    const start = typical(this.#samples.slice(0, width), this.#liveMiB[0]);
-    const end = typical(this.#samples.slice(-width), this.#liveMiB[1]);
+    const start = typical(this.#samples.slice(0, width), this.#heaps.at(-2));
+    const end = typical(this.#samples.slice(-width), this.#heaps.at(-1));
     const isFlat =
       end.privateMiB <= start.privateMiB * this.#allowance.privateMiB &&
       end.liveMiB <= start.liveMiB * this.#allowance.liveMiB &&
+      end.liveObjects <= start.liveObjects * this.#allowance.liveObjects &&
       end.descriptors <= start.descriptors &&
       end.children <= start.children;
     return { name: this.#name, start, end, isFlat };

@@ -53,6 +53,7 @@ runProgram('chaos', async () => {
       process: name,
       'private MiB': `${start.privateMiB.toFixed(1)} -> ${end.privateMiB.toFixed(1)}`,
       'live heap MiB': `${start.liveMiB.toFixed(2)} -> ${end.liveMiB.toFixed(2)}`,
+      'live objects': `${start.liveObjects} -> ${end.liveObjects}`,
       descriptors: `${start.descriptors} -> ${end.descriptors}`,
       children: `${start.children} -> ${end.children}`,
       flat: isFlat,

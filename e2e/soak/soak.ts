@@ -74,6 +74,8 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
     ...immortals.flatMap(({ name, pod }) => (pod?.daemon ? new Footprints(name, pod.daemon, ALLOWANCES.daemon) : [])),
   ];
   const weighHeaps = (): Promise<unknown> => Promise.all(survivors.map((survivor) => survivor.weighHeap()));
+  // Counting objects takes about 2.5 MiB, which malloc keeps. The first samples must include that, as the last ones do.
+  await weighHeaps();
   let isWarm = false;
 
   const injected = new Map<string, number>();
