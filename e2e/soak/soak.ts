@@ -69,13 +69,14 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
   const tenants = await Tenants.start(world, await world.addNodes(TENANT_NODES, CLIQUES + 1));
   await job.untilRunning();
   await domain.untilReady(nodes);
-  const survivors = [
-    new Footprints(elder.name, elder, ALLOWANCES.controller),
-    ...immortals.flatMap(({ name, pod }) => (pod?.daemon ? new Footprints(name, pod.daemon, ALLOWANCES.daemon) : [])),
-  ];
+  const daemons = immortals.flatMap(({ name, pod }) =>
+    pod?.daemon ? new Footprints(name, pod.daemon, ALLOWANCES.daemon) : [],
+  );
+  const survivors = [new Footprints(elder.name, elder, ALLOWANCES.controller), ...daemons];
   const weighHeaps = (): Promise<unknown> => Promise.all(survivors.map((survivor) => survivor.weighHeap()));
-  // Counting objects takes about 2.5 MiB, which malloc keeps. The first samples must include that, as the last ones do.
-  await weighHeaps();
+  // Counting objects takes about 2.5 MiB, which malloc keeps, so a daemon's first samples must include that as its last ones
+  // do. The controller is left out, because a forced collection would keep it below its usual size for many rounds.
+  await Promise.all(daemons.map((daemon) => daemon.weighHeap()));
   let isWarm = false;
 
   const injected = new Map<string, number>();
