@@ -6,6 +6,7 @@ import { expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { DIST } from '../harness/paths.ts';
 import { NVIDIA_PLUGIN_DIR } from '../harness/peer/peer.ts';
+import { until } from '../harness/wait.ts';
 import { IMAGE_REPOSITORY, imexFolder, NODES } from './rig/cluster.ts';
 import { DRIVER_NAMESPACE } from './rig/config-files.ts';
 import { VERSION } from './rig/operator.ts';
@@ -34,9 +35,13 @@ const statuses = async () =>
   Object.fromEntries(((await domain()).status.nodes ?? []).map(({ name, status }) => [name, status]));
 const phases = async () => mapValues(await workers(), ({ status }) => status.phase);
 
-async function leader() {
-  const { spec } = await get('-n', DRIVER_NAMESPACE, 'lease', 'compute-domains-controller');
-  return (await component('controller')).find(({ metadata }) => spec.holderIdentity?.startsWith(metadata.name));
+/** It waits, because nobody holds the lease during a hand-over. */
+function leader() {
+  const holder = async () => {
+    const { spec } = await get('-n', DRIVER_NAMESPACE, 'lease', 'compute-domains-controller');
+    return (await component('controller')).find(({ metadata }) => spec.holderIdentity?.startsWith(metadata.name));
+  };
+  return until('a leader', holder, { intervalMs: 500 });
 }
 
 async function metricsOf({ metadata, spec }) {
@@ -208,8 +213,11 @@ test('helm upgrade replaces the controllers and restarts no IMEX', async () => {
 
   await follow('Upgrade', 0, NEXT_VERSION);
 
+  // The edit of the step before has made the daemons outdated already, so only the template shows that a new leader has acted.
+  const image = `${IMAGE_REPOSITORY}:${NEXT_VERSION}`;
+  await poll(async () => (await daemonSet()).spec.template.spec.containers[0].image).toBe(image);
+  expect((await leader()).spec.containers[0].image).toBe(image);
   await poll(outdated).toBe(true);
-  expect((await leader()).spec.containers[0].image).toBe(`${IMAGE_REPOSITORY}:${NEXT_VERSION}`);
   expect(await identities()).toEqual(before);
   expect(await statuses()).toEqual(everyNode('Ready'));
   expect(imexStarts()).toEqual(starts);
@@ -217,7 +225,6 @@ test('helm upgrade replaces the controllers and restarts no IMEX', async () => {
 
 test('once the workload has ended, the next one gets the new daemon', async () => {
   await kubectl('scale', 'deployment/training', '--replicas=0');
-  await poll(async () => (await daemonSet()).spec.template.spec.containers[0].image).toContain(NEXT_VERSION);
   await poll(outdated).toBe(false);
 
   await kubectl('scale', 'deployment/training', `--replicas=${NODES.length}`);
