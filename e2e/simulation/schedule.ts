@@ -1,12 +1,14 @@
 import assert from 'node:assert';
+import { HINT_LABEL } from '@compute-domains/api/names';
 import { nodeRestartsOf } from '@compute-domains/api/restarts';
-import { NODES } from '@compute-domains/kube/client/resource';
 import type { Random } from '@compute-domains/service/random';
 import * as fc from 'fast-check';
 import { checkConvergence, isHeld } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';
 import { KEEP_WARM_SECONDS, type Milestone } from './fixtures.ts';
 import type { GangScript } from './gang.ts';
+import type { Machine } from './machine.ts';
+import type { Stored } from './model-store.ts';
 import type { Sabotage } from './sabotage.ts';
 import type { Shape } from './shape.ts';
 import { type Trace, World } from './world.ts';
@@ -113,11 +115,10 @@ export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage
   await settle(world);
 
   // A controller that has forgotten everything must find nothing to do either.
-  const records = restartRecordsOf(world);
+  const guesses = guessesIn(world);
   let writes = await writesOfNewController(world);
-  // It has only the node's clock to tell whether IMEX restarted before a job came, or under it. If that clock was ahead, it
-  // records a restart that its predecessor knew to be harmless. The next controller must then find nothing.
-  if (world.hasClockAhead && restartRecordsOf(world) !== records) {
+  // It may guess otherwise than its predecessor did, once. The next controller must then find nothing.
+  if (guessesIn(world) !== guesses) {
     await settle(world);
     writes = await writesOfNewController(world);
   }
@@ -145,8 +146,15 @@ async function writesOfNewController(world: World): Promise<number> {
   return world.writes - before;
 }
 
-function restartRecordsOf({ server }: World): string {
-  return JSON.stringify(server.list(NODES).flatMap(({ metadata }) => nodeRestartsOf(metadata.annotations)));
+/** What depends on how much of the past a leader has seen. */
+function guessesIn({ server, machines, hasClockAhead }: World): string {
+  const metadataOf = ({ ref }: Machine): Stored['metadata'] | undefined => server.get(ref)?.metadata;
+  return JSON.stringify([
+    // A new leader has only the node's clock to tell whether IMEX restarted before a job came, or under it.
+    hasClockAhead && machines.map((machine) => nodeRestartsOf(metadataOf(machine)?.annotations)),
+    // A claim without the plugin's label is either about to start or about to go. On a node without power it does neither.
+    machines.filter(({ powered }) => !powered).map((machine) => metadataOf(machine)?.labels?.[HINT_LABEL]),
+  ]);
 }
 
 async function settle(world: World): Promise<void> {
