@@ -59,14 +59,19 @@ export class Footprints {
     this.#samples.push({ privateMiB, descriptors, children: descendantsOf(this.#child.pid).length });
   }
 
-  /** The last two weighings are compared. Keep them rare: collecting often would hide garbage that the program lets pile up. */
+  /** Only at the start and the end: collecting more often would hide garbage that the program lets pile up. */
   async weighHeap(): Promise<void> {
+    this.#heaps.push(await this.probeHeap());
+  }
+
+  /** Leaves no mark on the trend. */
+  async probeHeap(): Promise<LiveHeap> {
     const latest = (): string | undefined => this.#child.lines.findLast((line) => line.startsWith('live heap: '));
     const previous = latest();
     this.#child.signal('SIGUSR2');
     const report = await until(`the heap of ${this.#name}`, () => latest() !== previous && latest());
     const [bytes, objects] = report.match(/\d+/g) ?? [];
-    this.#heaps.push({ liveMiB: Number(bytes) / 2 ** 20, liveObjects: Number(objects) });
+    return { liveMiB: Number(bytes) / 2 ** 20, liveObjects: Number(objects) };
   }
 
   /** Compares the medians of the first and last quarter, as any one sample may catch a probe or a dropped connection. */
@@ -78,8 +83,8 @@ export class Footprints {
       children: median(part.map(({ children }) => children)),
       ...heap,
     });
-    const start = typical(this.#samples.slice(0, width), this.#heaps.at(-2));
-    const end = typical(this.#samples.slice(-width), this.#heaps.at(-1));
+    const start = typical(this.#samples.slice(0, width), this.#heaps[0]);
+    const end = typical(this.#samples.slice(-width), this.#heaps[1]);
     const isFlat =
       end.privateMiB <= start.privateMiB * this.#allowance.privateMiB &&
       end.liveMiB <= start.liveMiB * this.#allowance.liveMiB &&

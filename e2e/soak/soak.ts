@@ -76,7 +76,7 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
   const weighHeaps = (): Promise<unknown> => Promise.all(survivors.map((survivor) => survivor.weighHeap()));
   // Counting objects takes about 2.5 MiB, which malloc keeps, so a daemon's first samples must include that as its last ones
   // do. The controller is left out, because a forced collection would keep it below its usual size for many rounds.
-  await Promise.all(daemons.map((daemon) => daemon.weighHeap()));
+  await Promise.all(daemons.map((daemon) => daemon.probeHeap()));
   let isWarm = false;
 
   const injected = new Map<string, number>();
