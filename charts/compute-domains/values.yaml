@@ -23,8 +23,9 @@ imex:
   configOverrides: {}
 
 domains:
-  protect: false
+  protect: true
   keepWarm: 0s
+  maxKeepWarm: 1h
   earlyStart: true
   wakePods: true
 

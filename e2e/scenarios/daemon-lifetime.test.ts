@@ -1,10 +1,4 @@
-import {
-  DOMAIN_LABEL,
-  HINT_LABEL,
-  KEEP_WARM_ANNOTATION,
-  PROTECT_ANNOTATION,
-  WAKE_ANNOTATION,
-} from '@compute-domains/api/names';
+import { DOMAIN_LABEL, HINT_LABEL, KEEP_WARM_ANNOTATION, WAKE_ANNOTATION } from '@compute-domains/api/names';
 import { DAEMON_SETS, EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { isWrite } from '../harness/network/interceptor.ts';
@@ -62,6 +56,10 @@ scenario('a daemon starts before the plugin asks for it, stays warm for the next
   const warnings = () => world.api.list({ resource: EVENTS, fieldSelector: 'reason=InvalidKeepWarm' });
   await expect.poll(warnings).toMatchObject([{ message: expect.stringContaining('"5 minutes" is not a duration') }]);
   expect(await labelsOf(world, node)).toHaveProperty([HINT_LABEL], first.uid);
+  await annotate(world, first, { [KEEP_WARM_ANNOTATION]: '2562047h' });
+  await expect
+    .poll(warnings)
+    .toContainEqual(expect.objectContaining({ message: expect.stringContaining('limit of 1h') }));
   await annotate(world, first, { [KEEP_WARM_ANNOTATION]: '0s' });
   await until('the warm daemon to go', () => !node.pod);
 });
@@ -103,7 +101,6 @@ scenario(
     const old = await world.startController({ env: { MAX_NODES_PER_IMEX_DOMAIN: '4', DNS_NAME_FORMAT: 'plain' } });
     const nodes = await world.addNodes(2);
     const domain = await world.createDomain();
-    await annotate(world, domain, { [PROTECT_ANNOTATION]: 'true' });
     const first = await runPod(world, domain, nodes[0], 'first');
     const firstDaemon = nodes[0].pod;
     await old.kill();

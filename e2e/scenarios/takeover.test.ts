@@ -1,3 +1,4 @@
+import { originalOf } from '@compute-domains/api/children';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
@@ -34,9 +35,11 @@ async function updateAsStock(world, target, change) {
 }
 
 const statusOf = (domain) => ({ ...domain.ref, subresource: 'status' });
+/** Leaves out the patch of a workload template, which notes its origin. */
 const childWrites = (controller) =>
   controller.link.http.requests
     .filter((request) => isWrite(request) && /daemonsets|resourceclaimtemplates/.test(request.path))
+    .filter(({ method, path }) => !(method === 'PATCH' && /-channel(\?|$)/.test(path)))
     .map(({ method, path }) => `${method} ${path}`);
 
 /** With no controller running, so that the daemons alone have made their entries Ready. */
@@ -61,6 +64,9 @@ scenario(
 
     expect(processesOf(nodes)).toEqual(before);
     expect(childWrites(controller)).toEqual([]);
+    await expect
+      .poll(() => world.recorder.templates.current.flatMap((each) => originalOf(each) ?? []))
+      .toEqual([domain.uid]);
     expect(domain.condition('DaemonSetOutdated')).toMatchObject({
       status: 'True',
       reason: 'PodsRunning',

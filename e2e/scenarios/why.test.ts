@@ -109,6 +109,7 @@ scenario("a pod that NVIDIA's plugin holds", async (world) => {
   await expectWhy(world, 'train', 1, [...errors, leftOver, `kubectl label node/${labelled.name} ${DOMAIN_LABEL}-`]);
   await expectWhy(world, 'train', 1, errors, tenant);
 
+  await api.merge(domain.ref, { metadata: { annotations: { 'compute-domains/protect': 'false' } } });
   await domain.delete();
   const again = await world.createDomain({ name: 'train' });
   const stale = [`its claim names the UID ${domain.uid}, but domain train now has the UID ${again.uid}`, 'work-0 on'];

@@ -107,6 +107,7 @@ scenario('each restart under a job is told once, whichever leader finishes telli
   expect([(await told()).length, samplesOf(await second.metrics())[RESTARTS]]).toEqual([3, 2]);
 
   const [podName] = job.podNames;
+  await world.api.merge(domain.ref, { metadata: { annotations: { 'compute-domains/protect': 'false' } } });
   await domain.delete();
   await expect.poll(() => messagesOf(world, domain, 'DeletedInUse')).toEqual([expect.stringContaining(podName)]);
   expect(await recordsOn(world, node)).toHaveLength(3);
@@ -167,6 +168,8 @@ scenario(
     });
     const isNewRight = ({ method, path }) => method === 'GET' && /\/(resourceclaims|events)\?/.test(path);
     const controller = await world.startController({
+      // Without the claims it could tear no protected domain down.
+      env: { PROTECT_DOMAINS: 'false' },
       prepare: (link) => link.http.intercept((request) => (isNewRight(request) ? { answer: 403 } : undefined)),
     });
     const [node] = await world.addNodes(1);

@@ -36,8 +36,8 @@ export interface Shape {
   readonly gangs?: readonly GangScript[] | undefined;
 }
 
-export function isProtected({ held, job }: Shape): boolean {
-  return held || job?.protect === true;
+export function isProtected({ job }: Shape): boolean {
+  return job?.protect ?? true;
 }
 
 /** Fills an empty store with what a schedule starts from. */
@@ -55,7 +55,7 @@ export function createObjects({ flavor, held, numNodes, nodes, job }: Shape, ser
     finalizers: [...(held ? ['example.com/held'] : []), ...(job?.setUpBy ? [FINALIZER] : [])],
     annotations: job && {
       [KEEP_WARM_ANNOTATION]: `${job.keepWarmSeconds}s`,
-      [PROTECT_ANNOTATION]: job.protect ? 'true' : undefined,
+      [PROTECT_ANNOTATION]: job.protect ? undefined : 'false',
     },
   };
   const specWith = (name: string): object => ({ numNodes, channel: { resourceClaimTemplate: { name } } });

@@ -15,11 +15,14 @@ test('a child that a restore brings back half deleted is released and made again
   expect((await play({ shape, seed: 0, moves })).reached).toContain('etcd restored');
 });
 
-test('an API server that forbids claims for a moment does not end the hold on a deleted domain', async () => {
-  const job = { keepWarmSeconds: 0, protect: true };
-  const moves = [move('nothing', 3000), move('deleteDomain', 3000), move('forbidClaims', 3000, 12_000)];
-  expect((await play({ shape: { ...shape, job }, seed: 0, moves })).reached).toContain('teardown held');
-});
+test.each([12_000, 60_000])(
+  'claims that are forbidden for %i ms do not end the hold on a deleted domain',
+  async (ms) => {
+    const job = { keepWarmSeconds: 0, protect: true };
+    const moves = [move('nothing', 3000), move('deleteDomain', 3000), move('forbidClaims', ms, ms)];
+    expect((await play({ shape: { ...shape, job }, seed: 0, moves })).reached).toContain('teardown held');
+  },
+);
 
 test("a warm daemon's restart that a fast clock dates under the next job is recorded by one leader only", async () => {
   const job = { keepWarmSeconds: 0, protect: false };
@@ -32,7 +35,7 @@ test("a warm daemon's restart that a fast clock dates under the next job is reco
     move('crashImex', 0),
   ];
   const lines = [];
-  await play({ shape: { ...shape, job }, seed: 0, moves }, undefined, (line) => lines.push(line));
+  await play({ shape: { ...shape, job }, seed: 4, moves }, undefined, (line) => lines.push(line));
   expect(lines.filter((line) => line.includes('IMEX on node-0 restarted'))[0]).toContain('controller-4');
   expect(lines.filter((line) => /controller-5: (apply|merge|patch) /.test(line))).toEqual([]);
   expect(lines).toContainEqual(expect.stringContaining('controller-5: leading'));

@@ -1,4 +1,4 @@
-import { HINT_LABEL, KEEP_WARM_ANNOTATION, PROTECT_ANNOTATION, WAKE_ANNOTATION } from '@compute-domains/api/names';
+import { HINT_LABEL, KEEP_WARM_ANNOTATION, WAKE_ANNOTATION } from '@compute-domains/api/names';
 import type { DomainHandle } from '../harness/domain-handle.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { REAL_TIMING } from '../harness/nodes/sim-plugin.ts';
@@ -139,6 +139,6 @@ export class Tenants {
 }
 
 async function createDomain(world: World, tenant: Tenant): Promise<DomainHandle> {
-  const annotations = { [KEEP_WARM_ANNOTATION]: KEEP_WARM[tenant], [PROTECT_ANNOTATION]: 'true' };
+  const annotations = { [KEEP_WARM_ANNOTATION]: KEEP_WARM[tenant] };
   return world.createDomain({ name: tenant, templateName: tenant, annotations });
 }

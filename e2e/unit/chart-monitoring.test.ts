@@ -68,6 +68,7 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
   const domains = (reason) => `domains{namespace="driver",status="NotReady",reason="${reason}"}`;
   const restarts = (cause) => `imex_restarts_total{namespace="old",node="n1",cause="${cause}"}`;
   const leader = (pod, namespace = 'driver') => `leader{namespace="${namespace}",pod="${pod}"}`;
+  const waiting = 'deletions_waiting_for_pods{namespace="driver"}';
   const led = { [leader('a')]: '1x30', [leader('b')]: '0x30' };
   // The series, one sample a minute, and the alerts that fire at given minutes.
   const cases = {
@@ -86,6 +87,11 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
     'a stuck deletion': [
       { ...led, [domains('Deleting')]: '1x30' },
       { 14: [], 16: ['StuckDeleting'] },
+    ],
+    'a deletion that waits for its pods': [{ ...led, [domains('Deleting')]: '1x30', [waiting]: '1x30' }, { 30: [] }],
+    'a stuck deletion beside one that waits': [
+      { ...led, [domains('Deleting')]: '2x30', [waiting]: '1x30' },
+      { 16: ['StuckDeleting'] },
     ],
     'lost races': [{ ...led, [requests(409)]: '0+60x30', [requests(422)]: '0+60x30' }, { 30: [] }],
     'rare errors': [{ ...led, [requests(200)]: '0+100x30', [requests(500)]: '0+1x30' }, { 30: [] }],

@@ -158,19 +158,26 @@ describe('settings', () => {
       securityContext: { capabilities: { drop: ['NET_RAW'] }, allowPrivilegeEscalation: false },
       peerCheckInterval: '1m30s',
     };
-    const domains = { protect: true, keepWarm: '2m', earlyStart: false, wakePods: false };
+    const domains = { protect: false, keepWarm: '2m', maxKeepWarm: '3m', earlyStart: false, wakePods: false };
     expect(settingsOf(render({ daemon, domains, commonLabels: { team: 'no', site: '' } }))).toMatchObject({
       daemonPodAnnotations: daemon.podAnnotations,
       daemonPodLabels: { team: 'yes', site: '' },
       daemonExtraEnv: daemon.extraEnv,
       daemonSecurityContext: daemon.securityContext,
       daemonPeerCheckIntervalMs: 90_000,
-      protectDomains: true,
+      protectDomains: false,
+      maxKeepWarmMs: 180_000,
       keepWarmMs: 120_000,
       earlyStart: false,
       wakePods: false,
     });
-    const defaults = { protectDomains: false, keepWarmMs: 0, earlyStart: true, wakePods: true };
+    const defaults = {
+      protectDomains: true,
+      keepWarmMs: 0,
+      maxKeepWarmMs: 3_600_000,
+      earlyStart: true,
+      wakePods: true,
+    };
     expect(settingsOf(render())).toMatchObject(defaults);
     expect(settingsOf(render({}, { flags: ['--set', 'domains.keepWarm=0'] }))).toMatchObject(defaults);
   });

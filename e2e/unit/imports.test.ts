@@ -6,7 +6,7 @@ const PACKAGES = path.resolve(import.meta.dirname, '../../packages');
 const LIBRARIES = ['api', 'service', 'kube'];
 /** `kube` knows nothing of NVIDIA, and the three programs never import each other. */
 const MAY_IMPORT = {
-  api: [],
+  api: ['service'],
   service: [],
   kube: ['service'],
   daemon: LIBRARIES,

@@ -157,7 +157,7 @@ spec:
                         description: Ready when its IMEX is ready and its daemon pod is Ready and not terminating.
                 conditions:
                   type: array
-                  description: Ready is always present. PeerLinksDegraded, IMEXErrorsLogged, DaemonSetOutdated and NodeListTruncated appear only while they apply. Others may add their own.
+                  description: Ready is always present. PeerLinksDegraded, IMEXErrorsLogged, DaemonSetOutdated, NodeListTruncated and DeletionWaiting appear only while they apply. Others may add their own.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

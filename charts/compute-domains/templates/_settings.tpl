@@ -36,8 +36,9 @@ the installed chart and none of this one's, so a value that the first release la
   "IMEX_CONFIG_OVERRIDES" (include "compute-domains.pairs" .Values.imex.configOverrides)
   "MAX_NODES_PER_IMEX_DOMAIN" (toJson .Values.imex.maxNodesPerClique)
   "DNS_NAME_FORMAT" .Values.imex.dnsNameFormat
-  "PROTECT_DOMAINS" (dig "protect" false $domains | toJson)
+  "PROTECT_DOMAINS" (dig "protect" true $domains | toJson)
   "KEEP_WARM" (dig "keepWarm" "0s" $domains | toString)
+  "MAX_KEEP_WARM" (dig "maxKeepWarm" "1h" $domains | toString)
   "EARLY_START" (dig "earlyStart" true $domains | toJson)
   "WAKE_PODS" (include "compute-domains.wakesPods" . | default "false")
   "V" (toJson .Values.controller.logVerbosity)

@@ -44,13 +44,16 @@ spec:
           annotations:
             summary: ComputeDomains are not Ready.
             description: {{ "{{ $value }} with reason {{ $labels.reason }}. Run `kubectl computedomain list -A`, then `why`." | quote }}
+        # A deletion that waits for a job lasts as long as the job, and is not stuck.
         - alert: ComputeDomainsStuckDeleting
-          expr: max(compute_domains_domains{ {{- $here }}, reason="Deleting"}) > 0
+          expr: >-
+            max(compute_domains_domains{ {{- $here }}, reason="Deleting"})
+            - (max(compute_domains_deletions_waiting_for_pods{ {{- $here -}} }) or vector(0)) > 0
           for: {{ quote $for }}
           labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
           annotations:
             summary: ComputeDomains are not finishing their deletion.
-            description: Run `kubectl computedomain list -A`, then `why`, to see what is left, or which pods hold a protected domain.
+            description: Run `kubectl computedomain list -A`, then `why`, to see what holds them.
         # 404, 409 and 422 are how guarded writes lose a race, which is routine.
         - alert: ComputeDomainsAPIErrors
           expr: >-

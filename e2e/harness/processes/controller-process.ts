@@ -65,7 +65,7 @@ export class ControllerProcess extends Child {
   }
 
   get protectsAll(): boolean {
-    return this.#setting('protect-domains') === 'true';
+    return this.#setting('protect-domains') !== 'false';
   }
 
   get keepWarmMs(): number {

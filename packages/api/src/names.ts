@@ -29,10 +29,12 @@ export const RACK_LABEL = 'nvidia.com/gpu.clique';
 /** The labels and annotations below are this project's own. NVIDIA's programs neither read nor change them. */
 export const PREFIX = 'compute-domains';
 
-/** On a domain, `"true"` holds its teardown while its claims are in use. */
+/** On a domain, whether its teardown waits while its claims are in use. */
 export const PROTECT_ANNOTATION = `${PREFIX}/protect`;
 /** On a domain, how long a node's daemon stays after the node's workload pod has gone. */
 export const KEEP_WARM_ANNOTATION = `${PREFIX}/keep-warm`;
+/** On a workload template, `<domain UID>/<namespace>/<name>`. A copy has it too, but is not at the place that it names. */
+export const ORIGIN_ANNOTATION = `${PREFIX}/origin`;
 /** On a Node, the UID of the domain whose daemon may run there for as long as the plugin's label is absent. */
 export const HINT_LABEL = `${PREFIX}/hint`;
 /** On a workload pod. Any change to a pod makes the kubelet ask the plugin again. */

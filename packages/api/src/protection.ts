@@ -83,6 +83,12 @@ export function describeHold({ protection, pods, pendingPods }: TeardownHold): s
   return `it keeps running while ${holders}, because ${describeProtection(protection)}`;
 }
 
+/** Like `describeHold`, for a protected domain whose claims cannot be read. */
+export function describeUnknownClaims(fault: string): string {
+  const wayOut = `the annotation ${PROTECT_ANNOTATION}: "false" lets it go`;
+  return `it is protected, and waits until the controller can read ResourceClaims to see whether pods use it (${fault}); ${wayOut}`;
+}
+
 function describeProtection(protection: Protection): string {
   switch (protection.by) {
     case 'annotation':
@@ -90,6 +96,6 @@ function describeProtection(protection: Protection): string {
     case 'finalizer':
       return `it is also held by ${firstFew(protection.finalizers)}`;
     case 'setting':
-      return 'the controller protects all domains';
+      return `domains are protected unless they have the annotation ${PROTECT_ANNOTATION}: "false"`;
   }
 }

@@ -7,6 +7,7 @@ export const CONDITION_TYPES = [
   'IMEXErrorsLogged',
   'DaemonSetOutdated',
   'NodeListTruncated',
+  'DeletionWaiting',
 ] as const;
 export type ConditionType = (typeof CONDITION_TYPES)[number];
 
@@ -139,5 +140,9 @@ export type PeerReason = (typeof PEER_REASONS)[number];
 /** The reasons of IMEXErrorsLogged, DaemonSetOutdated and NodeListTruncated. */
 export const NOTICE_REASONS = ['ErrorWhileReady', 'PodsRunning', 'StatusTooLarge'] as const;
 export type NoticeReason = (typeof NOTICE_REASONS)[number];
+
+/** The reasons of DeletionWaiting. */
+export const DELETION_REASONS = ['InUse', 'ClaimsUnknown'] as const;
+export type DeletionReason = (typeof DELETION_REASONS)[number];
 
 export const MAX_ENTRY_MESSAGE_LENGTH = 256;

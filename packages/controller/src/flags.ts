@@ -1,4 +1,5 @@
 import { DAEMON_LIFECYCLE_FLAG, HOST_MANAGED_GATE, parseBoolean, parseFeatureGates } from '@compute-domains/api/gates';
+import { parseKeepWarm } from '@compute-domains/api/keep-warm';
 import {
   DEFAULT_MAX_NODES,
   DNS_NAME_FORMATS,
@@ -10,7 +11,6 @@ import {
 } from '@compute-domains/api/names';
 import { parseImexOverrides } from '@compute-domains/api/overrides';
 import { clientFlags } from '@compute-domains/kube/client/flags';
-import { parseDuration } from '@compute-domains/service/duration';
 import { UsageError } from '@compute-domains/service/errors';
 import {
   type FlagTable,
@@ -35,11 +35,6 @@ import {
 
 const objectName = textThat(isDnsSubdomain, 'a valid object name');
 const namespaceName = textThat(isDnsLabel, 'a valid namespace');
-
-/** A duration in Go's syntax that may be 0. The annotation on a domain is read by the same rule as the flag. */
-export function parseKeepWarm(text: string): number {
-  return parseDuration(textThat((duration) => parseDuration(duration) >= 0, '0 or more')(text));
-}
 
 function parseIsolation(text: string): 'domain' {
   if (text === 'channel') throw new Error('channel isolation is not supported; use domain');
@@ -103,7 +98,7 @@ export const CONTROLLER_FLAGS = {
   protectDomains: {
     name: 'protect-domains',
     description: `Hold the teardown of a deleted domain while pods use it, unless it has ${PROTECT_ANNOTATION}=false.`,
-    default: 'false',
+    default: 'true',
     kind: 'switch',
     parse: parseBoolean,
   },
@@ -118,6 +113,12 @@ export const CONTROLLER_FLAGS = {
     name: 'keep-warm',
     description: `How long a node's daemon stays after its pod has gone, for domains without ${KEEP_WARM_ANNOTATION}.`,
     default: '0s',
+    parse: parseKeepWarm,
+  },
+  maxKeepWarmMs: {
+    name: 'max-keep-warm',
+    description: `The most that a domain gets with ${KEEP_WARM_ANNOTATION}. A longer --keep-warm raises it.`,
+    default: '1h',
     parse: parseKeepWarm,
   },
   wakePods: {

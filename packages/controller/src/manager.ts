@@ -11,6 +11,7 @@ import { ClusterCache } from './cache/cluster-cache.ts';
 import { childKinds } from './children/kinds.ts';
 import type { ClaimApiVersion } from './children/manifests/claim-template.ts';
 import { ChildrenReconciler } from './children/reconciler.ts';
+import { StrayReconciler } from './children/stray-reconciler.ts';
 import { CliqueReconciler } from './cliques/reconciler.ts';
 import type { ControllerSettings } from './flags.ts';
 import type { ControllerMetrics } from './metrics.ts';
@@ -57,6 +58,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       status,
       new CliqueReconciler(context),
       children,
+      new StrayReconciler(context),
       ...nodes,
       events,
       ...(automatic?.createReconcilers(events) ?? []),

@@ -66,6 +66,11 @@ export function controllerMetrics(registry: Registry, leader: () => LeaderState 
       ],
     ),
   );
+  computedGauge(
+    registry,
+    { name: `${METRIC_PREFIX}deletions_waiting_for_pods`, help: 'Deleted ComputeDomains that pods still use.' },
+    overDomains([{}], (summary) => [[{}, Number(summary.isDeletionWaitingForPods)]]),
+  );
   const domainGauge = (name: string, help: string, countOf: (summary: DomainSummary) => number): void =>
     computedGauge(
       registry,

@@ -15,6 +15,7 @@ import { DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } fr
 
 const claimApiVersion = 'resource.k8s.io/v1';
 const NODE = { metadata: { name: 'node-1', uid: 'node', resourceVersion: '1' } };
+const OFF = { PROTECT_DOMAINS: 'false' };
 const NO_CHILDREN = { daemonSets: [], templates: [] };
 const summary = (steps) =>
   steps.map(({ action, subject }) => `${action} ${subject.resource.kind} ${subject.namespace ?? ''}`.trim());
@@ -62,6 +63,13 @@ describe('set-up', () => {
   test('lets a child that was deleted by hand go before it makes it again', () => {
     const { steps, missing } = setUp({ daemonSets: [daemonSet(DELETED)] });
     expect([summary(steps), missing.length]).toEqual([['release DaemonSet driver'], 1]);
+  });
+
+  test('gives an adopted workload template its origin', () => {
+    const { steps } = setUp({ templates: [template('Daemon'), template('Workload', { annotations: {} })] });
+    expect(steps.map(({ write }) => write.body.metadata)).toEqual([
+      { resourceVersion: '3', annotations: { 'compute-domains/origin': 'domain-uid/team/channel' } },
+    ]);
   });
 
   test('adopts children with generated names, and those in an additional namespace', () => {
@@ -123,17 +131,17 @@ describe('set-up', () => {
   });
 
   test.each([
-    ['the annotation', { annotations: { [PROTECT_ANNOTATION]: 'true' } }, {}, true],
-    ['a misspelt annotation', { annotations: { [PROTECT_ANNOTATION]: 'yes' } }, {}, true],
-    ["another operator's finalizer", { finalizers: [FINALIZER, 'grove.io/x'] }, {}, true],
-    ['the flag', {}, { PROTECT_DOMAINS: 'true' }, true],
-    ['nothing', {}, {}, false],
-    ["the garbage collector's finalizer", { finalizers: [FINALIZER, 'foregroundDeletion'] }, {}, false],
+    ['the annotation', { annotations: { [PROTECT_ANNOTATION]: 'true' } }, OFF, true],
+    ['a misspelt annotation', { annotations: { [PROTECT_ANNOTATION]: 'yes' } }, OFF, true],
+    ["another operator's finalizer", { finalizers: [FINALIZER, 'grove.io/x'] }, OFF, true],
+    ['the default', {}, {}, true],
+    ['the flag turned off', {}, OFF, false],
+    ["the garbage collector's finalizer", { finalizers: [FINALIZER, 'foregroundDeletion'] }, OFF, false],
     ['a finished teardown', { finalizers: ['grove.io/x'] }, {}, false],
     [
       'an annotation that says no',
       { annotations: { [PROTECT_ANNOTATION]: 'false' }, finalizers: [FINALIZER, 'grove.io/x'] },
-      { PROTECT_DOMAINS: 'true' },
+      {},
       false,
     ],
   ])('restores the children of a deleted domain with a pod, or not, given %s', (_, metadata, env, isHeld) => {

@@ -5,6 +5,7 @@ import {
   DOMAIN_LABEL,
   daemonSetName,
   FINALIZER,
+  ORIGIN_ANNOTATION,
   TARGET_LABEL,
   TEMPLATE_HASH_ANNOTATION,
 } from '@compute-domains/api/names';
@@ -54,7 +55,8 @@ export function daemonSet(changes: Partial<Meta> = {}): DomainDaemonSet {
 }
 
 export function template(target: 'Daemon' | 'Workload', changes: Partial<Meta> = {}): MetadataOnly {
-  const place = target === 'Workload' ? { name: 'channel', namespace: 'team' } : {};
+  const annotations = { [ORIGIN_ANNOTATION]: `${DOMAIN_UID}/team/channel` };
+  const place = target === 'Workload' ? { name: 'channel', namespace: 'team', annotations } : {};
   return frozen({
     metadata: child({ ...place, labels: { [DOMAIN_LABEL]: DOMAIN_UID, [TARGET_LABEL]: target }, ...changes }),
   });

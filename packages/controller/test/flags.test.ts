@@ -25,6 +25,7 @@ test.each([
   [{ IMEX_DAEMON_LIFECYCLE: 'static' }, 'IMEX_DAEMON_LIFECYCLE'],
   [{ FEATURE_GATES: 'ComputeDomainDaemonSet=true' }, 'ComputeDomainDaemonSet'],
   [{ FEATURE_GATES: 'ComputeDomainChannelReservations=true' }, 'ComputeDomainChannelReservations'],
+  [{ MAX_KEEP_WARM: '1d' }, '"1d" is not a duration'],
   [{ KEEP_WARM: '30' }, '"30" is not a duration'],
   [{ KEEP_WARM: '-1s' }, '"-1s" is not 0 or more'],
   [{ CD_DAEMON_PEER_CHECK_INTERVAL: '0s' }, 'is not above 0'],

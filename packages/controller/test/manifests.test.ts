@@ -17,7 +17,7 @@ describe.each([
     ['Daemon', daemonClaimTemplate(identity), 'daemon', 'compute-domain-daemon', { kind: 'ComputeDomainDaemonConfig' }],
     [
       'Workload',
-      workloadClaimTemplate(identity, 'All'),
+      workloadClaimTemplate(identity, 'All', 'origin'),
       'channel',
       'compute-domain-default-channel',
       { kind: 'ComputeDomainChannelConfig', allocationMode: 'All' },
@@ -26,7 +26,9 @@ describe.each([
     'the %s template has one request, and exactly the parameters that the plugin takes',
     (target, made, name, kind, config) => {
       const parameters = { apiVersion: 'resource.nvidia.com/v1beta1', domainID: 'uid', ...config };
-      expect(made.metadata).toEqual({ name: 'name', labels: { [L]: 'uid', [`${L}Target`]: target }, finalizers: [L] });
+      const labels = { [L]: 'uid', [`${L}Target`]: target };
+      const annotations = target === 'Workload' ? { 'compute-domains/origin': 'origin' } : undefined;
+      expect(made.metadata).toEqual({ name: 'name', labels, annotations, finalizers: [L] });
       expect(made.spec.spec.devices).toEqual({
         requests: [{ name, ...device(`${kind}.nvidia.com`) }],
         config: [{ requests: [name], opaque: { driver: 'compute-domain.nvidia.com', parameters } }],

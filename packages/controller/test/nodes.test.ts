@@ -1,11 +1,9 @@
-import { KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { clique, DOMAIN_UID, entry } from '../../api/test/fixtures.ts';
 import { HANDOVER_MS, planHints, UNKNOWN_HINT_MS } from '../src/nodes/hint-plan.ts';
-import { keepWarmOf } from '../src/nodes/keep-warm.ts';
 import { followPods, MAY_HAVE_GIVEN_UP_MS } from '../src/nodes/wake-plan.ts';
 import { claimOn } from './claims.ts';
-import { daemonSet, domain, view } from './fixtures.ts';
+import { daemonSet, view } from './fixtures.ts';
 
 const NAME = 'node-1';
 
@@ -121,17 +119,6 @@ describe('keeping warm', () => {
     expect([warm({ records: undefined, now: 125_000 }), warm.nextAt]).toEqual([ours, 155_000]);
     const cold = nodeWith({ records: undefined, hint: ours });
     expect([cold(), cold({ now: UNKNOWN_HINT_MS })]).toEqual([ours, none]);
-  });
-
-  test.each([
-    [undefined, { ms: 7000 }],
-    ['1m30s', { ms: 90_000 }],
-    ['0', { ms: 0 }],
-    ['30', { ms: 7000, problem: expect.stringContaining('default of 7s applies: "30" is not a duration') }],
-    ['-5s', { ms: 7000, problem: expect.stringContaining('"-5s" is not 0 or more') }],
-    ['', { ms: 7000, problem: expect.stringContaining('"" is not a duration') }],
-  ])('the annotation %j', (text, expected) => {
-    expect(keepWarmOf(domain({ annotations: { [KEEP_WARM_ANNOTATION]: text } }), 7000)).toEqual(expected);
   });
 });
 

@@ -27,3 +27,16 @@ test('absentees are waited for as long as they keep returning, and no longer', a
   await clock.advance(1);
   expect([absentees.entries, onGivenUp.mock.calls]).toEqual([[], [[]]]);
 });
+
+test('absentees get their time to return even if the clique was missing for longer than that', async () => {
+  const clock = new PausedClock();
+  const absentees = new Absentees('node-0', clock, () => {});
+  absentees.follow(version('first', 0, 1), undefined);
+  await clock.advance(3 * RETURN_GRACE_MS);
+  // Otherwise a daemon that waits for a slot could never create the clique again.
+  expect(absentees.entries).toEqual([]);
+  absentees.follow(undefined, version('second', 0));
+  expect(names(absentees.entries)).toEqual(['node-1']);
+  await clock.advance(RETURN_GRACE_MS);
+  expect(absentees.entries).toEqual([]);
+});

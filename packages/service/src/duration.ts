@@ -27,3 +27,11 @@ export function parseDuration(text: string): number {
   }
   return text.startsWith('-') ? -total : total;
 }
+
+/** In Go's syntax, without the parts that are 0. */
+export function formatDuration(ms: number): string {
+  const whole = Math.round(ms);
+  const parts = { h: Math.floor(whole / 3_600_000), m: Math.floor(whole / 60_000) % 60, s: (whole % 60_000) / 1000 };
+  const terms = Object.entries(parts).map(([unit, amount]) => (amount > 0 ? `${amount}${unit}` : ''));
+  return terms.join('') || '0s';
+}

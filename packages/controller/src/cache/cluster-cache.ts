@@ -1,4 +1,4 @@
-import { labelledDomain } from '@compute-domains/api/children';
+import { hasFinalizer, isOwnTemplate, labelledDomain, originalOf } from '@compute-domains/api/children';
 import { type ChannelClaim, claimsOf, parseChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { ComputeDomain, CrdFlavor, LaterStatusField } from '@compute-domains/api/domain';
@@ -22,7 +22,7 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import { CrdWatch } from './crd-watch.ts';
 import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
-import { projectClique, projectDomain, projectNode } from './projections.ts';
+import { parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
 import { RefusalWatch } from './refusal-watch.ts';
 import { resourceClaims } from './resources.ts';
 import type { Child, DomainView, LabelledNode } from './view.ts';
@@ -38,12 +38,17 @@ export interface ClusterCacheOptions extends Dependencies {
 }
 
 const WITHOUT_CLAIMS =
-  'the controller may not list ResourceClaims, so it learns of a node only from its label, and cannot protect a domain in use, start daemons early or keep them warm; upgrade the chart to give it that right';
+  'the controller may not list ResourceClaims, so it learns of a node only from its label, starts no daemon early, and tears no protected domain down; give its role that right';
 
 /** All informers of the controller, each indexed by domain UID. */
 export class ClusterCache implements Cache {
   readonly domains: KindCache<ComputeDomain>;
   readonly children: readonly KindCache<Child>[];
+  /**
+   * All objects of the children's kinds that have our finalizer, whatever their labels. Each is kept under the domain that it
+   * names, or else under its own UID.
+   */
+  readonly finalized: readonly KindCache<Child>[];
   readonly cliques: KindCache<Clique>;
   readonly pods: KindCache<DaemonPod>;
   readonly nodes: KindCache<LabelledNode>;
@@ -55,6 +60,7 @@ export class ClusterCache implements Cache {
   /** Gets every domain's UID when the ComputeDomain CRD is swapped. */
   readonly crdChanges = new Channel();
   readonly #crd: CrdWatch;
+  readonly #options: ClusterCacheOptions;
   readonly #synced: Wakeup;
   /** The versions of the domains that were listed before any other informer started. */
   #initialDomains = new WeakSet<ComputeDomain>();
@@ -62,6 +68,7 @@ export class ClusterCache implements Cache {
   readonly #descriptions = new Map<string, KeyDescription>();
 
   constructor(options: ClusterCacheOptions) {
+    this.#options = options;
     this.#synced = new Wakeup(options.clock);
     const watch = <T extends KubeObject>(kind: WatchedKind<T>): KindCache<T> =>
       new KindCache(kind, {
@@ -80,6 +87,16 @@ export class ClusterCache implements Cache {
       domainOf: ({ metadata }) => metadata.uid,
     });
     this.children = options.childKinds.map(watch);
+    this.finalized = options.childKinds.map(({ resource, scope }) =>
+      watch<Child>({
+        resource,
+        scope,
+        metadataOnly,
+        parse: (raw) => ({ resource, ...parseMetadata(raw) }),
+        domainOf: (object) =>
+          hasFinalizer(object) ? (labelledDomain(object) ?? originalOf(object) ?? object.metadata.uid) : undefined,
+      }),
+    );
     this.cliques = watch<Clique>({
       resource: CLIQUES,
       scope: 'driver',
@@ -158,7 +175,7 @@ export class ClusterCache implements Cache {
     const domains = this.domains.run(signal);
     await firstTry;
     this.#initialDomains = new WeakSet(this.domains.domainUIDs().flatMap((uid) => this.domains.of(uid)));
-    const others = [this.#crd, ...this.#labelledKinds, this.hints, this.claims, this.refusals];
+    const others = [this.#crd, ...this.#labelledKinds, this.hints, this.claims, this.refusals, ...this.finalized];
     await Promise.all([domains, ...others.map((each) => each.run(signal))]);
   }
 
@@ -193,7 +210,7 @@ export class ClusterCache implements Cache {
     return {
       uid,
       domain,
-      children: this.children.flatMap((kind) => kind.of(uid)),
+      children: this.children.flatMap((kind) => kind.of(uid)).filter((child) => this.isChild(child)),
       cliques: this.cliques.of(uid),
       pods: this.pods.of(uid),
       nodes: this.nodes.of(uid),
@@ -202,11 +219,21 @@ export class ClusterCache implements Cache {
     };
   }
 
+  /** False for a copy of a template, and for a child that has lost its labels. */
+  isChild(object: Child): boolean {
+    const uid = labelledDomain(object);
+    if (uid === undefined) return false;
+    if (object.resource.kind !== 'ResourceClaimTemplate') return true;
+    return isOwnTemplate(object, this.domain(uid), this.#options.namespaces);
+  }
+
+  finalizedInformerOf({ resource, namespace }: ObjectRef): AnyInformer {
+    return kindOf(this.finalized, resource).informerIn(namespace);
+  }
+
   informerOf({ resource, namespace }: ObjectRef): AnyInformer {
     if (resource.plural === NODES.plural) return both(this.nodes.informerIn(), this.hints.informerIn());
-    const kind = this.kinds.find((candidate) => candidate.resource.plural === resource.plural);
-    if (!kind) throw new Error(`no informer watches ${resource.plural}`);
-    return kind.informerIn(namespace);
+    return kindOf(this.kinds, resource).informerIn(namespace);
   }
 
   /** Brings all that is cached under a domain's label up to the server's state. */
@@ -231,6 +258,12 @@ export class ClusterCache implements Cache {
       this.#descriptions.set(uid, { namespace, logFields: { domain: `${namespace}/${name}` } });
     } else if (!this.isNamed(uid)) this.#descriptions.delete(uid);
   }
+}
+
+function kindOf(kinds: readonly AnyKindCache[], { plural }: Resource): AnyKindCache {
+  const kind = kinds.find(({ resource }) => resource.plural === plural);
+  if (!kind) throw new Error(`no informer watches ${plural}`);
+  return kind;
 }
 
 /** A Node can be in two informers, and what a request shows of it must reach both. */

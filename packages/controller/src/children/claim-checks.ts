@@ -4,16 +4,27 @@ import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { BackgroundTasks } from '@compute-domains/kube/runtime/background-tasks';
 import { Channel } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
+import { messageOf } from '@compute-domains/service/errors';
 import type { DomainView } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 
 const SHORTEST_PAUSE_MS = 250;
+/** A watch that breaks is back in moments, which is not worth a Warning. */
+const PATIENCE_MS = 5000;
 
 interface Check {
   readonly namespace: string;
   readonly isFinal: boolean;
   /** Set once it is done: how often the claims' informer had listed by then. */
   informerLists?: number;
+}
+
+/** A teardown that is waiting for its check. */
+interface Wait {
+  readonly since: number;
+  fault?: unknown;
+  /** Set once it has lasted too long. It then stays the same, so that errors whose text varies cause no writes. */
+  explanation?: string;
 }
 
 /**
@@ -27,17 +38,18 @@ export class ClaimChecks {
   readonly #context: Context;
   /** By domain UID. */
   readonly #checks = new Map<string, Check>();
+  /** By domain UID. */
+  readonly #waits = new Map<string, Wait>();
 
   constructor(context: Context) {
     this.#context = context;
   }
 
-  /** A controller that may not list claims can protect nothing, and must still be able to delete a domain. */
   isChecked(view: DomainView): boolean {
     const informer = this.#context.cache.claims.informerIn();
     const check = this.#checkOf(view);
     // A check holds only until the watch breaks, because a restore of etcd may then have undone the deletion.
-    return informer.isForbidden || (informer.isWatching && check?.informerLists === informer.lists);
+    return informer.isWatching && check?.informerLists === informer.lists;
   }
 
   request(view: DomainView): void {
@@ -45,11 +57,30 @@ export class ClaimChecks {
     const check = this.#checkOf(view);
     if (!check || check.informerLists !== undefined)
       this.#checks.set(view.uid, { namespace, isFinal: needsFinalCheck(view) });
-    this.lists.submit(namespace, (call) => this.#list(namespace, call));
+    // The live read is refused while the informer is not watching.
+    const { isWatching, lastFault } = this.#context.cache.claims.informerIn();
+    if (isWatching) this.lists.submit(namespace, (call) => this.#list(namespace, call));
+
+    const now = this.#context.clock.now();
+    const wait = this.#waits.get(view.uid) ?? { since: now };
+    this.#waits.set(view.uid, wait);
+    wait.fault = lastFault ?? wait.fault;
+    if (now - wait.since >= PATIENCE_MS)
+      wait.explanation ??= messageOf(wait.fault ?? 'the API server has not answered');
+  }
+
+  /** Why the claims of a domain cannot be read, once its teardown has waited for them for a while. */
+  faultOf(uid: string): string | undefined {
+    return this.#waits.get(uid)?.explanation;
+  }
+
+  endWait(uid: string): void {
+    this.#waits.delete(uid);
   }
 
   forget(uid: string): void {
     this.#checks.delete(uid);
+    this.endWait(uid);
   }
 
   #checkOf(view: DomainView): Check | undefined {
@@ -65,7 +96,12 @@ export class ClaimChecks {
     // The list answers only for the checks that were requested before it was asked for.
     const [asked, informerLists, startedAt] = [waiting(), informer.lists, clock.now()];
     if (asked.length === 0) return {};
-    await informer.refreshSome({ fieldSelector: fieldEquals('metadata.namespace', namespace) }, call);
+    try {
+      await informer.refreshSome({ fieldSelector: fieldEquals('metadata.namespace', namespace) }, call);
+    } catch (error) {
+      for (const wait of asked.flatMap(([uid]) => this.#waits.get(uid) ?? [])) wait.fault ??= error;
+      throw error;
+    }
     for (const [uid] of waiting()) this.news.send(uid);
     for (const [, check] of asked) check.informerLists = informerLists;
     return { cooldownMs: Math.max(SHORTEST_PAUSE_MS, clock.now() - startedAt) };

@@ -1,9 +1,12 @@
-import { domainOfTemplate } from '@compute-domains/api/children';
-import { DOMAIN_LABEL, daemonSetName, TARGET_LABEL } from '@compute-domains/api/names';
+import { domainOfTemplate, originalOf, originOf } from '@compute-domains/api/children';
+import { isTerminating } from '@compute-domains/api/meta';
+import { DOMAIN_LABEL, daemonSetName, ORIGIN_ANNOTATION, TARGET_LABEL } from '@compute-domains/api/names';
+import { refTo } from '@compute-domains/kube/client/resource';
 import { parseMetadata } from '../cache/projections.ts';
 import { type Child, type DomainView, daemonSetsOf } from '../cache/view.ts';
-import type { ChildKind, ChildSettings, DesiredChild } from './child-kind.ts';
+import type { ChildKind, ChildSettings, ChildUpdates, DesiredChild } from './child-kind.ts';
 import { claimTemplates, daemonClaimTemplate, workloadClaimTemplate } from './manifests/claim-template.ts';
+import { mergeMetadata } from './steps.ts';
 
 /** A domain has one template for its workload's channel, and one for its daemons' device. */
 export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: ChildSettings): ChildKind {
@@ -23,7 +26,12 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
       const workload: DesiredChild = {
         ref: { resource, namespace, name },
         existing: templatesIn(view, namespace).filter(({ metadata }) => metadata.name === name),
-        manifest: () => workloadClaimTemplate({ apiVersion, domainUID: view.uid, name }, mode),
+        manifest: () =>
+          workloadClaimTemplate(
+            { apiVersion, domainUID: view.uid, name },
+            mode,
+            originOf(view.uid, { namespace, name }),
+          ),
       };
       const daemonSets = daemonSetsOf(view);
       // A DaemonSet in an additional namespace has its template there, where nothing is created.
@@ -38,6 +46,17 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
         manifest: () => daemonClaimTemplate({ apiVersion, domainUID: view.uid, name: daemonName }),
       };
       return [workload, daemon];
+    },
+    // An adopted template has no origin yet. Should it outlive its domain, nothing else would tell it from a copy.
+    updates(view): ChildUpdates {
+      const name = view.domain?.spec?.channel.resourceClaimTemplate.name;
+      const steps = templatesIn(view, view.domain?.metadata.namespace)
+        .filter((each) => each.metadata.name === name && !isTerminating(each) && originalOf(each) !== view.uid)
+        .map((template) => {
+          const annotations = { [ORIGIN_ANNOTATION]: originOf(view.uid, template.metadata) };
+          return mergeMetadata('note the origin of', refTo(resource, template), template, { annotations });
+        });
+      return { steps, outdated: [] };
     },
   };
 }

@@ -19,6 +19,8 @@ import { planTeardown } from './teardown.ts';
 /** How far a domain's children have come. */
 export interface SetUpState extends Omit<SetUpPlan, 'steps'> {
   readonly obstacle?: ObstacleFinding | undefined;
+  /** Why the claims cannot be read, if the teardown of a protected domain waits for that. */
+  readonly claimsFault?: string | undefined;
 }
 
 /** How soon a teardown looks again when it cannot trust the cache yet. */
@@ -30,7 +32,7 @@ export class ChildrenReconciler implements Reconciler {
   readonly workers = 6;
   readonly watches: readonly Source[];
   readonly helpers: readonly Reconciler[];
-  /** Gets the UID of a domain when one of its children could not be created, which no watch shows. */
+  /** Gets the UID of a domain when a child could not be created or its claims could not be read, which no watch shows. */
   readonly obstacleChanges = new Channel();
   readonly #context: Context;
   readonly #kinds: readonly ChildKind[];
@@ -52,13 +54,16 @@ export class ChildrenReconciler implements Reconciler {
 
   stateOf(view: DomainView): SetUpState {
     const { missing, outdated } = planSetUp(view, this.#kinds, this.#context.settings.protectDomains);
-    return { missing, outdated, obstacle: this.#obstacles.get(view.uid)?.gravestOf(missing) };
+    const obstacle = this.#obstacles.get(view.uid)?.gravestOf(missing);
+    return { missing, outdated, obstacle, claimsFault: this.#claimChecks.faultOf(view.uid) };
   }
 
   async reconcile(request: Request): Promise<Result> {
     const view = this.#context.cache.view(request.key);
     const isRunning = isKeptRunning(view, this.#context.settings.protectDomains);
+    const claimsFault = this.#claimChecks.faultOf(view.uid);
     const result = await (isRunning ? this.#setUp(view, request) : this.#tearDown(view, request));
+    if (this.#claimChecks.faultOf(view.uid) !== claimsFault) this.obstacleChanges.send(view.uid);
     return { ...result, cooldownMs: cooldownMsOf(view) };
   }
 
@@ -97,6 +102,9 @@ export class ChildrenReconciler implements Reconciler {
     else if (!cache.isNamed(uid)) this.#deadDomains.forget(uid);
     if (!domain) this.#claimChecks.forget(uid);
     const steps = planTeardown(view);
+    const isProtected = domain !== undefined && protectionOf(domain, settings.protectDomains) !== undefined;
+    const awaitsClaims = isProtected && steps.length > 0 && !this.#claimChecks.isChecked(view);
+    if (!awaitsClaims) this.#claimChecks.endWait(uid);
     if (steps.length === 0) return {};
     // While the watch of the domains is broken, a restore of etcd may have brought this one back unseen.
     if (!cache.domains.informerIn().isWatching) return { requeueAfterMs: AWAIT_CACHE_MS };
@@ -104,7 +112,7 @@ export class ChildrenReconciler implements Reconciler {
       this.#deadDomains.requestList();
       return { requeueAfterMs: AWAIT_CACHE_MS };
     }
-    if (domain && protectionOf(domain, settings.protectDomains) && !this.#claimChecks.isChecked(view)) {
+    if (awaitsClaims) {
       this.#claimChecks.request(view);
       return { requeueAfterMs: AWAIT_CACHE_MS };
     }

@@ -1,3 +1,4 @@
+import type { Meta } from '@compute-domains/api/meta';
 import { FINALIZER } from '@compute-domains/api/names';
 import { type KubeObject, NODES, type ObjectRef, type Resource, refTo } from '@compute-domains/kube/client/resource';
 import { pointer } from '@compute-domains/kube/client/write';
@@ -19,6 +20,17 @@ export function remove(resource: Resource, object: KubeObject): Step {
   const subject = refTo(resource, object);
   const body = { preconditions: { uid: object.metadata.uid } };
   return { action: 'delete', isNotable: true, subject, write: { verb: 'delete', target: subject, body } };
+}
+
+/** Adds labels or annotations to the version of the object that was read. */
+export function mergeMetadata(
+  action: string,
+  subject: ObjectRef,
+  { metadata: { resourceVersion } }: MetadataOnly,
+  added: Pick<Meta, 'labels' | 'annotations'>,
+): Step {
+  const body = { metadata: { resourceVersion, ...added } };
+  return { action, isNotable: true, subject, write: { verb: 'merge', target: subject, body } };
 }
 
 export function addFinalizer(resource: Resource, object: MetadataOnly): Step {

@@ -1,5 +1,6 @@
 import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import { keepWarmOf } from '@compute-domains/api/keep-warm';
 import { DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { isInUse } from '@compute-domains/api/protection';
 import { isAbsent } from '@compute-domains/kube/client/api-error';
@@ -14,7 +15,6 @@ import { unlabelNode } from '../children/steps.ts';
 import type { Context } from '../context.ts';
 import { Executor, gravest, type Step } from '../executor.ts';
 import { type ForeignHint, type HintChange, type NodeRecords, planHints } from './hint-plan.ts';
-import { keepWarmOf } from './keep-warm.ts';
 
 interface DomainState {
   records?: NodeRecords;
@@ -25,6 +25,7 @@ interface DomainState {
 
 /** A pass removes only as many hints as go out side by side, so that the hint of a new pod waits for one round at most. */
 const REMOVALS_PER_PASS = 8;
+const AWAIT_CLAIMS_MS = 250;
 
 /** Starts a node's daemon as soon as a claim is allocated there, and keeps it warm after the pod has gone. */
 export class HintReconciler implements Reconciler {
@@ -67,9 +68,11 @@ export class HintReconciler implements Reconciler {
     state.records = records;
 
     const isFutile = ({ occasion }: HintChange): boolean => state.withoutNode.has(occasion);
+    // While the claims cannot be seen, a node that looks idle may have a pod that is starting on its warm daemon.
+    const mustKeepHints = remove.length > 0 && !cache.claims.informerIn().isWatching;
     const steps = [
       ...add.filter((change) => !isFutile(change)).map(addHint),
-      ...[...evict, ...remove.slice(0, REMOVALS_PER_PASS)].map(removeHint),
+      ...[...evict, ...remove.slice(0, mustKeepHints ? 0 : REMOVALS_PER_PASS)].map(removeHint),
     ];
     const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
     const absent = failed.filter(({ error }) => isAbsent(error));
@@ -77,16 +80,17 @@ export class HintReconciler implements Reconciler {
       ...add.filter(isFutile).map(({ occasion }) => occasion),
       ...absent.map(({ step }) => String(step.content)),
     ]);
+    const againInMs = Math.min(heldForMs, nextAt - clock.now(), mustKeepHints ? AWAIT_CLAIMS_MS : Infinity);
     return {
       // A write that admission has undone changes nothing, so no watch would bring the next pass.
-      requeueAfterMs: done.length + absent.length > 0 ? 0 : Math.min(heldForMs, nextAt - clock.now()),
+      requeueAfterMs: done.length + absent.length > 0 ? 0 : againInMs,
       cooldownMs: cooldownMsOf(view),
       error: gravest(failed.map(({ error }) => error).filter((error) => !isAbsent(error))),
     };
   }
 
   #keepWarmMs(domain: ComputeDomain, state: DomainState, { log }: Request): number {
-    const { ms, problem } = keepWarmOf(domain, this.#context.settings.keepWarmMs);
+    const { ms, problem } = keepWarmOf(domain, this.#context.settings);
     if (problem !== undefined && problem !== state.reportedProblem) {
       log.warn(problem);
       this.#events.record(DOMAINS, domain, { type: 'Warning', reason: 'InvalidKeepWarm', message: problem });

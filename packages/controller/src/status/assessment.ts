@@ -3,8 +3,8 @@ import { claimedNodesOf, countPendingPods } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { findHindrance } from '@compute-domains/api/hindrance';
 import { FINALIZER } from '@compute-domains/api/names';
-import { describeHold, teardownHold } from '@compute-domains/api/protection';
-import type { PeerReason } from '@compute-domains/api/reasons';
+import { describeHold, describeUnknownClaims, teardownHold } from '@compute-domains/api/protection';
+import type { DeletionReason, PeerReason } from '@compute-domains/api/reasons';
 import type { PodRefusal } from '@compute-domains/api/refusal';
 import { buildRoster, type Finding, type RosterNode } from '@compute-domains/api/roster';
 import { firstFew, oneLine } from '@compute-domains/api/text';
@@ -45,6 +45,8 @@ export interface Assessment {
   readonly warmNodes: number;
   readonly pendingPods: number;
   readonly peerLinks: Finding<PeerReason> | undefined;
+  /** What the teardown of a deleted domain waits for. */
+  readonly deletionWait: Finding<DeletionReason> | undefined;
   /** What IMEX has logged on nodes that are Ready. */
   readonly advice: string | undefined;
   readonly outdated: SetUpState['outdated'];
@@ -85,9 +87,9 @@ export function assessDomain(
     : [];
   const overdue = overdueNodes(memory.waits, roster, now);
   const numNodes = domain.spec?.numNodes ?? 0;
-  const hold = teardownHold(domain, view.claims, settings.protectDomains);
+  const deletionWait = deletionWaitOf(view, domain, circumstances.claimsFault, settings);
   const hindrance = findHindrance(domain, {
-    heldBy: hold ? describeHold(hold) : foreignHolders(view, domain),
+    heldBy: deletionWait?.message ?? foreignHolders(view, domain),
     obstacle,
     missing: missing.map(describeRef),
   });
@@ -104,11 +106,24 @@ export function assessDomain(
     warmNodes: roster.filter(({ warm }) => warm).length,
     pendingPods: countPendingPods(view.claims),
     peerLinks: peerLinks && withSafeMessage(peerLinks),
+    deletionWait: deletionWait && withSafeMessage(deletionWait),
     advice: advice && oneLine(advice, MAX_MESSAGE_LENGTH),
     outdated,
     preClique,
     memory: { ...memory, waits: nextWaits(memory.waits, roster, now) },
   };
+}
+
+function deletionWaitOf(
+  { claims }: DomainView,
+  domain: ComputeDomain,
+  claimsFault: string | undefined,
+  { protectDomains }: ControllerSettings,
+): Finding<DeletionReason> | undefined {
+  const hold = teardownHold(domain, claims, protectDomains);
+  if (hold) return { reason: 'InUse', message: describeHold(hold) };
+  if (claimsFault === undefined) return undefined;
+  return { reason: 'ClaimsUnknown', message: describeUnknownClaims(oneLine(claimsFault)) };
 }
 
 function withSafeMessage<T extends { readonly message: string }>(finding: T): T {

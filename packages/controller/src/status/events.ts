@@ -98,7 +98,7 @@ export function deletionWarning(
 }
 
 function currentNotices(assessment: Assessment, said: ReadonlyMap<string, string>): Map<string, EventContent> {
-  const { verdict, peerLinks, outdated } = assessment;
+  const { verdict, peerLinks, outdated, deletionWait } = assessment;
   const { reason, message } = verdict;
   const type = isFault(assessment) ? 'Warning' : 'Normal';
   const notices = new Map<string, EventContent>([['Ready', { type, reason, message }]]);
@@ -108,6 +108,14 @@ function currentNotices(assessment: Assessment, said: ReadonlyMap<string, string
       type: 'Normal',
       reason: 'PeerLinksRestored',
       message: 'no daemon reports a faulty link',
+    });
+  }
+  // A wait for pods needs no event of its own, because the one for Ready names them.
+  if (deletionWait?.reason === 'ClaimsUnknown') {
+    notices.set('DeletionWaiting', {
+      type: 'Warning',
+      reason: deletionWait.reason,
+      message: `the deletion waits: ${deletionWait.message}`,
     });
   }
   if (outdated.length > 0) {

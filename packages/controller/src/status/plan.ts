@@ -10,6 +10,7 @@ import { DOMAINS } from '@compute-domains/api/names';
 import {
   CONDITION_TYPES,
   type ConditionType,
+  type DeletionReason,
   type NoticeReason,
   type PeerReason,
   type ReadyReason,
@@ -101,12 +102,14 @@ export function fitRows(rows: StatusNode[], budget: number): StatusNode[] {
   return rows.filter((row) => kept.has(row));
 }
 
+type ConditionReason = ReadyReason | PeerReason | NoticeReason | DeletionReason;
+
 function conditionsOf(
-  { verdict, peerLinks, advice, outdated }: Assessment,
+  { verdict, peerLinks, advice, outdated, deletionWait }: Assessment,
   listed: number,
   rows: number,
 ): ConditionClaim[] {
-  const claims: (ConditionClaim & { type: ConditionType; reason: ReadyReason | PeerReason | NoticeReason })[] = [
+  const claims: (ConditionClaim & { type: ConditionType; reason: ConditionReason })[] = [
     { type: 'Ready', status: verdict.ready ? 'True' : 'False', reason: verdict.reason, message: verdict.message },
   ];
   if (peerLinks) {
@@ -116,6 +119,7 @@ function conditionsOf(
       ...peerLinks,
     });
   }
+  if (deletionWait) claims.push({ type: 'DeletionWaiting', status: 'True', ...deletionWait });
   if (advice) claims.push({ type: 'IMEXErrorsLogged', status: 'True', reason: 'ErrorWhileReady', message: advice });
   if (outdated.length > 0) {
     const names = firstFew(outdated.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`).sort());

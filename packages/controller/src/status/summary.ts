@@ -15,6 +15,7 @@ export interface DomainSummary {
   /** Nodes that report a link as down. One that cannot check its links is not counted. */
   readonly linkFaults: number;
   readonly stuckPods: number;
+  readonly isDeletionWaitingForPods: boolean;
 }
 
 export function summarize({ metadata }: ComputeDomain, assessment: Assessment, stuckPods: number): DomainSummary {
@@ -30,5 +31,6 @@ export function summarize({ metadata }: ComputeDomain, assessment: Assessment, s
     warmNodes,
     linkFaults: faulty.length,
     stuckPods,
+    isDeletionWaitingForPods: assessment.deletionWait?.reason === 'InUse',
   };
 }

@@ -23,6 +23,9 @@ export class Absentees {
   readonly #clock: Clock;
   readonly #onGivenUp: () => void;
   #entries: readonly Entry[] = [];
+  #isCliqueMissing = false;
+  /** The grace has run out while there was no clique to return to. It begins again when there is one. */
+  #isSuspended = false;
   #cancelTimer: (() => void) | undefined;
 
   constructor(ownNode: string, clock: Clock, onGivenUp: () => void) {
@@ -32,17 +35,21 @@ export class Absentees {
   }
 
   get entries(): readonly Entry[] {
-    return this.#entries;
+    return this.#isSuspended ? [] : this.#entries;
   }
 
   follow(before: Clique | undefined, after: Clique | undefined): void {
     const next = absenteesAfter(this.#entries, this.#ownNode, before, after);
-    if (next.length === this.#entries.length && next.every((entry, at) => entry === this.#entries[at])) return;
+    const isSame = next.length === this.#entries.length && next.every((entry, at) => entry === this.#entries[at]);
+    this.#isCliqueMissing = after === undefined;
+    if (isSame && !this.#isSuspended) return;
+    this.#isSuspended = false;
     this.#entries = next;
     this.#cancelTimer?.();
     if (next.length === 0) return;
     this.#cancelTimer = this.#clock.after(RETURN_GRACE_MS, () => {
-      this.#entries = [];
+      if (this.#isCliqueMissing) this.#isSuspended = true;
+      else this.#entries = [];
       this.#onGivenUp();
     });
   }

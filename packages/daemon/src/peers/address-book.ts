@@ -15,7 +15,7 @@ export interface AddressBookInput {
   readonly index: number | undefined;
   readonly entries: readonly Entry[];
   readonly previous: AddressBook;
-  /** The clique object was just lost, so a missing peer is more likely on its way back than gone. */
+  /** The clique object is missing or was just lost, so a missing peer is more likely on its way back than gone. */
   readonly reforming: boolean;
 }
 

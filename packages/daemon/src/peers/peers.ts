@@ -74,7 +74,7 @@ export class Peers {
       index: supervisor.index,
       entries,
       previous,
-      reforming: watch.absentees.length > 0,
+      reforming: !watch.clique || watch.absentees.length > 0,
     });
     for (const [peer, fault] of this.#book.faults) {
       if (previous.faults.get(peer) !== fault)

@@ -53,6 +53,7 @@ export class Informer<T extends KubeObject> {
   #refusedSince: number | undefined;
   #isForbidden = false;
   #loggedFault: string | undefined;
+  #lastFault: unknown;
 
   constructor(options: InformerOptions<T>) {
     const { clock, coalesceMs } = options;
@@ -69,6 +70,11 @@ export class Informer<T extends KubeObject> {
   /** Only with `ifForbidden`: the server has forbidden the list for too long to be starting, and the store is empty. */
   get isForbidden(): boolean {
     return this.#isForbidden;
+  }
+
+  /** Why the latest list or watch has failed. It is undefined again once a list has arrived. */
+  get lastFault(): unknown {
+    return this.#lastFault;
   }
 
   /** How many full lists have arrived. After each, the store may have gone back to the state of a backup. */
@@ -175,6 +181,7 @@ export class Informer<T extends KubeObject> {
       const list = await client.list(selection, parseIfIndexed, { signal, lane: 'informers' });
       this.#refusedSince = undefined;
       this.#isForbidden = false;
+      this.#lastFault = undefined;
       this.#store.replace(list);
       this.#lists++;
       this.#isWatching = true;
@@ -192,6 +199,7 @@ export class Informer<T extends KubeObject> {
     const { clock, random, log, onSync } = this.#options;
     if (this.#refusedSince === undefined && !this.#isForbidden) log.warn(consequence, { error: messageOf(fault) });
     this.#wasRefused = true;
+    this.#lastFault = fault;
     this.#refusedSince ??= clock.now();
     this.#isForbidden ||= clock.now() - this.#refusedSince >= FORBIDDEN_GRACE_MS;
     if (this.#isForbidden) this.#store.replace({ items: [], resourceVersion: '' });
@@ -267,6 +275,7 @@ export class Informer<T extends KubeObject> {
       const resource = selection.resource.plural;
       if (error !== this.#loggedFault) log[severityOf(fault)]('cannot watch; retrying', { resource, error });
       this.#loggedFault = error;
+      this.#lastFault = fault;
       onSync?.(fault);
     }
     await sleep(clock, retryAfterOf(fault) + backoffDelay(RETRY, next.failures, random()), signal);

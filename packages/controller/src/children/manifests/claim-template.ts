@@ -6,6 +6,7 @@ import {
   DOMAIN_LABEL,
   DRIVER_NAME,
   FINALIZER,
+  ORIGIN_ANNOTATION,
   TARGET_LABEL,
 } from '@compute-domains/api/names';
 import type { Resource } from '@compute-domains/kube/client/resource';
@@ -31,11 +32,11 @@ export function daemonClaimTemplate(identity: TemplateIdentity): object {
 export function workloadClaimTemplate(
   identity: TemplateIdentity,
   allocationMode: DomainSpec['channel']['allocationMode'],
+  origin: string,
 ): object {
-  return claimTemplate(identity, 'Workload', 'channel', CHANNEL_DEVICE_CLASS, {
-    kind: 'ComputeDomainChannelConfig',
-    allocationMode,
-  });
+  const config = { kind: 'ComputeDomainChannelConfig', allocationMode };
+  const template = claimTemplate(identity, 'Workload', 'channel', CHANNEL_DEVICE_CLASS, config);
+  return { ...template, metadata: { ...template.metadata, annotations: { [ORIGIN_ANNOTATION]: origin } } };
 }
 
 function claimTemplate(
@@ -44,7 +45,7 @@ function claimTemplate(
   request: string,
   deviceClassName: string,
   config: object,
-): object {
+): Record<string, unknown> & { metadata: object } {
   const device = apiVersion === 'resource.k8s.io/v1beta1' ? { deviceClassName } : { exactly: { deviceClassName } };
   // NVIDIA's plugin refuses any parameter that it does not know.
   const parameters = { apiVersion: API_VERSION, ...config, domainID: domainUID };
