@@ -1,7 +1,6 @@
-import { LATER_STATUS_FIELDS } from '@compute-domains/api/domain';
 import { CLIQUES, cliqueName, DOMAIN_LABEL, DOMAINS, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { nodeRestartsOf } from '@compute-domains/api/restarts';
-import { CRDS, EVENTS, fieldEquals, NODES } from '@compute-domains/kube/client/resource';
+import { EVENTS, fieldEquals, NODES } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
 import { NAMESPACES } from '../harness/control-plane/api.ts';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
@@ -157,15 +156,9 @@ scenario("what a newer NVIDIA release has stored survives the controller's repor
   await world.api.delete(domain.cliqueRef(cliqueID(1)));
 });
 
-// Last, because it changes the CRD of this file's cluster.
 scenario(
-  "with the first release's CRD and roles it writes conditions and counts, and says what it lacks",
+  'without the rights to claims and events it writes conditions and counts, and says what it lacks',
   async (world) => {
-    await world.api.edit({ resource: CRDS, name: 'computedomains.resource.nvidia.com' }, ({ spec }) => {
-      const { status } = spec.versions[0].schema.openAPIV3Schema.properties;
-      delete status['x-kubernetes-preserve-unknown-fields'];
-      for (const field of LATER_STATUS_FIELDS) delete status.properties[field];
-    });
     const isNewRight = ({ method, path }) => method === 'GET' && /\/(resourceclaims|events)\?/.test(path);
     const controller = await world.startController({
       // Without the claims it could tear no protected domain down.
@@ -183,12 +176,11 @@ scenario(
 
     const { status } = await world.api.get(domain.ref);
     expect(status).toMatchObject({ readyNodes: 1, conditions: [{ reason: 'AllNodesReady' }] });
-    expect(LATER_STATUS_FIELDS.filter((field) => field in status)).toEqual([]);
     const statusWrites = controller.link.http.requests.filter(({ path }) => path.includes('/status?'));
     expect(statusWrites.filter(({ path, code }) => !path.includes('force=true') || ![200, 409].includes(code))).toEqual(
       [],
     );
-    for (const words of ['may not list ResourceClaims', 'may not list events', 'CRDs of an earlier release']) {
+    for (const words of ['may not list ResourceClaims', 'may not list events']) {
       expect(controller.lines.filter((line) => line.includes(words))).toHaveLength(1);
     }
     expect(world.errors()).toEqual([expect.stringContaining('IMEX ended')]);

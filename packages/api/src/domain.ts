@@ -47,16 +47,11 @@ export const statusSchema = v.object({
   expectedNodes: v.optional(v.number()),
   cliques: v.optional(v.number()),
   conditions: v.optional(v.array(conditionSchema)),
-  // The CRD of this project's first release has none of the fields below.
   warmNodes: v.optional(v.number()),
   pendingPods: v.optional(v.number()),
   restarts: v.optional(v.array(domainRestartSchema)),
 });
 export type DomainStatus = v.InferOutput<typeof statusSchema>;
-
-/** Helm never upgrades a CRD, so one of ours may lack these. */
-export const LATER_STATUS_FIELDS = ['warmNodes', 'pendingPods', 'restarts'] as const;
-export type LaterStatusField = (typeof LATER_STATUS_FIELDS)[number];
 
 const ownerSchema = v.object({
   apiVersion: v.string(),
@@ -128,18 +123,13 @@ const statusFieldsSchema = v.object({
   properties: v.object({ status: v.object({ properties: v.record(v.string(), v.unknown()) }) }),
 });
 
-/** `extended` is this project's ComputeDomain CRD, of any release; `stock` is NVIDIA's. */
+/** `extended` is this project's ComputeDomain CRD; `stock` is NVIDIA's. */
 export type CrdFlavor = 'extended' | 'stock';
 
+/** NVIDIA may add conditions of its own one day, so ours is known by its counts too. */
 export function crdFlavor(rawCrd: unknown): CrdFlavor {
-  const isLater = (field: string): boolean => LATER_STATUS_FIELDS.some((later) => later === field);
-  return missingStatusFields(rawCrd).every(isLater) ? 'extended' : 'stock';
-}
-
-/** The fields of the status that a CRD does not declare. It would refuse them in an apply, and drop them from a patch. */
-export function missingStatusFields(rawCrd: unknown): string[] {
   const version = v.parse(crdSchema, rawCrd).spec.versions.find(({ name }) => name === 'v1beta1');
   const schema = version?.schema?.openAPIV3Schema;
   const declared = v.is(statusFieldsSchema, schema) ? schema.properties.status.properties : {};
-  return Object.keys(statusSchema.entries).filter((field) => !(field in declared));
+  return ['conditions', 'joinedNodes'].every((field) => field in declared) ? 'extended' : 'stock';
 }

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { load } from 'js-yaml';
 import { expect, test } from 'vitest';
 import { entrySchema } from '../src/clique.ts';
-import { crdFlavor, LATER_STATUS_FIELDS, missingStatusFields, specSchema, statusSchema } from '../src/domain.ts';
+import { crdFlavor, specSchema, statusSchema } from '../src/domain.ts';
 import { CLIQUES, DOMAINS } from '../src/names.ts';
 import { MAX_ENTRY_MESSAGE_LENGTH } from '../src/reasons.ts';
 
@@ -73,11 +73,9 @@ test('the longest message that a daemon writes fits its entry', () => {
   expect([message.maxLength, peerMessage.maxLength]).toEqual([MAX_ENTRY_MESSAGE_LENGTH, MAX_ENTRY_MESSAGE_LENGTH]);
 });
 
-test('a CRD counts as ours only if it has every status field of the first release', () => {
+test('a CRD counts as ours only if its status has conditions and counts', () => {
   const crd = crdOf(DOMAINS);
   expect(crdFlavor(crd)).toBe('extended');
-  for (const field of LATER_STATUS_FIELDS) delete fieldsOf(crd).status.properties[field];
-  expect([crdFlavor(crd), missingStatusFields(crd)]).toEqual(['extended', ['warmNodes', 'pendingPods', 'restarts']]);
-  delete fieldsOf(crd).status.properties.cliques;
+  delete fieldsOf(crd).status.properties.joinedNodes;
   expect(crdFlavor(crd)).toBe('stock');
 });

@@ -1,4 +1,3 @@
-import { LATER_STATUS_FIELDS } from '@compute-domains/api/domain';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { clique, entry, frozen, pod } from '../../api/test/fixtures.ts';
@@ -70,26 +69,6 @@ test('an adopted domain is judged by the slots of its own DaemonSet', () => {
 describe('the status', () => {
   test("under NVIDIA's CRD has only NVIDIA's fields", () => {
     expect(statusOf(withNodes(), undefined, 'now', 'stock')).toStrictEqual({ status: 'Ready', nodes: [] });
-  });
-
-  test("under the first release's CRD has conditions and counts, and no field that it lacks", () => {
-    const restarts = [{ time: 'then', node: 'node-0', cause: 'killed' }];
-    const fields = (missingFields) =>
-      Object.keys(
-        desiredStatus(domain(), withNodes(true), 'extended', 'now', { missingFields, restarts }).status,
-      ).sort();
-    const released = [
-      'cliques',
-      'conditions',
-      'expectedNodes',
-      'joinedNodes',
-      'nodes',
-      'observedGeneration',
-      'readyNodes',
-      'status',
-    ];
-    expect(fields(LATER_STATUS_FIELDS)).toEqual(released);
-    expect(fields([])).toEqual([...released, ...LATER_STATUS_FIELDS].sort());
   });
 
   test('of an unsupported domain is patched without its rows, and is then current', () => {

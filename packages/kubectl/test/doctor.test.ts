@@ -45,7 +45,6 @@ test.each([
     [/^Warn Devices .*cordoned node: b$/],
   ],
   ['slices cannot be read', { devices: undefined }, [/^Unknown Devices/]],
-  ['the CRD is that of an earlier release', { domainCrd: 'outdated' }, [/^Warn CRDs .*earlier release/]],
 ])('%s', (_, change, expected) => {
   const { checks } = diagnose({ ...SOUND, ...change }, ['kubectl']);
   const lines = checks.filter(({ result }) => result !== 'Pass').map((c) => `${c.result} ${c.name} ${c.message}`);

@@ -1,7 +1,7 @@
 import { hasFinalizer, isOwnTemplate, labelledDomain, originalOf } from '@compute-domains/api/children';
 import { type ChannelClaim, claimsOf, parseChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
-import type { ComputeDomain, CrdFlavor, LaterStatusField } from '@compute-domains/api/domain';
+import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import { oneLine } from '@compute-domains/api/text';
@@ -163,10 +163,6 @@ export class ClusterCache implements Cache {
 
   flavorOf(domain?: ComputeDomain): CrdFlavor {
     return this.#crd.flavorOf(domain);
-  }
-
-  missingFieldsOf(domain: ComputeDomain): LaterStatusField[] {
-    return this.#crd.missingFieldsOf(domain);
   }
 
   async run(signal: AbortSignal): Promise<void> {

@@ -1,9 +1,4 @@
-import {
-  type ComputeDomain,
-  type CrdFlavor,
-  LATER_STATUS_FIELDS,
-  type LaterStatusField,
-} from '@compute-domains/api/domain';
+import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
 import { DOMAINS, GROUP } from '@compute-domains/api/names';
 import { hasCode } from '@compute-domains/kube/client/api-error';
 import type { Client } from '@compute-domains/kube/client/client';
@@ -29,13 +24,13 @@ const FLAVOR_NOTES: Readonly<Record<CrdFlavor, string>> = {
 export class CrdWatch {
   readonly #informer: Informer<CrdSummary>;
   #isForbidden = false;
-  #note: string | undefined;
+  #noted: CrdFlavor | undefined;
 
   constructor(options: CrdWatchOptions) {
     const noteFlavor = (): void => {
-      if (!this.synced || this.#note === this.#describe()) return;
-      this.#note = this.#describe();
-      options.log.info(this.#note);
+      if (!this.synced || this.#noted === this.flavorOf()) return;
+      this.#noted = this.flavorOf();
+      options.log.info(FLAVOR_NOTES[this.#noted]);
       options.onFlavorChange();
     };
     this.#informer = new Informer({
@@ -66,21 +61,7 @@ export class CrdWatch {
     return this.#informer.get({ name: NAME })?.flavor ?? 'stock';
   }
 
-  /** When the CRD cannot be read, a field that is stored proves that it is declared, and must be kept true. */
-  missingFieldsOf(domain?: ComputeDomain): LaterStatusField[] {
-    const crd = this.#informer.get({ name: NAME });
-    return LATER_STATUS_FIELDS.filter((field) =>
-      crd ? crd.missingFields.includes(field) : domain?.status?.[field] === undefined,
-    );
-  }
-
   run(signal: AbortSignal): Promise<void> {
     return this.#informer.run(signal);
-  }
-
-  #describe(): string {
-    const missing = this.flavorOf() === 'extended' ? this.missingFieldsOf() : [];
-    if (missing.length === 0) return FLAVOR_NOTES[this.flavorOf()];
-    return `the cluster has the CRDs of an earlier release; applying this one's would add ${missing.join(', ')} to the status`;
   }
 }

@@ -1,12 +1,6 @@
 /** Parsers that keep only what the controller reads, since its caches hold several objects for each GPU node. */
 import { type Clique, parseClique } from '@compute-domains/api/clique';
-import {
-  type ComputeDomain,
-  type CrdFlavor,
-  crdFlavor,
-  missingStatusFields,
-  parseDomain,
-} from '@compute-domains/api/domain';
+import { type ComputeDomain, type CrdFlavor, crdFlavor, parseDomain } from '@compute-domains/api/domain';
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
@@ -44,10 +38,9 @@ export function projectClique(raw: unknown): Clique {
 
 export interface CrdSummary extends KubeObject {
   readonly flavor: CrdFlavor;
-  readonly missingFields: readonly string[];
 }
 
 export function projectCrd(raw: unknown): CrdSummary {
   const { name, uid, resourceVersion } = parseMetadata(raw).metadata;
-  return { metadata: { name, uid, resourceVersion }, flavor: crdFlavor(raw), missingFields: missingStatusFields(raw) };
+  return { metadata: { name, uid, resourceVersion }, flavor: crdFlavor(raw) };
 }

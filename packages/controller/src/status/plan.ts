@@ -1,11 +1,4 @@
-import type {
-  ComputeDomain,
-  Condition,
-  CrdFlavor,
-  DomainStatus,
-  LaterStatusField,
-  StatusNode,
-} from '@compute-domains/api/domain';
+import type { ComputeDomain, Condition, CrdFlavor, DomainStatus, StatusNode } from '@compute-domains/api/domain';
 import { DOMAINS } from '@compute-domains/api/names';
 import {
   CONDITION_TYPES,
@@ -36,8 +29,6 @@ export interface DesiredStatus {
 
 /** What goes into a status beside the assessment. */
 export interface StatusExtras {
-  /** The fields that the cluster's CRD lacks, although it is ours. */
-  readonly missingFields?: readonly LaterStatusField[];
   /** The restarts that this leader has seen. */
   readonly restarts?: readonly DomainRestart[] | undefined;
 }
@@ -47,7 +38,7 @@ export function desiredStatus(
   assessment: Assessment,
   flavor: CrdFlavor,
   now: string,
-  { missingFields = [], restarts: seen = [] }: StatusExtras = {},
+  { restarts: seen = [] }: StatusExtras = {},
 ): DesiredStatus {
   const { verdict, roster, preClique, counts, warmNodes, pendingPods } = assessment;
   const rows = domain.unsupported ? (domain.status?.nodes ?? []) : rowsOf(roster);
@@ -63,13 +54,8 @@ export function desiredStatus(
   if (domain.unsupported) return { status: { ...stock, observedGeneration, conditions }, nodeBytes };
 
   const restarts = mergeRestarts(domain.status?.restarts ?? [], seen);
-  const later: Pick<DomainStatus, LaterStatusField> = {
-    warmNodes,
-    pendingPods,
-    ...(restarts.length > 0 && { restarts }),
-  };
-  for (const field of missingFields) delete later[field];
-  return { status: { ...stock, ...counts, ...later, observedGeneration, conditions }, nodeBytes };
+  const ofJob = { warmNodes, pendingPods, ...(restarts.length > 0 && { restarts }) };
+  return { status: { ...stock, ...counts, ...ofJob, observedGeneration, conditions }, nodeBytes };
 }
 
 /** An entry's fields are free text, and the server stores some characters as six bytes. */

@@ -156,7 +156,6 @@ export class StatusReconciler implements Reconciler {
   #desire(domain: ComputeDomain, { assessment }: Plan): DesiredStatus {
     const { cache, clock } = this.#context;
     return desiredStatus(domain, assessment, cache.flavorOf(domain), timestamp(clock.date()), {
-      missingFields: cache.missingFieldsOf(domain),
       restarts: this.#states.get(domain.metadata.uid)?.restarts.recent,
     });
   }

@@ -1,4 +1,4 @@
-import { crdFlavor, findCondition, missingStatusFields, parseDomain } from '@compute-domains/api/domain';
+import { crdFlavor, findCondition, parseDomain } from '@compute-domains/api/domain';
 import { CLIQUES, DOMAINS, GROUP } from '@compute-domains/api/names';
 import { hasCode } from '@compute-domains/kube/client/api-error';
 import { CRDS, DAEMON_SETS, type Resource } from '@compute-domains/kube/client/resource';
@@ -16,7 +16,7 @@ import { readWebhook } from './webhook.ts';
 export async function readInstallation(session: Session): Promise<Installation> {
   const { client } = session;
   const [domainCrd, cliqueCrd, deviceClasses, controllers, nodes, pluginPlacements, webhook] = await Promise.all([
-    readCrd(session, DOMAINS, domainCrdState),
+    readCrd(session, DOMAINS, crdFlavor),
     readCrd(session, CLIQUES, cliqueCrdFlavor),
     readDeviceClasses(client),
     readControllers(session, []),
@@ -66,11 +66,6 @@ async function readCrd(
     if (hasCode(error, 404)) return 'missing';
     throw error;
   }
-}
-
-function domainCrdState(raw: unknown): CrdState {
-  const flavor = crdFlavor(raw);
-  return flavor === 'extended' && missingStatusFields(raw).length > 0 ? 'outdated' : flavor;
 }
 
 const explainedEntries = v.object({

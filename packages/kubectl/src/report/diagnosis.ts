@@ -9,7 +9,7 @@ import { podsOnNode } from './workload/findings.ts';
 import { isGpuNode, selects } from './workload/placement.ts';
 import type { ClusterObjects, Node, Placement } from './workload/surroundings.ts';
 
-export type CrdState = CrdFlavor | 'outdated' | 'missing' | 'unreadable';
+export type CrdState = CrdFlavor | 'missing' | 'unreadable';
 
 /** A part is undefined when the user may not read it. */
 export interface Installation {
@@ -54,9 +54,6 @@ function checkCrds({ domainCrd, cliqueCrd }: Installation): Outcome {
     );
   if (kinds('missing')) return ['Fail', `no CRD for ${kinds('missing')}`, APPLY_CRDS];
   if (kinds('unreadable')) return ['Unknown', 'you may not read CRDs'];
-  if (!kinds('stock') && kinds('outdated')) {
-    return ['Warn', `an earlier release's CRD for ${kinds('outdated')}: it works, but stores no restarts`, APPLY_CRDS];
-  }
   if (!kinds('stock')) return ['Pass', "this project's, with conditions, reasons and columns"];
   return ['Warn', `NVIDIA's stock CRD for ${kinds('stock')}: it works, but stores no reasons`, APPLY_CRDS];
 }
