@@ -1,12 +1,13 @@
 /** The incidents that people are paged about, with the words of the real scheduler and controller manager. */
 import { DOMAIN_LABEL, GROUP_LABEL } from '@compute-domains/api/names';
-import { NODES, PODS } from '@compute-domains/kube/client/resource';
+import { EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
 import { JOBS } from '../harness/control-plane/api.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
-import { plugin, viewerOf } from '../operator/plugin.ts';
+import { installKind } from '../operator/kinds.ts';
+import { plugin, startPlugin, viewerOf } from '../operator/plugin.ts';
 
 const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
 
@@ -118,6 +119,59 @@ scenario("a pod that NVIDIA's plugin holds", async (world) => {
   await pods.delete({ force: true });
 });
 
+scenario('wait does not succeed for a job that is deleted, or that lacks most of its pods', async (world) => {
+  const { api, plane } = world;
+  await world.startController();
+  const [node] = await world.addNodes(1);
+  await world.createDomain({ name: 'train' });
+  const templateName = 'train-channel';
+  node.plugin.fault = 'not-registered';
+  const job = await world.startJob({ name: 'work', templateName, count: 1 });
+  await job.untilScheduled();
+  const waits = ['job/work', `pod/${job.podNames[0]}`].map((subject) => startPlugin(plane, ['wait', subject]));
+  await until('the first lines', () => waits.every(({ lines }) => lines.length > 0));
+  // A real pod takes a while to end.
+  const pod = { resource: PODS, namespace: 'default', name: job.podNames[0] };
+  await api.edit(pod, ({ metadata }) => metadata.finalizers.push('example.com/slow'));
+  const deleting = job.delete();
+  for (const { exited, lines } of waits) {
+    expect([(await exited).code, lines.join('\n')]).toEqual([1, expect.stringContaining('was deleted')]);
+  }
+  await api.merge(pod, { metadata: { finalizers: null } });
+  await deleting;
+  node.plugin.fault = undefined;
+
+  const resource = await installKind(api, 'kubeflow.org/v1', 'PyTorchJob');
+  const spec = { pytorchReplicaSpecs: { Master: { replicas: 1 }, Worker: { replicas: 7 } } };
+  const { metadata } = await api.create({ resource, namespace: 'default' }, { metadata: { name: 'torch' }, spec });
+  const owner = { apiVersion: resource.apiVersion, kind: resource.kind, name: 'torch', uid: metadata.uid };
+  const master = await world.startPods({ name: 'master', templateName, count: 1 });
+  await api.merge(
+    { resource: PODS, namespace: 'default', name: 'master-0' },
+    { metadata: { ownerReferences: [owner] } },
+  );
+  await master.untilRunning();
+  const refusal = { type: 'Warning', reason: 'FailedCreatePod', message: 'Error creating: exceeded quota: gpus' };
+  const involvedObject = { ...owner, namespace: 'default' };
+  await api.create(
+    { resource: EVENTS, namespace: 'default' },
+    { metadata: { name: 'torch' }, involvedObject, ...refusal },
+  );
+  for (const line of ['why pytorchjob/torch', 'why train', 'wait pytorchjob/torch --timeout=0']) {
+    expect(await plugin(plane, line.split(' '))).toMatchObject({
+      code: 1,
+      stdout: expect.stringMatching(/PyTorchJob torch has 1 of 8 pods; .*exceeded quota: gpus/),
+    });
+  }
+  await expectWhy(
+    world,
+    'pytorchjob/torch',
+    0,
+    ['size of PyTorchJob torch is unknown'],
+    await viewerOf(plane, ['default']),
+  );
+});
+
 scenario('a link that is down, and a restart that is over', async (world) => {
   await world.startController();
   const nodes = await world.addNodes(3);
@@ -128,18 +182,22 @@ scenario('a link that is down, and a restart that is over', async (world) => {
   oddList.setImexFaults({ nodeList: 'other' });
   await world.createDomain({ name: 'train' });
   await (await world.startJob({ name: 'work', templateName: 'train-channel', count: 6 })).untilRunning();
-  const text = await expectWhy(world, 'train', 0, [
+  const text = await expectWhy(world, 'train', 1, [
     new RegExp(`VersionMismatch on 1 node.*\n  - ${oldDriver.name}: runs driver 570.158.01, while 2 nodes`),
     `kubectl describe node/${oldDriver.name}`,
     `${oddList.name}: the broken links lead to this node: the node lists differ`,
   ]);
   expect(text).not.toContain('firewall');
+  for (const subject of ['train', 'job/work']) {
+    const { code, stdout } = await plugin(world.plane, ['wait', subject, '-o', 'json']);
+    expect([code, JSON.parse(stdout).healthy]).toEqual([1, false]);
+  }
   await expect.poll(async () => (await plugin(world.plane, ['list'])).stdout).toMatch(/ VersionMismatch$/m);
 
   sound[0].killImex();
   const remembered = new RegExp(`IMEXRestarted.*\n  - ${sound[0].name}: at .*SIGKILL`);
-  await expectWhy(world, 'train', 0, [remembered]);
-  await expectWhy(world, `node/${sound[0].name}`, 0, [remembered]);
+  await expectWhy(world, 'train', 1, [remembered]);
+  await expectWhy(world, `node/${sound[0].name}`, 1, [remembered]);
 });
 
 scenario('a labelled job, before the webhook answers and after', async (world) => {

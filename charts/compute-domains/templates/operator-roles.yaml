@@ -24,9 +24,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list]
-  # `why` quotes the conditions of a workload that has made no pods.
-  - apiGroups: [jobset.x-k8s.io, kubeflow.org, leaderworkerset.x-k8s.io, ray.io, trainer.kubeflow.org]
-    resources: [jobsets, leaderworkersets, mpijobs, pytorchjobs, rayclusters, rayjobs, trainjobs]
+  # `why` takes a job's size and conditions from its owner.
+  - apiGroups: [batch.volcano.sh, jobset.x-k8s.io, kubeflow.org, leaderworkerset.x-k8s.io, ray.io, trainer.kubeflow.org]
+    resources:
+      [jaxjobs, jobs, jobsets, leaderworkersets, mpijobs, paddlejobs, pytorchjobs, rayclusters, rayjobs, tfjobs, trainjobs, xgboostjobs]
     verbs: [get, list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

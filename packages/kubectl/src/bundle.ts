@@ -29,13 +29,19 @@ export async function writeBundle(session: Session, request: BundleRequest, stdo
     domain,
     collector,
   );
-  const logs = await collect({ session, collector, domain }, { nodes: request.logNodes, troubled });
+  const { logs, driverNamespaces } = await collect(
+    { session, collector, domain },
+    { nodes: request.logNodes, troubled },
+  );
 
   // A domain's name alone may be as long as a file's.
   const folder = `computedomain-${domain.metadata.name.slice(0, 63)}-${timestamp(now).replace(/[-:]/g, '')}`;
   const file = request.file ?? `${folder}.tar.gz`;
   const { objects, missing } = collector;
-  const { bundle, files } = assembleBundle({ domain, objects, logs, reports, missing }, { file, now, toYaml });
+  const { bundle, files } = assembleBundle(
+    { domain, objects, logs, reports, missing, driverNamespaces },
+    { file, now, toYaml },
+  );
   const archive = await packArchive(folder, files, now);
   if (file === '-') stdout.write(archive);
   else writeNewFile(file, archive);

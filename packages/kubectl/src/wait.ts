@@ -13,11 +13,12 @@ import type { DomainReport, Explanation } from './report/documents.ts';
 import { reportDomain } from './report/domain-report.ts';
 import { mayBeTruncated } from './report/membership.ts';
 import { statusOnly } from './report/snapshot.ts';
-import { progressOf } from './report/workload/progress.ts';
+import { isForGood, progressOf } from './report/workload/progress.ts';
+import { workloadCauses } from './report/workload/report.ts';
 import type { Session } from './session.ts';
 import type { Progress } from './view/progress.ts';
 import { restAfterMs } from './watch.ts';
-import { domainOf, explainWorkload, reportInFull } from './why.ts';
+import { domainOf, explainWorkload, NotFound, reportInFull } from './why.ts';
 
 export interface WaitOutcome {
   readonly report: DomainReport | Explanation;
@@ -45,22 +46,44 @@ async function waitForWorkload(
   const startedAt = clock.now();
   const leftMs = (): number => startedAt + timeoutMs - clock.now();
   let summary: Progress['summary'] | undefined;
+  let first: Explanation | undefined;
   for (;;) {
     const passStartedAt = clock.now();
     const isLast = leftMs() <= 0;
     let fault: string | undefined;
     try {
-      const report = await explainWorkload(session, subject);
+      const namespace = first?.subject.namespace ?? session.namespace;
+      const report = await explainWorkload({ ...session, namespace }, subject);
+      first ??= report;
+      // A namesake that has taken its place says nothing about the one that was waited for.
+      if (report.uid !== first.uid) return { report: deleted(first), end: 'hopeless' };
       const { end, ...counts } = progressOf(report, minNodes);
       if (end || isLast) return { report, end: end ?? 'timedOut' };
       summary = counts;
     } catch (error) {
+      if (first && error instanceof NotFound) return { report: deleted(first), end: 'hopeless' };
       if (!summary || isLast || isFinal(error)) throw error;
       fault = describeFailure(error, session.server);
     }
     onProgress({ summary, elapsedMs: clock.now() - startedAt, fault });
     await sleep(clock, Math.min(leftMs(), Math.max(TICK_MS, restAfterMs(clock.now() - passStartedAt))));
   }
+}
+
+function deleted(last: Explanation): Explanation {
+  const finding = {
+    reason: 'WorkloadDeleted',
+    message: `${last.subject.kind} ${last.subject.name} was deleted`,
+  } as const;
+  return {
+    ...last,
+    healthy: false,
+    started: false,
+    causes: workloadCauses([{ finding }], []),
+    facts: [],
+    pods: [],
+    domains: [],
+  };
 }
 
 /**
@@ -93,7 +116,9 @@ async function waitForDomain(
         report = mustRead ? reportDomain(await readSnapshot(session, domain), terms) : claimed;
         // Someone who has waited in vain is told about the job's pods too.
         if (report.status !== 'Ready' && (isDoomed || isLast)) report = await reportInFull(session, domain, minNodes);
-        if (report.status === 'Ready') return { report, end: 'done' };
+        if (report.status === 'Ready' && !report.causes.some(({ failsJob }) => failsJob))
+          return { report, end: 'done' };
+        if (report.causes.some(isForGood)) return { report, end: 'hopeless' };
         if (isDoomed || isLast) return { report, end: isDoomed ? 'hopeless' : 'timedOut' };
       } catch (error) {
         if (isLast || isFinal(error)) throw error;

@@ -10,20 +10,15 @@ import { parseMeta } from './read/objects.ts';
 import { readSnapshots } from './read/snapshots.ts';
 import type { Subject } from './read/subject.ts';
 import { readCluster, readNamespace } from './read/surroundings.ts';
-import { namespacedResource, readWorkload } from './read/workloads.ts';
+import { namespacedResource } from './read/workloads.ts';
 import type { DomainReport, Explanation } from './report/documents.ts';
 import { reportDomain } from './report/domain-report.ts';
 import { explain, type Part } from './report/explanation.ts';
 import { type Snapshot, statusOnly } from './report/snapshot.ts';
 import { describeSplit } from './report/split.ts';
 import { claimResolver, isChannel } from './report/workload/channels.ts';
-import {
-  domainsUsedBy,
-  partsOfWorkload,
-  type Selected,
-  usersOfDomain,
-  usersOfUID,
-} from './report/workload/selection.ts';
+import type { Selected } from './report/workload/family.ts';
+import { domainsUsedBy, partsOfWorkload, usersOfDomain, usersOfUID } from './report/workload/selection.ts';
 import { type ClusterObjects, hasEnded, type NamespaceObjects, type Pod } from './report/workload/surroundings.ts';
 import type { Session } from './session.ts';
 
@@ -61,7 +56,7 @@ export async function domainOf(session: Session, subject: Subject): Promise<Comp
   if (kind === 'domain') return findDomain(session, name);
   if (kind === 'uid') return (await findDomainByUID(session, name)) ?? findDomain(session, name);
   const namespace = session.namespace ?? (await findNamespace(session, subject));
-  const local = await readNamespace(session.client, namespace);
+  const local = await readNamespace(session.client, namespace, kind);
   if (!local.pods || !local.domains) {
     throw new UsageError(`access refused: you may not list pods and ComputeDomains in namespace "${namespace}"`);
   }
@@ -72,7 +67,7 @@ export async function domainOf(session: Session, subject: Subject): Promise<Comp
     const names = firstFew([domain, ...others].map(({ metadata }) => metadata.name));
     throw new UsageError(`${kind} "${name}" uses several ComputeDomains; name one of ${names}`);
   }
-  if (selected.pods.length + selected.owners.length === 0) throw notFound(subject, namespace);
+  if (selected.pods.length + selected.owners.length === 0) throw notFound(subject, local);
   throw new UsageError(`${kind} "${name}" uses no ComputeDomain now; "why ${kind}/${name}" says more`);
 }
 
@@ -81,27 +76,32 @@ function selectIn(local: NamespaceObjects, { kind, name }: Subject): Selected {
   return kind === 'uid' ? usersOfUID(name, local) : partsOfWorkload(kind, name, local);
 }
 
-function notFound({ kind, name }: Subject, namespace: string): UsageError {
+export class NotFound extends UsageError {}
+
+function notFound({ kind, name }: Subject, { namespace, ownerKinds }: NamespaceObjects): UsageError {
+  const isListed = [...ownerKinds].some((listed) => listed.toLowerCase() === kind);
+  if (kind !== 'pod' && namespacedResource(kind) && !isListed) {
+    return new UsageError(
+      `you may not list ${kind}s in namespace "${namespace}", and no pod there belongs to ${kind} "${name}"`,
+    );
+  }
   let what = `found no ${kind} "${name}" and no pod of one`;
   if (kind === 'pod') what = `pod "${name}" not found`;
   if (kind === 'uid') what = `no ComputeDomain that you may read has the UID ${name}, and no pod names it`;
-  return new UsageError(`${what} in namespace "${namespace}"`);
+  return new NotFound(`${what} in namespace "${namespace}"`);
 }
 
 export async function explainWorkload(session: Session, { kind, name }: Subject): Promise<Explanation> {
   const { client, kubectl } = session;
   const namespace = session.namespace ?? (await findNamespace(session, { kind, name }));
-  const [local, object] = await Promise.all([
-    readNamespace(client, namespace),
-    readWorkload(client, namespace, kind, name),
-  ]);
+  const local = await readNamespace(client, namespace, kind);
   if (!local.pods) throw new UsageError(`access refused: you may not list pods in namespace "${namespace}"`);
   const selected = selectIn(local, { kind, name });
-  if (!object && selected.pods.length + selected.owners.length === 0) throw notFound({ kind, name }, namespace);
+  if (selected.pods.length + selected.owners.length === 0) throw notFound({ kind, name }, local);
   const live = {
     ...selected,
     pods: selected.pods.filter((pod) => !hasEnded(pod)),
-    owners: selected.owners.filter(({ wantedPods }) => wantedPods > 0),
+    owners: selected.owners.filter(({ wantedPods }) => wantedPods !== 0),
   };
   const read = await readSnapshots({ ...session, namespace }, domainsUsedBy(live, local));
   // Looking for a split reads the whole fleet, which is too much to do for each replica of a LeaderWorkerSet.
@@ -109,7 +109,7 @@ export async function explainWorkload(session: Session, { kind, name }: Subject)
   const others = kind === 'pod' ? snapshots.flatMap(({ domain }) => usersOfDomain(domain, local).pods) : [];
   const cluster = await readClusterIfNeeded(session, [...selected.pods, ...others], snapshots);
   const parts = [partOf(session, local, cluster, selected, snapshots)] as const;
-  return explain({ subject: { kind, namespace, name }, parts, object, kubectl });
+  return explain({ subject: { kind, namespace, name }, parts, kubectl });
 }
 
 /** For `-A`: the one namespace that has an object of that name. */

@@ -197,6 +197,7 @@ test('the document keeps its shape', () => {
         reason: 'IMEXExited',
         blocking: true,
         holdsPods: false,
+        failsJob: false,
         evidence: [{ message: 'no GPU', nodes: ['node-0'], pods: [] }],
         nextStep: { text: expect.any(String), command: expect.any(Array) },
       },

@@ -62,8 +62,8 @@ describe('the pods of a workload', () => {
   };
   test.each([
     ['job', ['of-job']],
-    ['jobset', ['of-jobset', 'by-label']],
-    ['trainjob', ['of-jobset', 'by-label']],
+    ['jobset', ['by-label', 'of-jobset']],
+    ['trainjob', ['by-label', 'of-jobset']],
     ['mpijob', ['launcher', 'mpi-worker']],
     ['pytorchjob', ['torch']],
     ['raycluster', ['ray']],
@@ -73,7 +73,7 @@ describe('the pods of a workload', () => {
   ])('%s/w', (kind, names) => expect(partsOfWorkload(kind, 'w', local).pods.map(({ name }) => name)).toEqual(names));
 });
 
-function ask(text, situation, { object, withDomain = true } = {}) {
+function ask(text, situation, { withDomain = true } = {}) {
   const subject = { ...parseSubject(text), namespace: text.startsWith('node/') ? null : 'team' };
   const snapshot = around(situation);
   const { workload } = snapshot;
@@ -84,7 +84,7 @@ function ask(text, situation, { object, withDomain = true } = {}) {
     ? { pods, owners: [] }
     : partsOfWorkload(subject.kind, subject.name, workload.local);
   const parts = [{ surroundings: workload, selected, reports: withDomain ? [report(snapshot)] : [] }];
-  const document = explain({ subject, parts, object, kubectl: ['kubectl'] });
+  const document = explain({ subject, parts, kubectl: ['kubectl'] });
   const reasons = document.causes.map(({ reason }) => reason);
   return { ...document, reasons, text: drawWhy(document, styleFor({}, {}, false)).join('\n') };
 }
@@ -237,16 +237,116 @@ describe('a pod', () => {
 });
 
 describe('a workload', () => {
-  const object = { uid: 'uid-w', kind: 'PyTorchJob' };
-  const failed = { conditions: [{ type: 'Failed', status: 'True', message: 'backoff limit' }] };
+  const is = (type) => ({ conditions: [{ type, status: 'True', message: 'as stored' }] });
+  const roles = { pytorchReplicaSpecs: { Master: {}, Worker: { replicas: 7 } } };
+  const torch = (more) => owner('PyTorchJob', 'w', { ...more, spec: { ...roles, ...more?.spec } });
+  const below = (kind, name) => ({ size: 1, pods: [running('a', 'node-0', { metadata: ownedBy(kind, name) })] });
   test.each([
-    ['job/w', { owners: [owner('Job', 'w', { status: failed })] }, undefined, false, ['JobFailed']],
-    ['pytorchjob/w', { events: [event('w', 'FailedCreatePod', 'quota')] }, object, false, ['PodCreationRefused']],
-    ['pytorchjob/w', {}, object, false, ['PodsNotCreated']],
-    ['pytorchjob/w', {}, { ...object, suspended: true }, true, ['Suspended']],
-    ['pytorchjob/w', {}, { ...object, hasSucceeded: true }, true, []],
-  ])('%s without pods (%#)', (text, situation, given, healthy, reasons) => {
-    expect(ask(text, situation, { object: given, withDomain: false })).toMatchObject({ healthy, reasons });
+    ['job/w', { owners: [owner('Job', 'w', { status: is('Failed') })] }, false, ['JobFailed']],
+    [
+      'pytorchjob/w',
+      { owners: [torch()], events: [event('w', 'FailedCreatePod', 'quota')] },
+      false,
+      ['PodCreationRefused'],
+    ],
+    ['pytorchjob/w', { owners: [torch()] }, false, ['PodsNotCreated']],
+    ['pytorchjob/w', { owners: [torch({ spec: { runPolicy: { suspend: true } } })] }, true, ['Suspended']],
+    ['pytorchjob/w', { owners: [torch({ status: is('Succeeded') })] }, true, []],
+    [
+      'rayjob/w',
+      { owners: [owner('RayJob', 'w', { status: { jobDeploymentStatus: 'Failed' } })] },
+      false,
+      ['JobFailed'],
+    ],
+    ['job/w', { owners: [owner('VCJob', 'w', { status: { state: { phase: 'Aborted' } } })] }, false, ['JobFailed']],
+    ['trainjob/w', { owners: [owner('TrainJob', 'w')] }, false, ['PodsNotCreated']],
+  ])('%s without pods (%#)', (text, situation, healthy, reasons) => {
+    expect(ask(text, situation, { withDomain: false })).toMatchObject({ healthy, reasons });
+  });
+
+  test('that has its master and none of its workers is short, whoever is asked about', () => {
+    const situation = {
+      ...below('PyTorchJob', 'w'),
+      owners: [torch()],
+      events: [event('w', 'FailedCreatePod', 'quota')],
+    };
+    const text = expect.stringContaining('PyTorchJob w has 1 of 8 pods; its last attempt failed: quota');
+    for (const subject of ['pytorchjob/w', 'pod/a'])
+      expect(ask(subject, situation)).toMatchObject({ healthy: false, text });
+    expect(report(around(situation)).healthy).toBe(false);
+  });
+
+  test.each([
+    ['downloads before it trains', {}, false, 'JobSet w has 1 of 5 pods; the rest come when first has completed'],
+    ['trains before it evaluates', { [GROUP_LABEL]: 'g' }, true, 'has no fault'],
+  ])('that %s', (_, labels, healthy, words) => {
+    const replicatedJobs = [
+      { name: 'first', template: { spec: { template: { metadata: { labels }, spec: {} } } } },
+      { name: 'second', template: { spec: { parallelism: 4 } }, dependsOn: [{ name: 'first', status: 'Complete' }] },
+    ];
+    const owners = [
+      owner('JobSet', 'w', { spec: { replicatedJobs } }),
+      owner('Job', 'j', { metadata: ownedBy('JobSet', 'w') }),
+    ];
+    expect(ask('jobset/w', { ...below('Job', 'j'), owners })).toMatchObject({
+      healthy,
+      text: expect.stringContaining(words),
+    });
+  });
+
+  test.each([
+    ['workflow/w', below('Workflow', 'w')],
+    ['job/w', { ...below('Job', 'w'), ownerKinds: [] }],
+  ])('%s, whose size cannot be read, is said to be of unknown size', (text, situation) => {
+    expect(ask(text, situation)).toMatchObject({ healthy: true, reasons: ['SizeUnknown'] });
+  });
+
+  test('that is deleted before its pods ran is never waited for with success', () => {
+    const gone = { deletionTimestamp: 'now' };
+    const pods = [pod('a', { on: 'node-0', metadata: { ...ownedBy('Job', 'w'), ...gone } })];
+    for (const owners of [[], [owner('Job', 'w', { metadata: gone })]]) {
+      for (const text of ['job/w', 'pod/a']) {
+        const answer = ask(text, { size: 1, pods, owners });
+        expect([progressOf(answer, 0).end, answer.text]).toEqual(['hopeless', expect.stringContaining('was deleted')]);
+      }
+    }
+  });
+
+  test('without any pod has not started', () => {
+    const owners = [owner('StatefulSet', 'w', { spec: { replicas: 0 } })];
+    expect(progressOf(ask('statefulset/w', { owners }), 0).end).toBeUndefined();
+  });
+});
+
+describe('a fault that will fail the job is not healthy', () => {
+  const pods = [running('a', 'node-0')];
+  const restarts = [{ time: '2026-01-01T00:00:05Z', node: 'node-0', cause: 'SIGKILL' }];
+  const labelled = { metadata: { labels: { [GROUP_LABEL]: 'g' } }, spec: { resourceClaims: [] } };
+  test.each([
+    ['VersionMismatch', { pods, daemons: { entries: [{ peerReason: 'VersionMismatch' }] } }],
+    ['PeersDisconnected', { pods, daemons: { entries: [{ peerReason: 'PeersDisconnected' }] } }],
+    ['IMEXRestarted', { pods, daemons: { status: { restarts } } }],
+    ['ChannelUnused', { pods: [running('a', 'node-0', { spec: { containers: [{ name: 'main' }] } })] }],
+    ['ChannelNotInjected', { pods: [running('a', 'node-0', labelled)] }],
+  ])('%s', (reason, situation) => {
+    expect(ask('pod/a', { size: 1, ...situation })).toMatchObject({ healthy: false, reasons: [reason] });
+  });
+
+  test('but a restart of IMEX before the containers started is', () => {
+    const late = pod('a', { on: 'node-0', state: { running: { startedAt: '2026-01-01T00:00:09Z' } } });
+    expect(ask('pod/a', { size: 1, pods: [late], daemons: { status: { restarts } } }).healthy).toBe(true);
+  });
+});
+
+describe('what cannot be seen is not taken for well', () => {
+  test('pods without a node, by a user who may not list pods', () => {
+    const snapshot = around({ tenant: true, hidden: ['pods'], daemons: { status: { pendingPods: 3 } } });
+    expect(report(snapshot)).toMatchObject({ healthy: false, causes: [{ reason: 'NotScheduled' }] });
+  });
+
+  test("a pod's domain, by a user who may not list domains", () => {
+    const situation = { pods: [running('a', 'node-0')], hidden: ['domains'] };
+    expect(ask('pod/a', situation, { withDomain: false }).unseen).toEqual(['domains']);
   });
 });
 

@@ -3,7 +3,8 @@ import { parseDomain } from '@compute-domains/api/domain';
 import { CHANNEL_DEVICE_CLASS, DOMAIN_LABEL, DRIVER_NAME, RACK_LABEL } from '@compute-domains/api/names';
 import { parseClaim } from '../src/read/devices.ts';
 import { parseNode } from '../src/read/nodes.ts';
-import { parsePod, parsePodOwner } from '../src/read/pods.ts';
+import { parsePod } from '../src/read/pods.ts';
+import { namespacedResource, parsePodOwner } from '../src/read/workloads.ts';
 import { byTenant, rackID, seen } from './fixtures.ts';
 
 const CREATED = '2026-01-01T00:00:00Z';
@@ -74,7 +75,7 @@ export function claim(
 
 export function owner(kind, name, { template = 'channel', metadata, spec, status } = {}) {
   const raw = { metadata: meta(name, metadata), spec: { template: { spec: podSpec(template) }, ...spec }, status };
-  return parsePodOwner(raw, kind);
+  return parsePodOwner(raw, namespacedResource(kind.toLowerCase()));
 }
 
 export function node(name, { domain, labels = { [RACK_LABEL]: rackID(0) }, spec, down, annotations } = {}) {
@@ -117,6 +118,7 @@ export function around({ pods = [], events = [], owners = [], size = 0, tenant, 
     domains: [snapshot.domain, ...domains.filter(({ metadata }) => metadata.namespace === 'team')],
     pods,
     owners,
+    ownerKinds: new Set(given.ownerKinds ?? ['Job', 'ReplicaSet', 'StatefulSet']),
     claims,
     templates: given.templates ?? [{ name: 'channel', domainUID: 'uid-train' }],
     events: Map.groupBy(events, ({ object }) => object.uid),

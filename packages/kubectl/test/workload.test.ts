@@ -356,11 +356,6 @@ describe('what is no fault', () => {
       { pods: [pod('a', { on: 'node-0', status: { phase: 'Failed', reason: 'Evicted' } })] },
       ['PodFailed'],
     ],
-    [
-      'a claim that no container lists',
-      { size: 1, pods: [running('a', 'node-0', { spec: { containers: [{ name: 'main' }] } })] },
-      ['ChannelUnused'],
-    ],
     ["another job's missing template", { pods: [pod('a', { template: 'gpus', made: false })] }, []],
     [
       "the next run's missing template",

@@ -4,7 +4,6 @@ import { metaSchema } from '@compute-domains/api/meta';
 import {
   CHANNEL_DEVICE_CLASS,
   CLIQUES,
-  DAEMON_CONTAINER,
   DAEMON_DEVICE_CLASS,
   DOMAIN_LABEL,
   DOMAINS,
@@ -17,18 +16,18 @@ import { countOf } from '@compute-domains/api/text';
 import { DAEMON_SETS, EVENTS, fieldEquals, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import type { ArchiveFile } from '../report/bundle.ts';
+import { driverProgramOf } from '../report/redaction.ts';
 import type { Session } from '../session.ts';
 import { claimApiVersion, search } from './access.ts';
 import type { Collector } from './collector.ts';
 import { DEPLOYMENTS, likelyNamespaces } from './controllers.ts';
 import { parseClaim } from './devices.ts';
 import { parseControllerDeployment, parseMeta } from './objects.ts';
-import { parsePod, parsePodOwner } from './pods.ts';
-import { POD_OWNERS } from './surroundings.ts';
+import { parsePod } from './pods.ts';
+import { POD_OWNERS, parsePodOwner } from './workloads.ts';
 
 const LOG_LINES = 10_000;
 const LOGS_AT_ONCE = 8;
-const DRIVER_PROGRAM = /(?:^|[\s/])compute-domain-(controller|kubelet-plugin|daemon)(?:\s|$)/;
 
 interface Scope {
   readonly session: Session;
@@ -43,8 +42,11 @@ export interface LogLimits {
   readonly troubled: ReadonlySet<string>;
 }
 
-/** Leaves the objects in the collector, and returns the logs. */
-export async function collect(scope: Scope, limits: LogLimits): Promise<ArchiveFile[]> {
+/** Leaves the objects in the collector, and returns the logs and the driver's namespaces. */
+export async function collect(
+  scope: Scope,
+  limits: LogLimits,
+): Promise<{ logs: ArchiveFile[]; driverNamespaces: string[] }> {
   const { session, collector, domain } = scope;
   const { namespace, name } = domain.metadata;
   const dra = await collector.attempt('the objects of resource.k8s.io', async () => {
@@ -60,7 +62,8 @@ export async function collect(scope: Scope, limits: LogLimits): Promise<ArchiveF
   const nodes = await collectNodes(scope, [...workload.map(({ nodeName }) => nodeName), ...daemons], dra);
   const containers = await Promise.all(driverNamespaces.map((driver) => collectDriver(scope, driver, nodes)));
   await collectEvents(scope, driverNamespaces, nodes);
-  return readLogs(scope, containers.flat(), { ...limits, troubled: new Set([...limits.troubled, ...waiting]) });
+  const troubled = new Set([...limits.troubled, ...waiting]);
+  return { logs: await readLogs(scope, containers.flat(), { ...limits, troubled }), driverNamespaces };
 }
 
 async function findDriver({ session, domain }: Scope): Promise<string[]> {
@@ -108,7 +111,7 @@ async function collectWorkload(
     templates && collector.keep({ resource: templates, namespace }, (raw) => used.has(parseMeta(raw).name)),
     ...POD_OWNERS.map((resource) =>
       collector.keep({ resource, namespace }, (raw) => {
-        const owner = parsePodOwner(raw, resource.kind);
+        const owner = parsePodOwner(raw, resource);
         return owners.has(owner.uid) || owner.claims.some((use) => template && use.templateName === template);
       }),
     ),
@@ -199,7 +202,7 @@ async function collectDriver(
   const pods = await collector.keep({ resource: PODS, namespace }, (raw) => {
     const { metadata, spec, status } = v.parse(driverPodSchema, raw);
     const containers = spec.containers.flatMap(({ name, command, args }): DriverContainer[] => {
-      const program = name === DAEMON_CONTAINER ? 'daemon' : DRIVER_PROGRAM.exec([...command, ...args].join(' '))?.[1];
+      const program = driverProgramOf({ name, command, args });
       const isWanted =
         program === 'controller' ||
         (program === 'kubelet-plugin' && nodes.has(spec.nodeName)) ||

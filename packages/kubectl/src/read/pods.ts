@@ -2,23 +2,15 @@
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
 import { GROUP_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import * as v from 'valibot';
-import {
-  type ClaimUse,
-  GPU_RESOURCE,
-  type Owned,
-  type Placement,
-  type Pod,
-  type PodOwner,
-} from '../report/workload/surroundings.ts';
+import { type ClaimUse, GPU_RESOURCE, type Owned, type Placement, type Pod } from '../report/workload/surroundings.ts';
 
 const text = v.optional(v.string());
 const words = v.optional(v.string(), '');
-const count = v.optional(v.number(), 0);
 const listOf = <T extends v.GenericSchema>(item: T) => v.nullish(v.array(item), []);
 
-const ownedSchema = v.object({
+export const ownedSchema = v.object({
   ...metaSchema.entries,
-  ownerReferences: listOf(v.object({ kind: v.string(), name: v.string(), uid: v.string() })),
+  ownerReferences: listOf(v.object({ apiVersion: words, kind: v.string(), name: v.string(), uid: v.string() })),
 });
 const requirements = listOf(v.object({ key: v.string(), operator: v.string(), values: listOf(v.string()) }));
 const nodeAffinitySchema = v.object({
@@ -68,7 +60,7 @@ type PodSpec = v.InferOutput<typeof podSpecSchema>;
 
 const stateSchema = v.optional(
   v.object({
-    running: v.optional(v.unknown()),
+    running: v.optional(v.object({ startedAt: v.nullish(v.string()) })),
     waiting: v.optional(v.object({ reason: words, message: words })),
     terminated: v.optional(
       v.object({ exitCode: v.number(), reason: words, message: words, finishedAt: v.nullish(v.string(), '') }),
@@ -103,6 +95,11 @@ export function parsePod(raw: unknown): Pod {
   return {
     ...ownedOf(metadata),
     createdAt: Date.parse(metadata.creationTimestamp ?? ''),
+    startedAt: Math.min(
+      ...status.containerStatuses.flatMap(({ state }) =>
+        state.running ? Date.parse(state.running.startedAt ?? metadata.creationTimestamp ?? '') : [],
+      ),
+    ),
     nodeName: spec.nodeName,
     phase: status.phase,
     failure: [status.reason, status.message].filter(Boolean).join(': ') || undefined,
@@ -124,56 +121,9 @@ export function parsePod(raw: unknown): Pod {
   };
 }
 
-const ownerSchema = v.object({
-  metadata: ownedSchema,
-  spec: v.object({
-    template: v.object({ spec: podSpecSchema }),
-    replicas: v.optional(v.number(), 1),
-    parallelism: v.optional(v.number(), 1),
-    completions: v.optional(v.number()),
-    suspend: v.optional(v.boolean(), false),
-  }),
-  status: v.optional(
-    v.object({
-      conditions,
-      replicas: count,
-      active: count,
-      succeeded: count,
-      uncountedTerminatedPods: v.optional(v.object({ succeeded: listOf(v.string()) }), {}),
-      desiredNumberScheduled: count,
-      currentNumberScheduled: count,
-    }),
-    {},
-  ),
-});
-
-/** A Job has one of these conditions from the moment that it stops making pods. */
-const JOB_FAILURES = ['Failed', 'FailureTarget'];
-const JOB_ENDS = ['Complete', 'SuccessCriteriaMet', ...JOB_FAILURES];
-
-/** The items of a list have no `kind`, so the caller gives it. */
-export function parsePodOwner(raw: unknown, kind: string): PodOwner {
-  const { metadata, spec, status } = v.parse(ownerSchema, raw);
-  const holding = status.conditions.filter((condition) => condition.status === 'True');
-  const failed = holding.find(({ type }) => JOB_FAILURES.includes(type));
-  let [wantedPods, currentPods] = [spec.replicas, status.replicas];
-  if (kind === 'DaemonSet') [wantedPods, currentPods] = [status.desiredNumberScheduled, status.currentNumberScheduled];
-  if (kind === 'Job') {
-    // Without `completions`, a Job makes no more pods once one has succeeded.
-    const succeeded = status.succeeded + status.uncountedTerminatedPods.succeeded.length;
-    const left = (spec.completions ?? (succeeded > 0 ? 0 : Infinity)) - succeeded;
-    const hasStopped = spec.suspend || holding.some(({ type }) => JOB_ENDS.includes(type));
-    [wantedPods, currentPods] = [hasStopped ? 0 : Math.max(0, Math.min(spec.parallelism, left)), status.active];
-  }
-  return {
-    ...ownedOf(metadata),
-    kind,
-    claims: claimUsesOf(spec.template.spec),
-    wantedPods,
-    currentPods,
-    suspended: spec.suspend,
-    failure: failed && (failed.message || failed.reason),
-  };
+/** Volcano's kind is also called Job, so it goes by the short name that kubectl has for it. */
+export function kindOf({ apiVersion, kind }: { readonly apiVersion: string; readonly kind: string }): string {
+  return kind === 'Job' && apiVersion.startsWith('batch.volcano.sh/') ? 'VCJob' : kind;
 }
 
 export function placementOf({ nodeSelector, affinity, tolerations }: PodSpec): Placement {
@@ -195,17 +145,25 @@ function rackMatesOf({ affinity }: PodSpec): Pod['rackMates'] {
   ];
 }
 
-function ownedOf(metadata: v.InferOutput<typeof ownedSchema>): Owned {
+export function ownedOf(metadata: v.InferOutput<typeof ownedSchema>): Owned {
   const { namespace = '', name, uid, labels = {}, ownerReferences, deletionTimestamp } = metadata;
   const terminating = deletionTimestamp !== undefined;
-  return { namespace, name, uid, labels, owners: ownerReferences, terminating, mentionsGroup: mentionsGroup(metadata) };
+  return {
+    namespace,
+    name,
+    uid,
+    labels,
+    owners: ownerReferences.map((owner) => ({ ...owner, kind: kindOf(owner) })),
+    terminating,
+    mentionsGroup: mentionsGroup(metadata),
+  };
 }
 
-export function mentionsGroup({ labels, annotations }: Pick<Meta, 'labels' | 'annotations'>): boolean {
+function mentionsGroup({ labels, annotations }: Pick<Meta, 'labels' | 'annotations'>): boolean {
   return GROUP_LABEL in { ...labels, ...annotations };
 }
 
-function claimUsesOf({ resourceClaims, initContainers, containers }: PodSpec): ClaimUse[] {
+export function claimUsesOf({ resourceClaims, initContainers, containers }: PodSpec): ClaimUse[] {
   const listed = [...initContainers, ...containers].flatMap(({ resources }) =>
     resources.claims.map(({ name }) => name),
   );

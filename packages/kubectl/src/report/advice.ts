@@ -40,6 +40,12 @@ export function mayHaveHarmed(restarts: readonly DomainRestart[], pods: readonly
   return !last || pods.some(({ createdAt, phase }) => phase !== 'Succeeded' && !(createdAt > Date.parse(last.time)));
 }
 
+/** Whether a container that ran at the last restart runs still. It has lost its memory exports for good. */
+export function runsSince(restarts: readonly DomainRestart[], pods: readonly Pod[]): boolean {
+  const last = Date.parse(restarts.at(-1)?.time ?? '');
+  return pods.some(({ startedAt, terminating }) => !terminating && startedAt <= last);
+}
+
 const HARMLESS_NOW = "No pod from that time is left. If it happens again and again, check the node's GPUs and driver.";
 
 /** Newest first. */
@@ -52,11 +58,15 @@ function restartCauses({ snapshot, summary: { restarts, uid }, nodes, scene }: C
     .toReversed()
     .map(({ time, node, cause }) => ({ message: `at ${time}, ${cause}`, nodes: [node], pods: [] }));
   const example = nodes.find(({ name }) => name === evidence[0]?.nodes[0]);
-  const isOver = scene?.local.pods && !mayHaveHarmed(restarts, usersOfDomain(snapshot.domain, scene.local).pods);
+  const pods = scene?.local.pods && usersOfDomain(snapshot.domain, scene.local).pods;
+  const isOver = pods && !mayHaveHarmed(restarts, pods);
+  const failsJob = runsSince(restarts, pods ?? []);
   const nextStep = isOver ? { text: HARMLESS_NOW } : {};
   if (restarts.length > 0)
-    return evidence.length > 0 ? [{ reason: 'IMEXRestarted', blocking: false, evidence, example, nextStep }] : [];
-  // Older CRDs store no restarts, and a tenant cannot read the Nodes. The controller's Warnings are then all there is.
+    return evidence.length > 0
+      ? [{ reason: 'IMEXRestarted', blocking: false, failsJob, evidence, example, nextStep }]
+      : [];
+  // NVIDIA's CRDs store no restarts, and a tenant cannot read the Nodes. The controller's Warnings are then all there is.
   const warnings = scene?.local.events?.get(uid)?.filter(({ reason }) => reason === 'IMEXRestarted') ?? [];
   return warnings.length > 0
     ? [whole('IMEXRestarted', false, ...warnings.map(({ message }) => message).reverse())]

@@ -4,7 +4,8 @@ import type { Resource } from '@compute-domains/kube/client/resource';
 import { VERSION } from '@compute-domains/service/version';
 import { type Envelope, OUTPUT_VERSION, withCleanText } from './documents.ts';
 import { groupBy } from './group.ts';
-import { redact, scrub, secretsIn } from './redaction.ts';
+import { redact } from './redaction.ts';
+import { scrubber, secretsIn } from './scrubbing.ts';
 
 export interface Collected {
   readonly resource: Resource;
@@ -26,6 +27,7 @@ export interface ArchiveFile {
 
 export interface Evidence {
   readonly domain: ComputeDomain;
+  readonly driverNamespaces: readonly string[];
   readonly objects: readonly Collected[];
   readonly logs: readonly ArchiveFile[];
   readonly reports: readonly ArchiveFile[];
@@ -54,10 +56,10 @@ export interface BundleTerms {
 
 export function assembleBundle(evidence: Evidence, terms: BundleTerms): { bundle: Bundle; files: ArchiveFile[] } {
   const objects = [...new Map(evidence.objects.map((object) => [object.uid, object])).values()];
-  const secrets = [...new Set(objects.flatMap(({ raw }) => secretsIn(raw)))];
+  const scrub = scrubber(secretsIn(objects.map(({ raw }) => raw)));
   // Each string is scrubbed before it is written as YAML, which may escape or fold it.
   const scrubbed = <T>(value: T): T =>
-    JSON.parse(JSON.stringify(value, (_, field) => (typeof field === 'string' ? scrub(field, secrets) : field)));
+    JSON.parse(JSON.stringify(value, (_, field) => (typeof field === 'string' ? scrub(field) : field)));
   const { namespace = '', name, uid } = evidence.domain.metadata;
   const bundle: Bundle = withCleanText({
     apiVersion: OUTPUT_VERSION,
@@ -76,10 +78,12 @@ export function assembleBundle(evidence: Evidence, terms: BundleTerms): { bundle
     `${namespace === undefined ? 'cluster' : `namespaces/${namespace}`}/${resource.plural}.yaml`;
   const lists = [...groupBy(objects, pathOf)].map(([path, group]) => {
     // The items of a list come without their kind.
-    const items = group.map(({ resource: { apiVersion, kind }, raw }) => redact({ apiVersion, kind, ...raw }));
+    const items = group.map(({ resource: { apiVersion, kind }, namespace = '', raw }) =>
+      redact({ apiVersion, kind, ...raw }, evidence.driverNamespaces.includes(namespace)),
+    );
     return { path, text: terms.toYaml({ apiVersion: 'v1', kind: 'List', items: scrubbed(items) }) };
   });
-  const texts = [...evidence.reports, ...evidence.logs].map(({ path, text }) => ({ path, text: scrub(text, secrets) }));
+  const texts = [...evidence.reports, ...evidence.logs].map(({ path, text }) => ({ path, text: scrub(text) }));
   // The path on the user's machine is of no concern to whoever gets the archive.
   const index = { path: 'bundle.json', text: `${JSON.stringify({ ...bundle, file: undefined }, undefined, 2)}\n` };
   return { bundle, files: [index, ...texts, ...lists] };

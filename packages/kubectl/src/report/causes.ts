@@ -16,7 +16,7 @@ export function findCauses(input: CauseInput): Cause[] {
   const found = [
     ...domainCauses(input, ofMembers),
     ...ofMembers,
-    ...linkCauses(input),
+    ...linkCauses(input).map((cause) => ({ ...cause, failsJob: cause.reason !== 'PeerLinksUnknown' })),
     ...adviceCauses(input),
     ...controllerCauses(input),
   ];
@@ -28,10 +28,11 @@ export function findCauses(input: CauseInput): Cause[] {
   };
   return found
     .sort((a, b) => rank(a) - rank(b))
-    .map(({ reason, blocking, evidence, example, nextStep }) => ({
+    .map(({ reason, blocking, failsJob = false, evidence, example, nextStep }) => ({
       reason,
       blocking,
       holdsPods: false,
+      failsJob,
       evidence,
       nextStep: { ...nextStepFor(reason, { snapshot, kubectl, node: example }), ...nextStep },
     }));

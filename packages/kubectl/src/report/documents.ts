@@ -21,6 +21,8 @@ export const WORKLOAD_REASONS = [
   'PodCreationRefused',
   'PodsNotCreated',
   'Suspended',
+  'SizeUnknown',
+  'WorkloadDeleted',
   'JobFailed',
   'TemplateNotFound',
   'ClaimRefused',
@@ -128,6 +130,8 @@ export interface Cause {
   readonly blocking: boolean;
   /** Whether it keeps a workload's pods from running, be the domain Ready or not. */
   readonly holdsPods: boolean;
+  /** Whether it will make a job fail although its pods start, as a broken link does. */
+  readonly failsJob: boolean;
   readonly evidence: readonly Evidence[];
   readonly nextStep: NextStep;
 }
@@ -138,7 +142,16 @@ export interface ControllerReport {
 }
 
 export type Unseen =
-  'cliques' | 'pods' | 'nodes' | 'events' | 'controller' | 'workload' | 'claims' | 'devices' | 'otherClaims';
+  | 'cliques'
+  | 'pods'
+  | 'nodes'
+  | 'events'
+  | 'controller'
+  | 'workload'
+  | 'claims'
+  | 'devices'
+  | 'otherClaims'
+  | 'domains';
 
 export interface Envelope<Kind extends string> {
   readonly apiVersion: typeof OUTPUT_VERSION;
@@ -146,7 +159,7 @@ export interface Envelope<Kind extends string> {
 }
 
 export interface DomainReport extends Envelope<'DomainReport'>, DomainSummary {
-  /** The domain is Ready, and nothing holds its pods. */
+  /** The domain is Ready, and nothing holds its pods or will fail its job. */
   readonly healthy: boolean;
   readonly causes: readonly Cause[];
   readonly controller: ControllerReport;
@@ -163,7 +176,11 @@ export interface DomainReport extends Envelope<'DomainReport'>, DomainSummary {
 /** The answer of `why` about anything but a domain that exists. */
 export interface Explanation extends Envelope<'Explanation'> {
   readonly subject: { readonly kind: string; readonly namespace: string | null; readonly name: string };
+  /** Null when the subject itself was not read. */
+  readonly uid: string | null;
   readonly healthy: boolean;
+  /** Whether its pods run, or it has succeeded. */
+  readonly started: boolean;
   /** What is known of the subject that is no fault, such as who holds a node's channel. */
   readonly facts: readonly string[];
   readonly causes: readonly Cause[];

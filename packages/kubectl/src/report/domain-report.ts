@@ -4,7 +4,7 @@ import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import { PEER_REASONS } from '@compute-domains/api/reasons';
 import { MAX_RESTART_RECORDS } from '@compute-domains/api/restarts';
 import type { RosterNode } from '@compute-domains/api/roster';
-import { compareText } from '@compute-domains/api/text';
+import { compareText, countOf } from '@compute-domains/api/text';
 import { judgePeerLinks } from '@compute-domains/api/verdict';
 import { findCauses } from './causes.ts';
 import { NOT_ALLOWED } from './controllers.ts';
@@ -21,7 +21,7 @@ import {
 import { isHostManaged, judgeDomain } from './judgement.ts';
 import { type Membership, membershipOf } from './membership.ts';
 import type { Snapshot } from './snapshot.ts';
-import { reportWorkload } from './workload/report.ts';
+import { reportWorkload, workloadCauses } from './workload/report.ts';
 import { type Members, sceneOf } from './workload/scene.ts';
 import { usersOfDomain } from './workload/selection.ts';
 
@@ -39,16 +39,17 @@ export function reportDomain(snapshot: Snapshot, { kubectl, minNodes }: ReportTe
   const members = membersOf({ ...summary, nodes, nodesComplete: membership.complete });
   const scene = workload && sceneOf(workload, new Map([[summary.uid, members]]));
   const job = scene && reportWorkload(usersOfDomain(domain, scene.local), scene, kubectl);
-  const ofPods = job?.causes ?? [];
+  const ofPods = [...(job?.causes ?? []), ...(scene && !scene.local.pods ? unplacedPods(summary, kubectl) : [])];
   const pods = (scene?.local.pods && job?.pods) ?? null;
-  const hasWorkloadCauses = ofPods.some(({ reason }) => reason !== 'PodFailed');
+  const hasWorkloadCauses = ofPods.some(({ reason }) => reason !== 'PodFailed' && reason !== 'SizeUnknown');
   const ofDaemons = findCauses({ snapshot, summary, nodes, scene, pods, hasWorkloadCauses, kubectl, minNodes });
+  const causes = inOrder([...ofPods, ...ofDaemons]);
   return withCleanText({
     apiVersion: OUTPUT_VERSION,
     kind: 'DomainReport',
     ...summary,
-    healthy: summary.status === 'Ready' && !ofPods.some(({ holdsPods }) => holdsPods),
-    causes: inOrder([...ofPods, ...ofDaemons]),
+    healthy: summary.status === 'Ready' && !causes.some(isFault),
+    causes,
     controller: snapshot.controller,
     unseen: [...new Set([...unseenIn(snapshot), ...(job?.unseen ?? [])])],
     slotsPerClique: membership.maxNodes ?? null,
@@ -58,9 +59,22 @@ export function reportDomain(snapshot: Snapshot, { kubectl, minNodes }: ReportTe
   });
 }
 
+export function isFault({ blocking, holdsPods, failsJob }: Cause): boolean {
+  return blocking || holdsPods || failsJob;
+}
+
+/** A user who may not list pods can still tell from the claims, or from the status, that some have no node. */
+function unplacedPods({ pendingPods }: DomainSummary, kubectl: readonly string[]): Cause[] {
+  if (!pendingPods) return [];
+  const message = `${countOf(pendingPods, 'pod')} not placed yet`;
+  const nextStep = "Ask someone who may list the namespace's pods to run this command.";
+  return workloadCauses([{ finding: { reason: 'NotScheduled', message, nextStep } }], kubectl);
+}
+
 /** Blocking causes, then those that hold pods, then advice. */
 export function inOrder(causes: readonly Cause[]): Cause[] {
-  const rank = ({ blocking, holdsPods }: Cause): number => (blocking ? 0 : 2 - Number(holdsPods));
+  const rank = ({ blocking, holdsPods, failsJob }: Cause): number =>
+    blocking ? 0 : holdsPods ? 1 : 3 - Number(failsJob);
   return causes.toSorted((a, b) => rank(a) - rank(b));
 }
 

@@ -11,25 +11,15 @@ import {
   type Unseen,
   withCleanText,
 } from './documents.ts';
-import { inOrder, membersOf } from './domain-report.ts';
+import { inOrder, isFault, membersOf } from './domain-report.ts';
 import { nodeFacts, nodeFindings, nodeRestarts, unseenAboutNode } from './node.ts';
 import { isChannel } from './workload/channels.ts';
+import type { Selected } from './workload/family.ts';
 import { isWorkloadReason, type WorkloadFinding } from './workload/findings.ts';
-import { creationRefused } from './workload/owners.ts';
 import { reportWorkload, workloadCauses } from './workload/report.ts';
-import { eventsOf, type Scene, sceneOf } from './workload/scene.ts';
-import { domainsUsedBy, type Selected } from './workload/selection.ts';
-import { hasEnded, type Surroundings } from './workload/surroundings.ts';
-
-/** A workload that is not one of Kubernetes' own kinds, or a Deployment. */
-export interface WorkloadObject {
-  readonly uid: string;
-  readonly kind: string;
-  readonly mentionsGroup: boolean;
-  readonly suspended: boolean;
-  readonly hasSucceeded: boolean;
-  readonly failure: string | undefined;
-}
+import { type Scene, sceneOf } from './workload/scene.ts';
+import { domainsUsedBy } from './workload/selection.ts';
+import { hasEnded, type Owned, type Surroundings } from './workload/surroundings.ts';
 
 /** The subject's pods in one namespace. Only a node can have pods in more than one. */
 export interface Part {
@@ -42,11 +32,10 @@ export interface Part {
 export interface Question {
   readonly subject: Explanation['subject'];
   readonly parts: readonly [Part, ...Part[]];
-  readonly object?: WorkloadObject | undefined;
   readonly kubectl: readonly string[];
 }
 
-export function explain({ subject, parts, object, kubectl }: Question): Explanation {
+export function explain({ subject, parts, kubectl }: Question): Explanation {
   const sceneFor = ({ surroundings, reports }: Part): Scene =>
     sceneOf(surroundings, new Map(reports.map((report) => [report.uid, membersOf(report)])));
   const scene = sceneFor(parts[0]);
@@ -55,7 +44,7 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
   const reports = parts.flatMap((part) => part.reports);
   const ofPods = jobs.flatMap((job) => job.causes);
 
-  const question = { subject, parts, object, kubectl };
+  const question = { subject, parts, kubectl };
   const own = [...ownFindings(question, scene), ...misplacedLabel(question, scene)];
   const isSaid = ({ reason }: WorkloadFinding): boolean =>
     ofPods.some(
@@ -88,7 +77,9 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
     apiVersion: OUTPUT_VERSION,
     kind: 'Explanation',
     subject,
+    uid: itself(question)?.uid ?? null,
     healthy: !hasFailed && !causes.some(isFault),
+    started: hasStarted(parts[0].selected),
     facts: subject.kind === 'node' ? nodeFacts(subject.name, scene, reports) : podFacts(parts[0], scene),
     causes,
     pods,
@@ -101,10 +92,6 @@ export function explain({ subject, parts, object, kubectl }: Question): Explanat
       ]),
     ],
   });
-}
-
-function isFault({ blocking, holdsPods }: Cause): boolean {
-  return blocking || holdsPods;
 }
 
 function summaryOf(report: DomainReport): DomainSummary {
@@ -140,18 +127,31 @@ function relevantPart(cause: Cause, { kind, name }: Explanation['subject'], isPl
   return evidence.length > 0 ? [{ ...cause, evidence, nextStep: { ...cause.nextStep, command } }] : [];
 }
 
-function ownFindings({ subject, parts: [{ selected }], object }: Question, scene: Scene): WorkloadFinding[] {
-  if (subject.kind === 'node') return nodeFindings(subject.name, scene);
-  if (!object) return [];
-  const named = `${object.kind} ${subject.name}`;
-  const command = ['describe', '-n', scene.local.namespace, `${subject.kind}/${subject.name}`];
-  if (object.failure !== undefined)
-    return [{ reason: 'JobFailed', message: `${named} has failed: ${object.failure}`, command }];
-  if (object.suspended) return [{ reason: 'Suspended', message: `${named} is suspended`, command }];
-  if (object.hasSucceeded || selected.pods.length + selected.owners.length > 0) return [];
-  const last = eventsOf(scene, object).at(-1);
-  if (!last?.warning) return [{ reason: 'PodsNotCreated', message: `${named} has no pods`, command }];
-  return [creationRefused(`${named} has no pods; its last event`, last.message, command)];
+function itself({ subject, parts: [{ selected }] }: Question): Owned | undefined {
+  if (subject.kind === 'pod') return selected.pods[0];
+  const kinds = subject.kind === 'job' ? ['job', 'vcjob'] : [subject.kind];
+  return selected.owners.find(({ kind, name }) => kinds.includes(kind.toLowerCase()) && name === subject.name);
+}
+
+/** No pods at all is no start, unless they have been cleaned up after a success. */
+function hasStarted({ pods, owners }: Selected): boolean {
+  const current = pods.filter(
+    ({ phase, terminating }) => phase === 'Succeeded' || (phase !== 'Failed' && !terminating),
+  );
+  if (current.length === 0) return owners.some(({ hasSucceeded }) => hasSucceeded);
+  return current.every(({ phase }) => phase === 'Running' || phase === 'Succeeded');
+}
+
+function ownFindings(question: Question, scene: Scene): WorkloadFinding[] {
+  const { kind, name } = question.subject;
+  if (kind === 'node') return nodeFindings(name, scene);
+  const object = itself(question);
+  const { pods, owners } = question.parts[0].selected;
+  // Its pods outlast a workload for as long as they take to end.
+  const isListed = [...scene.local.ownerKinds].some((listed) => listed.toLowerCase() === kind);
+  const hasSucceeded = kind === 'pod' ? pods[0]?.phase === 'Succeeded' : owners[0]?.hasSucceeded;
+  if (object ? !object.terminating || hasSucceeded : !isListed) return [];
+  return [{ reason: 'WorkloadDeleted', message: `${kind} ${name} was deleted` }];
 }
 
 /** A job that has ended is not told its domain's present state. But a restart while it ran may be why it failed. */
@@ -168,17 +168,13 @@ function restartsUnderFailed({ selected, reports }: Part, scene: Scene): Cause[]
     .map(({ time, node, cause }) => ({ message: `at ${time}, ${cause}`, nodes: [node], pods: [] }));
   const nextStep = { text: "That ended the node's memory exports, which may be why the pods failed.", command: null };
   return evidence.length > 0
-    ? [{ reason: 'IMEXRestarted', blocking: false, holdsPods: false, evidence, nextStep }]
+    ? [{ reason: 'IMEXRestarted', blocking: false, holdsPods: false, failsJob: false, evidence, nextStep }]
     : [];
 }
 
-function misplacedLabel(
-  { subject, parts: [{ selected, reports }], object }: Question,
-  scene: Scene,
-): WorkloadFinding[] {
+function misplacedLabel({ subject, parts: [{ selected, reports }] }: Question, scene: Scene): WorkloadFinding[] {
   const { pods } = selected;
-  const ownerUIDs = new Set(pods.flatMap(({ owners }) => owners.map(({ uid }) => uid)));
-  const above = [object, ...(scene.local.owners ?? []).filter(({ uid }) => ownerUIDs.has(uid))];
+  const above = pods.flatMap((pod) => scene.family.above(pod).map(({ uid }) => scene.family.owner(uid)));
   const isUnlabelled = pods.length > 0 && pods.every(({ labels }) => !(GROUP_LABEL in labels));
   if (subject.kind === 'node' || reports.length > 0 || !isUnlabelled) return [];
   if (![...pods, ...above].some((each) => each?.mentionsGroup)) return [];
@@ -193,7 +189,7 @@ function podFacts({ selected, reports }: Part, scene: Scene): string[] {
   if (served && live[0]?.claims.some(({ name }) => name === DAEMON_CONTAINER)) {
     return [`This concerns the daemons of a domain. Ask "why ${served}" about that domain.`];
   }
-  const isCertain = scene.local.claims !== undefined || live.every(({ claims }) => claims.length === 0);
+  const isCertain = (scene.local.claims && scene.local.domains) || live.every(({ claims }) => claims.length === 0);
   const usesNone = live.every((pod) => scene.resolve(pod).every((use) => !isChannel(use) && !use.missing));
   return live.length > 0 && reports.length === 0 && usesNone && isCertain ? ['It uses no ComputeDomain.'] : [];
 }

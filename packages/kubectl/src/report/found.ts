@@ -18,6 +18,7 @@ export interface CauseInput {
 export interface Found {
   readonly reason: DomainReason;
   readonly blocking: boolean;
+  readonly failsJob?: boolean;
   readonly evidence: readonly Evidence[];
   /** The node that the suggested command looks at. */
   readonly example?: NodeReport | undefined;

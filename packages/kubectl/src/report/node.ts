@@ -71,6 +71,6 @@ export function nodeRestarts(name: string, scene: Scene): Cause[] {
   });
   const nextStep = { text: "If it happens again and again, check the node's GPUs and driver.", command: null };
   return evidence.length > 0
-    ? [{ reason: 'IMEXRestarted', blocking: false, holdsPods: false, evidence, nextStep }]
+    ? [{ reason: 'IMEXRestarted', blocking: false, holdsPods: false, failsJob: false, evidence, nextStep }]
     : [];
 }

@@ -2,7 +2,7 @@
  * Takes out of an object whatever could hold a secret. A bundle never reads a Secret, but people also put passwords
  * into variables, arguments and annotations. No pattern recognises them all, so only what is known to be harmless stays.
  */
-import { DRIVER_NAME } from '@compute-domains/api/names';
+import { DAEMON_CONTAINER, DRIVER_NAME } from '@compute-domains/api/names';
 
 export const REDACTED = '<redacted>';
 
@@ -18,13 +18,11 @@ const SETTINGS = new RegExp(
 );
 const DRIVER_WORDS = /^((\/[\w/-]*\/)?compute-domain-[a-z-]+|run|check)$/;
 const HARMLESS_ANNOTATIONS = /^(compute-domains|(resource\.)?nvidia\.com|resource\.kubernetes\.io|meta\.helm\.sh)\//;
-const SECRET_NAME = /token|secret|passw|credential|auth|key/i;
-/** A shorter value, such as `true`, would also match harmless text. */
-const SHORTEST_SECRET = 6;
+const DRIVER_PROGRAM = /(?:^|[\s/])compute-domain-(controller|kubelet-plugin|daemon)(?:\s|$)/;
 
 type Fields = Readonly<Record<string, unknown>>;
 
-function isFields(value: unknown): value is Fields {
+export function isFields(value: unknown): value is Fields {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
@@ -32,18 +30,35 @@ function mapFields(fields: Fields, change: (value: unknown, key: string) => unkn
   return Object.fromEntries(Object.entries(fields).map(([key, value]) => [key, change(value, key)]));
 }
 
+/** Which of the driver's programs a container runs, if any. */
+export function driverProgramOf({ name, command, args }: Fields): string | undefined {
+  return name === DAEMON_CONTAINER ? 'daemon' : DRIVER_PROGRAM.exec([command, args].flat().join(' '))?.[1];
+}
+
+/**
+ * A job may have an `HTTP_ENDPOINT` of its own, with a key in it. So the driver's settings are kept only in containers
+ * that run one of its programs, and only in its namespaces.
+ */
+export function redact(object: unknown, isInDriverNamespace: boolean): unknown {
+  return redactField(object, '', isInDriverNamespace);
+}
+
 /** It goes by the name of each field, at any depth, so a pod template is treated as a pod is. */
-export function redact(value: unknown, key = ''): unknown {
+function redactField(value: unknown, key: string, isDriver: boolean): unknown {
   if (Array.isArray(value)) {
     return key === 'command' || key === 'args'
-      ? redactWords(value.map(String))
-      : value.map((item) => redact(item, key));
+      ? redactWords(value.map(String), isDriver)
+      : value.map((item) => redactField(item, key, isDriver));
   }
   if (!isFields(value)) return value;
+  const staysDriver = isDriver && (!/containers$/i.test(key) || driverProgramOf(value) !== undefined);
+  const inner = (field: unknown, name: string): unknown => redactField(field, name, staysDriver);
   switch (key) {
     case 'env':
     case 'httpHeaders':
-      return value.value === undefined || SETTINGS.test(String(value.name)) ? value : { ...value, value: REDACTED };
+      return value.value === undefined || (isDriver && SETTINGS.test(String(value.name)))
+        ? value
+        : { ...value, value: REDACTED };
     case 'annotations':
       return mapFields(value, (text, name) => (HARMLESS_ANNOTATIONS.test(name) ? text : REDACTED));
     // Its `options` are the resolver's, which decide how IMEX finds its peers.
@@ -56,38 +71,21 @@ export function redact(value: unknown, key = ''): unknown {
     case 'opaque':
       return value.driver === DRIVER_NAME ? value : { ...value, parameters: REDACTED };
     case 'httpGet':
-      return { ...mapFields(value, redact), path: String(value.path ?? '/').replace(/\?.*/s, `?${REDACTED}`) };
+      return { ...mapFields(value, inner), path: String(value.path ?? '/').replace(/\?.*/s, `?${REDACTED}`) };
     default: {
       const { managedFields: _, ...rest } = value;
-      return mapFields(rest, redact);
+      return mapFields(rest, inner);
     }
   }
 }
 
-function redactWords(words: readonly string[]): string[] {
+function redactWords(words: readonly string[], isDriver: boolean): string[] {
   const isSetting = (flag = ''): boolean =>
     /^--?[a-z-]+$/.test(flag) && SETTINGS.test(flag.replace(/^-+/, '').replaceAll('-', '_').toUpperCase());
   return words.map((word, position) => {
     const [, flag] = /^(--?[a-z][a-z-]*)=/.exec(word) ?? [];
-    if (flag) return isSetting(flag) ? word : `${flag}=${REDACTED}`;
+    if (flag) return isDriver && isSetting(flag) ? word : `${flag}=${REDACTED}`;
     const isLogLevel = words[position - 1] === '-v' && /^\d$/.test(word);
-    return DRIVER_WORDS.test(word) || isSetting(word) || isLogLevel ? word : REDACTED;
+    return isDriver && (DRIVER_WORDS.test(word) || isSetting(word) || isLogLevel) ? word : REDACTED;
   });
-}
-
-/** The values of the variables whose names say that they are secret. */
-export function secretsIn(value: unknown, key = ''): string[] {
-  if (Array.isArray(value)) return value.flatMap((item) => secretsIn(item, key));
-  if (!isFields(value)) return [];
-  if (key !== 'env') return Object.entries(value).flatMap(([name, field]) => secretsIn(field, name));
-  const isSecret = SECRET_NAME.test(String(value.name)) && typeof value.value === 'string';
-  return isSecret && String(value.value).length >= SHORTEST_SECRET ? [String(value.value)] : [];
-}
-
-/** For logs and messages, which may repeat a secret value or the password in a proxy's URL. */
-export function scrub(text: string, secrets: readonly string[]): string {
-  const longestFirst = secrets.toSorted((a, b) => b.length - a.length);
-  return longestFirst
-    .reduce((rest, secret) => rest.replaceAll(secret, REDACTED), text)
-    .replace(/:\/\/[^\s/@"']+@/g, `://${REDACTED}@`);
 }

@@ -42,10 +42,14 @@ export function drawReportHeadline(report: DomainReport, style: Style): string[]
   const trouble = report.status === 'Ready' ? troubleIn(report.causes, style) : undefined;
   const pods = report.pods ? drawPodCount(report.pods, style) : [];
   const unplaced = !report.pods && report.pendingPods ? [`Pods: ${report.pendingPods} not placed yet`] : [];
-  if (!trouble) return [...drawHeadline(report, style), ...pods, ...unplaced];
+  const risk = report.causes.find(({ failsJob }) => failsJob);
+  const warning = risk ? [`Its job ${style.paint('bad', 'may fail')} (${risk.reason})`] : [];
+  if (!trouble) return [...drawHeadline(report, style), ...warning, ...pods, ...unplaced];
   const daemons = report.reason === 'HostManaged' ? 'none; the hosts run IMEX' : describeNodes(report) || 'none yet';
   return [...hanging('', `${drawName(report, style)} is ${trouble}`, style.width), ...pods, `Daemons: ${daemons}`];
 }
+
+const ENDS: Partial<Record<Cause['reason'], string>> = { JobFailed: 'Failed', WorkloadDeleted: 'Deleted' };
 
 /** Such as `Stuck (NoFreeChannel)`; undefined when nothing holds a pod. */
 export function troubleIn(causes: readonly Cause[], style: Style): string | undefined {
@@ -57,7 +61,7 @@ export function troubleIn(causes: readonly Cause[], style: Style): string | unde
     const state = nodeStateOf(reason);
     return blocking && (state ? state === 'failed' || state === 'blocked' : meaningOf(reason)?.kind === 'fault');
   });
-  if (fault) return `${style.paint('bad', fault.reason === 'JobFailed' ? 'Failed' : 'Stuck')} (${fault.reason})`;
+  if (fault) return `${style.paint('bad', ENDS[fault.reason] ?? 'Stuck')} (${fault.reason})`;
   return `${style.paint('warn', 'Waiting')} (${ordered.find(({ holdsPods }) => holdsPods)?.reason})`;
 }
 
@@ -71,8 +75,8 @@ export function drawPodCount(pods: readonly PodReport[], style: Style): string[]
   return counts.length > 0 ? hanging('Pods: ', counts.join(', '), style.width) : [];
 }
 
-export function markOfCause({ reason, blocking, holdsPods }: Cause): Mark {
-  if (!blocking && !holdsPods) return 'degraded';
+export function markOfCause({ reason, blocking, holdsPods, failsJob }: Cause): Mark {
+  if (!blocking && !holdsPods && !failsJob) return 'degraded';
   return isWaiting(reason) ? 'starting' : 'notReady';
 }
 
@@ -85,7 +89,7 @@ function isWaiting(reason: Cause['reason']): boolean {
 export function inReadingOrder(causes: readonly Cause[]): Cause[] {
   const rank = (cause: Cause): number => {
     if (cause.blocking) return 1;
-    if (!cause.holdsPods) return 3;
+    if (!cause.holdsPods) return cause.failsJob ? 2 : 3;
     return isWaiting(cause.reason) ? 2 : 0;
   };
   return causes.toSorted((a, b) => rank(a) - rank(b));
@@ -107,6 +111,7 @@ const UNSEEN_NAMES: Readonly<Record<Unseen, string>> = {
   controller: 'the controller',
   workload: "the namespace's pods",
   claims: 'claims',
+  domains: 'ComputeDomains',
   devices: "the nodes' devices",
   otherClaims: "other namespaces' claims",
 };

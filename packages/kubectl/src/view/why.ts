@@ -16,14 +16,6 @@ import type { Style } from './style.ts';
 
 const MOST_EVIDENCE = 5;
 const MOST_DOMAINS = 5;
-/** These hold no pod, and can still end a job that runs. */
-const RISKS: readonly Cause['reason'][] = [
-  'IMEXRestarted',
-  'VersionMismatch',
-  'PeersDisconnected',
-  'ChannelNotInjected',
-  'ChannelUnused',
-];
 
 export function drawWhy(document: DomainReport | Explanation, style: Style): string[] {
   return paragraphs(
@@ -51,11 +43,10 @@ function drawSubject({ subject, healthy, facts, causes, pods, domains }: Explana
       ? `has ${style.paint('good', 'no fault')}`
       : `has ${style.paint('bad', 'a fault')} (${first.reason})`;
   const trouble = kind === 'node' || kind === 'uid' ? undefined : troubleIn(causes, style);
-  const isLive = kind !== 'node' && pods.some(({ status }) => status === 'Running');
-  const risk = isLive ? causes.find(({ reason }) => RISKS.includes(reason)) : undefined;
+  const risk = kind === 'node' ? undefined : causes.find(({ failsJob }) => failsJob);
   const isUnderWay = only?.status === 'Running' || only?.status === 'Starting';
   if (trouble) verdict = isUnderWay ? `is ${only.status}, but its job is ${trouble}` : `is ${trouble}`;
-  else if (healthy && risk) verdict = `is not held up, but ${style.paint('warn', 'may fail')} (${risk.reason})`;
+  else if (risk && risk === first) verdict = `is not held up, but ${style.paint('bad', 'may fail')} (${risk.reason})`;
   else if (only && healthy) verdict = `is ${style.paint('good', only.status)}`;
   else if (only) verdict = `is ${only.status} and ${verdict}`;
   const shown = style.wide ? domains : domains.slice(0, MOST_DOMAINS);
@@ -88,7 +79,7 @@ function drawCause(cause: Cause, style: Style): string[] {
     style.mark(markOfCause(cause)),
     style.paint('strong', reason),
     ...(extent ? [`${ofPods.length > 0 ? 'for' : 'on'} ${extent}`] : []),
-    ...(blocking || holdsPods ? [] : [style.paint('faint', aside)]),
+    ...(blocking || holdsPods || cause.failsJob ? [] : [style.paint('faint', aside)]),
   ];
   // The two are shortened apart, so that many pods cannot push out the line that says who holds what they need.
   const lines = [...drawEvidence(ofPods, style), ...drawEvidence(others, style)];

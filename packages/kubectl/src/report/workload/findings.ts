@@ -18,8 +18,8 @@ export interface WorkloadFinding {
   readonly nextStep?: string;
 }
 
-/** A `fault` lasts until someone acts, a `wait` usually passes by itself, and a `note` is no fault. */
-export type Effect = 'fault' | 'wait' | 'note';
+/** A `fault` lasts until someone acts, a `wait` usually passes by itself, a `fatal` one lets pods start and then fails their job, and a `note` is no fault. */
+export type Effect = 'fault' | 'fatal' | 'wait' | 'note';
 
 export const MEANINGS: Readonly<Record<WorkloadReason, readonly [effect: Effect, nextStep: string]>> = {
   PodCreationRefused: ['fault', 'Lift the quota or policy that is named, or correct the pod template.'],
@@ -28,6 +28,8 @@ export const MEANINGS: Readonly<Record<WorkloadReason, readonly [effect: Effect,
     'Wait: after failures, pods are replaced with a growing pause. If it stays, read its events.',
   ],
   Suspended: ['note', 'It starts when it is resumed, as by a queue such as Kueue.'],
+  SizeUnknown: ['note', 'Count its pods yourself, or give "wait" the number of nodes with --nodes.'],
+  WorkloadDeleted: ['fault', 'Create it again if you still want it to run.'],
   JobFailed: ['fault', 'Read the logs of its pods, then create it again.'],
   TemplateNotFound: ['fault', 'Correct resourceClaimTemplateName and create the pods again, or create the domain.'],
   ClaimNotCreated: [
@@ -41,8 +43,8 @@ export const MEANINGS: Readonly<Record<WorkloadReason, readonly [effect: Effect,
     "A claim cannot be changed. Delete the pod, and its claim if that is hand-made; new ones must name a domain of the pod's namespace.",
   ],
   SeveralChannels: ['fault', 'A node has one channel. Leave one channel claim in the pod spec.'],
-  ChannelNotInjected: ['note', 'Turn automaticDomains on in the chart, then create the pods again.'],
-  ChannelUnused: ['note', 'List the claim under resources.claims of each container that uses the GPUs.'],
+  ChannelNotInjected: ['fatal', 'Turn automaticDomains on in the chart, then create the pods again.'],
+  ChannelUnused: ['fatal', 'List the claim under resources.claims of each container that uses the GPUs.'],
   SchedulingGated: ['note', 'The pod is scheduled once the owner of each gate, such as Kueue, removes it.'],
   NotScheduled: ['wait', 'Wait a few seconds. If it stays, check that this scheduler is running.'],
   DeviceClassMissing: ['fault', 'Install the DRA driver that brings the class, or correct its name in the claim.'],

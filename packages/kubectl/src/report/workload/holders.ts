@@ -15,11 +15,11 @@ export function describeDomain(uid: string, { domains, cluster }: Scene): string
 }
 
 /** The pods that use the claims, or the claims themselves where no pod does. */
-export function describeUsers(claims: readonly Claim[], { podsByUID }: Scene): string {
+export function describeUsers(claims: readonly Claim[], { family }: Scene): string {
   const users = claims.flatMap(({ metadata: { namespace, name }, pods }) =>
     pods.length === 0
       ? [`claim ${namespace}/${name}`]
-      : pods.map((pod) => `pod ${namespace}/${pod.name}${podsByUID.get(pod.uid)?.terminating ? ' (terminating)' : ''}`),
+      : pods.map((pod) => `pod ${namespace}/${pod.name}${family.pod(pod.uid)?.terminating ? ' (terminating)' : ''}`),
   );
   return firstFew([...new Set(users)]);
 }

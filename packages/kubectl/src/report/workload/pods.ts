@@ -48,7 +48,7 @@ export function assessPods(pods: readonly Pod[], scene: Scene): AssessedPod[] {
       else finding ??= nodeFault(nodeName, scene) ?? preparationFinding(pod, nodeName, claims, scene);
     }
     const underWay = phase === 'Running' ? 'Running' : 'Starting';
-    const status = ({ fault: 'Stuck', wait: 'Waiting', note: underWay } as const)[
+    const status = ({ fault: 'Stuck', wait: 'Waiting', fatal: underWay, note: underWay } as const)[
       finding ? effectOf(finding.reason) : 'note'
     ];
     return { pod, status, finding };

@@ -1,5 +1,5 @@
 /** How far a job has come, for someone who waits for it. */
-import type { DomainSummary, Explanation } from '../documents.ts';
+import type { Cause, DomainSummary, Explanation } from '../documents.ts';
 
 export interface WorkloadProgress extends Pick<DomainSummary, 'readyNodes' | 'joinedNodes' | 'expectedNodes'> {
   readonly reason: string;
@@ -7,9 +7,14 @@ export interface WorkloadProgress extends Pick<DomainSummary, 'readyNodes' | 'jo
   readonly end: 'done' | 'hopeless' | undefined;
 }
 
+/** A link that is down may come back. No other fault of a job that runs passes by itself. */
+export function isForGood({ failsJob, reason }: Cause): boolean {
+  return failsJob && reason !== 'PeersDisconnected';
+}
+
 /** A job that is suspended or gated has no fault, and has not started either. */
 export function progressOf(
-  { subject, healthy, causes, pods, domains }: Explanation,
+  { subject, healthy, started, causes, pods, domains }: Explanation,
   minNodes: number,
 ): WorkloadProgress {
   const total = (count: 'readyNodes' | 'joinedNodes' | 'expectedNodes'): number =>
@@ -17,9 +22,13 @@ export function progressOf(
   const has = (wanted: string): boolean => causes.some(({ reason }) => reason === wanted);
   const live = pods.filter(({ status }) => !['Terminating', 'Succeeded', 'Failed'].includes(status));
   const readyNodes = total('readyNodes');
-  const isRunning = healthy && !has('Suspended') && live.every(({ status }) => status === 'Running');
+  const isRunning = healthy && started && !has('Suspended');
   const isEnough = readyNodes >= minNodes || domains.some(({ reason }) => reason === 'HostManaged');
-  const hasFailed = has('JobFailed') || (subject.kind === 'pod' && has('PodFailed'));
+  const hasFailed =
+    has('JobFailed') ||
+    has('WorkloadDeleted') ||
+    causes.some(isForGood) ||
+    (subject.kind === 'pod' && has('PodFailed'));
   return {
     readyNodes,
     joinedNodes: total('joinedNodes'),

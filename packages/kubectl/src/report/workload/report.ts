@@ -2,11 +2,11 @@
 import { type Cause, type Evidence, type PodReport, type Unseen, WORKLOAD_REASONS } from '../documents.ts';
 import { groupBy } from '../group.ts';
 import { kubectlCommand } from '../next-steps.ts';
+import type { Selected } from './family.ts';
 import { effectOf, MEANINGS, type WorkloadFinding } from './findings.ts';
-import { ownerFinding } from './owners.ts';
+import { ownerFindings } from './owners.ts';
 import { type AssessedPod, assessPods } from './pods.ts';
 import type { Scene } from './scene.ts';
-import type { Selected } from './selection.ts';
 import type { Pod } from './surroundings.ts';
 
 /** A finding about a pod, or about something else, which its message names. */
@@ -24,12 +24,13 @@ export interface WorkloadReport {
 export function reportWorkload({ pods, owners }: Selected, scene: Scene, kubectl: readonly string[]): WorkloadReport {
   const { local, cluster } = scene;
   const assessed = assessPods(pods, scene);
-  const ofOwners = owners.map((owner) => ({ finding: ownerFinding(owner, scene) }));
+  const ofOwners = ownerFindings(owners, pods, scene).map((finding) => ({ finding }));
   const causes = workloadCauses([...ofOwners, ...assessed], kubectl);
   // What the user may not read is worth a mention only where it could have told more.
   const isHeld = causes.some(({ holdsPods }) => holdsPods);
   const parts: [Unseen, boolean][] = [
     ['workload', !local.pods],
+    ['domains', !local.domains],
     ['claims', !local.claims && Boolean(local.pods?.some(({ claims }) => claims.length > 0))],
     ['events', isHeld && !local.events],
     ['devices', isHeld && scene.askedCluster && !cluster.devices],
@@ -42,7 +43,7 @@ export function reportWorkload({ pods, owners }: Selected, scene: Scene, kubectl
 export function workloadCauses(observations: readonly Observation[], kubectl: readonly string[]): Cause[] {
   const found = observations.flatMap(({ finding, pod }) => (finding ? [{ ...finding, pod }] : []));
   const byReason = groupBy(found, ({ reason }) => reason);
-  const ordered = (['fault', 'wait', 'note'] as const).flatMap((effect) =>
+  const ordered = (['fault', 'fatal', 'wait', 'note'] as const).flatMap((effect) =>
     WORKLOAD_REASONS.filter((reason) => effectOf(reason) === effect),
   );
   return ordered.flatMap((reason) => {
@@ -64,7 +65,8 @@ export function workloadCauses(observations: readonly Observation[], kubectl: re
     return {
       reason,
       blocking: false,
-      holdsPods: effectOf(reason) !== 'note',
+      holdsPods: effectOf(reason) === 'fault' || effectOf(reason) === 'wait',
+      failsJob: effectOf(reason) === 'fatal',
       evidence: [...ofPods, ...ofDetails],
       nextStep: { text: nextStep, command: command ? kubectlCommand(kubectl, command) : null },
     };

@@ -2,7 +2,8 @@ import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { NodeReport } from '../documents.ts';
 import { groupBy } from '../group.ts';
 import { type ClaimResolver, claimResolver } from './channels.ts';
-import type { Claim, ClusterObjects, ObjectEvent, Pod, Surroundings } from './surroundings.ts';
+import { Family } from './family.ts';
+import type { Claim, ClusterObjects, ObjectEvent, Surroundings } from './surroundings.ts';
 
 /** A domain's nodes, as far as the user can see them. */
 export interface Members {
@@ -25,7 +26,7 @@ export interface Scene extends Surroundings {
   readonly domains: ReadonlyMap<string, ComputeDomain>;
   /** Every allocated claim that the user may read, by node. */
   readonly claimsByNode: ReadonlyMap<string | undefined, readonly Claim[]>;
-  readonly podsByUID: ReadonlyMap<string, Pod>;
+  readonly family: Family;
 }
 
 const NOT_READ: ClusterObjects = {
@@ -48,7 +49,7 @@ export function sceneOf({ local, cluster = NOT_READ }: Surroundings, members: Sc
     resolve: claimResolver(local),
     domains: new Map(domains.map((domain) => [domain.metadata.uid, domain])),
     claimsByNode: groupBy(allocated, ({ nodeName }) => nodeName),
-    podsByUID: new Map(local.pods?.map((pod) => [pod.uid, pod])),
+    family: new Family(local),
   };
 }
 

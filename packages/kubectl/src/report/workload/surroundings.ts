@@ -17,7 +17,7 @@ export interface Owned {
   readonly name: string;
   readonly uid: string;
   readonly labels: Labels;
-  readonly owners: readonly OwnerReference[];
+  readonly owners: readonly (OwnerReference & { readonly apiVersion: string })[];
   /** It has the key of automatic domains among its own labels or annotations. Only a pod's label has any effect. */
   readonly mentionsGroup: boolean;
   readonly terminating: boolean;
@@ -74,6 +74,8 @@ export interface Container {
 export interface Pod extends Owned {
   /** In milliseconds since 1970, by the API server's clock. */
   readonly createdAt: number;
+  /** When the first of the containers that run now was started; Infinity if none runs. */
+  readonly startedAt: number;
   readonly nodeName: string | undefined;
   readonly phase: string;
   /** Why the kubelet refused or evicted it. */
@@ -94,13 +96,20 @@ export interface Pod extends Owned {
   readonly gpus: number;
 }
 
-/** A Job, ReplicaSet, StatefulSet or DaemonSet. */
+/** A workload: a Job, a JobSet, or any other kind that has pods below it. */
 export interface PodOwner extends Owned {
   readonly kind: string;
   readonly claims: readonly ClaimUse[];
-  /** How many live pods it should have now, and how many it has. */
-  readonly wantedPods: number;
+  /** It is one of Kubernetes' own kinds that create pods themselves. */
+  readonly createsPods: boolean;
+  readonly gangs: number;
+  /** How many live pods it should have now; undefined when that is unknown. */
+  readonly wantedPods: number | undefined;
+  /** How many it has by its own status. */
   readonly currentPods: number;
+  /** The stages that must complete before its other pods are created. */
+  readonly waitsFor: readonly string[];
+  readonly hasSucceeded: boolean;
   readonly suspended: boolean;
   /** Why a Job has failed for good. */
   readonly failure: string | undefined;
@@ -149,7 +158,9 @@ export interface NamespaceObjects {
   readonly namespace: string;
   readonly domains: readonly ComputeDomain[] | undefined;
   readonly pods: readonly Pod[] | undefined;
-  readonly owners: readonly PodOwner[] | undefined;
+  readonly owners: readonly PodOwner[];
+  /** The kinds of owner that could be listed. */
+  readonly ownerKinds: ReadonlySet<string>;
   readonly claims: readonly Claim[] | undefined;
   readonly templates: readonly Template[] | undefined;
   /** By the UID of their object, oldest first. */
