@@ -1,5 +1,5 @@
-import { DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
-import { EVENTS, refTo } from '@compute-domains/kube/client/resource';
+import { DOMAIN_LABEL, FINALIZER, HINT_LABEL, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import { EVENTS, NODES, refTo } from '@compute-domains/kube/client/resource';
 import { FORBIDDEN_GRACE_MS } from '@compute-domains/kube/informer/informer';
 import { expect } from 'vitest';
 import { NAMESPACES } from '../harness/control-plane/api.ts';
@@ -11,14 +11,21 @@ const scenario = useCluster();
 
 const createNamespace = (world, name) => world.api.create({ resource: NAMESPACES }, { metadata: { name } });
 const templateOf = (world, { ref }) => ({ ...ref, resource: world.templates, name: `${ref.name}-channel` });
+const isClaims = ({ path }) => path.includes('/resourceclaims?');
 const untilGone = (world, ref) => until(`${ref.name} to go`, async () => !(await world.api.get(ref)));
 const eventsOf = (world, { uid }, reason) =>
   world.api.list({ resource: EVENTS, fieldSelector: `involvedObject.uid=${uid},reason=${reason}` });
 
-async function runJob(world, namespace) {
+async function runJob(world, { namespace, name = 'job', annotations } = {}) {
   const [node] = await world.addNodes(1);
-  const domain = await world.createDomain({ namespace });
-  const job = await world.startPods({ templateName: `${domain.ref.name}-channel`, count: 1, name: 'job', namespace });
+  const domain = await world.createDomain({ namespace, annotations });
+  const job = await world.startPods({
+    templateName: `${domain.ref.name}-channel`,
+    count: 1,
+    name,
+    namespace,
+    nodes: [node],
+  });
   await job.untilRunning();
   return { node, domain, job };
 }
@@ -26,7 +33,7 @@ async function runJob(world, namespace) {
 scenario('by default a deletion waits for its pods and says so, and ends with their namespace', async (world) => {
   const controller = await world.startController();
   await createNamespace(world, 'team');
-  const { node, domain } = await runJob(world, 'team');
+  const { node, domain } = await runJob(world, { namespace: 'team' });
 
   await world.api.delete(domain.ref);
 
@@ -42,13 +49,11 @@ scenario('by default a deletion waits for its pods and says so, and ends with th
 
 scenario('a controller that may not list claims tears no protected domain down, and says why', async (world) => {
   const first = await world.startController();
-  const { node, domain, job } = await runJob(world);
+  const { node, domain, job } = await runJob(world, { annotations: { 'compute-domains/protect': 'true' } });
   const optedOut = await world.createDomain({ annotations: { 'compute-domains/protect': 'false' } });
-  await world.api.merge(domain.ref, { metadata: { annotations: { 'compute-domains/protect': 'true' } } });
   await optedOut.untilReason('NoNodesRequired');
   await first.kill();
   await world.api.delete(domain.ref);
-  const isClaims = ({ path }) => path.includes('/resourceclaims?');
   const { link } = await world.startController({
     prepare: ({ http }) => http.intercept((request) => (isClaims(request) ? { answer: 403 } : undefined)),
   });
@@ -70,6 +75,34 @@ scenario('a controller that may not list claims tears no protected domain down, 
   await job.finish();
   await untilGone(world, domain.ref);
 });
+
+scenario(
+  'while the claims fail to list, a warm daemon stays, and a held deletion says that it is in doubt',
+  async (world) => {
+    const { link } = await world.startController();
+    const warm = await runJob(world, { name: 'warm', annotations: { [KEEP_WARM_ANNOTATION]: '1h' } });
+    const held = await runJob(world, { annotations: { 'compute-domains/protect': 'true' } });
+    await warm.job.delete();
+    await world.api.delete(held.domain.ref);
+    await held.domain.untilReason('Deleting');
+    const hint = async () =>
+      (await world.api.get({ resource: NODES, name: warm.node.name })).metadata.labels[HINT_LABEL];
+
+    const relent = link.http.intercept((request) => (isClaims(request) ? { answer: 503 } : undefined));
+    link.http.failWatches(/resourceclaims\?/, 500);
+    const failures = () => link.http.requests.filter(({ code }) => code === 503).length;
+    await until('a list to fail', failures);
+    await world.api.merge(warm.domain.ref, { metadata: { annotations: { [KEEP_WARM_ANNOTATION]: '0s' } } });
+    await held.job.finish();
+
+    await until('more lists to fail', () => failures() >= 5);
+    expect(await hint()).toBe(warm.domain.uid);
+    await expect.poll(() => held.domain.condition('DeletionWaiting')?.reason).toBe('ClaimsUnknown');
+    relent();
+    await expect.poll(hint).toBeUndefined();
+    await untilGone(world, held.domain.ref);
+  },
+);
 
 scenario("copies of a domain's templates are neither deleted with it nor waited for", async (world) => {
   await world.startController();

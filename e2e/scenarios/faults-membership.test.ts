@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as pause } from 'node:timers/promises';
 import { CLIQUE_LABEL } from '@compute-domains/api/names';
+import { RETURN_GRACE_MS } from '@compute-domains/daemon/membership/absentees';
 import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { isWrite } from '../harness/network/interceptor.ts';
@@ -36,6 +37,25 @@ function follow(world, node) {
       .map((entry) => (entry ? `${entry.status}@${entry.index}` : 'absent'))
       .filter((state, position, states) => state !== states[position - 1]);
 }
+
+scenario('the clique is deleted and cannot be created again: the daemons keep their peers', async (world) => {
+  const { domain, nodes, ref } = await formed(world, 2);
+  const isCreate = ({ method, path }) => method === 'POST' && path.includes('/computedomaincliques');
+  const relents = nodes.map(({ link }) =>
+    link.http.intercept((request) => (isCreate(request) ? { answer: 404 } : undefined)),
+  );
+  await until('the peer', () => nodes[0].hosts().includes(nodes[1].pod.ip));
+
+  await world.api.delete(ref);
+
+  await until('the grace for absent peers to be over', () => {
+    const tries = nodes[0].link.http.requests.filter((request) => isCreate(request) && request.code === 404);
+    return tries.at(-1).at - tries[0].at > RETURN_GRACE_MS + 2000;
+  });
+  expect(nodes[0].hosts()).toContain(nodes[1].pod.ip);
+  for (const relent of relents) relent();
+  await domain.untilReady(nodes);
+});
 
 scenario(
   'the clique is deleted under running daemons: it returns, and each keeps its index and its IMEX',

@@ -2,6 +2,7 @@ import { hasFinalizer, isOwnTemplate, labelledDomain, originalOf } from '@comput
 import { type ChannelClaim, claimsOf, parseChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
+import { isTerminating } from '@compute-domains/api/meta';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import { oneLine } from '@compute-domains/api/text';
@@ -59,6 +60,8 @@ export class ClusterCache implements Cache {
   readonly refusals: RefusalWatch;
   /** Gets every domain's UID when the ComputeDomain CRD is swapped. */
   readonly crdChanges = new Channel();
+  /** Gets the UID of each domain that is being deleted, whenever the list or the watch of the claims fails. */
+  readonly claimFaults = new Channel();
   readonly #crd: CrdWatch;
   readonly #options: ClusterCacheOptions;
   readonly #synced: Wakeup;
@@ -70,12 +73,15 @@ export class ClusterCache implements Cache {
   constructor(options: ClusterCacheOptions) {
     this.#options = options;
     this.#synced = new Wakeup(options.clock);
-    const watch = <T extends KubeObject>(kind: WatchedKind<T>): KindCache<T> =>
+    const watch = <T extends KubeObject>(kind: WatchedKind<T>, onFault?: () => void): KindCache<T> =>
       new KindCache(kind, {
         ...options,
         onChange: (uid) => this.#describe(uid),
         onSync: (fault) => {
-          if (fault) options.onFault(kind.resource, fault);
+          if (fault) {
+            options.onFault(kind.resource, fault);
+            onFault?.();
+          }
           this.#synced.ring();
         },
       });
@@ -86,7 +92,7 @@ export class ClusterCache implements Cache {
       parse: projectDomain,
       domainOf: ({ metadata }) => metadata.uid,
     });
-    this.children = options.childKinds.map(watch);
+    this.children = options.childKinds.map((kind) => watch(kind));
     this.finalized = options.childKinds.map(({ resource, scope }) =>
       watch<Child>({
         resource,
@@ -128,13 +134,16 @@ export class ClusterCache implements Cache {
       domainOf: (node) => node.hintUID,
     });
     // Hand-made claims, and those of adopted templates, have no label to select by.
-    this.claims = watch({
-      resource: resourceClaims(options.claimApiVersion),
-      scope: 'cluster',
-      ifForbidden: WITHOUT_CLAIMS,
-      parse: parseChannelClaim,
-      domainOf: (claim) => claim.domainUID,
-    });
+    this.claims = watch(
+      {
+        resource: resourceClaims(options.claimApiVersion),
+        scope: 'cluster',
+        ifForbidden: WITHOUT_CLAIMS,
+        parse: parseChannelClaim,
+        domainOf: (claim) => claim.domainUID,
+      },
+      () => this.#announceClaimFault(),
+    );
     this.refusals = new RefusalWatch({ ...options, domainOf: (daemonSet) => this.#domainOfChild(daemonSet) });
     this.#crd = new CrdWatch({
       ...options,
@@ -240,6 +249,11 @@ export class ClusterCache implements Cache {
   /** Adds to the cache the domain's pods on one node, as the server has them now. */
   refreshPodsOn(uid: string, nodeName: string, call: CallOptions): Promise<void> {
     return this.pods.refresh(uid, call, fieldEquals('spec.nodeName', nodeName));
+  }
+
+  #announceClaimFault(): void {
+    const domains = this.domains.domainUIDs().flatMap((uid) => this.domains.of(uid));
+    for (const { metadata } of domains.filter(isTerminating)) this.claimFaults.send(metadata.uid);
   }
 
   #domainOfChild(child: ObjectRef): string | undefined {

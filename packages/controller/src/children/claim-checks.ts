@@ -19,7 +19,7 @@ interface Check {
   informerLists?: number;
 }
 
-/** A teardown that is waiting for its check. */
+/** A deletion that is waiting for the claims to be known. */
 interface Wait {
   readonly since: number;
   fault?: unknown;
@@ -58,13 +58,18 @@ export class ClaimChecks {
     if (!check || check.informerLists !== undefined)
       this.#checks.set(view.uid, { namespace, isFinal: needsFinalCheck(view) });
     // The live read is refused while the informer is not watching.
-    const { isWatching, lastFault } = this.#context.cache.claims.informerIn();
+    const { isWatching } = this.#context.cache.claims.informerIn();
     if (isWatching) this.lists.submit(namespace, (call) => this.#list(namespace, call));
+    this.noteWait(view.uid);
+  }
 
-    const now = this.#context.clock.now();
-    const wait = this.#waits.get(view.uid) ?? { since: now };
-    this.#waits.set(view.uid, wait);
-    wait.fault = lastFault ?? wait.fault;
+  /** Call it on each pass in which a deletion waits because the claims are not known. */
+  noteWait(uid: string): void {
+    const { cache, clock } = this.#context;
+    const now = clock.now();
+    const wait = this.#waits.get(uid) ?? { since: now };
+    this.#waits.set(uid, wait);
+    wait.fault = cache.claims.informerIn().lastFault ?? wait.fault;
     if (now - wait.since >= PATIENCE_MS)
       wait.explanation ??= messageOf(wait.fault ?? 'the API server has not answered');
   }
@@ -80,7 +85,6 @@ export class ClaimChecks {
 
   forget(uid: string): void {
     this.#checks.delete(uid);
-    this.endWait(uid);
   }
 
   #checkOf(view: DomainView): Check | undefined {

@@ -1,4 +1,5 @@
 import { nameTakenMessage } from '@compute-domains/api/hindrance';
+import { isTerminating } from '@compute-domains/api/meta';
 import { protectionOf } from '@compute-domains/api/protection';
 import { ApiError, isConflict, isRefusal } from '@compute-domains/kube/client/api-error';
 import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
@@ -19,7 +20,7 @@ import { planTeardown } from './teardown.ts';
 /** How far a domain's children have come. */
 export interface SetUpState extends Omit<SetUpPlan, 'steps'> {
   readonly obstacle?: ObstacleFinding | undefined;
-  /** Why the claims cannot be read, if the teardown of a protected domain waits for that. */
+  /** Why the claims cannot be read, if the deletion of a protected domain waits for that. */
   readonly claimsFault?: string | undefined;
 }
 
@@ -48,7 +49,8 @@ export class ChildrenReconciler implements Reconciler {
     this.#executor = new Executor(context);
     this.#deadDomains = new DeadDomains(context);
     this.#claimChecks = new ClaimChecks(context);
-    this.watches = [...context.cache.kinds, context.cache.claims, this.#deadDomains.news, this.#claimChecks.news];
+    const { kinds: cached, claims, claimFaults } = context.cache;
+    this.watches = [...cached, claims, claimFaults, this.#deadDomains.news, this.#claimChecks.news];
     this.helpers = [this.#deadDomains.lists, this.#claimChecks.lists];
   }
 
@@ -69,11 +71,15 @@ export class ChildrenReconciler implements Reconciler {
 
   /** Each successful write changes the cache, which brings the next pass with the steps that follow from it. */
   async #setUp(view: DomainView, request: Request): Promise<Result> {
-    const { clock } = this.#context;
-    const { uid } = view;
+    const { cache, clock } = this.#context;
+    const { uid, domain } = view;
     const startedAt = clock.now();
     this.#deadDomains.forget(uid);
     this.#claimChecks.forget(uid);
+    // While the watch of the claims is broken, the pods that hold a deleted domain may have ended unseen.
+    const isHoldInDoubt = domain !== undefined && isTerminating(domain) && !cache.claims.informerIn().isWatching;
+    if (isHoldInDoubt) this.#claimChecks.noteWait(uid);
+    else this.#claimChecks.endWait(uid);
     const { steps, missing } = planSetUp(view, this.#kinds, this.#context.settings.protectDomains);
     const obstacles = this.#obstacles.get(uid);
     obstacles?.keepOnly(missing);
@@ -91,7 +97,8 @@ export class ChildrenReconciler implements Reconciler {
     // A write that admission has undone changes nothing, so no watch would bring the next pass.
     const nextPassInMs =
       done.length > 0 ? 0 : (this.#obstacles.get(uid)?.nextRetryAfter(startedAt) ?? Infinity) - clock.now();
-    return { requeueAfterMs: Math.min(nextPassInMs, heldForMs), error: gravest(errors) };
+    const requeueAfterMs = Math.min(nextPassInMs, heldForMs, isHoldInDoubt ? AWAIT_CACHE_MS : Infinity);
+    return { requeueAfterMs, error: gravest(errors) };
   }
 
   async #tearDown(view: DomainView, request: Request): Promise<Result> {

@@ -120,10 +120,10 @@ function deletionWaitOf(
   claimsFault: string | undefined,
   { protectDomains }: ControllerSettings,
 ): Finding<DeletionReason> | undefined {
+  if (claimsFault !== undefined)
+    return { reason: 'ClaimsUnknown', message: describeUnknownClaims(oneLine(claimsFault)) };
   const hold = teardownHold(domain, claims, protectDomains);
-  if (hold) return { reason: 'InUse', message: describeHold(hold) };
-  if (claimsFault === undefined) return undefined;
-  return { reason: 'ClaimsUnknown', message: describeUnknownClaims(oneLine(claimsFault)) };
+  return hold && { reason: 'InUse', message: describeHold(hold) };
 }
 
 function withSafeMessage<T extends { readonly message: string }>(finding: T): T {
