@@ -31,7 +31,7 @@ domains:
 
 # Gives a domain to every job whose pods have the label compute-domains/group.
 automaticDomains:
-  enabled: false
+  enabled: true
   port: 9443
   certManager:
     enabled: false
@@ -48,12 +48,16 @@ controller:
     leaseDuration: 15s
     renewDeadline: 10s
     retryPeriod: 2s
+  # For an API server that cannot reach pod addresses, and so cannot call the webhook.
+  hostNetwork: false
+  dnsPolicy: "" # ClusterFirst, or ClusterFirstWithHostNet with hostNetwork
+  # A node that is short of memory first evicts the pods that use more than they ask for, whatever their priority.
   resources:
     requests:
       cpu: 50m
-      memory: 128Mi
+      memory: 256Mi
   # The chart creates the class of this name. Any other must exist.
-  priorityClassName: compute-domains-controller
+  priorityClassName: compute-domains-non-preempting
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
@@ -72,11 +76,14 @@ controller:
 daemon:
   logVerbosity: 2
   httpPort: 8081
-  # No limit: a daemon killed for its memory takes IMEX, and with it the node's job, along.
+  # A critical pod that asks for anything preempts a job that has filled its node. The zeros are written out because a
+  # request that is left out is filled in from a limit, or from the namespace's LimitRange.
+  # There is no limit: a daemon killed for its memory takes IMEX, and with it the node's job, along.
   resources:
     requests:
-      cpu: 10m
-      memory: 128Mi
+      cpu: "0"
+      memory: "0"
+  # The kubelet never evicts a pod of this class, and the kernel kills it last.
   priorityClassName: system-node-critical
   imagePullSecrets: []
   peerCheckInterval: "" # the daemon's own default
@@ -122,6 +129,8 @@ monitoring:
       grafana_dashboard: "1"
 
 networkPolicy:
+  ingress: true
+  # Limits egress as well.
   enabled: false
   apiServerPorts: [443, 6443]
   metricsFrom: []

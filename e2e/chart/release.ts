@@ -1,4 +1,4 @@
-/** The chart of the first release, which users upgrade from. */
+/** The chart of the last release, which users upgrade from. */
 import { spawnSync } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -6,7 +6,7 @@ import path from 'node:path';
 import type { TestContext } from 'vitest';
 import { ROOT } from '../harness/paths.ts';
 
-const RELEASE_COMMIT = '3c45865';
+const RELEASE_COMMIT = '951ebc0';
 
 /** Unpacks it from git for one test, and skips that test aloud in a checkout without the history. */
 export function releasedChart(context: TestContext): string {

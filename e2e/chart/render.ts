@@ -19,7 +19,6 @@ export interface Release {
 /** Values that switch on every optional object. */
 export const EVERYTHING = {
   additionalNamespaces: ['old'],
-  automaticDomains: { enabled: true },
   rbac: { operators: [{ kind: 'Group', name: 'gpu-operators' }] },
   networkPolicy: { enabled: true },
   monitoring: {

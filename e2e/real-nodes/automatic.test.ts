@@ -41,10 +41,10 @@ function replicated(kind, name, spec) {
   return { apiVersion: 'apps/v1', kind, metadata: { name }, spec: { ...common, ...spec } };
 }
 
-test('with automatic domains enabled, the webhook serves a certificate that the API server trusts', async () => {
+test('on a default install, the webhook serves a certificate that the API server trusts', async () => {
   await story.operator.installDriver();
   await story.operator.follow('Install the chart');
-  await story.operator.enableAutomaticDomains();
+  await story.operator.untilWebhookServes();
 
   await poll(() => plugin('doctor')).toMatch(/Pass +AutomaticDomains +on;/);
 }, 400_000);

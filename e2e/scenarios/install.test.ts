@@ -104,7 +104,8 @@ test("a rollback swaps the controllers, and lists the DaemonSets that still need
 test("an uninstall leaves NVIDIA's release whole", async () => {
   await shell(commandsUnder('Uninstall')[0]);
   expect(await replicas()).toBe('driver-controller=1 ');
-  expect(await inDriver(['get', 'leases,serviceaccounts,roles', '-o', 'name'])).toBe('');
+  const kinds = 'leases,serviceaccounts,roles,secrets,networkpolicies,mutatingwebhookconfigurations,priorityclasses';
+  expect(await inDriver(['get', kinds, '-o', 'name'])).not.toContain('compute-domains');
   expect((await plane.mustKubectl(['get', 'crds', '-o', 'name'])).trim().split('\n')).toHaveLength(2);
 });
 
@@ -129,13 +130,6 @@ const LEASE = 'lease/compute-domains-controller';
 const SHARE_LEASE = '--set controller.leaderElection.existingLease=theirs';
 const OWN_LEASE = '--set controller.leaderElection.existingLease=';
 
-/** What a running controller does when it finds its Lease gone. */
-const recreateLease = () =>
-  inDriver(
-    ['create', '-f', '-'],
-    JSON.stringify({ apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { name: path.basename(LEASE) } }),
-  );
-
 test('the Lease stays in the release while another is in use', async () => {
   const { uid } = (await read(LEASE)).metadata;
   await upgrade(`--reuse-values ${SHARE_LEASE}`);
@@ -156,9 +150,7 @@ async function fillCertificate() {
 }
 
 test('automatic domains keep their certificate through an upgrade, and leave nothing once off', async () => {
-  const [turnOn] = commandsUnder('Automatic domains');
   const [turnOff, clear] = commandsUnder('Turning them off');
-  await shell(turnOn);
   const certificate = await fillCertificate();
   await upgrade('--reuse-values --set commonLabels.team=gpu');
   expect((await read(WEBHOOK_SECRET)).data).toEqual({ 'tls.crt': certificate });
@@ -196,36 +188,40 @@ test("a new name is refused while daemons run under the old one's account", asyn
   expect(await rename()).toContain('imex-controller');
 });
 
-test('an upgrade from the first release keeps its values, even after its Lease came back unlabelled', async (context) => {
+test('an upgrade from the last release keeps its values and takes the new defaults, or says what to do', async (context) => {
   const released = releasedChart(context);
-  const controllerPod = async () => (await read('deployment/compute-domains-controller')).spec.template.spec;
   await shell('helm uninstall "$RELEASE" -n "$NAMESPACE"');
   await shell(`${install.trim().replace('charts/compute-domains', released)} --set imex.maxNodesPerClique=36`);
-  await shell(`helm upgrade "$RELEASE" ${released} -n "$NAMESPACE" --reuse-values ${SHARE_LEASE}`);
-  await recreateLease();
+  await expect(upgrade('--reuse-values')).rejects.toThrow('Upgrade with --reset-then-reuse-values');
 
-  for (const [flag, priorityClassName] of [
-    ['--reuse-values', 'system-cluster-critical'],
-    ['--reset-then-reuse-values', 'compute-domains-controller'],
+  const fields = '/spec/versions/0/schema/openAPIV3Schema/properties';
+  for (const [plural, field, lacking] of [
+    ['computedomains', 'status/properties/restarts', '.status.restarts'],
+    ['computedomaincliques', 'daemons/items/properties/advice', '.daemons.advice'],
   ]) {
-    await upgrade(`${flag} ${OWN_LEASE}`);
-    const pod = await controllerPod();
-    expect(pod.priorityClassName).toBe(priorityClassName);
-    expect(Object.fromEntries(pod.containers[0].env.map(({ name, value }) => [name, value]))).toMatchObject({
-      MAX_NODES_PER_IMEX_DOMAIN: '36',
-      LEADER_ELECTION_LEASE_LOCK_NAME: 'compute-domains-controller',
-      WAKE_PODS: 'true',
-    });
-    expect((await read('daemonset/compute-domains-pre-pull')).spec.template.spec.tolerations).toHaveLength(1);
+    const patch = JSON.stringify([{ op: 'remove', path: `${fields}/${field}` }]);
+    await inDriver(['patch', `crd/${plural}.resource.nvidia.com`, '--type=json', '-p', patch]);
+    await expect(upgrade('--reset-then-reuse-values')).rejects.toThrow(
+      `lacks ${lacking}. First run: ${applyCrds.trim()}`,
+    );
+    await shell(applyCrds);
   }
+
+  // No kubelet runs the pods that the manual's command would wait for.
+  await shell(commandsUnder('Upgrade')[0].replace(' --wait', ''));
+  const pod = (await read('deployment/compute-domains-controller')).spec.template.spec;
+  expect((await read(`priorityclass/${pod.priorityClassName}`)).preemptionPolicy).toBe('Never');
+  expect(Object.fromEntries(pod.containers[0].env.map(({ name, value }) => [name, value]))).toMatchObject({
+    MAX_NODES_PER_IMEX_DOMAIN: '36',
+    AUTOMATIC_DOMAINS: 'true',
+  });
 });
 
 test('GitOps: a second apply changes nothing, even after the controller has written its Lease and certificate', async () => {
   await shell('helm uninstall "$RELEASE" "$DRIVER_RELEASE" -n "$NAMESPACE" --ignore-not-found');
   await inDriver(['delete', LEASE, '--ignore-not-found']);
   await plane.mustKubectl(['delete', 'crds', '--all']);
-  const [recipe, apply, diff] = commandsUnder('GitOps');
-  const renderBoth = recipe.replace('--include-crds', '$& --set automaticDomains.enabled=true');
+  const [renderBoth, apply, diff] = commandsUnder('GitOps');
   const versions = () =>
     shell('kubectl get -n "$NAMESPACE" -f "$MANIFESTS" -o jsonpath="{.items[*].metadata.resourceVersion}"');
 

@@ -1,6 +1,6 @@
-/** The chart's defaults under the admission rules of OpenShift and of GKE. One cluster has both. */
+/** The chart's defaults on full nodes, and under the admission rules of OpenShift and of GKE. One cluster has both. */
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
-import { PODS } from '@compute-domains/kube/client/resource';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
 import { render } from '../chart/render.ts';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
@@ -48,9 +48,20 @@ async function rollOut(world, tag) {
   }
 }
 
-/** The harness's controllers need the chart's priority class for their daemons, or no quota would count them. */
-const startController = (world) =>
-  world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'system-node-critical' } });
+/** With the chart's priority class and requests for its daemons, which a quota counts and the scheduler weighs. */
+function startController(world) {
+  const [container] = render().find(({ kind }) => kind === 'Deployment').spec.template.spec.containers;
+  const variables = container.env.filter(({ name }) => /^CD_DAEMON_(PRIORITY_CLASS_NAME|RESOURCES)$/.test(name));
+  return world.startController({ env: Object.fromEntries(variables.map(({ name, value }) => [name, value])) });
+}
+
+async function allowCriticalPods(world, count) {
+  const spec = { hard: { pods: `${count}` }, scopeSelector: { matchExpressions: [CRITICAL] } };
+  await apply(world, [{ apiVersion: 'v1', kind: 'ResourceQuota', metadata: { name: 'critical' }, spec }]);
+  await expect.poll(() => criticalPods(world)).toBe('0');
+}
+
+const criticalPods = (world) => inDriver(world, ['get', 'quota/critical', '-o', 'jsonpath={.status.used.pods}']);
 
 async function nodesOf(world, labelSelector) {
   const pods = await world.api.list({ resource: PODS, namespace: DRIVER_NAMESPACE, labelSelector });
@@ -58,7 +69,7 @@ async function nodesOf(world, labelSelector) {
 }
 
 scenario('OpenShift: every daemon joins as an owner of its clique, and none can delete it', async (world) => {
-  await world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'compute-domains-controller' } });
+  await world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'compute-domains-non-preempting' } });
   const domain = await world.formDomain(await world.addNodes(2));
   const [{ metadata }] = domain.cliques;
   expect(metadata.ownerReferences).toHaveLength(2);
@@ -82,10 +93,7 @@ scenario("GKE without a quota: the controller starts, and the status quotes the 
 
 scenario("GKE with a quota of 2N+1: a full rack fits beside NVIDIA's plugin, through an upgrade", async (world) => {
   const nodes = await world.addNodes(2);
-  const quota = { hard: { pods: `${2 * nodes.length + 1}` }, scopeSelector: { matchExpressions: [CRITICAL] } };
-  await apply(world, [{ apiVersion: 'v1', kind: 'ResourceQuota', metadata: { name: 'critical' }, spec: quota }]);
-  const used = () => inDriver(world, ['get', 'quota/critical', '-o', 'jsonpath={.status.used.pods}']);
-  await expect.poll(used).toBe('0');
+  await allowCriticalPods(world, 2 * nodes.length + 1);
   const labels = { app: 'plugin' };
   const pod = { priorityClassName: 'system-node-critical', containers: [{ name: 'plugin', image: 'plugin' }] };
   const spec = { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } };
@@ -96,9 +104,31 @@ scenario("GKE with a quota of 2N+1: a full rack fits beside NVIDIA's plugin, thr
   await world.formDomain(nodes);
   await rollOut(world, '3');
 
-  expect(await used()).toBe(`${2 * nodes.length}`);
+  expect(await criticalPods(world)).toBe(`${2 * nodes.length}`);
   for (const selector of ['app=plugin', DOMAIN_LABEL, 'app.kubernetes.io/component=pre-pull']) {
     expect((await nodesOf(world, selector)).sort(), selector).toEqual(nodes.map(({ name }) => name));
   }
   expect(await inDriver(world, ['get', 'events', '-o', 'jsonpath={..message}'])).not.toContain('exceeded quota');
 });
+
+scenario(
+  'a pod that asks for all of its node is preempted neither by its daemon nor by the controller',
+  async (world) => {
+    const [node] = await world.addNodes(1);
+    await allowCriticalPods(world, 1);
+    await startController(world);
+    const domain = await world.createDomain();
+    const { cpu, memory } = (await world.api.get({ resource: NODES, name: node.name })).status.allocatable;
+    const resources = { requests: { cpu, memory }, claims: [{ name: 'channel' }] };
+    const spec = { containers: [{ name: 'worker', image: 'worker:local', resources }] };
+    const workload = await world.startPods({ templateName: `${domain.ref.name}-channel`, count: 1, spec });
+    const events = () => world.plane.mustKubectl(['get', 'events', '-A', '-o', 'jsonpath={..message}']);
+    await workload.untilRunning();
+
+    const deployment = render({}, { namespace: DRIVER_NAMESPACE }).find(({ kind }) => kind === 'Deployment');
+    await apply(world, [deployment]);
+    await expect.poll(events).toMatch(/Preempted|not eligible due to preemptionPolicy=Never/);
+    expect(await events()).not.toContain('Preempted');
+    await workload.delete();
+  },
+);

@@ -104,11 +104,9 @@ describe('as a subchart', () => {
   });
 });
 
-test("with the first release's values alone, as after --reuse-values, every newer value has its default", (context) => {
+test("with an earlier release's defaults, as after --reuse-values, the chart names the flag to use", (context) => {
   const chart = path.join(folder, 'reused');
   cpSync(CHART, chart, { recursive: true });
   cpSync(path.join(releasedChart(context), 'values.yaml'), path.join(chart, 'values.yaml'));
-  // The two defaults that have changed since.
-  const controller = { priorityClassName: 'high', tolerations: [] };
-  expect(render({ ...EVERYTHING, controller }, { chart })).toEqual(render({ ...EVERYTHING, controller }));
+  expect(() => render({}, { chart })).toThrow('Upgrade with --reset-then-reuse-values');
 });

@@ -8,7 +8,7 @@ import { load } from 'js-yaml';
 import { describe, expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { EVERYTHING, render } from '../chart/render.ts';
-import { CHART, tool } from '../harness/paths.ts';
+import { CHART, ROOT, tool } from '../harness/paths.ts';
 
 const read = (file) => load(readFileSync(`${CHART}/${file}`, 'utf8'));
 const ofKind = (objects, kind) => objects.filter((object) => object.kind === kind);
@@ -21,10 +21,18 @@ function settingsOf(objects) {
 }
 const nested = (path, value) => path.split('.').reduceRight((inner, key) => ({ [key]: inner }), value);
 
-test("Helm's linter passes it, and its versions are the package's", () => {
+test("Helm's linter passes it", () => {
   const report = execFileSync(tool('helm'), ['lint', '--strict', CHART, '--set', 'image.repository=cd']).toString();
   expect(report).toContain('0 chart(s) failed');
-  expect(read('Chart.yaml')).toMatchObject({ version: manifest.version, appVersion: manifest.version });
+});
+
+test("the version is the package's wherever it must be repeated, and stands nowhere in the manual's commands", () => {
+  const { version } = manifest;
+  const text = (file) => readFileSync(`${ROOT}/${file}`, 'utf8');
+  expect(read('Chart.yaml')).toMatchObject({ version, appVersion: version });
+  expect(JSON.parse(text('package-lock.json'))).toMatchObject({ version, packages: { '': { version } } });
+  expect(/^## (\d\S*)/m.exec(text('CHANGELOG.md'))[1]).toBe(version);
+  expect(text('docs/install.md')).not.toMatch(/(VERSION=|tag: |version: )\d/);
 });
 
 test('the schema describes every value, and no other', () => {
@@ -52,7 +60,7 @@ describe('by default', () => {
           securityContext: { readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
           livenessProbe: { httpGet: { path: '/healthz' } },
           readinessProbe: { httpGet: { path: '/readyz' } },
-          resources: { requests: { cpu: '50m', memory: '128Mi' } },
+          resources: { requests: { cpu: '50m', memory: '256Mi' } },
         },
       ],
     });
@@ -68,8 +76,16 @@ describe('by default', () => {
     expect(podOf(objects).tolerations).toContainEqual({ key: 'CriticalAddonsOnly', operator: 'Exists' });
   });
 
-  test('nothing needs the Prometheus Operator or restricts the network', () => {
-    expect(objects.filter(({ apiVersion }) => /coreos|networking/.test(apiVersion))).toEqual([]);
+  test('nothing needs the Prometheus Operator or cert-manager', () => {
+    expect(objects.filter(({ apiVersion }) => /coreos|cert-manager/.test(apiVersion))).toEqual([]);
+  });
+
+  test('a labelled pod gets a domain, also where the hosts run IMEX', () => {
+    const hostManaged = render({ imex: { mode: 'hostManaged' }, featureGates: { HostManagedIMEXDaemon: true } });
+    for (const rendered of [objects, hostManaged]) {
+      expect(ofKind(rendered, 'MutatingWebhookConfiguration')).toHaveLength(1);
+      expect(settingsOf(rendered).automaticDomains).toBe(true);
+    }
   });
 });
 
@@ -92,7 +108,7 @@ describe('names', () => {
   test('a namespace that is listed twice, or is the release’s own, gets one set of roles', () => {
     const objects = render({ additionalNamespaces: ['old', 'driver', 'old'] });
     const namespaces = ofKind(objects, 'Role').map(({ metadata }) => metadata.namespace);
-    expect(namespaces).toEqual(['driver', 'old', 'driver', 'old', 'driver', 'old']);
+    expect(namespaces).toEqual(['driver', 'old', 'driver', 'old', 'driver', 'old', 'driver']);
     expect(envOf(objects).ADDITIONAL_NAMESPACES).toBe('old');
   });
 
@@ -202,7 +218,7 @@ describe('settings', () => {
     ['Kubernetes', [], false],
     ['OpenShift', ['--api-versions', 'security.openshift.io/v1'], true],
   ])("on %s without the policies, a daemon's verb delete still comes only with its refusal", (_, flags, isOn) => {
-    const objects = render({ admissionPolicy: { enabled: false } }, { flags });
+    const objects = render({ admissionPolicy: { enabled: false }, automaticDomains: { enabled: false } }, { flags });
     const { rules } = ofKind(objects, 'Role').find(({ metadata }) => metadata.name === 'compute-domains-daemon');
     const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding').map(({ spec }) => spec.policyName);
     expect(rules.some(({ verbs }) => verbs.includes('delete'))).toBe(isOn);
@@ -210,9 +226,17 @@ describe('settings', () => {
   });
 
   test("the chart's priority class exists also when only the daemons use it", () => {
-    const daemon = { priorityClassName: 'compute-domains-controller' };
+    const daemon = { priorityClassName: 'compute-domains-non-preempting' };
     const classes = ofKind(render({ daemon, controller: { priorityClassName: '' } }), 'PriorityClass');
     expect(classes.map(({ metadata }) => metadata.name)).toEqual([daemon.priorityClassName]);
+  });
+
+  test("a daemon's limit does not become a request", () => {
+    const limits = { memory: '1Gi', 'ephemeral-storage': '1Gi', 'hugepages-2Mi': '2Mi' };
+    expect(settingsOf(render({ daemon: { resources: { requests: null, limits } } })).daemonResources).toEqual({
+      requests: { memory: '0', 'ephemeral-storage': '0' },
+      limits,
+    });
   });
 
   test("the daemon's own pull secrets replace the shared ones", () => {
@@ -258,7 +282,7 @@ describe('automatic domains', () => {
       .flatMap(({ verbs, resources, resourceNames = [], where }) =>
         resources.map((resource) => `${verbs} ${[resource, ...resourceNames].join('/')}${where}`),
       );
-  const off = render({ automaticDomains: { certManager: { enabled: true } } });
+  const off = render({ automaticDomains: { enabled: false, certManager: { enabled: true } } });
   const addedRights = (objects) => rightsOf(objects).filter((right) => !rightsOf(off).includes(right));
   const FOR_DOMAINS = [
     'create,delete computedomains',
@@ -269,7 +293,7 @@ describe('automatic domains', () => {
   ];
 
   test('while off, there is no webhook and none of its rights', () => {
-    const related = off.filter((object) => /webhook|automatic|secrets|cert-manager/i.test(JSON.stringify(object)));
+    const related = off.filter((object) => /webhook|automatic|"secrets"|cert-manager/i.test(JSON.stringify(object)));
     // `doctor` looks for the webhook.
     expect(related.map(({ metadata }) => metadata.name)).toEqual(['compute-domains-operator']);
     expect(rightsOf(off)).not.toContainEqual(expect.stringMatching(/(create|delete).* computedomains$|list.* pods$/));
@@ -368,6 +392,12 @@ describe('a wrong value is refused with its name', () => {
     ['imex.configOverrides.IMEX_NODE_CONFIG_FILE', '/x'],
     ['controller.replicas', -1],
     ['controller.httpPort', 80],
+    ['controller.dnsPolicy', 'None'],
+    ['controller.priorityClassName', 'compute-domains-controller'],
+    ['daemon.priorityClassName', 'compute-domains-controller'],
+    ['imex.configOverrides.SERVER_PORT', 'any'],
+    ['daemon.securityContext.capabilities', { dorp: ['ALL'] }],
+    ['daemon.securityContext.seccompProfile', { type: 'Default' }],
     ['controller.leaderElection.enabled', false],
     ['controller.leaderElection.leaseDuration', 15],
     ['controller.leaderElection.leaseDuration', '10s'],

@@ -1,6 +1,7 @@
 {{/* "true", or nothing. Every template asks, so that `enabled: false` works without a condition in a parent chart too. */}}
 {{- define "compute-domains.enabled" -}}
-{{- if dig "enabled" true .Values.AsMap }}true{{ end }}
+{{- include "compute-domains.requireDefaults" . }}
+{{- if .Values.enabled }}true{{ end }}
 {{- end }}
 
 {{/* The prefix of every name. It leaves room for the longest suffix within the 63 characters of a Service's name. */}}
@@ -18,8 +19,17 @@
 {{ include "compute-domains.prefix" . }}-daemon
 {{- end }}
 
+{{- define "compute-domains.priorityClass" -}}
+compute-domains-non-preempting
+{{- end }}
+
 {{- define "compute-domains.lease" -}}
 {{ .Values.controller.leaderElection.existingLease | default (include "compute-domains.controller" .) }}
+{{- end }}
+
+{{/* The Leases that the controller may hold, as a JSON list. During a change to another, old pods still use the chart's. */}}
+{{- define "compute-domains.leases" -}}
+{{ list (include "compute-domains.controller" .) (include "compute-domains.lease" .) | uniq | toJson }}
 {{- end }}
 
 {{- define "compute-domains.image" -}}

@@ -9,7 +9,7 @@ Where the hosts run IMEX, no pod waits for a daemon.
 */}}
 {{- define "compute-domains.wakesPods" -}}
 {{- $podsWait := eq .Values.imex.mode "driverManaged" }}
-{{- if and $podsWait .Values.admissionPolicy.enabled (dig "domains" "wakePods" true .Values.AsMap) }}true{{ end }}
+{{- if and $podsWait .Values.admissionPolicy.enabled .Values.domains.wakePods }}true{{ end }}
 {{- end }}
 
 {{/* JSON, or nothing for an empty value. */}}
@@ -17,15 +17,12 @@ Where the hosts run IMEX, no pod waits for a daemon.
 {{- with . }}{{ toJson . }}{{ end }}
 {{- end }}
 
-{{/*
-The controller's variables that come from values, as a JSON object. `helm upgrade --reuse-values` brings the defaults of
-the installed chart and none of this one's, so a value that the first release lacked has its default here too.
-*/}}
+{{/* The controller's variables that come from values, as a JSON object. */}}
 {{- define "compute-domains.settings" -}}
 {{- $election := .Values.controller.leaderElection }}
 {{- $secrets := list }}
 {{- range .Values.daemon.imagePullSecrets | default .Values.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
-{{- $domains := .Values.domains | default dict }}
+{{- $domains := .Values.domains }}
 {{- $daemonLabels := mergeOverwrite (dict) (.Values.commonLabels | default dict) (.Values.daemon.podLabels | default dict) }}
 {{- dict
   "NAMESPACE" .Release.Namespace
@@ -36,10 +33,10 @@ the installed chart and none of this one's, so a value that the first release la
   "IMEX_CONFIG_OVERRIDES" (include "compute-domains.pairs" .Values.imex.configOverrides)
   "MAX_NODES_PER_IMEX_DOMAIN" (toJson .Values.imex.maxNodesPerClique)
   "DNS_NAME_FORMAT" .Values.imex.dnsNameFormat
-  "PROTECT_DOMAINS" (dig "protect" true $domains | toJson)
-  "KEEP_WARM" (dig "keepWarm" "0s" $domains | toString)
-  "MAX_KEEP_WARM" (dig "maxKeepWarm" "1h" $domains | toString)
-  "EARLY_START" (dig "earlyStart" true $domains | toJson)
+  "PROTECT_DOMAINS" (toJson $domains.protect)
+  "KEEP_WARM" (toString $domains.keepWarm)
+  "MAX_KEEP_WARM" (toString $domains.maxKeepWarm)
+  "EARLY_START" (toJson $domains.earlyStart)
   "WAKE_PODS" (include "compute-domains.wakesPods" . | default "false")
   "V" (toJson .Values.controller.logVerbosity)
   "LOGGING_FORMAT" .Values.controller.logFormat

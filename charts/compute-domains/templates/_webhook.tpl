@@ -1,19 +1,15 @@
 {{/* "true", or nothing. */}}
 {{- define "compute-domains.automatic" -}}
-{{- if and (include "compute-domains.enabled" .) (dig "automaticDomains" "enabled" false .Values.AsMap) }}true{{ end }}
+{{- if and (include "compute-domains.enabled" .) .Values.automaticDomains.enabled }}true{{ end }}
 {{- end }}
 
 {{/* "true", or nothing. */}}
 {{- define "compute-domains.certManager" -}}
-{{- if dig "automaticDomains" "certManager" "enabled" false .Values.AsMap }}true{{ end }}
+{{- if .Values.automaticDomains.certManager.enabled }}true{{ end }}
 {{- end }}
 
 {{- define "compute-domains.webhook" -}}
 {{ include "compute-domains.prefix" . }}-webhook
-{{- end }}
-
-{{- define "compute-domains.webhookPort" -}}
-{{ dig "automaticDomains" "port" 9443 .Values.AsMap | int }}
 {{- end }}
 
 {{/* cert-manager's Secret has a name of its own, because Helm refuses to take over an object that it has not made. */}}
@@ -26,7 +22,7 @@
 {{- if include "compute-domains.automatic" . }}
 {{- dict
   "AUTOMATIC_DOMAINS" "true"
-  "WEBHOOK_ENDPOINT" (printf ":%s" (include "compute-domains.webhookPort" .))
+  "WEBHOOK_ENDPOINT" (printf ":%d" (int .Values.automaticDomains.port))
   "WEBHOOK_NAME" (include "compute-domains.webhook" .)
   "WEBHOOK_EXTERNAL_SECRET" (include "compute-domains.certManager" . | empty | ternary "" (include "compute-domains.webhookSecret" .))
   | toJson }}

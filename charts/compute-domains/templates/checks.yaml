@@ -38,11 +38,11 @@
 {{- end }}
 {{- end }}
 
-{{- if and (include "compute-domains.automatic" .) (eq (include "compute-domains.webhookPort" . | int) (int .Values.controller.httpPort)) }}
+{{- if and (include "compute-domains.automatic" .) (eq (int .Values.automaticDomains.port) (int .Values.controller.httpPort)) }}
 {{- fail "automaticDomains.port must differ from controller.httpPort" }}
 {{- end }}
 
-{{- with dig "automaticDomains" "certManager" "issuerRef" dict .Values.AsMap }}
+{{- with .Values.automaticDomains.certManager.issuerRef }}
 {{- if not .name }}
 {{- fail "automaticDomains.certManager.issuerRef needs a name. Leave it empty for a self-signed issuer" }}
 {{- end }}
@@ -62,29 +62,19 @@
 {{- end }}
 {{- end }}
 
-{{- range $key, $_ := .Values.imex.configOverrides }}
+{{- range $key, $value := .Values.imex.configOverrides }}
+{{- if and (has $key (list "SERVER_PORT" "IMEX_CMD_PORT")) (or (lt (int $value) 1) (gt (int $value) 65535)) }}
+{{- fail (printf "imex.configOverrides.%s must be a port, 1 to 65535" $key) }}
+{{- end }}
 {{- if has (upper $key) (list "IMEX_CMD_BIND_INTERFACE_IP" "IMEX_NODE_CONFIG_FILE") }}
 {{- fail (printf "imex.configOverrides.%s is set by the daemon and cannot be overridden" $key) }}
 {{- end }}
 {{- end }}
 
-{{- $settings := include "compute-domains.settings" . | fromJson }}
-{{- range .Values.controller.extraEnv }}
-{{- if or (hasKey $settings .name) (eq .name "POD_NAME") }}
-{{- fail (printf "controller.extraEnv cannot hold %s: the chart sets it from its values" .name) }}
+{{- range $component := list "controller" "daemon" }}
+{{- if eq (toString (get $.Values $component).priorityClassName) "compute-domains-controller" }}
+{{- fail (printf "%s.priorityClassName: the chart's class is now %s, since Kubernetes lets no class change whether it preempts" $component (include "compute-domains.priorityClass" $)) }}
 {{- end }}
-{{- end }}
-
-{{- $daemonVariables := list
-  "CLIQUE_ID" "COMPUTE_DOMAIN_NAME" "COMPUTE_DOMAIN_NAMESPACE" "COMPUTE_DOMAIN_UUID" "DNS_NAME_FORMAT" "FEATURE_GATES"
-  "HOSTS_FILE" "HTTP_ENDPOINT" "IMEX_CONFIG_OVERRIDES" "IMEX_DIR" "LOGGING_FORMAT" "MAX_NODES_PER_IMEX_DOMAIN" "NODE_NAME"
-  "NVIDIA_VISIBLE_DEVICES" "PEER_CHECK_INTERVAL" "POD_IP" "POD_NAME" "POD_NAMESPACE" "POD_UID" "V"
-}}
-{{- range .Values.daemon.extraEnv }}
-{{- if has .name $daemonVariables }}
-{{- fail (printf "daemon.extraEnv cannot hold %s: it is already set, by another value, by NVIDIA's plugin or earlier in this list" .name) }}
-{{- end }}
-{{- $daemonVariables = append $daemonVariables .name }}
 {{- end }}
 
 {{- $own := include "compute-domains.ownLabels" . | fromYaml | keys | concat (list "app.kubernetes.io/component") }}
@@ -92,7 +82,7 @@
 {{- range list
   (list "commonLabels" .Values.commonLabels (concat $own $ofDaemons))
   (list "controller.podLabels" .Values.controller.podLabels $own)
-  (list "imagePrePull.podLabels" (.Values.imagePrePull).podLabels (concat $own $ofDaemons))
+  (list "imagePrePull.podLabels" .Values.imagePrePull.podLabels (concat $own $ofDaemons))
   (list "daemon.podLabels" .Values.daemon.podLabels $ofDaemons)
   (list "daemon.podAnnotations" .Values.daemon.podAnnotations (list "compute-domains/restarts"))
 }}

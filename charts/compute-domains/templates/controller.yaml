@@ -11,7 +11,10 @@ spec:
   replicas: {{ int $controller.replicas }}
   strategy:
     type: RollingUpdate
-    {{- if $controller.leaderElection.enabled }}
+    {{- if $controller.hostNetwork }}
+    # Two pods cannot share a node's ports, so there may be no node for one more.
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
+    {{- else if $controller.leaderElection.enabled }}
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
     {{- else }}
     # With no lease to keep them apart, the old pod is told to stop before the new one is made.
@@ -29,6 +32,10 @@ spec:
       serviceAccountName: {{ $name }}
       # A Service's variables could collide with the ones that the flags read.
       enableServiceLinks: false
+      {{- if $controller.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      dnsPolicy: {{ $controller.dnsPolicy | default (ternary "ClusterFirstWithHostNet" "ClusterFirst" $controller.hostNetwork) }}
       {{- with $controller.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
@@ -61,7 +68,7 @@ spec:
               containerPort: {{ int $controller.httpPort }}
           {{- if include "compute-domains.automatic" . }}
             - name: webhook
-              containerPort: {{ include "compute-domains.webhookPort" . }}
+              containerPort: {{ int .Values.automaticDomains.port }}
           # The API server goes on sending pods to a replica until it has seen it leave the Service.
           lifecycle:
             preStop:

@@ -1,6 +1,6 @@
-{{- $prePull := .Values.imagePrePull | default dict }}
+{{- $prePull := .Values.imagePrePull }}
 {{- $startsDaemons := and (eq .Values.imex.mode "driverManaged") (gt (int .Values.controller.replicas) 0) }}
-{{- if and (include "compute-domains.enabled" .) (dig "enabled" true $prePull) $startsDaemons }}
+{{- if and (include "compute-domains.enabled" .) $prePull.enabled $startsDaemons }}
 {{- $name := printf "%s-pre-pull" (include "compute-domains.prefix" .) }}
 {{- $component := dict "app.kubernetes.io/component" "pre-pull" }}
 # A job waits for its node's daemon, and so would wait for the pull of this image. The kubelet never collects an image

@@ -47,7 +47,7 @@ webhooks:
     timeoutSeconds: 10
 ---
 {{- if $certManager }}
-{{- $issuer := dig "automaticDomains" "certManager" "issuerRef" dict .Values.AsMap }}
+{{- $issuer := .Values.automaticDomains.certManager.issuerRef }}
 {{- if not $issuer }}
 apiVersion: cert-manager.io/v1
 kind: Issuer

@@ -77,7 +77,7 @@ export const labelledStart: Suite<RealSide> = {
   ...jobStart(1),
   compares: false,
   async run({ ours, inTurn }): Promise<void> {
-    await new Operator(ours.cluster).enableAutomaticDomains();
+    await new Operator(ours.cluster).untilWebhookServes();
     await inTurn(async (side) => ({
       ...(await runTrial(side, 'hand-written-job')),
       ...(await runTrial(side, 'labelled-job')),

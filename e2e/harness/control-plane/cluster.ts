@@ -12,6 +12,9 @@ export const DRIVER_NAMESPACE = 'nvidia-dra-driver';
 export const CONTROLLER_ACCOUNT = 'compute-domains-controller';
 export const DAEMON_ACCOUNT = 'compute-domains-daemon';
 
+/** No kube-proxy runs here, so the API server reaches the webhook only in scenarios that start a WebhookService. */
+const WITHOUT_WEBHOOK = { automaticDomains: { enabled: false } };
+
 export interface ClusterOptions {
   readonly crds?: CrdChoice;
   readonly apiServerFlags?: readonly string[];
@@ -50,7 +53,7 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Contro
     if (dra) for (const type of deviceClasses) await plane.api.create({ resource: dra.classes }, dra.deviceClass(type));
     await plane.mustKubectl(
       ['create', '-f', '-', '--validate=false'],
-      await renderChart(plane, { additionalNamespaces, ...options.chartValues }),
+      await renderChart(plane, { additionalNamespaces, ...WITHOUT_WEBHOOK, ...options.chartValues }),
     );
     await untilPolicyIsEnforced(plane);
     const account = { resource: SERVICE_ACCOUNTS, namespace: DRIVER_NAMESPACE, name: 'default' };

@@ -67,10 +67,7 @@ export class Operator {
   }
 
   /** Resolves once the webhook gives a labelled pod its claim. */
-  async enableAutomaticDomains(): Promise<void> {
-    await this.shell(
-      'helm upgrade "$RELEASE" charts/compute-domains -n "$NAMESPACE" --reuse-values --set automaticDomains.enabled=true --wait',
-    );
+  async untilWebhookServes(): Promise<void> {
     const probe = `kubectl run probe --image=none --labels=${GROUP_LABEL}=probe --dry-run=server -o json`;
     await until('the webhook', async () => (await this.shell(probe)).includes(AUTOMATIC_CLAIM), { intervalMs: 500 });
   }

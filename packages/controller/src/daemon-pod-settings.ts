@@ -176,6 +176,22 @@ const quantity = v.pipe(
 );
 const quantities = v.optional(v.record(v.string(), quantity));
 
-export const parseResources = jsonOf(
-  v.strictObject({ requests: quantities, limits: quantities }, 'only requests and limits are known'),
+const resourcesSchema = v.strictObject(
+  { requests: quantities, limits: quantities },
+  'only requests and limits are known',
 );
+type Resources = v.InferOutput<typeof resourcesSchema>;
+
+/** Kubernetes lets the request be below the limit only for these. */
+const OVERCOMMITTED_RESOURCES = ['cpu', 'memory', 'ephemeral-storage'];
+
+/**
+ * Kubernetes turns a limit that has no request into a request, and a critical pod with a request preempts a job that has
+ * filled its node. So a limit gets a request of 0.
+ */
+function withZeroRequests({ requests, limits }: Resources): Resources {
+  const zeros = OVERCOMMITTED_RESOURCES.filter((name) => limits?.[name] !== undefined).map((name) => [name, '0']);
+  return { requests: { ...Object.fromEntries(zeros), ...requests }, limits };
+}
+
+export const parseResources = jsonOf(v.pipe(resourcesSchema, v.transform(withZeroRequests)));

@@ -162,7 +162,7 @@ export const CONTROLLER_FLAGS = {
   daemonResources: {
     name: 'cd-daemon-resources',
     description: 'Requests and limits of the daemon container, IMEX included, as JSON.',
-    default: '{"requests":{"cpu":"10m","memory":"128Mi"}}',
+    default: '{"requests":{"cpu":"0","memory":"0"}}',
     parse: parseResources,
   },
   daemonPodAnnotations: {
