@@ -6,6 +6,7 @@ import { World } from './world.ts';
 export type Scenario = (name: string, play: (world: World) => Promise<void>) => void;
 
 const LOG_LINES_SHOWN = 60;
+const CONTROLLER_REFUSED = /ValidatingAdmissionPolicy '?compute-domains-(controller|webhook)/;
 
 /**
  * Starts one cluster for the tests of a file or a `describe`, and returns the function that declares them. Each gets a
@@ -30,6 +31,8 @@ export function useCluster(options: ClusterOptions = {}): Scenario {
           const broken = (await world.violations()).filter(({ permanent }) => permanent);
           if (broken.length > 0) throw new Error(`teardown broke invariants: ${JSON.stringify(broken)}`);
         }
+        const refused = world.logs.find(({ line }) => CONTROLLER_REFUSED.test(line));
+        if (refused) throw new Error(`the chart's own policy refused ${refused.source}: ${refused.line}`);
       } catch (error) {
         console.error(
           world.logs

@@ -10,7 +10,11 @@ import { connectionsOf, processesOf } from '../harness/nodes/node-processes.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 
-const scenario = useCluster({ crds: 'stock' });
+const LEASE = 'stock';
+const scenario = useCluster({
+  crds: 'stock',
+  chartValues: { controller: { leaderElection: { existingLease: LEASE } } },
+});
 
 const variablesOf = ({ env }) => Object.fromEntries(env.map(({ name, value }) => [name, value]));
 const linesWith = ({ lines }, text) => lines.filter((line) => line.includes(text));
@@ -117,8 +121,8 @@ for (const [form, give] of [
   ['variables', (flags) => ({ env: asVariables(flags) })],
 ]) {
   scenario(`every setting of NVIDIA's controller is honoured, given as ${form}`, async (world) => {
-    const lease = `stock-${form}`;
-    const controller = await world.startController(give({ ...stockFlags, 'leader-election-lease-lock-name': lease }));
+    await world.plane.mustKubectl(['delete', 'lease', LEASE, '-n', DRIVER_NAMESPACE, '--ignore-not-found']);
+    const controller = await world.startController(give({ ...stockFlags, 'leader-election-lease-lock-name': LEASE }));
     world.maxNodes = 4;
     const [node] = await world.addNodes(1);
     await world.formDomain([node]);
@@ -136,7 +140,7 @@ for (const [form, give] of [
       'LOG_LEVEL=2',
       'IMEX_WAIT_FOR_QUORUM=NONE',
     ]);
-    const held = await world.plane.mustKubectl(['get', 'lease', lease, '-n', DRIVER_NAMESPACE, '-o', 'json']);
+    const held = await world.plane.mustKubectl(['get', 'lease', LEASE, '-n', DRIVER_NAMESPACE, '-o', 'json']);
     expect(JSON.parse(held).spec).toMatchObject({
       holderIdentity: expect.stringMatching(/^stock-pod-[0-9a-f-]{36}$/),
       leaseDurationSeconds: 90,

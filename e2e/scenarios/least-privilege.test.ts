@@ -8,6 +8,7 @@ import {
   DOMAIN_LABEL,
   DOMAINS,
   daemonSetName,
+  KEEP_WARM_ANNOTATION,
   MAX_NODES_LIMIT,
   MEMBERS_ANNOTATION,
   RESTARTS_ANNOTATION,
@@ -390,8 +391,8 @@ describe('with automatic domains, the controller', () => {
   let controller: Api;
 
   beforeAll(async () => {
-    const items = render({ automaticDomains: { enabled: true } }, { namespace: DRIVER_NAMESPACE }).filter(
-      ({ metadata }) => /-(webhook|controller-domains)$/.test(metadata.name),
+    const items = render({}, { namespace: DRIVER_NAMESPACE }).filter(({ metadata }) =>
+      /-(webhook|controller-domains)$/.test(metadata.name),
     );
     await plane.mustKubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
     controller = await apiWith(await plane.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT));
@@ -403,7 +404,7 @@ describe('with automatic domains, the controller', () => {
   test('creates, changes and deletes an automatic domain', async () => {
     const ref = { ...domains, name: 'made' };
     await controller.create(domains, domain(ref.name, { [AUTOMATIC_LABEL]: ref.name }));
-    await controller.merge(ref, { metadata: { annotations: { note: 'x' } } });
+    await controller.merge(ref, { metadata: { annotations: { [KEEP_WARM_ANNOTATION]: '1m' } } });
     await controller.delete(ref);
     expect(await plane.api.get(ref)).toBeUndefined();
   });

@@ -1,34 +1,30 @@
 {{- if and (include "compute-domains.enabled" .) (include "compute-domains.wakesPods" .) }}
 {{- $name := printf "%s-pods" (include "compute-domains.controller" .) }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels: {{- include "compute-domains.labels" . | nindent 4 }}
-spec:
-  {{- include "compute-domains.policy.onlyController" . | nindent 2 }}
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [pods]
-        operations: [UPDATE]
-  variables:
-    - name: old
-      expression: dyn(oldObject.metadata)
-    - name: new
-      expression: dyn(object.metadata)
-    - name: oldAnnotations
-      expression: variables.old.?annotations.orValue({})
-    - name: annotations
-      expression: variables.new.?annotations.orValue({})
+---
+{{ include "compute-domains.policy.forController" (list . $name "" "pods" "UPDATE") }}
   validations:
     - reason: Forbidden
       message: the controller may change only the compute-domains/wake annotation of a pod
       expression: >-
         object.spec == oldObject.spec &&
-        {{ include "compute-domains.policy.sameExcept" (list "variables.old" "variables.new" (list "annotations" "managedFields")) }} &&
-        {{ include "compute-domains.policy.sameExcept" (list "variables.oldAnnotations" "variables.annotations" (list "compute-domains/wake")) }}
+        {{ include "compute-domains.policy.metadataSameExcept" (list "annotations") }} &&
+        {{ include "compute-domains.policy.sameExcept" (list "variables.oldAnnotations" "variables.newAnnotations" (list "compute-domains/wake")) }}
+---
+{{ include "compute-domains.policy.binding" (list . $name) }}
+{{- end }}
+
+{{- if include "compute-domains.hasPolicies" . }}
+{{- $name := printf "%s-pod-deletion" (include "compute-domains.controller" .) }}
+{{- $daemonLabels := include "compute-domains.daemonSelector" . | fromYaml | toJson }}
+---
+{{ include "compute-domains.policy.forController" (list . $name "" "pods" "DELETE") }}
+  validations:
+    - reason: Forbidden
+      message: the controller may delete only daemon pods
+      expression: >-
+        'resource.nvidia.com/computeDomain' in variables.oldLabels ||
+        {{ $daemonLabels }}.all(k,
+        variables.oldLabels[?k].orValue('') == {{ $daemonLabels }}[k])
 ---
 {{ include "compute-domains.policy.binding" (list . $name) }}
 {{- end }}

@@ -12,6 +12,7 @@ kind: ClusterRole
 metadata:
   name: {{ $name }}
   labels: {{- include "compute-domains.labels" . | nindent 4 }}
+# RBAC cannot say "its own". The policies in controller-*-policy.yaml narrow each write to that.
 rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains]
@@ -87,7 +88,18 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    resourceNames: {{ include "compute-domains.leases" $ }}
+    verbs: [get, update]
+  # RBAC cannot name an object that does not exist yet, so an admission policy does.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  {{- if and $.Values.controller.hostNetwork (include "compute-domains.onOpenShift" $) }}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [hostnetwork-v2]
+    verbs: [use]
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
