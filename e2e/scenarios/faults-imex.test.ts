@@ -137,6 +137,7 @@ scenario('IMEX answers READY, but logs an error and refuses a peer: the entry sa
       status: 'Ready',
       advice: 'cannot import memory from node 0',
       peerMessage: `the node lists differ: not connected to ${odd.name} (MAP_MISMATCH)`,
+      peerDetails: { count: 1, peers: [{ node: odd.name, cause: 'nodeList' }] },
     });
   expect(node.imexRuns()).toHaveLength(1);
 });

@@ -185,7 +185,7 @@ scenario('a link that is down, and a restart that is over', async (world) => {
   const text = await expectWhy(world, 'train', 1, [
     new RegExp(`VersionMismatch on 1 node.*\n  - ${oldDriver.name}: runs driver 570.158.01, while 2 nodes`),
     `kubectl describe node/${oldDriver.name}`,
-    `${oddList.name}: the broken links lead to this node: the node lists differ`,
+    `${oddList.name}: has no link to 2 peers: the node lists differ`,
   ]);
   expect(text).not.toContain('firewall');
   for (const subject of ['train', 'job/work']) {
@@ -197,7 +197,7 @@ scenario('a link that is down, and a restart that is over', async (world) => {
   sound[0].killImex();
   const remembered = new RegExp(`IMEXRestarted.*\n  - ${sound[0].name}: at .*SIGKILL`);
   await expectWhy(world, 'train', 1, [remembered]);
-  await expectWhy(world, `node/${sound[0].name}`, 1, [remembered]);
+  await expectWhy(world, `node/${sound[0].name}`, 0, [remembered]);
 });
 
 scenario('a labelled job, before the webhook answers and after', async (world) => {

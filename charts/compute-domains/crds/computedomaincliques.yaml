@@ -75,6 +75,39 @@ spec:
                     type: string
                     maxLength: 256
                     description: The peers that peerReason concerns, with the cause that IMEX states.
+                  peerDetails:
+                    type: object
+                    description: What peerMessage says, as fields for programs.
+                    required: [count, peers]
+                    properties:
+                      driverVersion:
+                        type: string
+                        maxLength: 64
+                        description: This node's driver version, if the versions differ.
+                      count:
+                        type: integer
+                        description: How many peers peerReason concerns.
+                      peers:
+                        type: array
+                        maxItems: 3
+                        description: The first three of them, gravest cause first.
+                        x-kubernetes-list-type: atomic
+                        items:
+                          type: object
+                          description: One peer.
+                          required: [node, cause]
+                          properties:
+                            node:
+                              type: string
+                              description: The name of its Node.
+                            cause:
+                              type: string
+                              maxLength: 64
+                              description: Why the link is down, which is version, nodeList, authentication, lost or unreachable.
+                            driverVersion:
+                              type: string
+                              maxLength: 64
+                              description: Its driver version, if the versions differ and IMEX tells it.
                   advice:
                     type: string
                     maxLength: 256

@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import * as v from 'valibot';
+import { peerDetailsSchema } from './links.ts';
 import { metaSchema, readinessSchema } from './meta.ts';
 import { CLIQUE_LABEL } from './names.ts';
 
@@ -15,12 +16,13 @@ export const entrySchema = v.looseObject({
   message: v.optional(v.string()),
   peerReason: v.optional(v.string()),
   peerMessage: v.optional(v.string()),
+  peerDetails: v.optional(peerDetailsSchema),
   advice: v.optional(v.string()),
 });
 export type Entry = v.InferOutput<typeof entrySchema>;
 
 /** The fields of an entry that explain its status. */
-export const DETAIL_FIELDS = ['reason', 'message', 'peerReason', 'peerMessage', 'advice'] as const;
+export const DETAIL_FIELDS = ['reason', 'message', 'peerReason', 'peerMessage', 'peerDetails', 'advice'] as const;
 export type EntryReport = Pick<Entry, 'status' | (typeof DETAIL_FIELDS)[number]>;
 
 export const cliqueSchema = v.looseObject({

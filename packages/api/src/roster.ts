@@ -8,7 +8,7 @@ import {
   takenIndices,
 } from './clique.ts';
 import type { StatusNode } from './domain.ts';
-import { readPeerMessage } from './links.ts';
+import type { PeerDetails } from './links.ts';
 import type { DaemonPod } from './pod.ts';
 import { ENTRY_REASONS, type NodeReason, PEER_REASONS, type PeerReason } from './reasons.ts';
 import { compareText, oneLine } from './text.ts';
@@ -16,6 +16,10 @@ import { compareText, oneLine } from './text.ts';
 export interface Finding<Reason extends string> {
   readonly reason: Reason;
   readonly message: string;
+}
+
+export interface PeerProblem extends Finding<PeerReason> {
+  readonly details?: PeerDetails | undefined;
 }
 
 /** One node of a domain, as its clique entry, its daemon pod, its labels and its claims show it. */
@@ -26,7 +30,7 @@ export interface RosterNode {
   readonly pod: DaemonPod | undefined;
   /** Undefined exactly when the node is Ready. */
   readonly problem: Finding<NodeReason> | undefined;
-  readonly peerProblem?: Finding<PeerReason> | undefined;
+  readonly peerProblem?: PeerProblem | undefined;
   /** The last error that its IMEX logged while it answered READY. */
   readonly advice?: string | undefined;
   /** The scheduler has given a pod the domain's channel on it, so the domain waits for it. */
@@ -125,15 +129,10 @@ export function buildRoster(sources: RosterSources): RosterNode[] {
 function withoutIdleLinks(roster: RosterNode[]): RosterNode[] {
   const idle = new Set(roster.filter((node) => !isMember(node)).map(({ name }) => name));
   if (idle.size === 0) return roster;
-  const namesOnlyIdle = (message: string): boolean => {
-    const { peers } = readPeerMessage(message);
-    // A message that does not end with a peer has been cut short, and may stand for others.
-    return message.endsWith(')') && peers.length > 0 && peers.every(({ node }) => idle.has(node));
-  };
+  const namesOnlyIdle = ({ details }: PeerProblem): boolean =>
+    details !== undefined && details.count === details.peers.filter(({ node }) => idle.has(node)).length;
   return roster.map((node) =>
-    node.peerProblem && isMember(node) && namesOnlyIdle(node.peerProblem.message)
-      ? { ...node, peerProblem: undefined }
-      : node,
+    node.peerProblem && isMember(node) && namesOnlyIdle(node.peerProblem) ? { ...node, peerProblem: undefined } : node,
   );
 }
 
@@ -211,9 +210,9 @@ export function adviceOf({ advice }: Entry): string | undefined {
   return oneLine(advice ?? '') || undefined;
 }
 
-export function peerProblemOf({ peerReason, peerMessage = '' }: Entry): Finding<PeerReason> | undefined {
+export function peerProblemOf({ peerReason, peerMessage = '', peerDetails }: Entry): PeerProblem | undefined {
   const reason = peerReason === undefined ? undefined : PEER_REASONS.find((known) => known === peerReason);
-  return reason && { reason, message: oneLine(peerMessage) };
+  return reason && { reason, message: oneLine(peerMessage), details: peerDetails };
 }
 
 export function entryProblem(entry: Pick<Entry, 'status' | 'reason' | 'message'>): Finding<NodeReason> | undefined {

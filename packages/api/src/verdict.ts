@@ -1,3 +1,4 @@
+import { findSuspects } from './link-suspects.ts';
 import { BLOCKED_REASONS, nodeStateOf, PEER_REASONS, type PeerReason, type ReadyReason } from './reasons.ts';
 import { type Finding, isMember, type RosterNode } from './roster.ts';
 import { countOf, firstFew } from './text.ts';
@@ -86,7 +87,11 @@ export function judgePeerLinks(roster: readonly RosterNode[]): Finding<PeerReaso
   for (const reason of PEER_REASONS) {
     const alike = reporters.filter(({ peerProblem }) => peerProblem?.reason === reason);
     const [first] = alike;
-    if (first) return { reason, message: `reported by ${names(alike)} (${first.name}: ${first.peerProblem?.message})` };
+    if (!first) continue;
+    // A tenant can read nothing but this message, so it names the node at fault and not just the first to complain.
+    const suspect = findSuspects(roster).find(({ cause }) => (cause === 'version') === (reason === 'VersionMismatch'));
+    const example = suspect ? `${suspect.node} ${suspect.message}` : `${first.name}: ${first.peerProblem?.message}`;
+    return { reason, message: `reported by ${names(alike)} (${example})` };
   }
   return undefined;
 }

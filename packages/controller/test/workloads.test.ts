@@ -164,10 +164,11 @@ describe("the DaemonSet's refusal", () => {
 });
 
 test.each([
-  ['node-1 (RECOVERING)', []],
-  ['node-1 (RECOVERING), node-2 (RECOVERING)', ['PeersDisconnected']],
+  [['node-1'], []],
+  [['node-1', 'node-2'], ['PeersDisconnected']],
 ])("a link to warm node-1 is not the job's: %s", (peers, warnings) => {
-  const report = entry(0, { peerReason: 'PeersDisconnected', peerMessage: `not connected to ${peers}` });
+  const peerDetails = { count: peers.length, peers: peers.map((node) => ({ node, cause: 'lost' })) };
+  const report = entry(0, { peerReason: 'PeersDisconnected', peerMessage: 'not connected', peerDetails });
   const leader = new Leader();
   const cliques = [clique([report, entry(1), entry(2)])];
   leader.pass({ ...running(0, 2), cliques, pods: running(0, 1, 2).pods, hintedNodes: [hinted(1)] });

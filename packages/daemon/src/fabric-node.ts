@@ -162,8 +162,8 @@ export class FabricNode {
   #report(): EntryReport {
     const { problem } = this.#supervisor;
     if (problem) return { status: 'NotReady', ...problem };
-    const { finding } = this.#peers;
-    return { status: 'Ready', peerReason: finding?.reason, peerMessage: finding?.message, advice: this.#advice.text };
+    const { reason: peerReason, message: peerMessage, details: peerDetails } = this.#peers.finding ?? {};
+    return { status: 'Ready', peerReason, peerMessage, peerDetails, advice: this.#advice.text };
   }
 
   /** Until IMEX has first run, a file that cannot be written ends the daemon, so that its pod shows the cause. */

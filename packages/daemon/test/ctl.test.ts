@@ -1,4 +1,3 @@
-import { readPeerMessage } from '@compute-domains/api/links';
 import { MAX_ENTRY_MESSAGE_LENGTH } from '@compute-domains/api/reasons';
 import { systemClock } from '@compute-domains/service/clock';
 import * as fc from 'fast-check';
@@ -67,24 +66,33 @@ describe('-N -j', () => {
     [report('RECOVERING'), 'PeersDisconnected', 'the connection was lost: not connected to node-1 (RECOVERING)'],
     [report(undefined), 'PeerLinksUnknown', 'IMEX lists no link to node-1'],
   ])('names the peer in finding %#', (stdout, reason, message) => {
-    expect(judgeLinks(exited(stdout), 0, PEERS)).toEqual({ reason, message });
+    expect(judgeLinks(exited(stdout), 0, PEERS)).toMatchObject({ reason, message });
   });
 
   test.each([
-    [report('INVALID', '570'), { ownVersion: '580', cause: 'version', peers: [{ node: 'node-1', detail: '570' }] }],
-    [report('AUTH_ERROR'), { cause: 'authentication', peers: [{ node: 'node-1', detail: 'AUTH_ERROR' }] }],
-    [report('NEVER_CONNECTED'), { cause: 'unreachable', peers: [{ node: 'node-1', detail: 'NEVER_CONNECTED' }] }],
-    [report(undefined), { peers: [] }],
-  ])('gives a message that the kubectl plugin can read back: %#', (stdout, facts) => {
-    expect(readPeerMessage(judgeLinks(exited(stdout), 0, PEERS).message)).toEqual(facts);
+    [
+      report('INVALID', '570'),
+      { driverVersion: '580', count: 1, peers: [{ node: 'node-1', cause: 'version', driverVersion: '570' }] },
+    ],
+    [report('AUTH_ERROR'), { count: 1, peers: [{ node: 'node-1', cause: 'authentication' }] }],
+    [report('NEVER_CONNECTED'), { count: 1, peers: [{ node: 'node-1', cause: 'unreachable' }] }],
+    [report(undefined), undefined],
+  ])('gives the same as fields: %#', (stdout, details) => {
+    expect(judgeLinks(exited(stdout), 0, PEERS).details).toEqual(details);
   });
 
   test('puts a stated cause first, where neither other peers nor long names can push it out', () => {
     const states = ['CONNECTED', ...Array(4).fill('NEVER_CONNECTED'), 'NODE_MAP_MISMATCH'];
     const connections = Object.fromEntries(states.map((status, index) => [index, { status }]));
     const peers = new Map([1, 2, 3, 4, 5].map((index) => [index, `${index}`.repeat(253)]));
-    const { message } = judgeLinks(exited(JSON.stringify({ nodes: { 0: { connections } } })), 0, peers);
-    expect([readPeerMessage(message).cause, message]).toEqual(['nodeList', expect.stringContaining('to 555')]);
+    const { message, details } = judgeLinks(exited(JSON.stringify({ nodes: { 0: { connections } } })), 0, peers);
+    expect(message).toContain('to 555');
+    expect([details.count, ...details.peers.map(({ cause }) => cause)]).toEqual([
+      5,
+      'nodeList',
+      'unreachable',
+      'unreachable',
+    ]);
   });
 
   test('that is cut short or malformed is unknown, and never a clean bill', () => {

@@ -4,7 +4,13 @@ import { refTo } from '@compute-domains/kube/client/resource';
 import type { Step } from '../executor.ts';
 import type { Cause, CliquePlan } from './plan.ts';
 
-const WITHDRAWN = { status: 'NotReady', peerReason: undefined, peerMessage: undefined, advice: undefined } as const;
+const WITHDRAWN = {
+  status: 'NotReady',
+  peerReason: undefined,
+  peerMessage: undefined,
+  peerDetails: undefined,
+  advice: undefined,
+} as const;
 
 function reportFor(cause: Cause): EntryReport {
   return cause === 'terminating'

@@ -97,7 +97,8 @@ function isIntact(self: Identity, clique: Clique, entry: Entry): boolean {
 }
 
 export function sameReport(a: EntryReport, b: EntryReport): boolean {
-  return a.status === b.status && DETAIL_FIELDS.every((field) => a[field] === b[field]);
+  // `peerDetails` says what `peerMessage` says, so it changes only with that.
+  return a.status === b.status && DETAIL_FIELDS.every((field) => field === 'peerDetails' || a[field] === b[field]);
 }
 
 /** The index that IMEX should run under. It carries on without an entry for as long as its index is still free. */

@@ -1,5 +1,4 @@
-import type { PeerReason } from '@compute-domains/api/reasons';
-import type { Finding } from '@compute-domains/api/roster';
+import type { PeerProblem } from '@compute-domains/api/roster';
 import { sleep } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
 import { restartOnError } from '@compute-domains/service/restart';
@@ -26,7 +25,7 @@ function printedBy(result: CtlResult | undefined): string | undefined {
 /** Checks the links to the peers whenever the clique has been unchanged for an interval. */
 export class LinkMonitor {
   readonly #options: LinkMonitorOptions;
-  #finding: Finding<PeerReason> | undefined;
+  #finding: PeerProblem | undefined;
   #subjectKey: string | undefined;
   #checks: AbortController | undefined;
 
@@ -34,7 +33,7 @@ export class LinkMonitor {
     this.#options = options;
   }
 
-  get finding(): Finding<PeerReason> | undefined {
+  get finding(): PeerProblem | undefined {
     return this.#finding;
   }
 

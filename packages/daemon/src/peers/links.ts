@@ -1,6 +1,12 @@
-import { disconnectedMessage, linkCauseOf, UNKNOWN_VERSION, versionMessage } from '@compute-domains/api/links';
+import {
+  LINK_CAUSE_TEXTS,
+  LINK_CAUSES,
+  linkCauseOf,
+  MOST_NAMED_PEERS,
+  type PeerDetails,
+} from '@compute-domains/api/links';
 import type { PeerReason } from '@compute-domains/api/reasons';
-import type { Finding } from '@compute-domains/api/roster';
+import type { PeerProblem } from '@compute-domains/api/roster';
 import { firstFew, oneLine } from '@compute-domains/api/text';
 import * as v from 'valibot';
 import type { CtlResult } from '../imex/answer.ts';
@@ -23,8 +29,12 @@ export function judgeLinks(
   result: CtlResult,
   ownIndex: number,
   readyPeers: ReadonlyMap<number, string>,
-): Finding<PeerReason> | undefined {
-  const finding = (reason: PeerReason, message: string): Finding<PeerReason> => ({ reason, message: oneLine(message) });
+): PeerProblem | undefined {
+  const finding = (reason: PeerReason, message: string, details?: PeerDetails): PeerProblem => ({
+    reason,
+    message: oneLine(message),
+    details,
+  });
   if (result.kind === 'failed') return finding('PeerLinksUnknown', result.message);
   const nodes = parseNodes(result.stdout);
   const own = nodes?.[ownIndex];
@@ -33,20 +43,45 @@ export function judgeLinks(
   const peers = [...readyPeers]
     .sort(([a], [b]) => a - b)
     .map(([index, node]) => ({ node, version: nodes[index]?.version, link: own.connections[index]?.status }));
-  const otherVersion = peers
-    .filter(({ version, link = '' }) =>
-      version && own.version ? version !== own.version : linkCauseOf(link) === 'version',
-    )
-    .map(({ node, version }) => ({ node, detail: version || UNKNOWN_VERSION }));
-  if (otherVersion.length > 0) {
-    return finding('VersionMismatch', versionMessage(own.version || UNKNOWN_VERSION, otherVersion));
-  }
-  const down = peers.flatMap(({ node, link }) =>
-    link === undefined || link === 'CONNECTED' ? [] : [{ node, detail: link }],
+  const otherVersion = peers.filter(({ version, link = '' }) =>
+    version && own.version ? version !== own.version : linkCauseOf(link) === 'version',
   );
-  if (down.length > 0) return finding('PeersDisconnected', disconnectedMessage(down));
+  if (otherVersion.length > 0) {
+    const list = firstFew(otherVersion.map(({ node, version }) => `${node} (${version || 'unknown'})`));
+    const named = otherVersion.map(({ node, version }) => ({
+      node,
+      cause: 'version',
+      driverVersion: versionOf(version),
+    }));
+    const details = { driverVersion: versionOf(own.version), ...detailsOf(named) };
+    return finding('VersionMismatch', `runs ${own.version || 'unknown'}, unlike ${list}`, details);
+  }
+  // The gravest cause comes first, so that it is among the peers that are named.
+  const down = peers
+    .flatMap(({ node, link }) =>
+      link === undefined || link === 'CONNECTED' ? [] : { node, link, cause: linkCauseOf(link) },
+    )
+    .sort((a, b) => LINK_CAUSES.indexOf(a.cause) - LINK_CAUSES.indexOf(b.cause));
+  if (down[0]) {
+    const lead = down[0].cause === 'unreachable' ? '' : `${LINK_CAUSE_TEXTS[down[0].cause]}: `;
+    const list = firstFew(down.map(({ node, link }) => `${node} (${link})`));
+    return finding(
+      'PeersDisconnected',
+      `${lead}not connected to ${list}`,
+      detailsOf(down.map(({ node, cause }) => ({ node, cause }))),
+    );
+  }
   const unlisted = peers.filter(({ link }) => link === undefined).map(({ node }) => node);
   return unlisted.length > 0 ? finding('PeerLinksUnknown', `IMEX lists no link to ${firstFew(unlisted)}`) : undefined;
+}
+
+function detailsOf(peers: PeerDetails['peers']): PeerDetails {
+  return { count: peers.length, peers: peers.slice(0, MOST_NAMED_PEERS) };
+}
+
+/** The CRD takes 64 characters. IMEX may refuse a peer for its version without telling which that is. */
+function versionOf(text: string | undefined): string | undefined {
+  return oneLine(text ?? '', 64) || undefined;
 }
 
 function parseNodes(stdout: string): v.InferOutput<typeof reportSchema>['nodes'] | undefined {

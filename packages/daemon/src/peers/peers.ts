@@ -1,5 +1,4 @@
-import type { PeerReason } from '@compute-domains/api/reasons';
-import type { Finding } from '@compute-domains/api/roster';
+import type { PeerProblem } from '@compute-domains/api/roster';
 import { oneLine } from '@compute-domains/api/text';
 import { sleep } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
@@ -43,7 +42,7 @@ export class Peers {
   }
 
   /** While the hosts file cannot be written, IMEX may not know where its peers are. */
-  get finding(): Finding<PeerReason> | undefined {
+  get finding(): PeerProblem | undefined {
     return this.#fileFault ? { reason: 'PeerLinksUnknown', message: this.#fileFault } : this.#links.finding;
   }
 

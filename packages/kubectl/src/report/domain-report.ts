@@ -1,5 +1,6 @@
 import { countPendingPods } from '@compute-domains/api/claim';
 import { findCondition } from '@compute-domains/api/domain';
+import { findSuspects } from '@compute-domains/api/link-suspects';
 import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import { PEER_REASONS } from '@compute-domains/api/reasons';
 import { MAX_RESTART_RECORDS } from '@compute-domains/api/restarts';
@@ -42,7 +43,17 @@ export function reportDomain(snapshot: Snapshot, { kubectl, minNodes }: ReportTe
   const ofPods = [...(job?.causes ?? []), ...(scene && !scene.local.pods ? unplacedPods(summary, kubectl) : [])];
   const pods = (scene?.local.pods && job?.pods) ?? null;
   const hasWorkloadCauses = ofPods.some(({ reason }) => reason !== 'PodFailed' && reason !== 'SizeUnknown');
-  const ofDaemons = findCauses({ snapshot, summary, nodes, scene, pods, hasWorkloadCauses, kubectl, minNodes });
+  const ofDaemons = findCauses({
+    snapshot,
+    suspects: findSuspects(membership.roster),
+    summary,
+    nodes,
+    scene,
+    pods,
+    hasWorkloadCauses,
+    kubectl,
+    minNodes,
+  });
   const causes = inOrder([...ofPods, ...ofDaemons]);
   return withCleanText({
     apiVersion: OUTPUT_VERSION,

@@ -1,4 +1,5 @@
 /** What the modules that find a domain's causes have in common. */
+import type { Suspect } from '@compute-domains/api/link-suspects';
 import type { DomainReason, DomainSummary, Evidence, NextStep, NodeReport, PodReport } from './documents.ts';
 import { groupBy } from './group.ts';
 import type { Snapshot } from './snapshot.ts';
@@ -8,6 +9,7 @@ export interface CauseInput {
   readonly snapshot: Snapshot;
   readonly summary: DomainSummary;
   readonly nodes: readonly NodeReport[];
+  readonly suspects: readonly Suspect[];
   readonly scene: Scene | undefined;
   readonly pods: readonly PodReport[] | null;
   readonly hasWorkloadCauses: boolean;
