@@ -1,17 +1,9 @@
 import * as v from 'valibot';
 import { CLIQUES_GATE } from './gates.ts';
 import { type Meta, metaSchema } from './meta.ts';
-import { DAEMON_CONTAINER, HINT_LABEL, TEMPLATE_HASH_ANNOTATION } from './names.ts';
+import { DAEMON_CONTAINER } from './names.ts';
 
-/** What all daemons of a clique must share, as it stands in their variables. Peers that differ refuse each other. */
-export interface PeerSettings {
-  readonly maxNodes: string;
-  readonly dnsNameFormat: string;
-  /** Empty when there are none. */
-  readonly overrides: string;
-}
-
-/** What is kept of a domain's DaemonSet, whichever controller made it. */
+/** The DaemonSet of an adopted domain. NVIDIA's controller makes one for each domain, and so did release 0.1.0. */
 export interface DomainDaemonSet {
   readonly metadata: Meta;
   readonly runsDaemon: boolean;
@@ -21,25 +13,14 @@ export interface DomainDaemonSet {
   readonly claimTemplateName: string | undefined;
   /** By the DaemonSet controller's own count. */
   readonly hasPods: boolean;
-  /** Some of its pods were made from an earlier template. */
-  readonly hasOutdatedPods: boolean;
-  /** It also runs on the nodes that have the hint for its domain. */
-  readonly followsHints: boolean;
-  /** Undefined when NVIDIA's controller made it: the name format of those daemons depends on their version. */
-  readonly peerSettings: PeerSettings | undefined;
 }
 
 const count = v.optional(v.number(), 0);
-const termSchema = v.object({ matchExpressions: v.optional(v.array(v.object({ key: v.string() })), []) });
-const nodeAffinitySchema = v.object({
-  requiredDuringSchedulingIgnoredDuringExecution: v.optional(v.object({ nodeSelectorTerms: v.array(termSchema) })),
-});
 const daemonSetSchema = v.object({
   metadata: metaSchema,
   spec: v.object({
     template: v.object({
       spec: v.object({
-        affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })),
         containers: v.array(
           v.object({
             name: v.string(),
@@ -50,43 +31,22 @@ const daemonSetSchema = v.object({
       }),
     }),
   }),
-  status: v.optional(
-    v.object({
-      observedGeneration: count,
-      desiredNumberScheduled: count,
-      currentNumberScheduled: count,
-      updatedNumberScheduled: count,
-    }),
-    {},
-  ),
+  status: v.optional(v.object({ desiredNumberScheduled: count, currentNumberScheduled: count }), {}),
 });
 
 export function parseDaemonSet(raw: unknown): DomainDaemonSet {
   const { metadata, spec, status } = v.parse(daemonSetSchema, raw);
-  const { affinity, containers, resourceClaims } = spec.template.spec;
+  const { containers, resourceClaims } = spec.template.spec;
   const daemon = containers.find(({ name }) => name === DAEMON_CONTAINER);
-  const env = daemon?.env ?? [];
-  const variable = (name: string): string => env.find((entry) => entry.name === name)?.value ?? '';
-  const peerSettings = {
-    maxNodes: variable('MAX_NODES_PER_IMEX_DOMAIN'),
-    dnsNameFormat: variable('DNS_NAME_FORMAT'),
-    overrides: variable('IMEX_CONFIG_OVERRIDES'),
-  };
-  const isOurs = metadata.annotations?.[TEMPLATE_HASH_ANNOTATION] !== undefined;
-  const terms = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
-  // Just after the template has changed, the status still counts the pods against the old one.
-  const updatedPods = status.observedGeneration < (metadata.generation ?? 0) ? 0 : status.updatedNumberScheduled;
+  const variable = (name: string): string => daemon?.env?.find((entry) => entry.name === name)?.value ?? '';
   return {
     metadata,
     runsDaemon: daemon !== undefined,
-    maxNodes: Number.parseInt(peerSettings.maxNodes, 10) || undefined,
+    maxNodes: Number.parseInt(variable('MAX_NODES_PER_IMEX_DOMAIN'), 10) || undefined,
     usesCliques: variable('FEATURE_GATES')
       .split(',')
       .some((gate) => gate.trim() === `${CLIQUES_GATE}=true`),
     claimTemplateName: resourceClaims?.[0]?.resourceClaimTemplateName,
     hasPods: Boolean(status.desiredNumberScheduled || status.currentNumberScheduled),
-    hasOutdatedPods: updatedPods < status.currentNumberScheduled,
-    followsHints: terms.some(({ matchExpressions }) => matchExpressions.some(({ key }) => key === HINT_LABEL)),
-    peerSettings: isOurs && peerSettings.maxNodes && peerSettings.dnsNameFormat ? peerSettings : undefined,
   };
 }

@@ -20,7 +20,7 @@ export const FINALIZER = DOMAIN_LABEL;
 export const DOMAIN_NAME_ANNOTATION = `${GROUP}/computeDomainName`;
 export const MEMBERS_ANNOTATION = `${GROUP}/members`;
 
-/** A digest of the pod template that this controller wrote into a DaemonSet. */
+/** On the resident DaemonSet and on its pods, a digest of what the controller wrote into the pod template. */
 export const TEMPLATE_HASH_ANNOTATION = `${GROUP}/templateHash`;
 
 /** NVIDIA's plugin and GPU feature discovery label each node with its NVLink partition. */
@@ -35,8 +35,16 @@ export const PROTECT_ANNOTATION = `${PREFIX}/protect`;
 export const KEEP_WARM_ANNOTATION = `${PREFIX}/keep-warm`;
 /** On a workload template, `<domain UID>/<namespace>/<name>`. A copy has it too, but is not at the place that it names. */
 export const ORIGIN_ANNOTATION = `${PREFIX}/origin`;
-/** On a Node, the UID of the domain whose daemon may run there for as long as the plugin's label is absent. */
+/** On a Node, the UID of the domain that its daemon should serve while the kubelet plugin's label is absent. */
 export const HINT_LABEL = `${PREFIX}/hint`;
+/** On a Node, the details of its hint. */
+export const HINT_ANNOTATION = HINT_LABEL;
+/** On the resident daemons' DaemonSet, its pods and their holder domain. */
+export const RESIDENT_LABEL = `${PREFIX}/resident`;
+/** On a resident daemon's pod, the domain that it serves and since when. */
+export const ASSIGNMENT_ANNOTATION = `${PREFIX}/assignment`;
+/** On a clique, the settings that all of its daemons must share. */
+export const PEER_SETTINGS_ANNOTATION = `${PREFIX}/peer-settings`;
 /** On a workload pod. Any change to a pod makes the kubelet ask the plugin again. */
 export const WAKE_ANNOTATION = `${PREFIX}/wake`;
 /** On a daemon pod, its latest restart of IMEX. On a Node, the latest restarts under any job. */
@@ -61,6 +69,10 @@ export const CHANNEL_DEVICE_CLASS = 'compute-domain-default-channel.nvidia.com';
 /** The device classes of NVIDIA's driver for GPUs. */
 export const GPU_DEVICE_CLASSES: readonly string[] = ['gpu.nvidia.com', 'mig.nvidia.com'];
 export const DAEMON_CONTAINER = 'compute-domain-daemon';
+/** The DaemonSet that runs one daemon on each GPU node, in the driver's namespace. */
+export const RESIDENT_DAEMON_SET = 'compute-domain-daemon';
+/** The domain that the resident daemons' claims name, in the driver's namespace. */
+export const HOLDER_DOMAIN = 'compute-domain-daemons';
 
 /** The field manager and event source of the controller. */
 export const CONTROLLER_NAME = 'compute-domains-controller';

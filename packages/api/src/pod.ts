@@ -1,14 +1,23 @@
 import * as v from 'valibot';
 import { type Meta, metaSchema } from './meta.ts';
-import { CLIQUE_LABEL, DAEMON_CONTAINER, DOMAIN_LABEL } from './names.ts';
+import { CLIQUE_LABEL, DAEMON_CONTAINER, DOMAIN_LABEL, RESIDENT_LABEL, TEMPLATE_HASH_ANNOTATION } from './names.ts';
 import type { BlockedReason } from './reasons.ts';
+import { type Assignment, assignmentOf } from './resident.ts';
 import { type PodRestarts, podRestartsOf, recordTime } from './restarts.ts';
 import { oneLine } from './text.ts';
 
 /** What is kept of a daemon pod: a controller holds one of these for every GPU node. */
 export interface DaemonPod {
   readonly metadata: Pick<Meta, 'name' | 'namespace' | 'uid' | 'resourceVersion'>;
+  /** The domain that it serves. Undefined while a resident daemon is idle. */
   readonly domainUID: string | undefined;
+  /** It stays on its node between domains. Any other daemon pod belongs to the DaemonSet of one adopted domain. */
+  readonly resident?: boolean;
+  /** Of a resident daemon: the template that its pod was made from, and since when it has served its domain. */
+  readonly templateHash?: string | undefined;
+  readonly assignment?: Assignment | undefined;
+  /** The scheduler has bound it to its node, and so has given it the node's daemon device. */
+  readonly scheduled?: boolean;
   /** The node that it is bound to, or meant for while it waits for the scheduler. */
   readonly nodeName: string;
   readonly ip: string | undefined;
@@ -28,10 +37,8 @@ export interface DaemonPod {
   readonly createdAt?: string | undefined;
   /** The daemon's own account of the restarts of its IMEX. */
   readonly imexRestart?: PodRestarts | undefined;
-  /** How often the daemon's container has ended, and the last time and cause. Each end takes IMEX with it. */
-  readonly containerExit?:
-    | { readonly count: number; readonly time: string | undefined; readonly cause: string }
-    | undefined;
+  /** The last end of the daemon's container, which took IMEX with it. */
+  readonly containerExit?: { readonly time: string | undefined; readonly cause: string } | undefined;
 }
 
 const text = v.optional(v.string());
@@ -90,6 +97,10 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
   return {
     metadata: { name, namespace, uid, resourceVersion },
     domainUID: metadata.labels?.[DOMAIN_LABEL],
+    resident: metadata.labels?.[RESIDENT_LABEL] !== undefined,
+    templateHash: metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
+    assignment: assignmentOf(metadata.annotations),
+    scheduled: spec.nodeName !== undefined,
     nodeName: spec.nodeName ?? term?.matchFields?.[0]?.values?.[0] ?? '',
     ip: status?.podIP,
     cliqueID: metadata.labels?.[CLIQUE_LABEL],
@@ -108,11 +119,11 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
 
 function lastExit(container: Container | undefined): DaemonPod['containerExit'] {
   const exit = container?.state?.terminated ?? container?.lastState?.terminated;
-  // The kubelet counts a restart only when it starts the next container.
-  const count = (container?.restartCount ?? 0) + (exit && containerState(container) === 'down' ? 1 : 0);
-  if (count === 0) return undefined;
-  const cause = oneLine(`the daemon's container ended${exit ? ` with ${describeExit(exit)}` : ''}`);
-  return { count, time: recordTime(exit?.finishedAt), cause };
+  if (!exit) return undefined;
+  return {
+    time: recordTime(exit.finishedAt),
+    cause: oneLine(`the daemon's container ended with ${describeExit(exit)}`),
+  };
 }
 
 function describeExit({ exitCode, message, reason }: Termination): string {

@@ -1,5 +1,6 @@
 /** The records of IMEX restarts. A restart ends a job's memory exports, however soon the node is Ready again. */
 import * as v from 'valibot';
+import { type Annotations, readJsonAnnotation } from './annotations.ts';
 import { RESTARTS_ANNOTATION } from './names.ts';
 import { compareText, oneLine } from './text.ts';
 
@@ -14,8 +15,15 @@ const restartSchema = v.object({ time: v.string(), cause: v.string() });
 export const domainRestartSchema = v.object({ ...restartSchema.entries, node: v.string() });
 export type DomainRestart = v.InferOutput<typeof domainRestartSchema>;
 
-/** A daemon keeps this on its own pod, because NVIDIA's CRD would drop it from the clique. */
-const podRestartsSchema = v.object({ ...restartSchema.entries, count: v.pipe(v.number(), v.safeInteger()) });
+/** A daemon keeps its latest restart on its own pod, because NVIDIA's CRD would drop it from the clique. */
+const podRestartsSchema = v.object({
+  ...restartSchema.entries,
+  count: v.pipe(v.number(), v.safeInteger()),
+  /** A resident daemon names the domain, since the record can outlast its pod's label. */
+  domainUID: v.optional(v.string()),
+  /** `namespace/name`, if the daemon knew it. */
+  domain: v.optional(v.string()),
+});
 export type PodRestarts = v.InferOutput<typeof podRestartsSchema>;
 
 /** A Node keeps a list of these, oldest first. `domain` is `namespace/name`. */
@@ -40,20 +48,17 @@ export function recordTime(text: string | null | undefined): string | undefined 
   return iso && /^\d{4}-/.test(iso) ? `${iso.slice(0, 19)}Z` : undefined;
 }
 
-type Annotations = Readonly<Record<string, string>> | undefined;
-
 export function podRestartsOf(annotations: Annotations): PodRestarts | undefined {
-  const restarts = readAnnotation(podRestartsSchema, annotations);
+  const restarts = readJsonAnnotation(annotations, RESTARTS_ANNOTATION, podRestartsSchema);
   const time = recordTime(restarts?.time);
-  return restarts && time ? { count: restarts.count, time, cause: oneLine(restarts.cause) } : undefined;
+  return restarts && time ? { ...restarts, time, cause: oneLine(restarts.cause) } : undefined;
 }
 
 export function nodeRestartsOf(annotations: Annotations): NodeRestart[] {
-  return readAnnotation(v.array(nodeRestartSchema), annotations) ?? [];
+  return readJsonAnnotation(annotations, RESTARTS_ANNOTATION, v.array(nodeRestartSchema)) ?? [];
 }
 
-/** Anyone who may edit the object can put any text here, so a malformed record counts as none. */
-function readAnnotation<T>(schema: v.GenericSchema<unknown, T>, annotations: Annotations): T | undefined {
-  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), annotations?.[RESTARTS_ANNOTATION]);
-  return result.success ? result.output : undefined;
+/** Whether the controller has copied a daemon's record to the Node. */
+export function isRecordedOnNode({ time, cause }: PodRestarts, nodeAnnotations: Annotations): boolean {
+  return nodeRestartsOf(nodeAnnotations).some((stored) => stored.time === time && stored.cause === cause);
 }

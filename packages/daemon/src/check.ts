@@ -7,9 +7,9 @@ import { configValue } from './imex/config.ts';
 import { probeImex } from './imex/ctl.ts';
 
 /** Asks IMEX itself. The directory outlives the pod, so no file in it proves anything. */
-export async function check({ cliqueID, imexDir, podIP }: CheckSettings): Promise<number> {
+export async function check({ cliqueID, imexDir, workDir = imexDir, podIP }: CheckSettings): Promise<number> {
   if (cliqueID === undefined) return 0;
-  const { config } = imexPaths(imexDir);
+  const { config } = imexPaths(workDir);
   const boundTo = configValue(readTextFile(config), BIND_ADDRESS_KEY);
   // An earlier pod's config points at an address that some other IMEX may have by now.
   if (podIP && boundTo && boundTo !== podIP) throw new UsageError(`not ready: ${config} is from an earlier pod`);

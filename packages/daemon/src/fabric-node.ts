@@ -1,7 +1,10 @@
 import type { EntryReport } from '@compute-domains/api/clique';
+import type { PeerSettings } from '@compute-domains/api/peer-settings';
 import type { Client } from '@compute-domains/kube/client/client';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { withDeadline } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
+import { UsageError } from '@compute-domains/service/errors';
 import { restartOnError } from '@compute-domains/service/restart';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import type { ImexFiles } from './files.ts';
@@ -10,11 +13,11 @@ import type { Imex } from './imex/imex.ts';
 import { Supervisor } from './imex/supervisor.ts';
 import type { Identity } from './membership/identity.ts';
 import { Membership } from './membership/membership.ts';
-import type { PodStanding } from './membership/own-pod.ts';
-import { imexIndexFor, type LeaveStage, WAIT_MESSAGES } from './membership/plan.ts';
-import { RestartRecord } from './membership/restart-record.ts';
+import type { AnnouncePod, PodStanding } from './membership/own-pod.ts';
+import { imexIndexFor, LEAVING, type LeaveStage, WAIT_MESSAGES } from './membership/plan.ts';
 import type { DaemonMetrics } from './metrics.ts';
 import { Peers } from './peers/peers.ts';
+import type { Service } from './service.ts';
 
 export interface FabricNodeOptions extends Dependencies {
   readonly self: Identity;
@@ -23,21 +26,28 @@ export interface FabricNodeOptions extends Dependencies {
   readonly files: ImexFiles;
   readonly metrics: DaemonMetrics;
   readonly peerCheckIntervalMs: number;
+  readonly announcePod: AnnouncePod;
+  /** Called when an IMEX that had been ready has died or lost its index. */
+  readonly onImexEnd: (cause: string) => void;
+  /** Called when `mayHaveExports` may have changed. */
+  readonly onImexChange?: () => void;
 }
 
 /** With the wait for IMEX between them, a shutdown stays inside the default grace period of 30 s. */
 const LEAVE_TIMEOUTS_MS: Readonly<Record<LeaveStage, number>> = { withdraw: 4000, remove: 10_000 };
 
 /** Connects the parts of a daemon: the clique decides IMEX's index and peers, and IMEX decides the entry's status. */
-export class FabricNode {
+export class FabricNode implements Service {
   readonly membership: Membership;
   readonly #options: FabricNodeOptions;
   readonly #supervisor: Supervisor;
   readonly #peers: Peers;
   readonly #advice: Advice;
-  readonly #restarts: RestartRecord;
   readonly #cliqueChanged: Wakeup;
+  readonly #entryChanged: Wakeup;
   readonly #working = new AbortController();
+  #isWithdrawn = false;
+  #peersSettings: PeerSettings | undefined;
   #hasStartedImex = false;
   #startupFailure: unknown;
 
@@ -45,6 +55,8 @@ export class FabricNode {
     const { clock, files, metrics } = options;
     this.#options = options;
     this.#cliqueChanged = new Wakeup(clock);
+    this.#entryChanged = new Wakeup(clock);
+    this.#working.signal.addEventListener('abort', this.#entryChanged.ring);
     this.#supervisor = new Supervisor({
       ...options,
       onChange: () => this.#imexChanged(),
@@ -55,7 +67,7 @@ export class FabricNode {
         if (restartCause) metrics.countRestart(restartCause);
       },
       onEnd: (cause) => {
-        this.#restarts.noteEnd(cause);
+        options.onImexEnd(cause);
         this.#advice.reset();
       },
       onReadyLine: (line) => this.#advice.hear(line),
@@ -64,9 +76,15 @@ export class FabricNode {
     this.membership = new Membership({
       ...options,
       local: () => ({ index: this.#supervisor.index, report: this.#report() }),
-      onChange: this.#cliqueChanged.ring,
+      onChange: () => {
+        this.#cliqueChanged.ring();
+        this.#entryChanged.ring();
+      },
       onPodEnding: () => this.#working.abort(),
-      onWrite: metrics.timeReconcile,
+      onWrite: (ms) => {
+        metrics.timeReconcile(ms);
+        this.#entryChanged.ring();
+      },
     });
     this.#peers = new Peers({
       ...options,
@@ -82,7 +100,15 @@ export class FabricNode {
         false,
       onChange: () => this.membership.localChanged(),
     });
-    this.#restarts = new RestartRecord({ ...options, pod: this.membership.pod });
+  }
+
+  get mayHaveExports(): boolean {
+    return this.#supervisor.mayHaveExports;
+  }
+
+  /** Set when `run` has returned without joining, because the clique's members have these settings. */
+  get peersSettings(): PeerSettings | undefined {
+    return this.#peersSettings;
   }
 
   /** It rests on IMEX alone, so that an outage of the API server does not turn a working node NotReady. */
@@ -101,7 +127,8 @@ export class FabricNode {
     const { clock, log } = this.#options;
     const { signal } = this.#working;
     if (shutdown.aborted) this.#working.abort();
-    shutdown.addEventListener('abort', () => this.#working.abort());
+    const stopWorking = (): void => this.#working.abort();
+    shutdown.addEventListener('abort', stopWorking);
     const watching = new AbortController();
     const watch = restartOnError(this.#options, 'watch', watching.signal, () =>
       this.membership.watch.run(watching.signal),
@@ -117,20 +144,44 @@ export class FabricNode {
       restartOnError(this.#options, 'index', signal, () => this.#followIndex(signal)),
       restartOnError(this.#options, 'supervisor', signal, () => this.#supervisor.run(signal)),
       restartOnError(this.#options, 'peers', signal, () => this.#peers.run(signal)),
-      restartOnError(this.#options, 'restart record', signal, () => this.#restarts.run(signal)),
     ]);
+    shutdown.removeEventListener('abort', stopWorking);
 
-    log.info('shutting down');
-    await this.#leave('withdraw');
-    // The pod may stay, and its next container goes on counting from this record.
-    const recorded = withDeadline(clock, LEAVE_TIMEOUTS_MS.withdraw, (deadline) => this.#restarts.flush(deadline));
-    await this.#supervisor.stop();
+    // A daemon that starts again with its peers' settings inherits any entry that its node has, and with it the index.
+    const isLeaving = !this.#peersSettings || shutdown.aborted;
+    if (isLeaving) log.info('leaving the domain');
+    if (isLeaving) await this.#leave('withdraw');
+    const hasImexEnded = await this.#supervisor.stop();
     this.#advice.reset();
-    if (!(await this.#leave('remove'))) log.warn('could not remove the entry; the controller will');
+    if (isLeaving && !(await this.#leave('remove'))) log.warn('could not remove the entry; the controller will');
     watching.abort();
-    await Promise.all([watch, recorded]);
+    await watch;
     if (this.#startupFailure) throw this.#startupFailure;
+    if (!hasImexEnded)
+      throw new UsageError('IMEX is stuck, probably in the GPU driver, and no other can start beside it');
     return this.membership.pod.standing;
+  }
+
+  async withdrawReady(signal: AbortSignal): Promise<void> {
+    const { membership } = this;
+    this.#isWithdrawn = true;
+    membership.localChanged();
+    while (!signal.aborted && !this.#working.signal.aborted) {
+      if (membership.mayBeReady) {
+        await this.#entryChanged.wait(Infinity, signal);
+        continue;
+      }
+      // A Ready whose reply was lost may have landed, and the watch may not show it yet.
+      await retryUntilAborted({ ...this.#options, signal, task: 'read the clique' }, () =>
+        membership.watch.refresh(signal),
+      );
+      if (!membership.mayBeReady) return;
+    }
+  }
+
+  restoreReady(): void {
+    this.#isWithdrawn = false;
+    this.membership.localChanged();
   }
 
   async #leave(stage: LeaveStage): Promise<boolean> {
@@ -145,6 +196,10 @@ export class FabricNode {
     for (; !signal.aborted; await this.#cliqueChanged.wait(Infinity, signal)) {
       this.#peers.wakeup.ring();
       const plan = this.membership.plan();
+      if (plan?.kind === 'resettle') {
+        this.#peersSettings = plan.settings;
+        this.#working.abort();
+      }
       const running = this.#supervisor.index;
       const index = plan ? imexIndexFor(plan) : running;
       if (index === running) continue;
@@ -157,10 +212,12 @@ export class FabricNode {
     this.membership.localChanged();
     if (this.#supervisor.problem) this.#peers.forgetLinks();
     this.#peers.wakeup.ring();
+    this.#options.onImexChange?.();
   }
 
   #report(): EntryReport {
     const { problem } = this.#supervisor;
+    if (this.#isWithdrawn) return LEAVING;
     if (problem) return { status: 'NotReady', ...problem };
     const { reason: peerReason, message: peerMessage, details: peerDetails } = this.#peers.finding ?? {};
     return { status: 'Ready', peerReason, peerMessage, peerDetails, advice: this.#advice.text };

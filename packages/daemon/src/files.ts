@@ -4,7 +4,7 @@ import { dnsNames } from '@compute-domains/api/names';
 import { codeOf, fileFault, messageOf, UsageError } from '@compute-domains/service/errors';
 import { decodeText } from '@compute-domains/service/text-file';
 import type { DaemonSettings } from './flags.ts';
-import { type ConfigValues, renderConfig } from './imex/config.ts';
+import { renderConfig } from './imex/config.ts';
 import { renderHosts } from './peers/hosts.ts';
 
 export interface ImexPaths {
@@ -29,14 +29,16 @@ export function readTextFile(file: string): string {
   }
 }
 
-/** Reads and renders the template, and writes nothing. */
-export function loadConfig(paths: ImexPaths, values: Omit<ConfigValues, 'nodesPath'>): string {
+/** Reads the kubelet plugin's template, and throws if it cannot be rendered. It writes nothing. */
+export function loadTemplate(settings: Pick<DaemonSettings, 'imexDir' | 'podIP' | 'overrides'>): string {
+  const paths = imexPaths(settings.imexDir);
   const template = readTextFile(paths.template);
   try {
-    return renderConfig(template, { ...values, nodesPath: paths.nodes });
+    renderConfig(template, { ...settings, nodesPath: paths.nodes });
   } catch (error) {
     throw new UsageError(`template ${paths.template}: ${messageOf(error)}`);
   }
+  return template;
 }
 
 /** The files that IMEX reads. Each call writes only if the file differs, returns whether it did, and throws if it cannot. */
@@ -47,11 +49,10 @@ export interface ImexFiles {
   syncHosts(addresses: ReadonlyMap<number, string>): boolean;
 }
 
-/** Throws if the template cannot be read or rendered. */
-export function filesOnDisk(settings: DaemonSettings): ImexFiles {
-  const { imexDir, hostsFile, podUID, domainUID, dnsNameFormat, maxNodes } = settings;
-  const paths = imexPaths(imexDir);
-  const config = loadConfig(paths, settings);
+export function filesOnDisk(template: string, settings: DaemonSettings): ImexFiles {
+  const { imexDir, workDir = imexDir, hostsFile, podUID, domainUID, dnsNameFormat, maxNodes } = settings;
+  const paths = imexPaths(workDir);
+  const config = renderConfig(template, { ...settings, nodesPath: paths.nodes });
   const names = dnsNames(domainUID, dnsNameFormat, maxNodes);
   return {
     syncConfig: () => syncFile(paths.config, config, podUID),

@@ -106,6 +106,25 @@ export const DAEMON_FLAGS = {
     default: '/imexd',
     parse: filePath,
   },
+  workDir: {
+    name: 'work-dir',
+    description: "Directory of IMEX's config and nodes file, if not the template's.",
+    default: '',
+    parse: optional(filePath),
+  },
+  imexStateDir: {
+    name: 'imex-state-dir',
+    description: 'Directory in which IMEX remembers its peers. A resident daemon empties it between domains.',
+    default: '/var/run/nvidia-imex',
+    parse: filePath,
+  },
+  resident: {
+    name: 'resident',
+    description: "Serve whichever domain the node's labels name, one after another, in place of one fixed domain.",
+    default: 'false',
+    kind: 'switch',
+    parse: parseBoolean,
+  },
   hostsFile: { name: 'hosts-file', description: 'The hosts file to maintain.', default: '/etc/hosts', parse: filePath },
   peerCheckIntervalMs: {
     name: 'peer-check-interval',
@@ -137,13 +156,17 @@ export type DaemonSettings = FlagValues<typeof DAEMON_FLAGS>;
 export const CHECK_FLAGS = {
   cliqueID: DAEMON_FLAGS.cliqueID,
   imexDir: DAEMON_FLAGS.imexDir,
+  workDir: DAEMON_FLAGS.workDir,
   podIP: { ...DAEMON_FLAGS.podIP, default: '', parse: optional(address) },
 } as const satisfies FlagTable;
 export type CheckSettings = FlagValues<typeof CHECK_FLAGS>;
 
 export const DAEMON_PROGRAM: ProgramSpec = {
   name: 'compute-domain-daemon',
-  description: "Supervises NVIDIA's IMEX on one node of a ComputeDomain.",
+  description: "Supervises NVIDIA's IMEX on one node, for the ComputeDomain that has the node.",
   flags: DAEMON_FLAGS,
-  commands: { run: 'Join the clique and run IMEX until SIGTERM.', check: 'Exit 0 if IMEX is ready on this node.' },
+  commands: {
+    run: "Join the domain's clique and run IMEX, until SIGTERM.",
+    check: 'Exit 0 if IMEX is ready on this node.',
+  },
 };

@@ -7,6 +7,8 @@ export interface DaemonMetrics {
   readonly countRestart: (cause: RestartCause) => void;
   readonly countSignal: () => void;
   readonly timeReconcile: (ms: number) => void;
+  /** Starts the counts of IMEX again, so that one tenant's do not show under the next. */
+  readonly forgetDomain: () => void;
 }
 
 export interface DaemonState {
@@ -14,6 +16,9 @@ export interface DaemonState {
   readonly clique: () => Clique | undefined;
   readonly hasWorkWaiting: () => boolean;
 }
+
+/** A daemon's one reconciler is the loop that keeps its entry. */
+const RECONCILER = 'entry';
 
 export function daemonMetrics(registry: Registry, state: DaemonState): DaemonMetrics {
   processMetrics(registry);
@@ -35,16 +40,23 @@ export function daemonMetrics(registry: Registry, state: DaemonState): DaemonMet
     labelNames: ['cause'],
     registers: [registry],
   });
-  // A series that first appears at 1 hides that restart from rate() and increase().
-  for (const cause of ['exited', 'index_changed'] satisfies RestartCause[]) restarts.inc({ cause }, 0);
   const signals = new Counter({
     name: `${METRIC_PREFIX}imex_signals_total`,
     help: 'Times that IMEX was told to look its peers up again.',
     registers: [registry],
   });
+  const forgetDomain = (): void => {
+    signals.reset();
+    restarts.reset();
+    // A series that first appears at 1 hides that restart from rate() and increase().
+    for (const cause of ['exited', 'index_changed'] satisfies RestartCause[]) restarts.inc({ cause }, 0);
+  };
+  forgetDomain();
+  const reconciles = reconcileMetrics(registry, () => [[RECONCILER, Number(state.hasWorkWaiting())]]);
   return {
+    forgetDomain,
     countRestart: (cause) => restarts.inc({ cause }),
     countSignal: () => signals.inc(),
-    timeReconcile: reconcileMetrics(registry, () => Number(state.hasWorkWaiting())),
+    timeReconcile: (ms) => reconciles.time(RECONCILER, ms),
   };
 }

@@ -1,4 +1,4 @@
-import { Gauge, Histogram, type Registry } from 'prom-client';
+import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 
 export const METRIC_PREFIX = 'compute_domains_';
 
@@ -22,16 +22,43 @@ export function computedGauge(
   });
 }
 
-/** Registers the metrics of a reconcile loop, and returns the function that records one pass. */
-export function reconcileMetrics(registry: Registry, queueDepth: () => number): (ms: number) => void {
-  computedGauge(registry, { name: `${METRIC_PREFIX}queue_depth`, help: 'Keys waiting for a reconcile.' }, queueDepth);
+export interface ReconcileMetrics {
+  time(reconciler: string, ms: number): void;
+  countError(reconciler: string): void;
+}
+
+/** The label has controller-runtime's name, so that existing dashboards need little change. */
+export function reconcileMetrics(
+  registry: Registry,
+  queueDepths: () => readonly (readonly [reconciler: string, depth: number])[],
+): ReconcileMetrics {
+  const labelNames = ['controller'];
+  computedGauge(
+    registry,
+    { name: `${METRIC_PREFIX}queue_depth`, help: 'Keys waiting for a reconcile.', labelNames },
+    () => queueDepths().map(([controller, depth]) => [{ controller }, depth]),
+  );
   const duration = new Histogram({
     name: `${METRIC_PREFIX}reconcile_duration_seconds`,
     help: 'Time of one reconcile, its requests included.',
+    labelNames,
     buckets: [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30],
     registers: [registry],
   });
-  return (ms) => duration.observe(ms / 1000);
+  const errors = new Counter({
+    name: `${METRIC_PREFIX}reconcile_errors_total`,
+    help: 'Reconciles that failed. A conflict that is only planned again is not counted.',
+    labelNames,
+    registers: [registry],
+    // A series that first appears at 1 hides that error from rate() and increase().
+    collect(): void {
+      for (const [controller] of queueDepths()) this.inc({ controller }, 0);
+    },
+  });
+  return {
+    time: (controller, ms) => duration.observe({ controller }, ms / 1000),
+    countError: (controller) => errors.inc({ controller }),
+  };
 }
 
 export function processMetrics(registry: Registry): void {

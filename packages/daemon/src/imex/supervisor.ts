@@ -81,6 +81,12 @@ export class Supervisor {
     return this.#problem.problem;
   }
 
+  /** IMEX runs and has been ready, so a job may have exported memory through it. */
+  get mayHaveExports(): boolean {
+    const state = this.#state;
+    return state.kind === 'running' && state.wasReady && !state.isStopping;
+  }
+
   get namesPending(): boolean {
     return this.#state.kind === 'running' && this.#state.history.namesChangedAt !== undefined;
   }
@@ -124,14 +130,19 @@ export class Supervisor {
     }
   }
 
-  async stop(): Promise<void> {
+  /** Returns false if the process is still there. */
+  async stop(): Promise<boolean> {
     const { clock, log } = this.#options;
     this.#moveTo(undefined);
-    if (this.#state.kind !== 'running') return;
+    if (this.#state.kind !== 'running') return true;
     const { ended, pid } = this.#state.process;
-    await withDeadline(clock, STOP_TIMEOUT_MS, (signal) => unlessAborted(ended, signal)).catch(() =>
-      log.error('IMEX has not ended on SIGKILL; leaving it', { pid }),
-    );
+    try {
+      await withDeadline(clock, STOP_TIMEOUT_MS, (signal) => unlessAborted(ended, signal));
+      return true;
+    } catch {
+      log.error('IMEX has not ended on SIGKILL; leaving it', { pid });
+      return false;
+    }
   }
 
   /** Does what is due, or returns how long it is until something will be. */

@@ -18,6 +18,7 @@ export interface EntryWrite {
 export class EntryWriter {
   readonly #context: MembershipContext;
   #discarded: EntryReport | undefined;
+  #writesUnderWay = 0;
 
   constructor(context: MembershipContext) {
     this.#context = context;
@@ -26,6 +27,10 @@ export class EntryWriter {
   /** The last report, if the server did not store all of it. */
   get discarded(): EntryReport | undefined {
     return this.#discarded;
+  }
+
+  get isSending(): boolean {
+    return this.#writesUnderWay > 0;
   }
 
   /**
@@ -40,11 +45,13 @@ export class EntryWriter {
     if (write.verb !== 'patch') this.#discarded = report;
     const send = (): Promise<Clique> => watch.write(write, call);
     const sentAt = clock.now();
+    this.#writesUnderWay++;
     try {
       const stored = nodeEntry(self, await (report.status === 'Ready' ? pod.grant(send) : send()));
       this.#discarded = stored && sameReport(stored, report) ? undefined : report;
       return true;
     } finally {
+      this.#writesUnderWay--;
       onTimed?.(clock.now() - sentAt);
       onWrite(clock.now() - sentAt);
     }

@@ -1,6 +1,7 @@
 import type { Clique, Entry } from '@compute-domains/api/clique';
 import { CLIQUES, cliqueName } from '@compute-domains/api/names';
-import type { ObjectRef } from '@compute-domains/kube/client/resource';
+import type { PeerSettings } from '@compute-domains/api/peer-settings';
+import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 
 export interface PodIdentity {
   readonly podName: string;
@@ -10,15 +11,19 @@ export interface PodIdentity {
   readonly cliqueID: string;
 }
 
-/** Who a daemon is. None of it changes while it runs. */
-export interface Identity extends PodIdentity {
+export interface NodeIdentity extends PodIdentity {
+  readonly nodeName: string;
+  readonly podIP: string;
+}
+
+export interface DomainIdentity {
   readonly domainUID: string;
   /** `namespace/name`, for people; empty when unknown. */
   readonly domainLabel: string;
-  readonly nodeName: string;
-  readonly podIP: string;
-  readonly maxNodes: number;
 }
+
+/** Who a daemon is within one domain. None of it changes while it serves that domain. */
+export interface Identity extends NodeIdentity, DomainIdentity, PeerSettings {}
 
 export function cliqueRef(self: Identity): ObjectRef {
   return { resource: CLIQUES, namespace: self.podNamespace, name: cliqueName(self.domainUID, self.cliqueID) };
@@ -27,4 +32,8 @@ export function cliqueRef(self: Identity): ObjectRef {
 /** The entry for this daemon's node, which an earlier pod may have written. */
 export function nodeEntry(self: Identity, clique: Clique | undefined): Entry | undefined {
   return clique?.daemons.find(({ nodeName }) => nodeName === self.nodeName);
+}
+
+export function podRef({ podNamespace, podName }: PodIdentity): ObjectRef {
+  return { resource: PODS, namespace: podNamespace, name: podName };
 }

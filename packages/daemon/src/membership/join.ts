@@ -93,7 +93,9 @@ export class Joiner {
       const plan = currentPlan();
       if (plan?.kind === 'member') return log.info('joined the clique', { index: plan.index });
       if (plan?.kind !== 'claim') {
-        if (plan && plan.kind !== waitingAs) log.warn(`${WAIT_MESSAGES[plan.kind]}; waiting`, { slots: self.maxNodes });
+        if (plan && plan.kind !== 'resettle' && plan.kind !== waitingAs) {
+          log.warn(`${WAIT_MESSAGES[plan.kind]}; waiting`, { slots: self.maxNodes });
+        }
         [waitingAs, pace] = [plan?.kind, undefined];
         await this.wakeup.wait(Infinity, signal);
         continue;

@@ -4,16 +4,17 @@ import { restartOnError } from '@compute-domains/service/restart';
 import { CliqueWatch } from './clique-watch.ts';
 import type { MembershipContext } from './context.ts';
 import { EntryWriter } from './entry-writer.ts';
-import type { Identity } from './identity.ts';
+import { type Identity, nodeEntry } from './identity.ts';
 import { Joiner } from './join.ts';
 import { leave } from './leave.ts';
-import { OwnPod } from './own-pod.ts';
+import { type AnnouncePod, OwnPod } from './own-pod.ts';
 import { type LeaveStage, type LocalState, type MembershipPlan, planMembership } from './plan.ts';
 import { Reporter } from './report.ts';
 
 export interface MembershipOptions extends Dependencies {
   readonly self: Identity;
   readonly client: Client;
+  readonly announcePod: AnnouncePod;
   readonly local: () => LocalState;
   /** Called when the clique has changed. */
   readonly onChange: () => void;
@@ -39,7 +40,7 @@ export class Membership {
     };
     this.#options = options;
     this.watch = new CliqueWatch({ ...options, onChange });
-    this.pod = new OwnPod(options.client, options.clock, options.self, options.onPodEnding);
+    this.pod = new OwnPod(options.announcePod, options.clock, options.onPodEnding);
     this.#context = { ...options, watch: this.watch, pod: this.pod, plan: () => this.plan() };
     this.#writer = new EntryWriter(this.#context);
     this.#reporter = new Reporter(this.#context, this.#writer);
@@ -48,6 +49,13 @@ export class Membership {
 
   get hasWorkWaiting(): boolean {
     return this.#reporter.wakeup.pending;
+  }
+
+  /** Whether the entry is Ready as far as is known, or a write is under way that may make it so. */
+  get mayBeReady(): boolean {
+    const { self } = this.#options;
+    const entry = nodeEntry(self, this.watch.clique);
+    return this.#writer.isSending || (entry?.status === 'Ready' && entry.ipAddress === self.podIP);
   }
 
   /** Undefined until the clique has been read. */

@@ -1,61 +1,31 @@
-import { isTerminating, metaSchema } from '@compute-domains/api/meta';
-import { podRestartsOf } from '@compute-domains/api/restarts';
-import { isAbsent, isReplaced, isStale } from '@compute-domains/kube/client/api-error';
-import type { CallOptions, Client } from '@compute-domains/kube/client/client';
+import { isStale } from '@compute-domains/kube/client/api-error';
+import type { CallOptions } from '@compute-domains/kube/client/client';
 import type { Clock } from '@compute-domains/service/clock';
-import * as v from 'valibot';
-import type { PodIdentity } from './identity.ts';
-import { labelPod } from './writes.ts';
 
 export type PodStanding = 'live' | 'terminating' | 'gone';
 
-export interface PodReply {
-  readonly standing: PodStanding;
-  /** The restarts of IMEX that the pod records. */
-  readonly restarts: number;
-}
-
-const replySchema = v.object({ metadata: metaSchema });
-
-/** Labels the daemon's pod with its clique, and learns from the reply whether the daemon should still be running. */
-export async function announcePod(client: Client, pod: PodIdentity, call: CallOptions): Promise<PodReply> {
-  try {
-    const reply = v.parse(replySchema, await client.write(labelPod(pod), call));
-    const restarts = Math.max(0, podRestartsOf(reply.metadata.annotations)?.count ?? 0);
-    return { standing: isTerminating(reply) ? 'terminating' : 'live', restarts };
-  } catch (error) {
-    if (isAbsent(error) || isReplaced(error)) return { standing: 'gone', restarts: 0 };
-    throw error;
-  }
-}
+/** Labels the daemon's pod, and learns from the reply whether the daemon should still be running. */
+export type AnnouncePod = (call: CallOptions) => Promise<PodStanding>;
 
 /** Long enough for a usual start, so that the label at the start also serves the first Ready. */
 const CHECK_HOLDS_MS = 10_000;
 
-/** The daemon's own pod. The daemon may not read or watch pods, so it checks on its own by labelling it again. */
+/** What a member of a clique knows of its own pod. A watch could be behind, so it checks by labelling the pod again. */
 export class OwnPod {
   readonly #clock: Clock;
-  readonly #client: Client;
-  readonly #identity: PodIdentity;
+  readonly #announce: AnnouncePod;
   readonly #onEnding: () => void;
   #standing: PodStanding = 'live';
   #mayGrantUntil = -Infinity;
-  #earlierRestarts: number | undefined;
 
-  constructor(client: Client, clock: Clock, identity: PodIdentity, onEnding: () => void) {
+  constructor(announce: AnnouncePod, clock: Clock, onEnding: () => void) {
     this.#clock = clock;
-    this.#client = client;
-    this.#identity = identity;
+    this.#announce = announce;
     this.#onEnding = onEnding;
   }
 
   get standing(): PodStanding {
     return this.#standing;
-  }
-
-  /** The restarts of IMEX that the pod's earlier containers have recorded. Undefined until the first check. */
-  get earlierRestarts(): number | undefined {
-    return this.#earlierRestarts;
   }
 
   /**
@@ -79,8 +49,7 @@ export class OwnPod {
   }
 
   async check(call: CallOptions): Promise<void> {
-    const { standing, restarts } = await announcePod(this.#client, this.#identity, call);
-    this.#earlierRestarts ??= restarts;
+    const standing = await this.#announce(call);
     if (this.#standing === 'live') this.#standing = standing;
     this.#mayGrantUntil = this.#standing === 'live' ? this.#clock.now() + CHECK_HOLDS_MS : -Infinity;
     if (this.#standing !== 'live') this.#onEnding();

@@ -9,6 +9,7 @@ import {
   takenIndices,
 } from '@compute-domains/api/clique';
 import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
+import { formatPeerSettings, type PeerSettings, peerSettingsOf } from '@compute-domains/api/peer-settings';
 import { IMEX_STARTING } from '@compute-domains/api/reasons';
 import type { Write } from '@compute-domains/kube/client/write';
 import { type Identity, nodeEntry } from './identity.ts';
@@ -40,7 +41,9 @@ export type MembershipPlan =
   | { readonly kind: 'claim'; readonly index: number; readonly report: EntryReport; readonly keepsImex: boolean }
   /** Another pod on the node has the entry. An IMEX that may be serving a job keeps its index, and runs on. */
   | { readonly kind: 'yield'; readonly index: number | undefined }
-  | { readonly kind: 'full' };
+  | { readonly kind: 'full' }
+  /** The clique's members have other settings, and would refuse this daemon's IMEX. It must start again with theirs. */
+  | { readonly kind: 'resettle'; readonly settings: PeerSettings };
 
 export const WAIT_MESSAGES = {
   full: 'the clique is full',
@@ -59,6 +62,8 @@ export const LEAVING: EntryReport = {
 export function planMembership(input: MembershipInput): MembershipPlan {
   const { self, clique, local, discarded, rival } = input;
   const entry = nodeEntry(self, clique);
+  const settings = clique && local.index === undefined ? peerSettingsOf(clique) : undefined;
+  if (settings && formatPeerSettings(settings) !== formatPeerSettings(self)) return { kind: 'resettle', settings };
   // A clique that this pod does not own has not seen its claim, as after a restore. The other address is then just old.
   if (clique && rival && rival.takesLeft <= 0 && entry?.ipAddress === rival.address && isOwnedBy(clique, self.podUID)) {
     return { kind: 'yield', index: rival.imexRan && entry.index === local.index ? local.index : undefined };
@@ -103,7 +108,8 @@ export function sameReport(a: EntryReport, b: EntryReport): boolean {
 
 /** The index that IMEX should run under. It carries on without an entry for as long as its index is still free. */
 export function imexIndexFor(plan: MembershipPlan): number | undefined {
-  return plan.kind === 'full' || (plan.kind === 'claim' && !plan.keepsImex) ? undefined : plan.index;
+  if (plan.kind === 'full' || plan.kind === 'resettle') return undefined;
+  return plan.kind === 'claim' && !plan.keepsImex ? undefined : plan.index;
 }
 
 /** What to write into the existing entry. A daemon that is not a member only ever withdraws a Ready. */

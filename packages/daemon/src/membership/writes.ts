@@ -5,17 +5,17 @@ import {
   DOMAIN_LABEL,
   DOMAIN_NAME_ANNOTATION,
   MEMBERS_ANNOTATION,
+  PEER_SETTINGS_ANNOTATION,
   RESTARTS_ANNOTATION,
 } from '@compute-domains/api/names';
+import { formatPeerSettings } from '@compute-domains/api/peer-settings';
 import type { PodRestarts } from '@compute-domains/api/restarts';
-import { PODS } from '@compute-domains/kube/client/resource';
 import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/client/write';
-import { cliqueRef, type Identity, nodeEntry, type PodIdentity } from './identity.ts';
+import { cliqueRef, type Identity, nodeEntry, type PodIdentity, podRef } from './identity.ts';
 
 /** Names the UID, so that it fails when the pod has been replaced; the reply shows whether it is terminating. */
-function patchPod({ podName, podNamespace, podUID }: PodIdentity, metadata: object): Write {
-  const body = { metadata: { uid: podUID, ...metadata } };
-  return { verb: 'merge', target: { resource: PODS, namespace: podNamespace, name: podName }, body };
+export function patchPod(pod: PodIdentity, metadata: object): Write {
+  return { verb: 'merge', target: podRef(pod), body: { metadata: { uid: pod.podUID, ...metadata } } };
 }
 
 export function labelPod(pod: PodIdentity): Write {
@@ -44,6 +44,7 @@ export function claimIndex(self: Identity, clique: Clique | undefined, index: nu
       ...(self.domainLabel && { [DOMAIN_NAME_ANNOTATION]: self.domainLabel }),
       ...clique?.metadata.annotations,
       [MEMBERS_ANNOTATION]: String(daemons.length),
+      [PEER_SETTINGS_ANNOTATION]: formatPeerSettings(self),
     },
     ownerReferences: [
       ...(clique?.metadata.ownerReferences ?? []),
@@ -88,7 +89,7 @@ export function reportStatus(self: Identity, clique: Clique, entry: Entry, repor
   return { verb: 'patch', target: cliqueRef(self), body: [...tests, ...changes] };
 }
 
-/** The owner reference stays, so that the garbage collector still removes the clique after its last pod. */
+/** The owner reference stays, so that the garbage collector can still remove the clique after its last pod. */
 export function removeEntry(self: Identity, clique: Clique, entry: Entry): Write {
   const { position, tests } = guardEntry(clique, entry);
   const body: PatchOperation[] = [...tests, { op: 'remove', path: pointer('daemons', position) }];

@@ -1,6 +1,7 @@
 import type { Dependencies } from '@compute-domains/service/dependencies';
 import { messageOf } from '@compute-domains/service/errors';
 import type { Fields, Logger } from '@compute-domains/service/log';
+import type { ReconcileMetrics } from '@compute-domains/service/metrics';
 import { severityOf } from '../client/api-error.ts';
 import type { CallOptions, Client } from '../client/client.ts';
 import type { Term } from '../leader/election.ts';
@@ -42,7 +43,7 @@ export interface KeyDescription {
 export interface ControllerOptions extends Dependencies {
   readonly client: Client;
   readonly describeKey: (key: string) => KeyDescription;
-  readonly onReconciled: (ms: number) => void;
+  readonly reconciles: ReconcileMetrics;
 }
 
 const URGENCY_CHECK_MS = 100;
@@ -67,14 +68,15 @@ export class Controller {
       namespaceOf: (key) => describeKey(key).namespace,
       isUrgent: (key) => reconciler.isUrgent?.(key) ?? false,
       onError: (key, error) => {
+        options.reconciles.countError(reconciler.name);
         const fields = { ...describeKey(key).logFields, controller: reconciler.name, error: messageOf(error) };
         log[severityOf(error)]('cannot reconcile; retrying', fields);
       },
     });
   }
 
-  get queueDepth(): number {
-    return this.#queue.depth;
+  get queueDepth(): readonly [reconciler: string, depth: number] {
+    return [this.#reconciler.name, this.#queue.depth];
   }
 
   /** Returns once the term is over and the reconciles under way have ended. */
@@ -85,7 +87,7 @@ export class Controller {
   }
 
   async #reconcile(key: string): Promise<Result> {
-    const { clock, log, describeKey, onReconciled } = this.#options;
+    const { clock, log, describeKey, reconciles } = this.#options;
     const { namespace, logFields } = describeKey(key);
     const call = { ...this.#term, lane: `${this.#reconciler.name}/${namespace}` };
     const startedAt = clock.now();
@@ -97,7 +99,7 @@ export class Controller {
         awaitTurn: () => this.#awaitTurn(key, call),
       });
     } finally {
-      onReconciled(clock.now() - startedAt);
+      reconciles.time(this.#reconciler.name, clock.now() - startedAt);
     }
   }
 

@@ -30,8 +30,8 @@ export class Manager {
     return this.#controllers !== undefined;
   }
 
-  get queueDepth(): number {
-    return this.#controllers?.reduce((sum, { queueDepth }) => sum + queueDepth, 0) ?? 0;
+  get queueDepths(): Controller['queueDepth'][] {
+    return this.#controllers?.map(({ queueDepth }) => queueDepth) ?? [];
   }
 
   /** On abort the reconciles end first, and only then is the lease given up. */

@@ -1,24 +1,27 @@
+import type { PodRestarts } from '@compute-domains/api/restarts';
 import { oneLine } from '@compute-domains/api/text';
 import { isAbsent, isRefusal, isReplaced } from '@compute-domains/kube/client/api-error';
 import type { Client } from '@compute-domains/kube/client/client';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
-import { sleep, timestamp } from '@compute-domains/service/clock';
+import { sleep, timestamp, withDeadline } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
+import { restartOnError } from '@compute-domains/service/restart';
 import { Wakeup } from '@compute-domains/service/wakeup';
-import type { PodIdentity } from './identity.ts';
-import type { OwnPod } from './own-pod.ts';
-import { recordRestarts } from './writes.ts';
+import type { PodIdentity } from './membership/identity.ts';
+import { recordRestarts } from './membership/writes.ts';
 
 export interface RestartRecordOptions extends Dependencies {
   readonly self: PodIdentity;
   readonly client: Client;
-  readonly pod: OwnPod;
+  /** How many restarts the pod's earlier containers have recorded. */
+  readonly earlierCount: () => number;
 }
 
 const SPACING: Backoff = { firstMs: 1000, maxMs: 60_000 };
 /** After this long without a write, the next restart is not part of a loop. */
 const CALM_MS = 300_000;
+const LAST_WRITE_TIMEOUT_MS = 4000;
 
 /**
  * Keeps the count of IMEX's restarts, and the latest of them, on the daemon's pod. It runs beside the other loops and
@@ -28,7 +31,8 @@ export class RestartRecord {
   readonly #options: RestartRecordOptions;
   readonly #wakeup: Wakeup;
   /** The restarts in this container. */
-  #latest: { readonly count: number; readonly time: string; readonly cause: string } | undefined;
+  #latest: PodRestarts | undefined;
+  #earlierCount: number | undefined;
   #writtenCount = 0;
   #writes = 0;
   #writtenAt = -Infinity;
@@ -38,10 +42,25 @@ export class RestartRecord {
     this.#wakeup = new Wakeup(options.clock);
   }
 
-  noteEnd(cause: string): void {
-    const time = timestamp(this.#options.clock.date());
-    this.#latest = { count: (this.#latest?.count ?? 0) + 1, time, cause: oneLine(cause) };
+  noteEnd(cause: string, details: Partial<Pick<PodRestarts, 'time' | 'domainUID' | 'domain'>> = {}): void {
+    const time = details.time ?? timestamp(this.#options.clock.date());
+    this.#latest = { count: (this.#latest?.count ?? 0) + 1, ...details, time, cause: oneLine(cause) };
     this.#wakeup.ring();
+  }
+
+  /** Keeps the record while some work runs. The last write goes beside the shutdown, so that it adds nothing to its time. */
+  async during<T>(shutdown: AbortSignal, work: () => Promise<T>): Promise<T> {
+    const working = new AbortController();
+    const signal = AbortSignal.any([shutdown, working.signal]);
+    const recording = restartOnError(this.#options, 'restart record', signal, () => this.run(signal)).then(() =>
+      withDeadline(this.#options.clock, LAST_WRITE_TIMEOUT_MS, (deadline) => this.flush(deadline)),
+    );
+    try {
+      return await work();
+    } finally {
+      working.abort();
+      await recording;
+    }
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -70,16 +89,16 @@ export class RestartRecord {
   }
 
   async #write(signal: AbortSignal): Promise<void> {
-    const { self, client, log, pod } = this.#options;
-    if (pod.earlierRestarts === undefined) await pod.check({ signal });
+    const { self, client, log, earlierCount } = this.#options;
+    this.#earlierCount ??= Math.max(0, earlierCount());
     await client.awaitTurn({ signal });
     const latest = this.#latest;
     if (!latest) return;
-    const record = { ...latest, count: (pod.earlierRestarts ?? 0) + latest.count };
+    const record = { ...latest, count: this.#earlierCount + latest.count };
     try {
       await client.write(recordRestarts(self, record), { signal, unthrottled: true });
     } catch (error) {
-      // The admission policy of an earlier chart refuses the annotation. The next restart tries again.
+      // An admission policy may refuse the annotation. The next restart tries again.
       if (isRefusal(error)) log.warn('may not record the restart of IMEX on the pod', { error: error.message });
       else if (!isAbsent(error) && !isReplaced(error)) throw error;
     }

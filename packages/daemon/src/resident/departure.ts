@@ -1,0 +1,68 @@
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
+import type { Dependencies } from '@compute-domains/service/dependencies';
+import type { Wakeup } from '@compute-domains/service/wakeup';
+import type { Service } from '../service.ts';
+import type { OwnNode } from './own-node.ts';
+import { planService, type ServicePlan } from './plan.ts';
+
+export interface DepartureOptions extends Dependencies {
+  readonly service: Service;
+  readonly domainUID: string;
+  /** Undefined while the Node does not exist. */
+  readonly node: () => OwnNode | undefined;
+  readonly refreshNode: (signal: AbortSignal) => Promise<void>;
+  /** It rings when the Node has changed. */
+  readonly nodeChanged: Wakeup;
+  /** Calls back at each change of the Node, until the function that it returns is called. */
+  readonly onNodeChange: (listener: () => void) => () => void;
+}
+
+/** The kubelet plugin reads the domain's status from a cache, which needs a moment to lose a Ready. */
+export const SETTLE_MS = 1000;
+
+/**
+ * Resolves when IMEX may stop, or on abort.
+ *
+ * The kubelet plugin labels the node first and looks for Ready second. So the daemon withdraws Ready first and reads its Node
+ * second: any pod that was released on the old Ready has left its label by then, and the daemon stays for it. The status
+ * has dropped the node before all this, since the controller keeps the hint in use until it has.
+ */
+export async function untilFreeToLeave(options: DepartureOptions, signal: AbortSignal): Promise<void> {
+  const { service, domainUID, clock, nodeChanged } = options;
+  let unneededSince: number | undefined;
+  const plan = (): ServicePlan => {
+    const node = options.node();
+    // A Node that is missing says nothing about the job, which may well be running.
+    const next: ServicePlan = node
+      ? planService(node, domainUID, unneededSince ?? clock.now(), clock.now())
+      : { kind: 'needed' };
+    unneededSince = next.kind === 'needed' ? undefined : (unneededSince ?? clock.now());
+    return next;
+  };
+  const isToGo = (): boolean => ['leave', 'handOver'].includes(plan().kind);
+
+  while (!signal.aborted) {
+    const current = plan();
+    if (current.kind === 'needed' || current.kind === 'warm') {
+      await nodeChanged.wait(current.kind === 'warm' ? current.until - clock.now() : Infinity, signal);
+      continue;
+    }
+    const going = new AbortController();
+    const stay = (): void => going.abort();
+    const stopListening = options.onNodeChange(() => isToGo() || stay());
+    signal.addEventListener('abort', stay);
+    await service.withdrawReady(going.signal);
+    // A node has one channel, so while another domain needs it, no pod of this one can be released there.
+    const settledAt = clock.now() + SETTLE_MS;
+    while (!going.signal.aborted && plan().kind === 'leave' && clock.now() < settledAt) {
+      await nodeChanged.wait(settledAt - clock.now(), going.signal);
+    }
+    await retryUntilAborted({ ...options, signal: going.signal, task: 'read the node' }, () =>
+      options.refreshNode(going.signal),
+    );
+    stopListening();
+    signal.removeEventListener('abort', stay);
+    if (signal.aborted || (!going.signal.aborted && isToGo())) return;
+    service.restoreReady();
+  }
+}

@@ -1,0 +1,60 @@
+import type { OwnNode } from './own-node.ts';
+
+/** The domain that a job on the node needs. The kubelet plugin's label always wins, and the hint only comes earlier. */
+export function neededDomain({ labelledFor, hint }: OwnNode): string | undefined {
+  return labelledFor ?? (hint?.inUse ? hint.domainUID : undefined);
+}
+
+export type ServicePlan =
+  | { readonly kind: 'needed' }
+  | { readonly kind: 'warm'; readonly until: number }
+  /** Another domain needs the node. */
+  | { readonly kind: 'handOver' }
+  | { readonly kind: 'leave' };
+
+/** Whether to go on serving a domain. `unneededSince` is when its last job on the node was seen to have gone. */
+export function planService(node: OwnNode, domainUID: string, unneededSince: number, now: number): ServicePlan {
+  const needed = neededDomain(node);
+  if (needed !== undefined) return { kind: needed === domainUID ? 'needed' : 'handOver' };
+  // A running IMEX holds the GPU driver open, so on a node that is drained for maintenance it must not stay warm.
+  const keepWarmMs = node.hint?.domainUID === domainUID && !node.isCordoned ? node.hint.keepWarmMs : 0;
+  const until = unneededSince + keepWarmMs;
+  return now < until ? { kind: 'warm', until } : { kind: 'leave' };
+}
+
+export interface RenewalFacts {
+  readonly node: OwnNode;
+  /** As the kubelet plugin injected it when the pod started. */
+  readonly cliqueID: string;
+  /** The Node's rack label when this daemon started. */
+  readonly firstRack: string | undefined;
+  /** This daemon has seen the node cordoned with no job on it. */
+  readonly wasDrained: boolean;
+  readonly hasDaemonSet: boolean;
+  readonly ageMs: number;
+}
+
+/** A pod this young has the kubelet plugin's current clique ID, so a new one would get the same. */
+const FRESH_MS = 60_000;
+
+/**
+ * Why an idle daemon must delete its pod. The kubelet plugin injects the clique ID and the driver's programs once for each
+ * pod, so only a new pod gets new ones.
+ */
+export function whyRenew({
+  node,
+  cliqueID,
+  firstRack,
+  wasDrained,
+  hasDaemonSet,
+  ageMs,
+}: RenewalFacts): string | undefined {
+  if (!hasDaemonSet) return 'its DaemonSet has been deleted';
+  const hasJob = neededDomain(node) !== undefined;
+  // A label that differs from the start may never match, so it is acted on only for a job, and an idle node stays quiet.
+  const hasMoved = node.rack !== firstRack || (hasJob && ageMs > FRESH_MS);
+  if (node.rack !== undefined && node.rack !== cliqueID && hasMoved) return `the node has moved to clique ${node.rack}`;
+  if (wasDrained && (hasJob || !node.isCordoned))
+    return 'the node was drained, so its GPU driver or its clique may be new';
+  return undefined;
+}

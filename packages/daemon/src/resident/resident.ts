@@ -1,0 +1,237 @@
+import { isAbsent, isRefusal, isReplaced } from '@compute-domains/kube/client/api-error';
+import { fieldEquals, NODES } from '@compute-domains/kube/client/resource';
+import { Informer } from '@compute-domains/kube/informer/informer';
+import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
+import { timestamp } from '@compute-domains/service/clock';
+import { restartOnError } from '@compute-domains/service/restart';
+import { Wakeup } from '@compute-domains/service/wakeup';
+import type { DomainIdentity, Identity } from '../membership/identity.ts';
+import type { PodStanding } from '../membership/own-pod.ts';
+import { RestartRecord } from '../restart-record.ts';
+import { type ServeOptions, serveDomain } from '../serve-domain.ts';
+import type { Daemon, Service } from '../service.ts';
+import { AdoptedDomains } from './adopted-domains.ts';
+import { untilFreeToLeave } from './departure.ts';
+import { JobLosses } from './job-losses.ts';
+import { type OwnNode, parseOwnNode } from './own-node.ts';
+import { neededDomain, whyRenew } from './plan.ts';
+import type { ServedDomain } from './pod-metadata.ts';
+import { ResidentPod } from './resident-pod.ts';
+import type { Workspace } from './workspace.ts';
+
+export interface ResidentOptions
+  extends Omit<ServeOptions, 'self' | 'announcePod' | 'onImexEnd' | 'onImexChange' | 'filesFor'> {
+  readonly self: Omit<Identity, keyof DomainIdentity>;
+  readonly workspace: Workspace;
+}
+
+/** No watch tells when a domain's own DaemonSet has been retired. Until then Kubernetes is about to evict this pod anyway. */
+const ADOPTED_RECHECK_MS = 1000;
+
+/** A daemon that stays on its node, and serves one domain after another with a fresh IMEX for each. */
+export class Resident implements Daemon {
+  readonly #options: ResidentOptions;
+  readonly #nodes: Informer<OwnNode>;
+  readonly #pod: ResidentPod;
+  readonly #adopted: AdoptedDomains;
+  readonly #restarts: RestartRecord;
+  readonly #losses: JobLosses;
+  readonly #changed: Wakeup;
+  readonly #nodeListeners = new Set<() => void>();
+  #service: Service | undefined;
+  /** `starting` lasts until an entry that an earlier container may have left as Ready has been dealt with. */
+  #stage: 'starting' | 'working' | 'leavingDomain' | 'ending' = 'starting';
+
+  constructor(options: ResidentOptions) {
+    const { self, client, clock } = options;
+    this.#options = options;
+    this.#changed = new Wakeup(clock);
+    this.#pod = new ResidentPod({ ...options, node: () => this.#node, onChange: this.#changed.ring });
+    const onChange = (): void => {
+      this.#changed.ring();
+      this.#pod.wakeup.ring();
+      for (const listener of this.#nodeListeners) listener();
+    };
+    this.#nodes = new Informer({
+      ...options,
+      selection: { resource: NODES, fieldSelector: fieldEquals('metadata.name', self.nodeName) },
+      parse: parseOwnNode,
+      indexBy: () => self.nodeName,
+      onChange,
+      onSync: onChange,
+    });
+    this.#adopted = new AdoptedDomains(client, self.podNamespace);
+    this.#restarts = new RestartRecord({ ...options, earlierCount: () => this.#pod.stored?.imexRestart?.count ?? 0 });
+    this.#losses = new JobLosses({ ...options, restarts: this.#restarts, podUID: self.podUID });
+  }
+
+  get service(): Service | undefined {
+    return this.#service;
+  }
+
+  get #node(): OwnNode | undefined {
+    return this.#nodes.get({ name: this.#options.self.nodeName });
+  }
+
+  /** An idle daemon is ready: it can serve a domain. */
+  whyNotReady(): string | undefined {
+    if (this.#stage === 'starting') return 'reading its node and its pod';
+    if (this.#stage === 'ending') return 'shutting down';
+    return this.#stage === 'working' ? this.#service?.whyNotReady() : undefined;
+  }
+
+  async run(shutdown: AbortSignal): Promise<PodStanding> {
+    const running = new AbortController();
+    const { signal } = running;
+    const watches = [
+      restartOnError(this.#options, 'node watch', signal, () => this.#nodes.run(signal)),
+      restartOnError(this.#options, 'pod watch', signal, () => this.#pod.informer.run(signal)),
+    ];
+    shutdown.addEventListener('abort', () => this.#enter('ending'));
+    try {
+      while (!shutdown.aborted && !(this.#node && this.#pod.informer.synced))
+        await this.#changed.wait(Infinity, shutdown);
+      const { stored } = this.#pod;
+      if (shutdown.aborted || !stored) return shutdown.aborted ? 'live' : 'gone';
+      this.#losses.inherit(stored);
+      const { domainUID, assignment } = stored;
+      const resumed = domainUID === undefined ? undefined : { ...this.#assignmentTo(domainUID), ...assignment };
+      this.#pod.assign(resumed);
+      watches.push(restartOnError(this.#options, 'pod', signal, () => this.#pod.keepCurrent(signal)));
+      return await this.#restarts.during(shutdown, () => this.#serveDomains(resumed, shutdown));
+    } finally {
+      this.#enter('ending');
+      running.abort();
+      await Promise.all(watches);
+    }
+  }
+
+  #enter(stage: 'working' | 'leavingDomain' | 'ending'): void {
+    if (this.#stage !== 'ending') this.#stage = stage;
+  }
+
+  async #serveDomains(resumed: ServedDomain | undefined, shutdown: AbortSignal): Promise<PodStanding> {
+    const { self, clock } = this.#options;
+    const [startedAt, firstRack] = [clock.now(), this.#node?.rack];
+    let [wasDrained, mayRenew, hasReadAdopted] = [false, true, false];
+    let standing = resumed ? await this.#serve(resumed, shutdown) : this.#pod.standing;
+    this.#enter('working');
+
+    for (; standing === 'live' && !shutdown.aborted; standing = standing === 'live' ? this.#pod.standing : standing) {
+      const [node, pod] = [this.#node, this.#pod.stored];
+      const needed = node && neededDomain(node);
+      wasDrained ||= node?.isCordoned === true && needed === undefined;
+      const hasDaemonSet = pod?.owners.some(({ kind }) => kind === 'DaemonSet') ?? true;
+      const ageMs = clock.now() - startedAt;
+      const why = node && whyRenew({ node, cliqueID: self.cliqueID, firstRack, wasDrained, hasDaemonSet, ageMs });
+      if (why && mayRenew) {
+        if (await this.#deletePod(why, shutdown)) return 'terminating';
+        mayRenew = false;
+      } else if (needed === undefined) {
+        this.#pod.assign(undefined);
+        // It is read now so that no job has to wait for it. A rollback and a new migration can change it under a busy daemon.
+        if (!hasReadAdopted) void this.#adopted.read(shutdown).catch(() => undefined);
+        hasReadAdopted = true;
+        await this.#changed.wait(Infinity, shutdown);
+      } else if (await this.#isAdopted(needed, shutdown)) {
+        this.#pod.assign(undefined);
+        await this.#changed.wait(ADOPTED_RECHECK_MS, shutdown);
+      } else if (this.#node && neededDomain(this.#node) === needed) {
+        standing = await this.#serve(this.#assignmentTo(needed), shutdown);
+        hasReadAdopted = false;
+      }
+    }
+    return standing;
+  }
+
+  async #isAdopted(domainUID: string, signal: AbortSignal): Promise<boolean> {
+    const retrying = { ...this.#options, signal, task: 'read the DaemonSet' };
+    return (await retryUntilAborted(retrying, () => this.#adopted.includes(domainUID, signal))) ?? true;
+  }
+
+  #assignmentTo(domainUID: string): ServedDomain {
+    const hint = this.#node?.hint;
+    const since = timestamp(this.#options.clock.date());
+    return { domainUID, domain: hint?.domainUID === domainUID ? hint.domain : '', since };
+  }
+
+  /** Serves one domain for as long as the node needs it. */
+  async #serve(served: ServedDomain, shutdown: AbortSignal): Promise<PodStanding> {
+    const { self, workspace, metrics } = this.#options;
+    const { domainUID, domain } = served;
+    const log = this.#options.log.child({ domain: domain || domainUID });
+    const stop = new AbortController();
+    const abort = (): void => stop.abort();
+    const hasJob = (): boolean => this.#node?.labelledFor === domainUID;
+    // A daemon that is being ended leaves the mark as it is, so that the next one records what the job has lost.
+    const followJob = (): void => {
+      if (!hasJob() || !stop.signal.aborted)
+        this.#losses.follow(hasJob() && service.mayHaveExports ? served : undefined);
+    };
+
+    workspace.wipe();
+    this.#pod.assign(served);
+    const service = serveDomain({
+      ...this.#options,
+      log,
+      self: { ...self, domainUID, domainLabel: domain },
+      filesFor: (identity) => workspace.filesFor(identity),
+      announcePod: (call) => this.#pod.announce(call),
+      onImexEnd: (cause) => hasJob() && this.#losses.noteImexEnd(served, cause),
+      onImexChange: followJob,
+    });
+    const onNodeChange = (listener: () => void): (() => void) => {
+      this.#nodeListeners.add(listener);
+      return () => this.#nodeListeners.delete(listener);
+    };
+    const stopFollowing = onNodeChange(followJob);
+    shutdown.addEventListener('abort', abort);
+    // An earlier container served this domain, and its job has gone since. Only its entry is left to remove.
+    if (this.#node && neededDomain(this.#node) !== domainUID) abort();
+    else this.#enter('working');
+    this.#service = service;
+
+    const departure = restartOnError(this.#options, 'departure', stop.signal, async () => {
+      const node = (): OwnNode | undefined => this.#node;
+      const refreshNode = (signal: AbortSignal): Promise<void> =>
+        this.#nodes.refresh({ name: self.nodeName }, { signal, urgent: true });
+      const watch = { node, refreshNode, nodeChanged: this.#changed, onNodeChange };
+      await untilFreeToLeave({ ...this.#options, ...watch, service, domainUID }, stop.signal);
+      if (!stop.signal.aborted) this.#enter('leavingDomain');
+      abort();
+    });
+    try {
+      const standing = await service.run(stop.signal);
+      if (standing === 'live' && !shutdown.aborted) {
+        this.#losses.follow(undefined);
+        workspace.wipe();
+        metrics.forgetDomain();
+      }
+      return standing;
+    } finally {
+      abort();
+      await departure;
+      stopFollowing();
+      shutdown.removeEventListener('abort', abort);
+      this.#service = undefined;
+      this.#enter('working');
+    }
+  }
+
+  /** Returns false if the API server refuses. The daemon then works on as it is, which is better than none. */
+  async #deletePod(why: string, signal: AbortSignal): Promise<boolean> {
+    const { log } = this.#options;
+    const isDeleted = await retryUntilAborted({ ...this.#options, signal, task: 'delete the pod' }, async () => {
+      log.info(`deleting this pod, because ${why}`);
+      try {
+        await this.#pod.delete(signal);
+      } catch (error) {
+        if (isRefusal(error)) log.error('may not delete this pod; delete it by hand', { error: error.message });
+        else if (!isAbsent(error) && !isReplaced(error)) throw error;
+        return !isRefusal(error);
+      }
+      return true;
+    });
+    return isDeleted ?? true;
+  }
+}
