@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { claimTemplates } from '@compute-domains/controller/children/manifests/claim-template';
+import { claimTemplates } from '@compute-domains/controller/cache/resources';
 import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import type { V1PodTemplateSpec } from '@kubernetes/client-node';
 import { type Api, JOBS } from '../../harness/control-plane/api.ts';

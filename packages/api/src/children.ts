@@ -1,6 +1,7 @@
 /** Which objects belong to a domain. Users may put a domain's label on objects of their own, so it is never enough. */
 import type { DomainDaemonSet } from './daemon-set.ts';
 import type { ComputeDomain } from './domain.ts';
+import { CLIQUES_GATE } from './gates.ts';
 import type { Meta } from './meta.ts';
 import { DOMAIN_LABEL, daemonSetName, FINALIZER, isDnsLabel, ORIGIN_ANNOTATION, TARGET_LABEL } from './names.ts';
 
@@ -66,7 +67,10 @@ export function domainOfDaemonSet(daemonSet: DomainDaemonSet): string | undefine
   return daemonSet.runsDaemon || hasFinalizer(daemonSet) ? labelledDomain(daemonSet) : undefined;
 }
 
-/** Whether a domain's daemons predate cliques, and so write `status.nodes` themselves. */
-export function isPreClique(cliques: readonly unknown[], daemonSets: readonly DomainDaemonSet[]): boolean {
-  return cliques.length === 0 && daemonSets.some(({ usesCliques }) => !usesCliques);
+/** Why the controller leaves the nodes of a domain alone, if its daemons predate cliques and write `status.nodes` themselves. */
+export function whyPreClique(daemonSets: readonly DomainDaemonSet[]): string | undefined {
+  const old = daemonSets.find(({ usesCliques, hasPods }) => hasPods && !usesCliques);
+  if (!old) return undefined;
+  const whose = `DaemonSet ${old.metadata.name} runs NVIDIA's daemons without cliques (v25.8 or older, or ${CLIQUES_GATE}=false)`;
+  return `${whose}, which this controller does not support; they run on, and the domain is taken over once its pods have ended`;
 }

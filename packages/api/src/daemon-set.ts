@@ -13,6 +13,7 @@ export interface DomainDaemonSet {
   readonly claimTemplateName: string | undefined;
   /** By the DaemonSet controller's own count. */
   readonly hasPods: boolean;
+  readonly hasReadyPods: boolean;
 }
 
 const count = v.optional(v.number(), 0);
@@ -31,7 +32,10 @@ const daemonSetSchema = v.object({
       }),
     }),
   }),
-  status: v.optional(v.object({ desiredNumberScheduled: count, currentNumberScheduled: count }), {}),
+  status: v.optional(
+    v.object({ desiredNumberScheduled: count, currentNumberScheduled: count, numberReady: count }),
+    {},
+  ),
 });
 
 export function parseDaemonSet(raw: unknown): DomainDaemonSet {
@@ -48,5 +52,6 @@ export function parseDaemonSet(raw: unknown): DomainDaemonSet {
       .some((gate) => gate.trim() === `${CLIQUES_GATE}=true`),
     claimTemplateName: resourceClaims?.[0]?.resourceClaimTemplateName,
     hasPods: Boolean(status.desiredNumberScheduled || status.currentNumberScheduled),
+    hasReadyPods: status.numberReady > 0,
   };
 }

@@ -9,6 +9,9 @@ import {
 } from './clique.ts';
 import type { StatusNode } from './domain.ts';
 import type { PeerDetails } from './links.ts';
+import type { Hint } from './hint.ts';
+import { nodeUseOf } from './node-use.ts';
+import { peerSettingsOf } from './peer-settings.ts';
 import type { DaemonPod } from './pod.ts';
 import { ENTRY_REASONS, type NodeReason, PEER_REASONS, type PeerReason } from './reasons.ts';
 import { compareText, oneLine } from './text.ts';
@@ -28,6 +31,8 @@ export interface RosterNode {
   /** Its row in `status.nodes`; undefined until it has joined. */
   readonly row: StatusNode | undefined;
   readonly pod: DaemonPod | undefined;
+  /** The node's resident daemon, while that does not serve this domain. */
+  readonly standby?: DaemonPod | undefined;
   /** Undefined exactly when the node is Ready. */
   readonly problem: Finding<NodeReason> | undefined;
   readonly peerProblem?: PeerProblem | undefined;
@@ -37,7 +42,7 @@ export interface RosterNode {
   readonly claimed?: boolean;
   /** Its daemon runs for the hint alone, and no pod uses it. */
   readonly warm?: boolean;
-  /** Its workload has gone, and its daemon is about to. */
+  /** Its workload has gone, and its IMEX is about to. */
   readonly leaving?: boolean;
 }
 
@@ -46,9 +51,12 @@ export function isMember({ warm, leaving }: RosterNode): boolean {
   return !warm && !leaving;
 }
 
-/** The rows of `status.nodes`. A Ready domain must list no NotReady node, so others than members are listed only while Ready. */
+/**
+ * The rows of `status.nodes`. A warm node has none. Its daemon stops IMEX when its time is up, and could not take a Ready
+ * out of the status first.
+ */
 export function rowsOf(roster: readonly RosterNode[]): StatusNode[] {
-  return roster.flatMap((node) => (node.row && (isMember(node) || !node.problem) ? node.row : []));
+  return roster.flatMap((node) => (node.row && isMember(node) ? node.row : []));
 }
 
 export interface RosterSources {
@@ -59,16 +67,15 @@ export interface RosterSources {
   /** The nodes of its allocated claims. */
   readonly claimedNodes?: readonly string[] | undefined;
   /**
-   * The nodes that have its hint and no other domain's label. Leave it out when the Nodes cannot be read: a node that is
-   * missing from `labelledNodes` is then not taken to be leaving.
+   * Its hints, by the names of the nodes that have no other domain's label. Leave it out when the Nodes cannot be read: a node
+   * that is missing from `labelledNodes` is then not taken to be leaving.
    */
-  readonly hintedNodes?: readonly string[] | undefined;
-  /** Nodes that were seen to lose their workload or their hint. Their claim and their daemon's pod may not show it yet. */
-  readonly departedNodes?: ReadonlySet<string> | undefined;
+  readonly hints?: ReadonlyMap<string, Pick<Hint, 'keepWarmMs'> | undefined> | undefined;
+  /** A node's resident daemon, whichever domain it serves. */
+  readonly residentOn?: ((nodeName: string) => DaemonPod | undefined) | undefined;
   /** Why the DaemonSet could not create a pod, and the nodes that this explains. Without `nodes` it explains all. */
   readonly refusal?: { readonly message: string; readonly nodes?: ReadonlySet<string> } | undefined;
-  /** Rows that daemons from before cliques wrote into the status themselves. */
-  readonly selfReported: readonly StatusNode[];
+  /** For a clique that does not say how many slots it has. */
   readonly maxNodes: number;
 }
 
@@ -98,31 +105,44 @@ export function authorOf(entry: Entry, clique: Clique, podsOnNode: readonly Daem
 
 /** Every node of a domain once, sorted by name. */
 export function buildRoster(sources: RosterSources): RosterNode[] {
-  const { departedNodes, refusal } = sources;
+  const { hints, refusal } = sources;
   const nodes = nodesWithDaemons(sources);
-  const labelled = new Set(sources.labelledNodes);
-  const hinted = new Set(sources.hintedNodes);
-  const claimed = new Set(sources.claimedNodes?.filter((name) => labelled.has(name) || !departedNodes?.has(name)));
+  const [labelled, claimed] = [new Set(sources.labelledNodes), new Set(sources.claimedNodes)];
 
-  const whyNoPod = (name: string): Finding<NodeReason> => {
-    if (!labelled.has(name) && !hinted.has(name)) return NO_LABEL;
+  const whyNoPod = (name: string, standby: DaemonPod | undefined): Finding<NodeReason> => {
+    if (standby?.blocked) return standby.blocked;
+    if (!labelled.has(name) && !hints?.has(name)) return NO_LABEL;
+    if (standby) return { reason: 'DaemonPodStarting', message: whyNotServing(standby) };
     if (!refusal || refusal.nodes?.has(name) === false) return NO_POD;
     return { reason: 'DaemonPodRefused', message: `its daemon pod was refused: ${refusal.message}` };
   };
   for (const name of [...labelled, ...claimed]) {
-    if (!nodes.has(name)) nodes.set(name, { name, row: undefined, pod: undefined, problem: whyNoPod(name) });
+    if (nodes.has(name)) continue;
+    const standby = sources.residentOn?.(name);
+    nodes.set(name, { name, row: undefined, pod: undefined, standby, problem: whyNoPod(name, standby) });
   }
 
   const withRole = (node: RosterNode): RosterNode => {
     const { name, pod, problem } = node;
     if (claimed.has(name)) return { ...node, claimed: true };
-    if (labelled.has(name) || !sources.hintedNodes) return node;
-    if (hinted.has(name)) return { ...node, warm: true };
-    // The label may only be late in the cache, so a node without one is leaving only when something else says so too.
-    const isLeaving = departedNodes?.has(name) || pod?.terminating || problem?.reason === 'ShuttingDown';
-    return isLeaving ? { ...node, leaving: true } : node;
+    if (labelled.has(name) || !hints) return node;
+    // An adopted daemon's pod follows its node's label, so while it stays, that label is only late in the cache.
+    if (pod && !pod.resident && !pod.terminating && problem?.reason !== 'ShuttingDown') return node;
+    const hint = hints.get(name);
+    const facts = {
+      labelledFor: undefined,
+      claimedFor: undefined,
+      daemonServes: pod?.domainUID,
+      hint: hint && pod?.domainUID ? { domainUID: pod.domainUID, keepWarmMs: hint.keepWarmMs } : undefined,
+    };
+    return nodeUseOf(facts).state === 'warm' ? { ...node, warm: true } : { ...node, leaving: true };
   };
   return withoutIdleLinks([...nodes.values()].map(withRole)).sort((a, b) => compareText(a.name, b.name));
+}
+
+function whyNotServing({ domainUID, ready }: DaemonPod): string {
+  if (domainUID !== undefined) return "the node's daemon still serves another domain";
+  return ready ? 'the daemon has not joined yet' : 'the daemon pod is not Ready';
 }
 
 /** No job needs a link to a warm or leaving node, so a finding that names only such peers is dropped. */
@@ -136,7 +156,7 @@ function withoutIdleLinks(roster: RosterNode[]): RosterNode[] {
   );
 }
 
-/** The nodes that have an entry, a row of their own or a daemon pod. */
+/** The nodes that have an entry or a daemon pod. */
 function nodesWithDaemons(sources: RosterSources): Map<string, RosterNode> {
   const pods = podsByNode(sources.pods);
   const members = new Map<string, RosterNode>();
@@ -145,17 +165,13 @@ function nodesWithDaemons(sources: RosterSources): Map<string, RosterNode> {
     if (!rival || standing(member) > standing(rival)) members.set(member.name, member);
   };
 
-  const fullCliques = new Set<string>();
+  /** The number of slots of each clique that has none free. */
+  const fullCliques = new Map<string, number>();
   for (const clique of sources.cliques.toSorted((a, b) => compareText(a.metadata.name, b.metadata.name))) {
-    cliqueMembers(clique, pods, sources.maxNodes).forEach(offer);
-    if (lowestFreeIndex(takenIndices(clique.daemons), sources.maxNodes) === undefined) {
-      fullCliques.add(cliqueIDOf(clique));
-    }
-  }
-  for (const row of sources.selfReported) {
-    const onNode = pods.get(row.name) ?? [];
-    const pod = onNode.find(({ ip }) => ip === row.ipAddress) ?? newest(onNode);
-    if (pod && pod.cliqueID !== '') offer(joined(row, pod, entryProblem(row) ?? podProblem(pod, row.ipAddress)));
+    const { maxNodes } = peerSettingsOf(clique) ?? sources;
+    cliqueMembers(clique, pods, maxNodes).forEach(offer);
+    if (lowestFreeIndex(takenIndices(clique.daemons), maxNodes) === undefined)
+      fullCliques.set(cliqueIDOf(clique), maxNodes);
   }
   for (const onNode of pods.values()) {
     const pod = newest(onNode);
@@ -163,7 +179,7 @@ function nodesWithDaemons(sources: RosterSources): Map<string, RosterNode> {
       const row = { name: pod.nodeName, ipAddress: pod.ip, cliqueID: '', index: -1 };
       offer(joined(row, pod, podProblem(pod, pod.ip)));
     } else if (pod && !pod.terminating && !members.has(pod.nodeName)) {
-      const problem = whyNotJoined(pod, fullCliques, sources.maxNodes);
+      const problem = whyNotJoined(pod, fullCliques);
       offer({ name: pod.nodeName, row: undefined, pod, problem });
     }
   }
@@ -231,16 +247,19 @@ function podProblem(pod: DaemonPod, address: string): Finding<NodeReason> | unde
   return undefined;
 }
 
-function whyNotJoined(pod: DaemonPod, fullCliques: ReadonlySet<string>, maxNodes: number): Finding<NodeReason> {
+function whyNotJoined(pod: DaemonPod, fullCliques: ReadonlyMap<string, number>): Finding<NodeReason> {
   if (pod.blocked) return pod.blocked;
   if (pod.cliqueID && fullCliques.has(pod.cliqueID)) {
-    return { reason: 'CliqueFull', message: `all ${maxNodes} slots of clique ${pod.cliqueID} are taken` };
+    return {
+      reason: 'CliqueFull',
+      message: `all ${fullCliques.get(pod.cliqueID)} slots of clique ${pod.cliqueID} are taken`,
+    };
   }
   return { reason: 'DaemonPodStarting', message: 'the daemon has not joined yet' };
 }
 
 /** A replacement pod speaks for its node as soon as the old one is on its way out. */
-function newest(pods: readonly DaemonPod[]): DaemonPod | undefined {
+export function newest(pods: readonly DaemonPod[]): DaemonPod | undefined {
   if (pods.length < 2) return pods[0];
   const rank = (pod: DaemonPod): number => (pod.terminating ? 0 : 2) + (pod.ready ? 1 : 0);
   return pods.toSorted((a, b) => rank(b) - rank(a) || compareText(a.metadata.uid, b.metadata.uid))[0];

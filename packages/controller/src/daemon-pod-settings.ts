@@ -3,7 +3,15 @@
  * daemon, so it stops the controller's start instead.
  */
 import { describeIssue } from '@compute-domains/api/meta';
-import { CLIQUE_LABEL, DOMAIN_LABEL, isDnsSubdomain, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
+import {
+  ASSIGNMENT_ANNOTATION,
+  CLIQUE_LABEL,
+  DOMAIN_LABEL,
+  isDnsSubdomain,
+  RESIDENT_LABEL,
+  RESTARTS_ANNOTATION,
+  TEMPLATE_HASH_ANNOTATION,
+} from '@compute-domains/api/names';
 import * as v from 'valibot';
 
 /** The chart's PodMonitor selects the daemon pods by these. */
@@ -15,6 +23,7 @@ export const DAEMON_POD_LABELS = {
 const RESERVED_LABELS = [
   DOMAIN_LABEL,
   CLIQUE_LABEL,
+  RESIDENT_LABEL,
   ...Object.keys(DAEMON_POD_LABELS),
   'controller-revision-hash',
   'pod-template-generation',
@@ -41,12 +50,15 @@ const FIXED_VARIABLES = [
   'HOSTS_FILE',
   'IMEX_DAEMON_LIFECYCLE',
   'IMEX_DIR',
+  'IMEX_STATE_DIR',
   'NODE_NAME',
   'NVIDIA_VISIBLE_DEVICES',
   'POD_IP',
   'POD_NAME',
   'POD_NAMESPACE',
   'POD_UID',
+  'RESIDENT',
+  'WORK_DIR',
 ];
 
 function jsonOf<Schema extends v.GenericSchema>(schema: Schema): (text: string) => v.InferOutput<Schema> {
@@ -91,7 +103,9 @@ function metadataMap(
   return v.pipe(notAList, v.record(key, value, 'expected a map'), v.transform(sorted));
 }
 
-export const parsePodAnnotations = jsonOf(metadataMap([RESTARTS_ANNOTATION], scalar));
+export const parsePodAnnotations = jsonOf(
+  metadataMap([ASSIGNMENT_ANNOTATION, RESTARTS_ANNOTATION, TEMPLATE_HASH_ANNOTATION], scalar),
+);
 
 export const parsePodLabels = jsonOf(
   metadataMap(RESERVED_LABELS, v.pipe(scalar, v.check(isLabelValue, 'not a valid label value'))),
@@ -195,3 +209,62 @@ function withZeroRequests({ requests, limits }: Resources): Resources {
 }
 
 export const parseResources = jsonOf(v.pipe(resourcesSchema, v.transform(withZeroRequests)));
+
+export const parseNodeSelector = jsonOf(
+  metadataMap([], v.pipe(scalar, v.check(isLabelValue, 'not a valid label value'))),
+);
+
+const requirementSchema = v.pipe(
+  v.strictObject(
+    {
+      key: v.string(),
+      operator: v.picklist(['In', 'NotIn', 'Exists', 'DoesNotExist', 'Gt', 'Lt']),
+      values: v.optional(v.array(scalar)),
+    },
+    UNKNOWN,
+  ),
+  // The API server drops an empty list, and the stored terms must equal ours.
+  v.transform(({ values, ...rest }) => (values?.length ? { ...rest, values } : rest)),
+);
+const requirements = v.optional(v.pipe(v.array(requirementSchema), v.nonEmpty('is empty')));
+const termSchema = v.pipe(
+  v.strictObject({ matchExpressions: requirements, matchFields: requirements }, UNKNOWN),
+  v.check((term) => Object.keys(term).length > 0, 'an empty term matches no node'),
+);
+const ONLY_REQUIRED = 'a DaemonSet heeds only nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution';
+const requiredSchema = v.strictObject(
+  { nodeSelectorTerms: v.pipe(v.array(termSchema), v.nonEmpty('is empty')) },
+  UNKNOWN,
+);
+
+/** Gives the terms of a pod's affinity, or undefined for an empty one. */
+export const parseAffinity = jsonOf(
+  v.pipe(
+    notAList,
+    v.strictObject(
+      {
+        nodeAffinity: v.optional(
+          v.strictObject({ requiredDuringSchedulingIgnoredDuringExecution: requiredSchema }, ONLY_REQUIRED),
+        ),
+      },
+      ONLY_REQUIRED,
+    ),
+    v.transform(({ nodeAffinity }) => nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms),
+  ),
+);
+
+export const parseTolerations = jsonOf(
+  v.array(
+    v.strictObject(
+      {
+        key: text,
+        operator: v.optional(v.picklist(['Equal', 'Exists'])),
+        value: v.optional(scalar),
+        effect: v.optional(v.picklist(['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute'])),
+        tolerationSeconds: v.optional(v.never('a daemon must outlast every job on its node')),
+      },
+      UNKNOWN,
+    ),
+    'expected a list of tolerations',
+  ),
+);

@@ -1,6 +1,6 @@
 import type { Client } from '@compute-domains/kube/client/client';
 import { UsageError } from '@compute-domains/service/errors';
-import { CLAIM_API_VERSIONS, type ClaimApiVersion } from './children/manifests/claim-template.ts';
+import { CLAIM_API_VERSIONS, type ClaimApiVersion } from './children/template-manifests.ts';
 
 export async function newestClaimApi(client: Client, signal: AbortSignal): Promise<ClaimApiVersion | undefined> {
   for (const apiVersion of CLAIM_API_VERSIONS) if (await client.serves(apiVersion, { signal })) return apiVersion;

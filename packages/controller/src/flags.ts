@@ -26,11 +26,14 @@ import {
 import { SERVICE_FLAGS } from '@compute-domains/service/service-flags';
 import { AUTOMATIC_FLAGS } from './automatic/flags.ts';
 import {
+  parseAffinity,
   parseExtraEnv,
+  parseNodeSelector,
   parsePodAnnotations,
   parsePodLabels,
   parseResources,
   parseSecurityContext,
+  parseTolerations,
 } from './daemon-pod-settings.ts';
 
 const objectName = textThat(isDnsSubdomain, 'a valid object name');
@@ -45,7 +48,7 @@ export const CONTROLLER_FLAGS = {
   podName: { name: 'pod-name', description: 'Name of this pod, for the lease and for events.', parse: objectName },
   namespace: {
     name: 'namespace',
-    description: "The driver namespace, where NVIDIA's kubelet plugin runs and where DaemonSets are created.",
+    description: "The driver namespace, where NVIDIA's kubelet plugin runs and where the daemons run.",
     default: 'default',
     parse: namespaceName,
   },
@@ -104,14 +107,14 @@ export const CONTROLLER_FLAGS = {
   },
   earlyStart: {
     name: 'early-start',
-    description: "Start a node's daemon as soon as a pod's claim is allocated there.",
+    description: "Start a node's IMEX as soon as a pod's claim is allocated there.",
     default: 'true',
     kind: 'switch',
     parse: parseBoolean,
   },
   keepWarmMs: {
     name: 'keep-warm',
-    description: `How long a node's daemon stays after its pod has gone, for domains without ${KEEP_WARM_ANNOTATION}.`,
+    description: `How long a node's IMEX stays after its pod has gone, for domains without ${KEEP_WARM_ANNOTATION}.`,
     default: '0s',
     parse: parseKeepWarm,
   },
@@ -188,6 +191,31 @@ export const CONTROLLER_FLAGS = {
     description: 'Security context of the daemon container, as JSON. It always runs as user 0.',
     default: '{}',
     parse: parseSecurityContext,
+  },
+  daemonNodeSelector: {
+    name: 'cd-daemon-node-selector',
+    description:
+      'Labels of the nodes that keep a daemon between jobs, as a JSON map. Without it or an affinity, all GPU nodes.',
+    default: '{}',
+    parse: parseNodeSelector,
+  },
+  daemonAffinity: {
+    name: 'cd-daemon-affinity',
+    description: "The same as a required node affinity, as JSON in the form of a pod's affinity.",
+    default: '{}',
+    parse: parseAffinity,
+  },
+  daemonTolerations: {
+    name: 'cd-daemon-tolerations',
+    description: 'Tolerations of the daemon pods, as a JSON list. Without any, they tolerate every taint.',
+    default: '[]',
+    parse: parseTolerations,
+  },
+  daemonMaxUnavailable: {
+    name: 'cd-daemon-max-unavailable',
+    description: 'How many idle nodes may be without a ready daemon while an upgrade replaces their pods.',
+    default: '5',
+    parse: integerIn(1, 100_000),
   },
   daemonPeerCheckIntervalMs: {
     name: 'cd-daemon-peer-check-interval',

@@ -9,14 +9,16 @@ import { AutomaticDomains } from './automatic/automatic-domains.ts';
 import { describeNameKey } from './automatic/reconciler.ts';
 import { ClusterCache } from './cache/cluster-cache.ts';
 import { childKinds } from './children/kinds.ts';
-import type { ClaimApiVersion } from './children/manifests/claim-template.ts';
 import { ChildrenReconciler } from './children/reconciler.ts';
 import { StrayReconciler } from './children/stray-reconciler.ts';
+import type { ClaimApiVersion } from './children/template-manifests.ts';
 import { CliqueReconciler } from './cliques/reconciler.ts';
+import { DaemonsReconciler } from './daemons/reconciler.ts';
 import type { ControllerSettings } from './flags.ts';
 import type { ControllerMetrics } from './metrics.ts';
 import { HintReconciler } from './nodes/hint-reconciler.ts';
 import { WakeReconciler } from './nodes/wake-reconciler.ts';
+import { RestartReconciler } from './restarts/reconciler.ts';
 import { StatusReconciler } from './status/reconciler.ts';
 import type { DomainSummary } from './status/summary.ts';
 
@@ -52,14 +54,17 @@ export function setUpManager(options: SetUpOptions): DomainManager {
   const createReconcilers = (): Reconciler[] => {
     const events = new EventRecorder({ ...context, component: CONTROLLER_NAME, instance: settings.podName });
     const children = new ChildrenReconciler(context, kinds);
-    status = new StatusReconciler(context, { children, events, metrics });
-    const nodes = [new HintReconciler(context, events), new WakeReconciler(context)];
+    const daemons = new DaemonsReconciler(context, options.claimApiVersion);
+    status = new StatusReconciler(context, { children, daemons, events, metrics });
     return [
       status,
       new CliqueReconciler(context),
       children,
       new StrayReconciler(context),
-      ...nodes,
+      daemons,
+      new HintReconciler(context),
+      new WakeReconciler(context),
+      new RestartReconciler(context, { events, metrics }),
       events,
       ...(automatic?.createReconcilers(events) ?? []),
     ];
@@ -75,7 +80,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
     lease: settings.leaderElection ? lease : undefined,
     createReconcilers,
     describeKey: (key) => describeNameKey(key) ?? cache.describeKey(key),
-    onReconciled: metrics.timeReconcile,
+    reconciles: metrics.reconciles,
   });
   return { manager, cache, automatic, summaries: () => status?.summaries() ?? [] };
 }

@@ -3,6 +3,7 @@ import {
   computedGauge,
   METRIC_PREFIX,
   processMetrics,
+  type ReconcileMetrics,
   reconcileMetrics,
   type Sample,
 } from '@compute-domains/service/metrics';
@@ -12,7 +13,7 @@ import type { DomainSummary } from './status/summary.ts';
 type DomainName = Pick<Meta, 'namespace' | 'name'>;
 
 export interface ControllerMetrics {
-  readonly timeReconcile: (ms: number) => void;
+  readonly reconciles: ReconcileMetrics;
   readonly timeToReady: (seconds: number) => void;
   readonly claimToReady: (seconds: number) => void;
   readonly countRestarts: (domain: DomainName, count: number) => void;
@@ -20,14 +21,14 @@ export interface ControllerMetrics {
 
 /** For a controller that nobody scrapes. */
 export const NO_METRICS: ControllerMetrics = {
-  timeReconcile() {},
+  reconciles: { time() {}, countError() {} },
   timeToReady() {},
   claimToReady() {},
   countRestarts() {},
 };
 
 export interface LeaderState {
-  readonly queueDepth: number;
+  readonly queueDepths: readonly (readonly [reconciler: string, depth: number])[];
   summaries(): DomainSummary[];
 }
 
@@ -92,7 +93,7 @@ export function controllerMetrics(registry: Registry, leader: () => LeaderState 
     registers: [registry],
   });
   return {
-    timeReconcile: reconcileMetrics(registry, () => leader()?.queueDepth ?? 0),
+    reconciles: reconcileMetrics(registry, () => leader()?.queueDepths ?? []),
     timeToReady: (seconds) => timeToReady.observe(seconds),
     claimToReady: (seconds) => claimToReady.observe(seconds),
     countRestarts: restartCounter(registry, () => leader()?.summaries()),

@@ -22,7 +22,7 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
   const client = await connect({ ...settings, name: CONTROLLER_NAME, clock, registry });
   let current: DomainManager | undefined;
   const metrics = controllerMetrics(registry, () =>
-    current?.manager.isLeader ? { queueDepth: current.manager.queueDepth, summaries: current.summaries } : undefined,
+    current?.manager.isLeader ? { queueDepths: current.manager.queueDepths, summaries: current.summaries } : undefined,
   );
   const whyNotReady = (): string | undefined => {
     if (!current) return 'waiting for the API server';

@@ -13,8 +13,8 @@ import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
 import { type Environment, parseCommandLine } from '@compute-domains/service/flags';
 import { DOMAIN_UID, frozen } from '../../api/test/fixtures.ts';
 import type { DomainView, MetadataOnly } from '../src/cache/view.ts';
-import { claimTemplates } from '../src/children/manifests/claim-template.ts';
 import { podTemplate, templateHash } from '../src/children/manifests/daemon-set.ts';
+import { claimTemplates } from '../src/children/template-manifests.ts';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings, checkSettings } from '../src/flags.ts';
 
 export const DELETED = { deletionTimestamp: '2030-01-01T00:00:00Z' };

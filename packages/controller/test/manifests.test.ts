@@ -1,7 +1,7 @@
 import { parseDaemonSet } from '@compute-domains/api/daemon-set';
 import { describe, expect, test } from 'vitest';
-import { daemonClaimTemplate, workloadClaimTemplate } from '../src/children/manifests/claim-template.ts';
 import { daemonSet, podTemplate, templateHash } from '../src/children/manifests/daemon-set.ts';
+import { daemonClaimTemplate, workloadClaimTemplate } from '../src/children/template-manifests.ts';
 import { settings } from './fixtures.ts';
 
 // Spelled out, and not imported: these are the words that NVIDIA's kubelet plugin expects.

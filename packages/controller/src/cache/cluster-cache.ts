@@ -3,13 +3,15 @@ import { type ChannelClaim, claimsOf, parseChannelClaim } from '@compute-domains
 import type { Clique } from '@compute-domains/api/clique';
 import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
 import { isTerminating } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import { oneLine } from '@compute-domains/api/text';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
 import {
   CRDS,
+  DAEMON_SETS,
   fieldEquals,
+  isNewer,
   type KubeObject,
   NODES,
   type ObjectRef,
@@ -23,14 +25,17 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import { CrdWatch } from './crd-watch.ts';
 import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
+import { nodeKey, nodeNameOf } from './node-keys.ts';
+import { ObjectIndex } from './object-index.ts';
 import { parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
 import { RefusalWatch } from './refusal-watch.ts';
-import { resourceClaims } from './resources.ts';
-import type { Child, DomainView, LabelledNode } from './view.ts';
+import type { ResidentCache } from './resident-cache.ts';
+import { claimTemplates, resourceClaims } from './resources.ts';
+import type { Child, DomainView, LabelledNode, NodeView } from './view.ts';
 
 export interface ClusterCacheOptions extends Dependencies {
   readonly client: Client;
-  /** The driver namespace and the additional ones. */
+  /** The driver namespace, and then the additional ones. */
   readonly namespaces: readonly string[];
   readonly claimApiVersion: string;
   readonly childKinds: readonly WatchedKind<Child>[];
@@ -40,6 +45,9 @@ export interface ClusterCacheOptions extends Dependencies {
 
 const WITHOUT_CLAIMS =
   'the controller may not list ResourceClaims, so it learns of a node only from its label, starts no daemon early, and tears no protected domain down; give its role that right';
+
+/** The names of the nodes that a change concerns. */
+type NodesOf<T> = (before: T | undefined, after: T | undefined) => readonly string[];
 
 /** All informers of the controller, each indexed by domain UID. */
 export class ClusterCache implements Cache {
@@ -57,7 +65,18 @@ export class ClusterCache implements Cache {
   readonly hints: KindCache<LabelledNode>;
   /** It is not among `kinds`: claims are their users', and one that names a dead domain leaves nothing to clean up. */
   readonly claims: KindCache<ChannelClaim>;
+  readonly residents: ResidentCache;
   readonly refusals: RefusalWatch;
+  /** Gets the key of a node when its labels, its claim or its daemon pods change. */
+  readonly nodeChanges = new Channel(() => this.#nodeNames().map(nodeKey));
+  /** Gets the UID of each domain that a change of the resident daemons concerns, and that `pods` does not show. */
+  readonly residentChanges = new Channel();
+  /** Gets an empty key when the resident DaemonSet or its claim template changes. */
+  readonly daemonSetChanges = new Channel(() => ['']);
+  readonly #claimsByNode = new ObjectIndex<ChannelClaim>(({ nodeName }) => nodeName);
+  readonly #adoptedPodsByNode = new ObjectIndex<DaemonPod>(({ resident, nodeName }) =>
+    resident ? undefined : nodeName,
+  );
   /** Gets every domain's UID when the ComputeDomain CRD is swapped. */
   readonly crdChanges = new Channel();
   /** Gets the UID of each domain that is being deleted, whenever the list or the watch of the claims fails. */
@@ -73,18 +92,27 @@ export class ClusterCache implements Cache {
   constructor(options: ClusterCacheOptions) {
     this.#options = options;
     this.#synced = new Wakeup(options.clock);
-    const watch = <T extends KubeObject>(kind: WatchedKind<T>, onFault?: () => void): KindCache<T> =>
+    const onSync = (resource: Resource, fault: unknown): void => {
+      if (fault) options.onFault(resource, fault);
+      this.#synced.ring();
+    };
+    const watch = <T extends KubeObject>(
+      kind: WatchedKind<T>,
+      nodesOf?: NodesOf<T>,
+      afterSync?: () => void,
+    ): KindCache<T> =>
       new KindCache(kind, {
         ...options,
-        onChange: (uid) => this.#describe(uid),
+        onChange: (uid, before, after) => {
+          this.#describe(uid);
+          for (const nodeName of nodesOf?.(before, after) ?? []) this.nodeChanges.send(nodeKey(nodeName));
+        },
         onSync: (fault) => {
-          if (fault) {
-            options.onFault(kind.resource, fault);
-            onFault?.();
-          }
-          this.#synced.ring();
+          onSync(kind.resource, fault);
+          afterSync?.();
         },
       });
+    const ownName: NodesOf<LabelledNode> = (before, after) => [(after ?? before)?.metadata.name ?? ''];
     const [labelSelector, metadataOnly] = [DOMAIN_LABEL, true];
     this.domains = watch({
       resource: DOMAINS,
@@ -110,29 +138,38 @@ export class ClusterCache implements Cache {
       parse: projectClique,
       domainOf: labelledDomain,
     });
-    this.pods = watch({
-      resource: PODS,
-      scope: 'driver',
-      labelSelector,
-      parse: parseDaemonPod,
-      domainOf: (pod) => pod.domainUID,
-    });
-    this.nodes = watch({
-      resource: NODES,
-      scope: 'cluster',
-      labelSelector,
-      metadataOnly,
-      parse: projectNode,
-      domainOf: (node) => node.domainUID,
-    });
-    this.hints = watch({
-      resource: NODES,
-      scope: 'cluster',
-      labelSelector: HINT_LABEL,
-      metadataOnly,
-      parse: projectNode,
-      domainOf: (node) => node.hintUID,
-    });
+    this.pods = watch(
+      {
+        resource: PODS,
+        scope: 'driver',
+        labelSelector,
+        parse: parseDaemonPod,
+        domainOf: (pod) => pod.domainUID,
+      },
+      (before, after) => this.#adoptedPodsByNode.update(before, after),
+    );
+    this.nodes = watch(
+      {
+        resource: NODES,
+        scope: 'cluster',
+        labelSelector,
+        metadataOnly,
+        parse: projectNode,
+        domainOf: (node) => node.domainUID,
+      },
+      ownName,
+    );
+    this.hints = watch(
+      {
+        resource: NODES,
+        scope: 'cluster',
+        labelSelector: HINT_LABEL,
+        metadataOnly,
+        parse: projectNode,
+        domainOf: (node) => node.hintUID,
+      },
+      ownName,
+    );
     // Hand-made claims, and those of adopted templates, have no label to select by.
     this.claims = watch(
       {
@@ -142,9 +179,24 @@ export class ClusterCache implements Cache {
         parse: parseChannelClaim,
         domainOf: (claim) => claim.domainUID,
       },
+      (before, after) => this.#claimsByNode.update(before, after),
       () => this.#announceClaimFault(),
     );
-    this.refusals = new RefusalWatch({ ...options, domainOf: (daemonSet) => this.#domainOfChild(daemonSet) });
+    this.residents = new ResidentCache({
+      ...options,
+      namespace: options.namespaces[0] ?? '',
+      claimTemplates: claimTemplates(options.claimApiVersion),
+      onPodChange: (before, after) => this.#residentChanged(before, after),
+      onDaemonSetChange: (before, after) => {
+        this.daemonSetChanges.send('');
+        // Its status changes with every pod, which is no news to any domain.
+        if (before?.metadata.generation === after?.metadata.generation) return;
+        for (const uid of this.domains.domainUIDs()) this.residentChanges.send(uid);
+      },
+      onTemplateChange: () => this.daemonSetChanges.send(''),
+      onSync,
+    });
+    this.refusals = new RefusalWatch({ ...options, domainsOf: (daemonSet) => this.#domainsOf(daemonSet) });
     this.#crd = new CrdWatch({
       ...options,
       onSync: this.#synced.ring,
@@ -166,7 +218,9 @@ export class ClusterCache implements Cache {
   /** The resources whose first list is still to come. */
   get unsynced(): string[] {
     const kinds = [...this.kinds, this.claims].filter(({ synced }) => !synced);
-    const waiting = [...new Set(kinds.map(({ resource }) => resource.plural))];
+    const waiting = [
+      ...new Set([...kinds.map(({ resource }) => resource), ...this.residents.unsynced].map(({ plural }) => plural)),
+    ];
     return this.#crd.synced ? waiting : [...waiting, CRDS.plural];
   }
 
@@ -180,7 +234,15 @@ export class ClusterCache implements Cache {
     const domains = this.domains.run(signal);
     await firstTry;
     this.#initialDomains = new WeakSet(this.domains.domainUIDs().flatMap((uid) => this.domains.of(uid)));
-    const others = [this.#crd, ...this.#labelledKinds, this.hints, this.claims, this.refusals, ...this.finalized];
+    const others = [
+      this.#crd,
+      ...this.#labelledKinds,
+      this.hints,
+      this.claims,
+      this.residents,
+      this.refusals,
+      ...this.finalized,
+    ];
     await Promise.all([domains, ...others.map((each) => each.run(signal))]);
   }
 
@@ -202,8 +264,13 @@ export class ClusterCache implements Cache {
     return this.kinds.some((kind) => kind.has(uid));
   }
 
-  describeKey(uid: string): KeyDescription {
-    return this.#descriptions.get(uid) ?? { namespace: '', logFields: { domain: oneLine(uid) || undefined } };
+  /** A node's key has the namespace of the job on it, so that tenants take turns there too. */
+  describeKey(key: string): KeyDescription {
+    const node = nodeNameOf(key);
+    if (node === undefined) {
+      return this.#descriptions.get(key) ?? { namespace: '', logFields: { domain: oneLine(key) || undefined } };
+    }
+    return { namespace: this.#claimsByNode.get(node)[0]?.metadata.namespace ?? '', logFields: { node: oneLine(node) } };
   }
 
   domain(uid: string): ComputeDomain | undefined {
@@ -221,6 +288,29 @@ export class ClusterCache implements Cache {
       nodes: this.nodes.of(uid),
       hintedNodes: this.hints.of(uid),
       claims: domain ? claimsOf(domain, this.claims.of(uid)) : [],
+      isAdopted: this.isAdopted(uid),
+    };
+  }
+
+  /** Until the resident DaemonSet says which domains it gives way to, that is every one with a DaemonSet of its own. */
+  isAdopted(uid: string): boolean {
+    const { daemonSet } = this.residents;
+    if (daemonSet && !daemonSet.isRolledBack) return daemonSet.adoptedDomains.includes(uid);
+    return kindOf(this.children, DAEMON_SETS).has(uid);
+  }
+
+  nodeView(name: string): NodeView {
+    const [labelled, hinted] = [this.nodes.informerIn().get({ name }), this.hints.informerIn().get({ name })];
+    const isHintNewer =
+      hinted && (!labelled || isNewer(hinted.metadata.resourceVersion, labelled.metadata.resourceVersion));
+    // NVIDIA's kubelet plugin refuses a claim from another namespace than its domain's.
+    const counts = ({ domainUID = '', metadata }: ChannelClaim): boolean =>
+      this.domain(domainUID)?.metadata.namespace === metadata.namespace;
+    return {
+      name,
+      node: isHintNewer ? hinted : labelled,
+      claim: this.#claimsByNode.get(name).find(counts),
+      pods: [...this.residents.pods.byIndex(name), ...this.#adoptedPodsByNode.get(name)],
     };
   }
 
@@ -256,9 +346,27 @@ export class ClusterCache implements Cache {
     for (const { metadata } of domains.filter(isTerminating)) this.claimFaults.send(metadata.uid);
   }
 
-  #domainOfChild(child: ObjectRef): string | undefined {
-    const cached = this.informerOf(child).get(child);
-    return cached && labelledDomain(cached);
+  #nodeNames(): string[] {
+    const named = [this.nodes, this.hints].flatMap((kind) => kind.domainUIDs().flatMap((uid) => kind.of(uid)));
+    const indexed = [this.#claimsByNode, this.#adoptedPodsByNode].flatMap((index) => [...index.keys()]);
+    return [
+      ...new Set([...named.map(({ metadata }) => metadata.name), ...indexed, ...this.residents.pods.indexKeys()]),
+    ];
+  }
+
+  #residentChanged(before: DaemonPod | undefined, after: DaemonPod | undefined): void {
+    const { nodeName = '', domainUID, imexRestart } = after ?? before ?? {};
+    const { node, claim } = this.nodeView(nodeName);
+    this.nodeChanges.send(nodeKey(nodeName));
+    for (const uid of [node?.domainUID, claim?.domainUID]) if (uid && uid !== domainUID) this.residentChanges.send(uid);
+    if (imexRestart?.domainUID) this.residentChanges.send(imexRestart.domainUID);
+  }
+
+  /** The domains whose nodes get their daemons from a DaemonSet. */
+  #domainsOf(daemonSet: ObjectRef): string[] {
+    if (daemonSet.name === RESIDENT_DAEMON_SET) return this.domains.domainUIDs();
+    const cached = this.informerOf(daemonSet).get(daemonSet);
+    return [cached && labelledDomain(cached)].flatMap((uid) => uid ?? []);
   }
 
   #describe(uid: string): void {

@@ -20,10 +20,10 @@ export interface WatchedKind<T> {
   domainOf(object: T): string | undefined;
 }
 
-export interface KindCacheOptions extends Dependencies {
+export interface KindCacheOptions<T> extends Dependencies {
   readonly client: Client;
   readonly namespaces: readonly string[];
-  readonly onChange: (uid: string) => void;
+  readonly onChange: (uid: string, before: T | undefined, after: T | undefined) => void;
   /** Called after each list, and after each fault with that fault. */
   readonly onSync: (fault?: unknown) => void;
 }
@@ -37,7 +37,7 @@ export class KindCache<T extends KubeObject> implements Source {
 
   constructor(
     { scope, parse, domainOf, resource, labelSelector, metadataOnly, ifForbidden }: WatchedKind<T>,
-    options: KindCacheOptions,
+    options: KindCacheOptions<T>,
   ) {
     this.resource = resource;
     this.#sync = new Wakeup(options.clock);
@@ -49,8 +49,8 @@ export class KindCache<T extends KubeObject> implements Source {
         parse,
         ifForbidden,
         indexBy: domainOf,
-        onChange: (uid) => {
-          options.onChange(uid);
+        onChange: (uid, before, after) => {
+          options.onChange(uid, before, after);
           this.#changes.send(uid);
         },
         onSync: (fault) => {

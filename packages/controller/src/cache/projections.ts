@@ -1,6 +1,7 @@
 /** Parsers that keep only what the controller reads, since its caches hold several objects for each GPU node. */
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { type ComputeDomain, type CrdFlavor, crdFlavor, parseDomain } from '@compute-domains/api/domain';
+import { hintOf } from '@compute-domains/api/hint';
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
@@ -14,8 +15,10 @@ export function parseMetadata(raw: unknown): MetadataOnly {
 }
 
 export function projectNode(raw: unknown): LabelledNode {
-  const { name, uid, resourceVersion, labels } = parseMetadata(raw).metadata;
-  return { metadata: { name, uid, resourceVersion }, domainUID: labels?.[DOMAIN_LABEL], hintUID: labels?.[HINT_LABEL] };
+  const { metadata } = parseMetadata(raw);
+  const { name, uid, resourceVersion, labels } = metadata;
+  const [domainUID, hintUID] = [labels?.[DOMAIN_LABEL], labels?.[HINT_LABEL]];
+  return { metadata: { name, uid, resourceVersion }, domainUID, hintUID, hint: hintOf(metadata) };
 }
 
 export function projectDomain(raw: unknown): ComputeDomain {

@@ -8,8 +8,8 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 export interface RefusalWatchOptions extends Dependencies {
   readonly client: Client;
   readonly namespaces: readonly string[];
-  /** The UID of the domain that a DaemonSet is a child of. */
-  readonly domainOf: (daemonSet: ObjectRef) => string | undefined;
+  /** The UIDs of the domains whose nodes get their daemons from a DaemonSet. */
+  readonly domainsOf: (daemonSet: ObjectRef) => readonly string[];
 }
 
 /**
@@ -32,8 +32,7 @@ export class RefusalWatch {
           indexBy: ({ daemonSet }) => daemonSet.uid,
           onChange: (_, before, after) => {
             const name = (after ?? before)?.daemonSet.name ?? '';
-            const uid = options.domainOf({ resource: DAEMON_SETS, namespace, name });
-            if (uid) this.changes.send(uid);
+            for (const uid of options.domainsOf({ resource: DAEMON_SETS, namespace, name })) this.changes.send(uid);
           },
         }),
     );

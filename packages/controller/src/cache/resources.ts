@@ -4,3 +4,7 @@ import type { Resource } from '@compute-domains/kube/client/resource';
 export function resourceClaims(apiVersion: string): Resource {
   return { apiVersion, kind: 'ResourceClaim', plural: 'resourceclaims' };
 }
+
+export function claimTemplates(apiVersion: string): Resource {
+  return { apiVersion, kind: 'ResourceClaimTemplate', plural: 'resourceclaimtemplates' };
+}

@@ -2,6 +2,7 @@ import type { ChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import type { Hint } from '@compute-domains/api/hint';
 import type { Meta } from '@compute-domains/api/meta';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { DAEMON_SETS, type KubeObject, type Resource } from '@compute-domains/kube/client/resource';
@@ -20,6 +21,8 @@ export interface LabelledNode extends KubeObject {
   readonly domainUID: string | undefined;
   /** The domain in our hint. */
   readonly hintUID: string | undefined;
+  /** Undefined without a hint, and for one that release 0.1.0 wrote. */
+  readonly hint?: Hint | undefined;
 }
 
 /** Everything that the caches hold about one domain UID. Any part may be behind the server, and any may be absent. */
@@ -35,6 +38,19 @@ export interface DomainView {
   readonly hintedNodes: readonly LabelledNode[];
   /** The claims of its channel, allocated or not. Empty when the domain is absent. */
   readonly claims: readonly ChannelClaim[];
+  /** Its own DaemonSet runs its daemons, and the resident ones leave their nodes to that. */
+  readonly isAdopted: boolean;
+}
+
+/** Everything that the caches hold about one node. */
+export interface NodeView {
+  readonly name: string;
+  /** Undefined when it has neither a domain's label nor a hint. */
+  readonly node: LabelledNode | undefined;
+  /** The claim that has its channel. */
+  readonly claim: ChannelClaim | undefined;
+  /** Its resident daemon, and any of an adopted domain. */
+  readonly pods: readonly DaemonPod[];
 }
 
 export function daemonSetsOf({ children }: DomainView): DomainDaemonSet[] {
@@ -45,9 +61,10 @@ export function namesOf(objects: readonly KubeObject[]): string[] {
   return objects.map(({ metadata }) => metadata.name);
 }
 
-/** The nodes on which the hint has an effect: another domain's label overrules it. */
-export function usableHintsOf({ uid, hintedNodes }: DomainView): string[] {
-  return namesOf(hintedNodes.filter(({ domainUID = uid }) => domainUID === uid));
+/** By node, the hints that have an effect: another domain's label overrules one. */
+export function usableHintsOf({ uid, hintedNodes }: DomainView): Map<string, Hint | undefined> {
+  const usable = hintedNodes.filter(({ domainUID = uid }) => domainUID === uid);
+  return new Map(usable.map(({ metadata, hint }) => [metadata.name, hint]));
 }
 
 /** Resting this long for each node after a pass keeps a large domain from taking the CPU from small ones. */

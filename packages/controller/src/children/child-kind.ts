@@ -4,7 +4,7 @@ import type { WatchedKind } from '../cache/kind-cache.ts';
 import type { Child, DomainView, MetadataOnly } from '../cache/view.ts';
 import type { Step } from '../executor.ts';
 import type { ControllerSettings } from '../flags.ts';
-import type { ClaimApiVersion } from './manifests/claim-template.ts';
+import type { ClaimApiVersion } from './template-manifests.ts';
 
 export interface ChildSettings {
   readonly settings: ControllerSettings;
@@ -19,16 +19,8 @@ export interface DesiredChild {
   readonly manifest: () => object;
 }
 
-export interface ChildUpdates {
-  readonly steps: readonly Step[];
-  /** Children that have, or still run pods with, other settings than this controller's. */
-  readonly outdated: readonly MetadataOnly[];
-}
-
 export interface ChildKind extends WatchedKind<Child> {
-  /** The reason in the status when someone else's object has a child's name. */
-  readonly nameTakenReason: 'TemplateNameConflict' | 'ChildRefused';
   desired(view: DomainView, domain: ComputeDomain, spec: DomainSpec): DesiredChild[];
-  /** Only for a kind whose children can be changed. */
-  updates?(view: DomainView): ChildUpdates;
+  /** The changes to the children that exist. */
+  updates(view: DomainView): readonly Step[];
 }

@@ -1,14 +1,16 @@
 import { domainOfTemplate, originalOf, originOf } from '@compute-domains/api/children';
 import { isTerminating } from '@compute-domains/api/meta';
-import { DOMAIN_LABEL, daemonSetName, ORIGIN_ANNOTATION, TARGET_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, ORIGIN_ANNOTATION, TARGET_LABEL } from '@compute-domains/api/names';
 import { refTo } from '@compute-domains/kube/client/resource';
 import { parseMetadata } from '../cache/projections.ts';
+import { claimTemplates } from '../cache/resources.ts';
 import { type Child, type DomainView, daemonSetsOf } from '../cache/view.ts';
-import type { ChildKind, ChildSettings, ChildUpdates, DesiredChild } from './child-kind.ts';
-import { claimTemplates, daemonClaimTemplate, workloadClaimTemplate } from './manifests/claim-template.ts';
-import { mergeMetadata } from './steps.ts';
+import type { Step } from '../executor.ts';
+import type { ChildKind, ChildSettings, DesiredChild } from './child-kind.ts';
+import { mergeMetadata, remove } from './steps.ts';
+import { daemonClaimTemplate, workloadClaimTemplate } from './template-manifests.ts';
 
-/** A domain has one template for its workload's channel, and one for its daemons' device. */
+/** A domain has one template for its workload's channel. An adopted one has another for its own DaemonSet. */
 export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: ChildSettings): ChildKind {
   const resource = claimTemplates(apiVersion);
   const isHostManaged = settings.imexMode === 'hostManaged';
@@ -19,7 +21,6 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
     metadataOnly: true,
     parse: (raw) => ({ resource, ...parseMetadata(raw) }),
     domainOf: domainOfTemplate,
-    nameTakenReason: 'TemplateNameConflict',
     desired(view, { metadata: { namespace } }, { channel }): DesiredChild[] {
       const { name } = channel.resourceClaimTemplate;
       const mode = isHostManaged ? 'Single' : channel.allocationMode;
@@ -33,13 +34,12 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
             originOf(view.uid, { namespace, name }),
           ),
       };
-      const daemonSets = daemonSetsOf(view);
       // A DaemonSet in an additional namespace has its template there, where nothing is created.
-      const isElsewhere =
-        daemonSets.length > 0 && daemonSets.every(({ metadata }) => metadata.namespace !== settings.namespace);
-      if (isHostManaged || isElsewhere) return [workload];
+      const daemonName = daemonSetsOf(view).find(
+        (daemonSet) => daemonSet.metadata.namespace === settings.namespace && !isTerminating(daemonSet),
+      )?.claimTemplateName;
+      if (isHostManaged || !view.isAdopted || daemonName === undefined) return [workload];
 
-      const daemonName = daemonTemplateName(view, settings.namespace);
       const daemon: DesiredChild = {
         ref: { resource, namespace: settings.namespace, name: daemonName },
         existing: daemonTemplatesIn(view, settings.namespace).filter(({ metadata }) => metadata.name === daemonName),
@@ -48,7 +48,7 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
       return [workload, daemon];
     },
     // An adopted template has no origin yet. Should it outlive its domain, nothing else would tell it from a copy.
-    updates(view): ChildUpdates {
+    updates(view): Step[] {
       const name = view.domain?.spec?.channel.resourceClaimTemplate.name;
       const steps = templatesIn(view, view.domain?.metadata.namespace)
         .filter((each) => each.metadata.name === name && !isTerminating(each) && originalOf(each) !== view.uid)
@@ -56,17 +56,11 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
           const annotations = { [ORIGIN_ANNOTATION]: originOf(view.uid, template.metadata) };
           return mergeMetadata('note the origin of', refTo(resource, template), template, { annotations });
         });
-      return { steps, outdated: [] };
+      const isRetired = !view.isAdopted && daemonSetsOf(view).length === 0;
+      const spare = isRetired ? view.children.filter((child) => isDaemonTemplate(child) && !isTerminating(child)) : [];
+      return [...steps, ...spare.map((template) => remove(resource, template))];
     },
   };
-}
-
-/** An adopted domain keeps the name that NVIDIA's controller generated. */
-export function daemonTemplateName(view: DomainView, namespace: string): string {
-  const daemonSet = daemonSetsOf(view).find(({ metadata }) => metadata.namespace === namespace);
-  return (
-    daemonSet?.claimTemplateName ?? daemonTemplatesIn(view, namespace)[0]?.metadata.name ?? daemonSetName(view.uid)
-  );
 }
 
 function templatesIn({ children }: DomainView, namespace: string | undefined): Child[] {
@@ -76,5 +70,9 @@ function templatesIn({ children }: DomainView, namespace: string | undefined): C
 }
 
 function daemonTemplatesIn(view: DomainView, namespace: string): Child[] {
-  return templatesIn(view, namespace).filter(({ metadata }) => metadata.labels?.[TARGET_LABEL] === 'Daemon');
+  return templatesIn(view, namespace).filter(isDaemonTemplate);
+}
+
+function isDaemonTemplate({ metadata }: Child): boolean {
+  return metadata.labels?.[TARGET_LABEL] === 'Daemon';
 }

@@ -55,9 +55,9 @@ export class ChildrenReconciler implements Reconciler {
   }
 
   stateOf(view: DomainView): SetUpState {
-    const { missing, outdated } = planSetUp(view, this.#kinds, this.#context.settings.protectDomains);
+    const { missing } = planSetUp(view, this.#kinds, this.#context.settings.protectDomains);
     const obstacle = this.#obstacles.get(view.uid)?.gravestOf(missing);
-    return { missing, outdated, obstacle, claimsFault: this.#claimChecks.faultOf(view.uid) };
+    return { missing, obstacle, claimsFault: this.#claimChecks.faultOf(view.uid) };
   }
 
   async reconcile(request: Request): Promise<Result> {
@@ -169,9 +169,7 @@ export class ChildrenReconciler implements Reconciler {
     const relabel = planRelabel(create, namesake, uid);
     if (relabel) await this.#executor.run(relabel, request);
     if (this.#isChild(subject, uid)) return true;
-    const kind = this.#kinds.find(({ resource }) => resource.kind === subject.resource.kind);
-    const reason = kind?.nameTakenReason ?? 'ChildRefused';
-    this.#note(uid, subject, { reason, message: nameTakenMessage(describeRef(subject)) });
+    this.#note(uid, subject, { reason: 'TemplateNameConflict', message: nameTakenMessage(describeRef(subject)) });
     return true;
   }
 

@@ -2,8 +2,9 @@ import { hasFinalizer } from '@compute-domains/api/children';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAINS } from '@compute-domains/api/names';
 import { teardownHold } from '@compute-domains/api/protection';
+import { isHolder } from '@compute-domains/api/resident';
 import type { ObjectRef } from '@compute-domains/kube/client/resource';
-import type { DomainView, MetadataOnly } from '../cache/view.ts';
+import type { DomainView } from '../cache/view.ts';
 import type { Step } from '../executor.ts';
 import type { ChildKind } from './child-kind.ts';
 import { addFinalizer, create, releaseFinalizer } from './steps.ts';
@@ -13,8 +14,6 @@ export interface SetUpPlan {
   readonly steps: readonly Step[];
   /** The children that do not exist, or are on their way out. */
   readonly missing: readonly ObjectRef[];
-  /** Children that have, or still run pods with, other settings than this controller's, for the sake of running jobs. */
-  readonly outdated: readonly MetadataOnly[];
 }
 
 /** Whether a domain is to be kept running: it is live, or it has been deleted and its teardown is held. */
@@ -22,24 +21,26 @@ export function isKeptRunning({ domain, claims }: DomainView, protectAll: boolea
   return domain !== undefined && (!isTerminating(domain) || teardownHold(domain, claims, protectAll) !== undefined);
 }
 
-/** The next steps towards the children of a domain that is kept running. One whose spec is invalid or unsupported is left alone. */
+/**
+ * The next steps towards the children of a domain that is kept running. One whose spec is invalid or unsupported is left alone,
+ * and the holder needs none.
+ */
 export function planSetUp(view: DomainView, kinds: readonly ChildKind[], protectAll: boolean): SetUpPlan {
   const { domain } = view;
   const spec = domain?.spec;
-  if (!domain || !spec || !isKeptRunning(view, protectAll)) return { steps: [], missing: [], outdated: [] };
+  if (!domain || !spec || !isKeptRunning(view, protectAll) || isHolder(domain)) return { steps: [], missing: [] };
   const absent = kinds
     .flatMap((kind) => kind.desired(view, domain, spec))
     .filter(({ existing }) => existing.every(isTerminating));
   const missing = absent.map(({ ref }) => ref);
   // The finalizer comes first. Otherwise the domain could be deleted just after a child was made, and leave it behind.
-  if (!hasFinalizer(domain)) return { steps: [addFinalizer(DOMAINS, domain)], missing, outdated: [] };
+  if (!hasFinalizer(domain)) return { steps: [addFinalizer(DOMAINS, domain)], missing };
 
   const deletedByHand = view.children.filter((child) => isTerminating(child) && hasFinalizer(child));
-  const updates = kinds.flatMap((kind) => kind.updates?.(view) ?? []);
   const steps = [
     ...deletedByHand.map((child) => releaseFinalizer(child.resource, child)),
     ...absent.filter(({ existing }) => existing.length === 0).map(({ ref, manifest }) => create(ref, manifest())),
-    ...updates.flatMap((update) => update.steps),
+    ...kinds.flatMap((kind) => kind.updates(view)),
   ];
-  return { steps, missing, outdated: updates.flatMap((update) => update.outdated) };
+  return { steps, missing };
 }

@@ -1,5 +1,5 @@
 import type { Meta } from '@compute-domains/api/meta';
-import { FINALIZER } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
 import { type KubeObject, NODES, type ObjectRef, type Resource, refTo } from '@compute-domains/kube/client/resource';
 import { pointer } from '@compute-domains/kube/client/write';
 import type { MetadataOnly } from '../cache/view.ts';
@@ -20,6 +20,16 @@ export function remove(resource: Resource, object: KubeObject): Step {
   const subject = refTo(resource, object);
   const body = { preconditions: { uid: object.metadata.uid } };
   return { action: 'delete', isNotable: true, subject, write: { verb: 'delete', target: subject, body } };
+}
+
+/** Fails if the object has changed since it was read. */
+export function removeUnchanged(resource: Resource, object: KubeObject): Step {
+  const { uid, resourceVersion } = object.metadata;
+  const step = remove(resource, object);
+  return {
+    ...step,
+    write: { verb: 'delete', target: step.subject, body: { preconditions: { uid, resourceVersion } } },
+  };
 }
 
 /** Adds labels or annotations to the version of the object that was read. */
@@ -59,13 +69,13 @@ function setFinalizers(action: string, resource: Resource, object: MetadataOnly,
   return { action, content: object.metadata.uid, subject, write: { verb: 'patch', target: subject, body } };
 }
 
-/** Removes the plugin's label or our hint. The test spares one that has been set for another domain since the node was read. */
-export function unlabelNode(name: string, label: string, domainUID: string): Step {
+/** Removes the kubelet plugin's label. The test spares one that has been set for another domain since the node was read. */
+export function unlabelNode(name: string, domainUID: string): Step {
   const subject = { resource: NODES, name };
-  const path = pointer('metadata', 'labels', label);
+  const path = pointer('metadata', 'labels', DOMAIN_LABEL);
   const body = [
     { op: 'test', path, value: domainUID },
     { op: 'remove', path },
   ] as const;
-  return { action: `remove ${label} from`, subject, write: { verb: 'patch', target: subject, body } };
+  return { action: `remove ${DOMAIN_LABEL} from`, subject, write: { verb: 'patch', target: subject, body } };
 }

@@ -1,6 +1,6 @@
 import { hasFinalizer } from '@compute-domains/api/children';
 import { isTerminating } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
+import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { PODS } from '@compute-domains/kube/client/resource';
 import type { DomainView } from '../cache/view.ts';
@@ -12,15 +12,12 @@ import { releaseFinalizer, remove, unlabelNode } from './steps.ts';
  * exists, so a controller that is killed at any point leaves nothing that the next one cannot finish.
  */
 export function planTeardown(view: DomainView): readonly Step[] {
-  const { uid, domain, children, hintedNodes, pods, cliques } = view;
-  // A daemon whose pod is not yet terminating would create its clique again.
-  const daemonsAreLeaving = pods.every((pod) => pod.terminating || pod.finished);
+  const { uid, domain, children, pods, cliques } = view;
+  // A daemon that still serves the domain would create its clique again. A resident one on a dead node never takes its label off.
+  const daemonsAreLeaving = pods.every((pod) => pod.terminating || pod.finished || (pod.resident && !pod.ready));
   const stages = [
     children.filter((child) => !isTerminating(child)).map((child) => remove(child.resource, child)),
-    [
-      ...nodesToUnlabel(view).map((node) => unlabelNode(node.metadata.name, DOMAIN_LABEL, uid)),
-      ...hintedNodes.map((node) => unlabelNode(node.metadata.name, HINT_LABEL, uid)),
-    ],
+    nodesToUnlabel(view).map((node) => unlabelNode(node.metadata.name, uid)),
     children.filter(hasFinalizer).map((child) => releaseFinalizer(child.resource, child)),
     pods.filter(isStranded).map((pod) => remove(PODS, pod)),
     cliques.filter((clique) => daemonsAreLeaving && !isTerminating(clique)).map((clique) => remove(CLIQUES, clique)),
@@ -41,6 +38,6 @@ function nodesToUnlabel({ domain, nodes, claims }: DomainView): DomainView['node
 }
 
 /** A pod whose DaemonSet was deleted without it, and that nothing else will ever end. */
-function isStranded({ ownerless, terminating }: DaemonPod): boolean {
-  return ownerless && !terminating;
+function isStranded({ ownerless, resident, terminating }: DaemonPod): boolean {
+  return ownerless && !resident && !terminating;
 }

@@ -4,8 +4,11 @@ import { authorOf } from '@compute-domains/api/roster';
 
 export type PodsByNode = ReadonlyMap<string, readonly DaemonPod[]>;
 
-/** Why an entry should not be Ready. `gone` and `unknown` both lack a pod, but only the first was seen to have one. */
-export type Cause = 'terminating' | 'down' | 'unready' | 'gone' | 'unknown';
+/**
+ * Why an entry should not be Ready, or not be there. `gone` and `unknown` both lack a pod, but only the first was seen to have
+ * one. `stray` is the entry of a resident daemon whose node does not belong to the domain.
+ */
+export type Cause = 'terminating' | 'down' | 'unready' | 'gone' | 'unknown' | 'stray';
 
 /** An entry that its pod does not back, and since when. */
 export interface UnreadyRecord {
@@ -28,6 +31,10 @@ export interface CliqueInput {
   readonly records: UnreadyRecords;
   /** Whether a node's pods were read from the server after this version of the clique was seen. */
   readonly wasRead: (nodeName: string) => boolean;
+  /** Whether the node has the domain's label, hint or claim. */
+  readonly belongs: (nodeName: string) => boolean;
+  /** Whether the domain's labelled Nodes were read from the server after this version of the clique was seen. */
+  readonly wereNodesRead: boolean;
   readonly now: number;
 }
 
@@ -48,6 +55,9 @@ export const READINESS_GRACE_MS = 10_000;
 const READ_AHEAD_MS = 1000;
 /** A successor normally takes its node's entry over at once. One that does not is waiting for the entry to go. */
 export const SUCCESSION_GRACE_MS = 10_000;
+
+/** A daemon whose job has ended removes its entry itself, which takes 25 s at most. */
+export const STRAY_GRACE_MS = 30_000;
 
 export function recordKey({ metadata }: Clique, { nodeName }: Entry): string {
   return `${metadata.name}/${nodeName}`;
@@ -77,7 +87,11 @@ export function planClique(input: CliqueInput): CliquePlan {
     // The last write of a dead daemon can land after the first withdrawal, so its entry gets a second.
     const mayWithdraw = entry.status === 'Ready' && withdrawals < (cause === 'unready' ? 1 : 2);
 
-    if (cause === 'gone' || cause === 'unknown') {
+    if (cause === 'stray') {
+      if (!hasCome(since + STRAY_GRACE_MS)) continue;
+      if (input.wereNodesRead) prune.push(entry);
+      else suspects.push(entry.nodeName);
+    } else if (cause === 'gone' || cause === 'unknown') {
       const hasSuccessor = pods.get(entry.nodeName)?.some(({ cliqueID }) => cliqueID === cliqueIDOf(clique));
       const mayPrune = !hasSuccessor || hasCome(since + SUCCESSION_GRACE_MS);
       if (mayPrune && isRead) prune.push(entry);
@@ -93,9 +107,15 @@ export function planClique(input: CliqueInput): CliquePlan {
 }
 
 /** Undefined when there is nothing to hold against the entry. */
-function judgeEntry({ clique, pods, earlierPods, records, now }: CliqueInput, entry: Entry): UnreadyRecord | undefined {
+function judgeEntry(
+  { clique, pods, earlierPods, records, belongs, now }: CliqueInput,
+  entry: Entry,
+): UnreadyRecord | undefined {
   const author = writerOf(entry, clique, pods);
-  const cause = author && causeOf(author);
+  const fault = author && causeOf(author);
+  // A Ready that must be withdrawn at once comes first.
+  const isStray = author?.resident && !belongs(entry.nodeName) && !(fault && entry.status === 'Ready');
+  const cause = isStray ? 'stray' : fault;
   if (author && !cause) return undefined;
   const earlier = records.get(recordKey(clique, entry));
   const podState = author ? [author.metadata.uid, author.lastChange, cause].join('/') : entry.ipAddress;

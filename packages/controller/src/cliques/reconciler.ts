@@ -1,3 +1,4 @@
+import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { Clique, Entry } from '@compute-domains/api/clique';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { isDnsSubdomain } from '@compute-domains/api/names';
@@ -9,7 +10,7 @@ import type { Reconciler, Request } from '@compute-domains/kube/runtime/controll
 import type { Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
 import type { Fields } from '@compute-domains/service/log';
-import { cooldownMsOf, type DomainView } from '../cache/view.ts';
+import { cooldownMsOf, type DomainView, namesOf } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 import { Executor, gravest, type Step } from '../executor.ts';
 import { afterWithdrawals, type CliquePlan, type PodsByNode, planClique, type UnreadyRecords } from './plan.ts';
@@ -21,6 +22,8 @@ interface LiveRead {
   readonly cliques: ReadonlySet<Clique>;
   /** Undefined when it covered all nodes. */
   readonly nodeName: string | undefined;
+  /** It covered the domain's labelled Nodes too. */
+  readonly hasNodes: boolean;
 }
 
 interface DomainState {
@@ -50,10 +53,10 @@ export class CliqueReconciler implements Reconciler {
   readonly #states = new Map<string, DomainState>();
 
   constructor(context: Context) {
-    const { domains, cliques, pods, crdChanges } = context.cache;
+    const { domains, cliques, pods, nodes, hints, claims, crdChanges } = context.cache;
     this.#context = context;
     this.#executor = new Executor(context);
-    this.watches = [domains, cliques, pods, crdChanges, this.#reads.finished];
+    this.watches = [domains, cliques, pods, nodes, hints, claims, crdChanges, this.#reads.finished];
   }
 
   isUrgent(uid: string): boolean {
@@ -95,7 +98,8 @@ export class CliqueReconciler implements Reconciler {
 
     for (const plan of done.flatMap((step) => repairs.get(step) ?? [])) {
       state.records = afterWithdrawals(state.records, plan);
-      for (const entry of plan.prune) log.info('pruned the entry of a pod that is gone', about(entry));
+      for (const entry of plan.prune)
+        log.info('pruned an entry that no daemon of the domain stands behind', about(entry));
       for (const { entry, record } of plan.withdraw) {
         const whose = record.cause === 'terminating' ? 'a pod that is terminating' : 'a daemon that is down';
         log.info(`turned NotReady the entry of ${whose}`, about(entry));
@@ -109,13 +113,16 @@ export class CliqueReconciler implements Reconciler {
     };
   }
 
-  #plan({ uid, cliques }: DomainView, pods: PodsByNode): CliquePlan[] {
+  #plan({ uid, cliques, nodes, hintedNodes, claims }: DomainView, pods: PodsByNode): CliquePlan[] {
+    const own = new Set([...namesOf(nodes), ...namesOf(hintedNodes), ...claimedNodesOf(claims)]);
+    const belongs = (nodeName: string): boolean => own.has(nodeName);
     const now = this.#context.clock.now();
     const { pods: earlierPods = pods, records = new Map(), liveRead } = this.#states.get(uid) ?? {};
     return cliques.map((clique) => {
       const wasRead = (nodeName: string): boolean =>
         liveRead?.cliques.has(clique) === true && (liveRead.nodeName ?? nodeName) === nodeName;
-      return planClique({ clique, pods, earlierPods, records, wasRead, now });
+      const wereNodesRead = liveRead?.cliques.has(clique) === true && liveRead.hasNodes;
+      return planClique({ clique, pods, earlierPods, records, wasRead, belongs, wereNodesRead, now });
     });
   }
 
@@ -133,7 +140,9 @@ export class CliqueReconciler implements Reconciler {
     // An entry's node name is free text, and one that is too long for a URL would make the read fail for good.
     const nodeName = others.length === 0 && first !== undefined && isDnsSubdomain(first) ? first : undefined;
     await (nodeName === undefined ? cache.pods.refresh(uid, call) : cache.refreshPodsOn(uid, nodeName, call));
-    state.liveRead = { cliques, nodeName };
+    const hasNodes = [...state.records.values()].some(({ cause }) => cause === 'stray');
+    if (hasNodes) await cache.nodes.refresh(uid, call);
+    state.liveRead = { cliques, nodeName, hasNodes };
     return { cooldownMs: PAUSE_BETWEEN_READS_MS };
   }
 

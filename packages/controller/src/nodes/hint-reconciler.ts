@@ -1,133 +1,123 @@
+import { hasFinalizer } from '@compute-domains/api/children';
 import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import { type Hint, hintMetadata } from '@compute-domains/api/hint';
 import { keepWarmOf } from '@compute-domains/api/keep-warm';
-import { DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
-import { isInUse } from '@compute-domains/api/protection';
+import { isTerminating } from '@compute-domains/api/meta';
+import { protectionOf } from '@compute-domains/api/protection';
 import { isAbsent } from '@compute-domains/kube/client/api-error';
 import { NODES } from '@compute-domains/kube/client/resource';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
-import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
 import type { Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
-import { cooldownMsOf } from '../cache/view.ts';
-import { isKeptRunning } from '../children/set-up.ts';
-import { unlabelNode } from '../children/steps.ts';
+import { nodeKey, nodeNameOf } from '../cache/node-keys.ts';
+import { type NodeView, namesOf } from '../cache/view.ts';
 import type { Context } from '../context.ts';
-import { Executor, gravest, type Step } from '../executor.ts';
-import { type ForeignHint, type HintChange, type NodeRecords, planHints } from './hint-plan.ts';
+import { Executor, type Step } from '../executor.ts';
+import { type HintableDomain, planHint } from './hint-plan.ts';
 
-interface DomainState {
-  records?: NodeRecords;
-  reportedProblem?: string | undefined;
-  /** The claims whose Node has been deleted. They stay allocated until Kubernetes has collected their pods. */
-  withoutNode: ReadonlySet<string>;
-}
+const AWAIT_CLAIMS_MS = 1000;
 
-/** A pass removes only as many hints as go out side by side, so that the hint of a new pod waits for one round at most. */
-const REMOVALS_PER_PASS = 8;
-const AWAIT_CLAIMS_MS = 250;
-
-/** Starts a node's daemon as soon as a claim is allocated there, and keeps it warm after the pod has gone. */
+/** Tells each node's daemon which domain has the node: early for a job's start, and until the status has dropped it at the end. */
 export class HintReconciler implements Reconciler {
   readonly name = 'hints';
-  /** Every job's start waits for a hint, so a domain should never have to wait for a worker. */
-  readonly workers = 64;
+  /** Every job's start waits for a hint, so the nodes of a rack should not have to wait for a worker. */
+  readonly workers = 32;
   readonly watches: readonly Source[];
   readonly #context: Context;
-  readonly #events: EventRecorder;
   readonly #executor: Executor;
-  readonly #states = new Map<string, DomainState>();
+  /** These three only spare work. By domain UID: what its hints were last planned from, and the nodes that wait for its status. */
+  readonly #plannedFrom = new Map<string, string>();
+  readonly #awaitingStatus = new Map<string, Set<string>>();
+  readonly #readyRows = new WeakMap<ComputeDomain, ReadonlySet<string>>();
 
-  constructor(context: Context, events: EventRecorder) {
-    const { domains, claims, hints, nodes, children } = context.cache;
+  constructor(context: Context) {
+    const { domains, children, residentChanges, nodeChanges } = context.cache;
     this.#context = context;
-    this.#events = events;
     this.#executor = new Executor(context);
-    this.watches = [domains, claims, hints, nodes, ...children];
+    const byNode = (source: Source): Source => ({
+      subscribe: (enqueue) =>
+        source.subscribe((uid) => {
+          for (const nodeName of this.#nodesConcerned(uid)) enqueue(nodeKey(nodeName));
+        }),
+    });
+    this.watches = [nodeChanges, ...[domains, residentChanges, ...children].map(byNode)];
   }
 
   async reconcile(request: Request): Promise<Result> {
-    const { cache, clock, settings } = this.#context;
-    const view = cache.view(request.key);
-    // The hints of a domain that is torn down, or dead, go with all else that it leaves.
-    if (!view.domain || !isKeptRunning(view, settings.protectDomains)) {
-      this.#states.delete(view.uid);
-      return {};
-    }
-    const state = this.#states.get(view.uid) ?? { withoutNode: new Set() };
-    this.#states.set(view.uid, state);
-    const { add, evict, remove, records, nextAt } = planHints({
+    const { cache, settings } = this.#context;
+    const view = cache.nodeView(nodeNameOf(request.key) ?? '');
+    const plan = planHint({
       view,
-      now: clock.now(),
-      records: state.records,
-      isHostManaged: settings.imexMode === 'hostManaged',
       earlyStart: settings.earlyStart,
-      keepWarmMs: this.#keepWarmMs(view.domain, state, request),
-      foreignHintOn: this.#hintFinder(),
+      hintable: (uid) => this.#hintable(uid),
+      isListedReady: (uid) => this.#isListedReady(uid, view.name),
+      knowsClaims: cache.claims.informerIn().isWatching,
     });
-    state.records = records;
-
-    const isFutile = ({ occasion }: HintChange): boolean => state.withoutNode.has(occasion);
-    // While the claims cannot be seen, a node that looks idle may have a pod that is starting on its warm daemon.
-    const mustKeepHints = remove.length > 0 && !cache.claims.informerIn().isWatching;
-    const steps = [
-      ...add.filter((change) => !isFutile(change)).map(addHint),
-      ...[...evict, ...remove.slice(0, mustKeepHints ? 0 : REMOVALS_PER_PASS)].map(removeHint),
-    ];
-    const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
-    const absent = failed.filter(({ error }) => isAbsent(error));
-    state.withoutNode = new Set([
-      ...add.filter(isFutile).map(({ occasion }) => occasion),
-      ...absent.map(({ step }) => String(step.content)),
-    ]);
-    const againInMs = Math.min(heldForMs, nextAt - clock.now(), mustKeepHints ? AWAIT_CLAIMS_MS : Infinity);
-    return {
-      // A write that admission has undone changes nothing, so no watch would bring the next pass.
-      requeueAfterMs: done.length + absent.length > 0 ? 0 : againInMs,
-      cooldownMs: cooldownMsOf(view),
-      error: gravest(failed.map(({ error }) => error).filter((error) => !isAbsent(error))),
-    };
-  }
-
-  #keepWarmMs(domain: ComputeDomain, state: DomainState, { log }: Request): number {
-    const { ms, problem } = keepWarmOf(domain, this.#context.settings);
-    if (problem !== undefined && problem !== state.reportedProblem) {
-      log.warn(problem);
-      this.#events.record(DOMAINS, domain, { type: 'Warning', reason: 'InvalidKeepWarm', message: problem });
+    if (plan.kind === 'awaitStatus') {
+      this.#awaitingStatus.set(
+        plan.domainUID,
+        (this.#awaitingStatus.get(plan.domainUID) ?? new Set<string>()).add(view.name),
+      );
     }
-    state.reportedProblem = problem;
-    return ms;
+    if (plan.kind !== 'write') return plan.kind === 'awaitClaims' ? { requeueAfterMs: AWAIT_CLAIMS_MS } : {};
+    try {
+      // A write that admission has undone changes nothing, so no watch would bring the next pass.
+      return { requeueAfterMs: await this.#executor.run(writeHint(view, plan.hint), request) };
+    } catch (error) {
+      // The claim on a Node that has been deleted stays allocated until Kubernetes has collected its pod.
+      if (isAbsent(error)) return {};
+      throw error;
+    }
   }
 
-  /** For one pass. A large domain can take thousands of nodes from one other, whose claims are then read only once. */
-  #hintFinder(): (nodeName: string) => ForeignHint | undefined {
+  #hintable(domainUID: string): HintableDomain | undefined {
+    const { cache, settings } = this.#context;
+    const domain = cache.domain(domainUID);
+    if (!domain?.spec || settings.imexMode === 'hostManaged' || cache.isAdopted(domainUID)) return undefined;
+    // The teardown of a protected domain waits for its pods, and they keep their hints meanwhile.
+    if (isTerminating(domain) && !(hasFinalizer(domain) && protectionOf(domain, settings.protectDomains)))
+      return undefined;
+    const { namespace, name } = domain.metadata;
+    return { domainUID, domain: `${namespace}/${name}`, keepWarmMs: keepWarmOf(domain, settings).ms };
+  }
+
+  #isListedReady(domainUID: string, nodeName: string): boolean {
+    const domain = this.#context.cache.domain(domainUID);
+    if (!domain) return false;
+    const ready =
+      this.#readyRows.get(domain) ??
+      new Set(domain.status?.nodes?.flatMap(({ name, status }) => (status === 'Ready' ? name : [])));
+    this.#readyRows.set(domain, ready);
+    return ready.has(nodeName);
+  }
+
+  /** Most changes of a domain are of its status, which concerns only the nodes that wait for it. */
+  #nodesConcerned(uid: string): Iterable<string> {
     const { cache } = this.#context;
-    const usedNodes = new Map<string, ReadonlySet<string>>();
-    return (nodeName) => {
-      const domainUID = cache.hints.informerIn().get({ name: nodeName })?.hintUID;
-      if (domainUID === undefined) return undefined;
-      const used = usedNodes.get(domainUID) ?? new Set(claimedNodesOf(cache.view(domainUID).claims.filter(isInUse)));
-      usedNodes.set(domainUID, used);
-      return { domainUID, isInUse: used.has(nodeName) };
-    };
+    const waiting = this.#awaitingStatus.get(uid) ?? [];
+    const facts = cache.domains.has(uid) ? JSON.stringify(this.#hintable(uid) ?? null) : undefined;
+    this.#awaitingStatus.delete(uid);
+    if (facts !== undefined && facts === this.#plannedFrom.get(uid)) return waiting;
+    if (facts === undefined) this.#plannedFrom.delete(uid);
+    else this.#plannedFrom.set(uid, facts);
+    return [...namesOf(cache.nodes.of(uid)), ...namesOf(cache.hints.of(uid)), ...claimedNodesOf(cache.claims.of(uid))];
   }
 }
 
 /**
- * It has no guard, so that no conflict can delay it. If it lands late and replaces a hint that another domain needs, that
- * domain puts its own back.
+ * A hint that is in use has no guard, so that no conflict can delay a job's start. If it lands late, the next pass corrects it.
+ * Any other write can stop an IMEX, so it names the version of the Node that it was planned from.
  */
-function addHint({ nodeName, domainUID, occasion }: HintChange): Step {
-  const subject = { resource: NODES, name: nodeName };
-  const body = { metadata: { labels: { [HINT_LABEL]: domainUID } } };
+function writeHint({ name, node, claim }: NodeView, hint: Hint | undefined): Step {
+  const subject = { resource: NODES, name };
+  const guard = hint?.inUse ? {} : { resourceVersion: node?.metadata.resourceVersion };
+  const body = { metadata: { ...guard, ...hintMetadata(hint) } };
   return {
-    action: `add ${HINT_LABEL} to`,
-    content: occasion,
+    action: 'write the hint of',
+    // Jobs that follow each other on a node are no repeats.
+    content: JSON.stringify([hint, claim?.metadata.uid]),
     subject,
     write: { verb: 'merge', target: subject, body },
   };
-}
-
-function removeHint({ nodeName, domainUID, occasion }: HintChange): Step {
-  return { ...unlabelNode(nodeName, HINT_LABEL, domainUID), content: occasion };
 }

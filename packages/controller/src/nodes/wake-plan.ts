@@ -17,7 +17,8 @@ export interface PodRecord {
   readonly pod: ObjectRef;
   readonly placedAt: number;
   readonly nodeReadySince: number | undefined;
-  readonly state: 'waiting' | 'stranded' | 'released';
+  /** `unknown` is a pod whose node was Ready before this leader first saw it. Only the pod itself can tell if it has started. */
+  readonly state: 'unknown' | 'waiting' | 'stranded' | 'released';
 }
 
 /** By the pod's UID. */
@@ -25,7 +26,7 @@ export type PodRecords = ReadonlyMap<string, PodRecord>;
 
 /**
  * A pod is stranded when its node turns Ready late. `before` is undefined in a leader's first pass over the domain. It cannot
- * know how long the pods have waited, so it assumes the worst of those whose nodes are not Ready, and leaves the others alone.
+ * know how long the pods have waited, so it assumes the worst of those whose nodes are not Ready.
  */
 export function followPods(view: DomainView, before: PodRecords | undefined, now: number): Map<string, PodRecord> {
   const records = new Map<string, PodRecord>();
@@ -44,7 +45,7 @@ export function followPods(view: DomainView, before: PodRecords | undefined, now
               pod: { resource: PODS, namespace: metadata.namespace, name },
               placedAt: before ? now : -Infinity,
               nodeReadySince: isReady ? now : undefined,
-              state: 'waiting',
+              state: !before && isReady ? 'unknown' : 'waiting',
             },
       );
     }

@@ -1,8 +1,9 @@
 import { isAbsent, isConflict, isRefusal } from '@compute-domains/kube/client/api-error';
-import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
+import { describeRef, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
 import type { Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
+import { parseMetadata } from '../cache/projections.ts';
 import { cooldownMsOf } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 import { gravest } from '../executor.ts';
@@ -18,6 +19,8 @@ export class WakeReconciler implements Reconciler {
   readonly #context: Context;
   /** By domain UID. */
   readonly #records = new Map<string, PodRecords>();
+  /** By namespace, the UIDs of the pods that were Pending when this leader first asked. */
+  readonly #pendingAtTakeover = new Map<string | undefined, Promise<ReadonlySet<string>>>();
 
   constructor(context: Context) {
     const { cache, settings } = context;
@@ -34,6 +37,11 @@ export class WakeReconciler implements Reconciler {
     }
     const records = followPods(view, this.#records.get(view.uid), clock.now());
     this.#records.set(view.uid, records);
+    for (const [uid, record] of records) {
+      if (record.state !== 'unknown') continue;
+      const pending = await this.#pendingIn(record.pod.namespace, request);
+      records.set(uid, { ...record, state: pending.has(uid) ? 'stranded' : 'waiting' });
+    }
 
     const stranded = [...records].filter(([, { state }]) => state === 'stranded');
     const errors: unknown[] = [];
@@ -47,6 +55,28 @@ export class WakeReconciler implements Reconciler {
     await Promise.all(wakes);
     const hasMore = stranded.length > WAKES_PER_PASS && errors.length === 0;
     return { requeueAfterMs: hasMore ? 0 : undefined, cooldownMs: cooldownMsOf(view), error: gravest(errors) };
+  }
+
+  /** One list serves all domains of a namespace. */
+  #pendingIn(namespace: string | undefined, { call, log }: Request): Promise<ReadonlySet<string>> {
+    const list = async (): Promise<ReadonlySet<string>> => {
+      const selection = { resource: PODS, namespace, fieldSelector: 'status.phase=Pending', metadataOnly: true };
+      try {
+        return new Set(
+          (await this.#context.client.list(selection, (raw) => parseMetadata(raw).metadata.uid, call)).items,
+        );
+      } catch (error) {
+        if (isRefusal(error)) {
+          log.warn('cannot look for pods that were stranded before this leader came', { error: error.message });
+          return new Set();
+        }
+        this.#pendingAtTakeover.delete(namespace);
+        throw error;
+      }
+    };
+    const pending = this.#pendingAtTakeover.get(namespace) ?? list();
+    this.#pendingAtTakeover.set(namespace, pending);
+    return pending;
   }
 
   /** Returns the pod's next state. */

@@ -1,101 +1,115 @@
-import type { ComputeDomain } from '@compute-domains/api/domain';
-import { DOMAINS } from '@compute-domains/api/names';
+import { DOMAINS, isDnsLabel, isDnsSubdomain } from '@compute-domains/api/names';
 import { restartKey } from '@compute-domains/api/restarts';
+import { oneLine } from '@compute-domains/api/text';
 import { isRefusal } from '@compute-domains/kube/client/api-error';
 import { NODES } from '@compute-domains/kube/client/resource';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
-import { Channel } from '@compute-domains/kube/runtime/source';
+import type { Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
 import { Wakeup } from '@compute-domains/service/wakeup';
+import { nodeNameOf } from '../cache/node-keys.ts';
 import { parseMetadata } from '../cache/projections.ts';
 import type { Context } from '../context.ts';
 import type { ControllerMetrics } from '../metrics.ts';
-import { recordOnNode, restartWarning } from './plan.ts';
-import type { Restart } from './tracker.ts';
+import { type Restart, recordOnNode, restartOf, restartWarning } from './plan.ts';
 
 export interface RestartCollaborators {
   readonly events: Pick<EventRecorder, 'record'>;
   readonly metrics: Pick<ControllerMetrics, 'countRestarts'>;
 }
 
-interface PendingRestart extends Restart {
-  readonly domain: Pick<ComputeDomain, 'metadata'>;
-  isAnnounced: boolean;
+/** How far this leader has come with a pod's latest restart. */
+interface Progress {
+  readonly restart: Restart;
+  /** A pod shows only its latest restart, so one record can stand for several. */
+  readonly count: number;
+  stage: 'seen' | 'announced' | 'done';
 }
 
 /** Events may have an etcd of their own. When that is down, the Node gets its record first. */
 const EVENT_PATIENCE_MS = 2000;
-/** Enough for every node of the largest domain, while the API server is away. */
-const MOST_PENDING_PER_DOMAIN = 10_000;
 
 /**
- * Gives each restart its Warning, its count and its record on the Node, once. The Node's record comes last, and tells a new
- * leader that the rest was done. One that finds no record sends the Warning again under the same name, which makes no copy.
+ * Gives each restart that a daemon has recorded its Warning, its count and its record on the Node, once. The Node's record
+ * comes last, and tells a new leader that the rest was done. One that finds no record sends the Warning again under the same
+ * name, which makes no copy.
  */
 export class RestartReconciler implements Reconciler {
   readonly name = 'restarts';
   readonly workers = 4;
-  readonly #added = new Channel();
-  readonly watches = [this.#added];
+  readonly watches: readonly Source[];
   readonly #context: Context;
   readonly #collaborators: RestartCollaborators;
-  /** By domain UID, oldest first. They are written even if the domain goes meanwhile. */
-  readonly #pending = new Map<string, PendingRestart[]>();
+  /** By node, and then by the UID of the pod. It spares a read of the Node at each change of the pod. */
+  readonly #progress = new Map<string, ReadonlyMap<string, Progress>>();
 
   constructor(context: Context, collaborators: RestartCollaborators) {
     this.#context = context;
     this.#collaborators = collaborators;
-  }
-
-  add({ metadata }: ComputeDomain, restarts: readonly Restart[]): void {
-    if (restarts.length === 0) return;
-    const added = restarts.map((restart) => ({ ...restart, domain: { metadata }, isAnnounced: false }));
-    const pending = [...(this.#pending.get(metadata.uid) ?? []), ...added];
-    this.#pending.set(metadata.uid, pending.slice(0, MOST_PENDING_PER_DOMAIN));
-    this.#added.send(metadata.uid);
+    this.watches = [context.cache.nodeChanges];
   }
 
   async reconcile(request: Request): Promise<Result> {
-    const { key, log } = request;
-    const restart = this.#pending.get(key)?.[0];
-    if (!restart) return {};
-    try {
-      await this.#record(restart, request);
-    } catch (error) {
-      if (!isRefusal(error)) throw error;
-      log.error('cannot record a restart on its Node', { node: restart.record.node, error: error.message });
-      await this.#announce(restart, request);
+    const { name, pods, claim } = this.#context.cache.nodeView(nodeNameOf(request.key) ?? '');
+    // A restart is recorded even if its pod goes meanwhile.
+    const earlier = this.#progress.get(name) ?? new Map<string, Progress>();
+    const progress = new Map([...earlier].filter(([, { stage }]) => stage !== 'done'));
+    for (const pod of pods) {
+      const [restart, known] = [restartOf(pod, claim), earlier.get(pod.metadata.uid)];
+      if (!restart) continue;
+      const count = known ? Math.max(1, restart.count - known.restart.count) : 1;
+      const isKnown = known && restartKey(known.restart) === restartKey(restart);
+      progress.set(pod.metadata.uid, isKnown ? known : { restart, count, stage: 'seen' });
     }
-    const pending = this.#pending.get(key) ?? [];
-    pending.shift();
-    if (pending.length > 0) return { requeueAfterMs: 0 };
-    this.#pending.delete(key);
+    if (progress.size > 0) this.#progress.set(name, progress);
+    else this.#progress.delete(name);
+
+    for (const each of progress.values()) {
+      if (each.stage === 'done') continue;
+      await this.#record(each, request).catch(async (error: unknown) => {
+        if (!isRefusal(error)) throw error;
+        request.log.error('cannot record a restart on its Node', { error: error.message });
+        await this.#announce(each, request);
+      });
+      each.stage = 'done';
+    }
     return {};
   }
 
   /** Restarts are rare, so the Node is read when it is needed. The cache has it only while it is labelled. */
-  async #record(restart: PendingRestart, request: Request): Promise<void> {
-    const { client } = this.#context;
-    const { record, domain } = restart;
-    const node = await client.get({ resource: NODES, name: record.node }, request.call);
-    if (!node) return this.#announce(restart, request);
-    const write = recordOnNode(parseMetadata(node).metadata, domain.metadata, record);
+  async #record(progress: Progress, request: Request): Promise<void> {
+    const { client, cache } = this.#context;
+    const { restart } = progress;
+    const node = await client.get({ resource: NODES, name: restart.node }, request.call);
+    if (!node) return this.#announce(progress, request);
+    const known = cache.domain(restart.domainUID)?.metadata;
+    const domain = known ? `${known.namespace}/${known.name}` : oneLine(restart.domain || restart.domainUID);
+    const write = recordOnNode(parseMetadata(node).metadata, domain, restart);
     if (!write) return;
-    await this.#announce(restart, request);
+    await this.#announce(progress, request);
     await client.write(write, request.call);
   }
 
-  async #announce(restart: PendingRestart, { log, call }: Request): Promise<void> {
-    if (restart.isAnnounced) return;
-    restart.isAnnounced = true;
+  async #announce(progress: Progress, { log, call }: Request): Promise<void> {
+    if (progress.stage !== 'seen') return;
+    progress.stage = 'announced';
+    const { cache, clock } = this.#context;
     const { events, metrics } = this.#collaborators;
-    const { record, domain, count } = restart;
-    const warning = restartWarning(record);
-    const done = new Wakeup(this.#context.clock);
-    log.warn(warning.message, { reason: warning.reason, node: record.node });
-    metrics.countRestarts(domain.metadata, count);
-    events.record(DOMAINS, domain, warning, { id: restartKey(record), onDone: done.ring });
+    const { restart, count } = progress;
+    const warning = restartWarning(restart);
+    log.warn(warning.message, { reason: warning.reason, ...cache.describeKey(restart.domainUID).logFields });
+    // A job that the restart has killed may have taken its domain with it. The daemon then still knows its name.
+    const [namespace, name] = restart.domain?.split('/') ?? [];
+    const gone =
+      isDnsLabel(namespace ?? '') && isDnsSubdomain(name ?? '') && name
+        ? { namespace, name, uid: restart.domainUID, resourceVersion: '' }
+        : undefined;
+    const metadata = cache.domain(restart.domainUID)?.metadata ?? gone;
+    if (!metadata) return;
+    const done = new Wakeup(clock);
+    metrics.countRestarts(metadata, count);
+    events.record(DOMAINS, { metadata }, warning, { id: restartKey(restart), onDone: done.ring });
     await done.wait(EVENT_PATIENCE_MS);
     call.signal?.throwIfAborted();
   }

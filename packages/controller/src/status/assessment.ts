@@ -1,11 +1,13 @@
-import { isPreClique } from '@compute-domains/api/children';
+import { whyPreClique } from '@compute-domains/api/children';
 import { claimedNodesOf, countPendingPods } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { findHindrance } from '@compute-domains/api/hindrance';
 import { FINALIZER } from '@compute-domains/api/names';
+import type { DaemonPod } from '@compute-domains/api/pod';
 import { describeHold, describeUnknownClaims, teardownHold } from '@compute-domains/api/protection';
 import type { DeletionReason, PeerReason } from '@compute-domains/api/reasons';
 import type { PodRefusal } from '@compute-domains/api/refusal';
+import type { ResidentDaemonSet } from '@compute-domains/api/resident';
 import { buildRoster, type Finding, type RosterNode } from '@compute-domains/api/roster';
 import { firstFew, oneLine } from '@compute-domains/api/text';
 import {
@@ -17,7 +19,7 @@ import {
   type Verdict,
 } from '@compute-domains/api/verdict';
 import { describeRef } from '@compute-domains/kube/client/resource';
-import { type DomainView, daemonSetsOf, namesOf, usableHintsOf } from '../cache/view.ts';
+import { type DomainView, daemonSetsOf, type MetadataOnly, namesOf, usableHintsOf } from '../cache/view.ts';
 import type { SetUpState } from '../children/reconciler.ts';
 import type { ControllerSettings } from '../flags.ts';
 import { type Memory, recall } from './memory.ts';
@@ -30,6 +32,8 @@ export interface Circumstances extends SetUpState {
   readonly memory?: Memory | undefined;
   /** The latest refusal of a pod that the domain's DaemonSet has recorded. */
   readonly refusal?: PodRefusal | undefined;
+  readonly residentDaemonSet?: ResidentDaemonSet | undefined;
+  readonly residentOn?: ((nodeName: string) => DaemonPod | undefined) | undefined;
 }
 
 /** Messages quote names and errors that others wrote, which can be of any length and hold any character. */
@@ -49,9 +53,10 @@ export interface Assessment {
   readonly deletionWait: Finding<DeletionReason> | undefined;
   /** What IMEX has logged on nodes that are Ready. */
   readonly advice: string | undefined;
-  readonly outdated: SetUpState['outdated'];
-  /** Its daemons predate cliques and write `status.nodes` themselves. */
-  readonly preClique: boolean;
+  /** The DaemonSets whose daemons in this domain have other settings than this controller's. */
+  readonly outdated: readonly MetadataOnly[];
+  /** Other programs write `status.nodes`, so it is left as it is. */
+  readonly keepsRows: boolean;
   /** For the next pass. */
   readonly memory: Memory;
 }
@@ -62,29 +67,36 @@ export function assessDomain(
   circumstances: Circumstances,
   settings: ControllerSettings,
 ): Assessment {
-  const { now, refusal, obstacle, missing, outdated } = circumstances;
+  const { now, refusal, missing, residentDaemonSet } = circumstances;
   const hostManaged = settings.imexMode === 'hostManaged';
-  const hasDaemons = !hostManaged && !domain.unsupported;
   const daemonSets = daemonSetsOf(view);
-  const preClique = hasDaemons && isPreClique(view.cliques, daemonSets);
+  const preClique = whyPreClique(daemonSets);
+  const obstacle = preClique ? ({ reason: 'UnsupportedDaemons', message: preClique } as const) : circumstances.obstacle;
+  const keepsRows = preClique !== undefined || domain.unsupported !== undefined;
   const memory = recall(circumstances.memory, view, domain, refusal, now);
-  const [labelledNodes, hintedNodes] = [namesOf(view.nodes), usableHintsOf(view)];
-  const roster = hasDaemons
-    ? buildRoster({
-        cliques: view.cliques,
-        pods: view.pods,
-        labelledNodes,
-        hintedNodes,
-        claimedNodes: claimedNodesOf(view.claims),
-        departedNodes: new Set(memory.departures.departed.keys()),
-        refusal: refusal && {
-          message: refusal.message,
-          nodes: refusedNodes(memory.waits, [...labelledNodes, ...hintedNodes], memory.refusal, now),
-        },
-        selfReported: preClique ? (domain.status?.nodes ?? []) : [],
-        maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
-      })
-    : [];
+  const [labelledNodes, hints] = [namesOf(view.nodes), usableHintsOf(view)];
+  const roster =
+    hostManaged || keepsRows
+      ? []
+      : buildRoster({
+          cliques: view.cliques,
+          pods: view.pods,
+          labelledNodes,
+          hints,
+          claimedNodes: claimedNodesOf(view.claims),
+          residentOn: view.isAdopted ? undefined : circumstances.residentOn,
+          refusal: refusal && {
+            message: refusal.message,
+            nodes: refusedNodes(memory.waits, [...labelledNodes, ...hints.keys()], memory.refusal, now),
+          },
+          maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
+        });
+  const isBehind = ({ resident, templateHash }: DaemonPod): boolean =>
+    resident === true && templateHash !== residentDaemonSet?.templateHash;
+  const outdated = [
+    ...daemonSets.filter(({ hasPods }) => hasPods),
+    ...(residentDaemonSet && view.pods.some(isBehind) ? [residentDaemonSet] : []),
+  ];
   const overdue = overdueNodes(memory.waits, roster, now);
   const numNodes = domain.spec?.numNodes ?? 0;
   const deletionWait = deletionWaitOf(view, domain, circumstances.claimsFault, settings);
@@ -109,7 +121,7 @@ export function assessDomain(
     deletionWait: deletionWait && withSafeMessage(deletionWait),
     advice: advice && oneLine(advice, MAX_MESSAGE_LENGTH),
     outdated,
-    preClique,
+    keepsRows,
     memory: { ...memory, waits: nextWaits(memory.waits, roster, now) },
   };
 }

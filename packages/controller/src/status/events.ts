@@ -119,8 +119,7 @@ function currentNotices(assessment: Assessment, said: ReadonlyMap<string, string
     });
   }
   if (outdated.length > 0) {
-    const waits =
-      "some daemons have other settings than this controller's; no pod is replaced, so they stay until their nodes leave";
+    const waits = "some daemons have other settings than this controller's; they are replaced after their jobs";
     notices.set('DaemonSetOutdated', { type: 'Normal', reason: 'PodsRunning', message: waits });
   }
   return notices;

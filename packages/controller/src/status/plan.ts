@@ -40,10 +40,9 @@ export function desiredStatus(
   now: string,
   { restarts: seen = [] }: StatusExtras = {},
 ): DesiredStatus {
-  const { verdict, roster, preClique, counts, warmNodes, pendingPods } = assessment;
-  const rows = domain.unsupported ? (domain.status?.nodes ?? []) : rowsOf(roster);
-  // A daemon that predates cliques would put its row back if it were left out, so such a list is never cut.
-  const nodes = preClique || domain.unsupported ? rows : fitRows(rows, MAX_STATUS_BYTES - BYTES_BESIDE_NODES);
+  const { verdict, roster, keepsRows, counts, warmNodes, pendingPods } = assessment;
+  const rows = keepsRows ? (domain.status?.nodes ?? []) : rowsOf(roster);
+  const nodes = keepsRows ? rows : fitRows(rows, MAX_STATUS_BYTES - BYTES_BESIDE_NODES);
   const nodeBytes = bytesOf(nodes);
   const stock = { status: verdict.ready ? 'Ready' : 'NotReady', nodes } as const;
   if (flavor === 'stock') return { status: stock, nodeBytes };
@@ -51,7 +50,7 @@ export function desiredStatus(
   const observedGeneration = domain.metadata.generation;
   const claims = conditionsOf(assessment, nodes.length, rows.length).map((claim) => ({ ...claim, observedGeneration }));
   const conditions = stampConditions(claims, domain.status?.conditions ?? [], now);
-  if (domain.unsupported) return { status: { ...stock, observedGeneration, conditions }, nodeBytes };
+  if (keepsRows) return { status: { ...stock, observedGeneration, conditions }, nodeBytes };
 
   const restarts = mergeRestarts(domain.status?.restarts ?? [], seen);
   const ofJob = { warmNodes, pendingPods, ...(restarts.length > 0 && { restarts }) };
@@ -109,7 +108,7 @@ function conditionsOf(
   if (advice) claims.push({ type: 'IMEXErrorsLogged', status: 'True', reason: 'ErrorWhileReady', message: advice });
   if (outdated.length > 0) {
     const names = firstFew(outdated.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`).sort());
-    const message = `DaemonSet ${names} runs daemons with other settings than this controller's; no pod is replaced, so they stay until their nodes leave`;
+    const message = `DaemonSet ${names} runs daemons with other settings than this controller's; they are replaced after their jobs`;
     claims.push({ type: 'DaemonSetOutdated', status: 'True', reason: 'PodsRunning', message });
   }
   if (listed < rows) {
@@ -190,8 +189,8 @@ export function applyStatus(domain: ComputeDomain, status: DomainStatus, guarded
 export function updateStatus(domain: ComputeDomain, status: DomainStatus): Write {
   const foreign = domain.status?.conditions?.filter((condition) => !isOurs(condition)) ?? [];
   const conditions = status.conditions && [...status.conditions, ...foreign];
-  // The rows of an unsupported domain are other programs', and may have fields that parsing has dropped.
-  const nodes = domain.unsupported ? undefined : status.nodes;
+  // Rows that are kept as they are belong to other programs, and may have fields that parsing has dropped.
+  const nodes = status.nodes === domain.status?.nodes ? undefined : status.nodes;
   const body = {
     metadata: { resourceVersion: domain.metadata.resourceVersion },
     status: { ...status, nodes, conditions },

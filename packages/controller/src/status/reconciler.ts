@@ -1,7 +1,10 @@
 import { claimsOf } from '@compute-domains/api/claim';
-import type { ComputeDomain, StatusNode } from '@compute-domains/api/domain';
+import type { ComputeDomain } from '@compute-domains/api/domain';
+import { keepWarmOf } from '@compute-domains/api/keep-warm';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAINS } from '@compute-domains/api/names';
+import { isHolder } from '@compute-domains/api/resident';
+import { type DomainRestart, mergeRestarts } from '@compute-domains/api/restarts';
 import type { CallOptions } from '@compute-domains/kube/client/client';
 import { BackgroundTasks } from '@compute-domains/kube/runtime/background-tasks';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
@@ -12,10 +15,10 @@ import { timestamp } from '@compute-domains/service/clock';
 import { cooldownMsOf, type DomainView, daemonSetsOf } from '../cache/view.ts';
 import type { ChildrenReconciler } from '../children/reconciler.ts';
 import type { Context } from '../context.ts';
+import type { DaemonsReconciler } from '../daemons/reconciler.ts';
 import { Executor } from '../executor.ts';
 import type { ControllerMetrics } from '../metrics.ts';
-import { RestartReconciler } from '../restarts/reconciler.ts';
-import { RestartTracker } from '../restarts/tracker.ts';
+import { restartOf } from '../restarts/plan.ts';
 import { type Assessment, assessDomain } from './assessment.ts';
 import { ClaimTimer } from './claim-timer.ts';
 import { deletionWarning, type EventLedger, openLedger, planEvents } from './events.ts';
@@ -27,7 +30,6 @@ import {
   differsOnlyInPendingPods,
   grantsReady,
   isCurrent,
-  sameRows,
   withdrawsReady,
 } from './plan.ts';
 import { withdrawalOnly } from './reduced.ts';
@@ -38,6 +40,7 @@ import { StatusWriter } from './writer.ts';
 
 export interface StatusCollaborators {
   readonly children: Pick<ChildrenReconciler, 'stateOf' | 'obstacleChanges'>;
+  readonly daemons: Pick<DaemonsReconciler, 'obstacle' | 'obstacleChanges'>;
   readonly events: Pick<EventRecorder, 'record'>;
   readonly metrics: ControllerMetrics;
 }
@@ -48,7 +51,9 @@ interface DomainState {
   readonly writer: StatusWriter;
   readonly timeToReady: TimeToReady;
   readonly claimTimer: ClaimTimer;
-  readonly restarts: RestartTracker;
+  /** A daemon's pod shows only its latest restart, and the next may replace it before the status has been written. */
+  restarts: readonly DomainRestart[];
+  keepWarmProblem?: string | undefined;
   /** The domain as it was last seen, unless its deletion has had a Warning. */
   unwarned: ComputeDomain | undefined;
   summary?: DomainSummary;
@@ -57,10 +62,6 @@ interface DomainState {
   /** Since when the count of pending pods has been all that is wrong with the status. */
   pendingDiffersSince?: number | undefined;
   childMissingSince?: number | undefined;
-  /** The version of the domain that was cached when the last live read began. */
-  readAfter?: ComputeDomain | undefined;
-  /** For daemons that predate cliques: the addresses of the rows that were seen with a Ready pod behind them. */
-  backedRows?: ReadonlySet<string> | undefined;
 }
 
 interface Plan {
@@ -77,25 +78,24 @@ export class StatusReconciler implements Reconciler {
   readonly workers = 16;
   readonly watches: readonly Source[];
   readonly #reads = new BackgroundTasks('status-reads', 8);
-  readonly #restarts: RestartReconciler;
-  readonly helpers: readonly Reconciler[];
+  readonly helpers = [this.#reads];
   readonly #context: Context;
   readonly #collaborators: StatusCollaborators;
   readonly #executor: Executor;
   readonly #states = new Map<string, DomainState>();
 
   constructor(context: Context, collaborators: StatusCollaborators) {
-    const { kinds, claims, refusals, crdChanges } = context.cache;
+    const { kinds, claims, refusals, residentChanges, crdChanges } = context.cache;
     this.#context = context;
     this.#collaborators = collaborators;
     this.#executor = new Executor(context);
-    this.#restarts = new RestartReconciler(context, collaborators);
-    this.helpers = [this.#reads, this.#restarts];
     this.watches = [
       ...kinds,
       claims,
       refusals.changes,
+      residentChanges,
       crdChanges,
+      collaborators.daemons.obstacleChanges,
       collaborators.children.obstacleChanges,
       this.#reads.finished,
     ];
@@ -129,6 +129,7 @@ export class StatusReconciler implements Reconciler {
     this.#states.set(uid, state);
     if (state.unwarned)
       state.unwarned = isTerminating(domain) && this.#warnOfDeletion(domain, request) ? undefined : domain;
+    this.#warnOfKeepWarm(domain, state, request);
     const recheckAt = this.#remember(view, domain, plan, state);
     const againInMs = await this.#write(domain, plan, state, request);
     return {
@@ -148,31 +149,65 @@ export class StatusReconciler implements Reconciler {
     const patienceMs = setUp.obstacle ? 0 : Math.max(0, patienceEndsAt - now);
 
     const missing = patienceMs > 0 ? [] : setUp.missing;
-    const refusal = cache.refusals.latestOf(daemonSetsOf(view));
-    const assessment = assessDomain(view, domain, { ...setUp, missing, refusal, now, memory: state?.memory }, settings);
+    const { daemonSet: residentDaemonSet } = cache.residents;
+    const daemonSets = view.isAdopted || !residentDaemonSet ? daemonSetsOf(view) : [residentDaemonSet];
+    const circumstances = {
+      ...setUp,
+      obstacle: setUp.obstacle ?? (view.isAdopted ? undefined : this.#collaborators.daemons.obstacle),
+      missing,
+      refusal: cache.refusals.latestOf(daemonSets),
+      residentDaemonSet,
+      residentOn: (nodeName: string) => cache.residents.podOn(nodeName),
+      now,
+      memory: state?.memory,
+    };
+    const assessment = assessDomain(view, domain, circumstances, settings);
     return { assessment, now, childMissingSince, patienceMs };
   }
 
   #desire(domain: ComputeDomain, { assessment }: Plan): DesiredStatus {
     const { cache, clock } = this.#context;
     return desiredStatus(domain, assessment, cache.flavorOf(domain), timestamp(clock.date()), {
-      restarts: this.#states.get(domain.metadata.uid)?.restarts.recent,
+      restarts: this.#states.get(domain.metadata.uid)?.restarts,
     });
   }
 
-  /** Keeps what a pass has seen, and reports its restarts and its times. Returns when time alone calls for the next pass. */
+  /** Keeps what a pass has seen, and reports its times. Returns when time alone calls for the next pass. */
   #remember(view: DomainView, domain: ComputeDomain, plan: Plan, state: DomainState): number {
     const { assessment, now, childMissingSince, patienceMs } = plan;
     const { roster, memory } = assessment;
     Object.assign(state, { memory, childMissingSince });
-    this.#restarts.add(domain, state.restarts.observe(view, domain, roster, timestamp(this.#context.clock.date())));
+    state.restarts = mergeRestarts(state.restarts, this.#restartsOf(view));
     const { secondsToReady, stuckPods, recheckAt } = state.claimTimer.observe(view, roster, now);
     for (const seconds of secondsToReady) this.#collaborators.metrics.claimToReady(seconds);
     if (patienceMs === 0) {
-      state.summary = summarize(domain, assessment, stuckPods);
+      if (!isHolder(domain)) state.summary = summarize(domain, assessment, stuckPods);
       state.ledger ??= openLedger(domain, assessment, now);
     }
     return Math.min(recheckAt, nextDeadline(memory, now));
+  }
+
+  #restartsOf({ uid, pods }: DomainView): DomainRestart[] {
+    const { cache } = this.#context;
+    return [
+      ...cache.residents.restarted.get(uid),
+      ...pods.filter(({ resident, imexRestart }) => imexRestart && !resident),
+    ]
+      .flatMap((pod) => restartOf(pod, cache.nodeView(pod.nodeName).claim) ?? [])
+      .map(({ time, node, cause }) => ({ time, node, cause }));
+  }
+
+  #warnOfKeepWarm(domain: ComputeDomain, state: DomainState, { log }: Request): void {
+    const { problem } = keepWarmOf(domain, this.#context.settings);
+    if (problem !== undefined && problem !== state.keepWarmProblem) {
+      log.warn(problem);
+      this.#collaborators.events.record(DOMAINS, domain, {
+        type: 'Warning',
+        reason: 'InvalidKeepWarm',
+        message: problem,
+      });
+    }
+    state.keepWarmProblem = problem;
   }
 
   #newState(domain: ComputeDomain): DomainState {
@@ -182,12 +217,12 @@ export class StatusReconciler implements Reconciler {
       writer: new StatusWriter(this.#context, this.#executor, guard),
       timeToReady: new TimeToReady(this.#context.clock),
       claimTimer: new ClaimTimer(),
-      restarts: new RestartTracker(),
+      restarts: [],
       unwarned: domain,
     };
   }
 
-  /** Returns whether there was cause to. The event has a fixed name, because a new leader may find the teardown half done. */
+  /** Returns true if it recorded a Warning. The event has a fixed name, because a new leader may find the teardown half done. */
   #warnOfDeletion(domain: ComputeDomain, { log }: Request): boolean {
     const { cache, settings } = this.#context;
     if (settings.imexMode === 'hostManaged' || !domain.spec) return false;
@@ -204,7 +239,6 @@ export class StatusReconciler implements Reconciler {
     const { cache, clock } = this.#context;
     const { assessment } = plan;
     const desired = this.#desire(domain, plan);
-    if (assessment.preClique) state.backedRows = backedRowsOf(domain, desired, state.backedRows);
     const isMinor = differsOnlyInPendingPods(domain.status, desired.status);
     state.pendingDiffersSince = isMinor ? (state.pendingDiffersSince ?? clock.now()) : undefined;
     const holdMs = (state.pendingDiffersSince ?? -Infinity) + PENDING_PODS_HOLD_MS - clock.now();
@@ -215,13 +249,11 @@ export class StatusReconciler implements Reconciler {
     }
     state.guard.inspect(domain, cache.hasListedSince(domain));
     // When the whole status has to wait for a child or a live read, its withdrawals are written at once, on their own.
-    const mustWait = plan.patienceMs > 0 || this.#awaitsLiveRead(domain, assessment, desired, state);
-    const isCertain = ({ ipAddress }: StatusNode): boolean =>
-      !assessment.preClique || state.backedRows?.has(ipAddress) === true;
-    const wanted = mustWait ? withdrawalOnly(domain.status, desired, timestamp(clock.date()), isCertain) : desired;
+    const mustWait = plan.patienceMs > 0 || this.#awaitsLiveRead(domain, desired, state);
+    const wanted = mustWait ? withdrawalOnly(domain.status, desired, timestamp(clock.date())) : desired;
     if (!wanted) return Infinity;
 
-    const mustUpdate = cache.flavorOf(domain) === 'stock' || assessment.preClique || domain.unsupported !== undefined;
+    const mustUpdate = cache.flavorOf(domain) === 'stock' || assessment.keepsRows;
     const { isStored, againInMs } = await state.writer.write(domain, wanted, mustUpdate, request);
     if (!isStored) return againInMs;
     state.pendingDiffersSince = undefined;
@@ -233,18 +265,11 @@ export class StatusReconciler implements Reconciler {
   }
 
   /** Starts the live read too, if one is needed. */
-  #awaitsLiveRead(domain: ComputeDomain, assessment: Assessment, desired: DesiredStatus, state: DomainState): boolean {
-    const { cache } = this.#context;
+  #awaitsLiveRead(domain: ComputeDomain, desired: DesiredStatus, { guard }: DomainState): boolean {
     const { uid } = domain.metadata;
-    const { guard } = state;
-    // A daemon that predates cliques has no other record than its row, so a lagging cache must not cost it that.
-    const changesOwnRows =
-      assessment.preClique && state.readAfter !== domain && !sameRows(domain.status?.nodes ?? [], desired.status.nodes);
-    if (!changesOwnRows && !(guard.mayBeBehind && grantsReady(domain.status, desired.status))) return false;
+    if (!guard.mayBeBehind || !grantsReady(domain.status, desired.status)) return false;
     this.#reads.submit(uid, async (call: CallOptions) => {
-      const before = cache.domain(uid);
-      await guard.catchUp(() => (guard.mayBeBehind ? cache.refreshAll(uid, call) : cache.pods.refresh(uid, call)));
-      state.readAfter = assessment.preClique ? before : undefined;
+      await guard.catchUp(() => this.#context.cache.refreshAll(uid, call));
       return undefined;
     });
     return true;
@@ -252,7 +277,7 @@ export class StatusReconciler implements Reconciler {
 
   /** Returns when to come back for the events that had to be left out. */
   #announce(domain: ComputeDomain, assessment: Assessment, state: DomainState, { log }: Request): number {
-    if (!state.ledger) return Infinity;
+    if (!state.ledger || isHolder(domain)) return Infinity;
     const { notices, ledger, requeueAfterMs } = planEvents(state.ledger, assessment, this.#context.clock.now());
     state.ledger = ledger;
     for (const notice of notices) {
@@ -261,10 +286,4 @@ export class StatusReconciler implements Reconciler {
     }
     return requeueAfterMs ?? Infinity;
   }
-}
-
-function backedRowsOf(domain: ComputeDomain, desired: DesiredStatus, earlier?: ReadonlySet<string>): Set<string> {
-  const stillListed = domain.status?.nodes?.filter(({ ipAddress }) => earlier?.has(ipAddress)) ?? [];
-  const backed = desired.status.nodes.filter(({ status }) => status === 'Ready');
-  return new Set([...stillListed, ...backed].map(({ ipAddress }) => ipAddress));
 }

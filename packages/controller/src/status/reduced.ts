@@ -9,15 +9,14 @@ type Status = DesiredStatus['status'];
 
 /**
  * The stored status with every withdrawal of the desired one, and nothing else of it. It is written when the rest has to
- * wait, and is undefined when there is nothing to withdraw. `isCertain` can leave out rows that may only look wrong.
+ * wait, and is undefined when there is nothing to withdraw.
  */
 export function withdrawalOnly(
   current: DomainStatus | undefined,
   desired: DesiredStatus,
   now: string,
-  isCertain: (row: StatusNode) => boolean = () => true,
 ): DesiredStatus | undefined {
-  const withdrawn = new Set(withdrawnRows(current, desired.status).filter(isCertain));
+  const withdrawn = new Set(withdrawnRows(current, desired.status));
   const domainIsWithdrawn = current?.status === 'Ready' && desired.status.status === 'NotReady';
   if (!current || (withdrawn.size === 0 && !domainIsWithdrawn)) return undefined;
   const nodes = (current.nodes ?? []).map(

@@ -1,4 +1,3 @@
-import { isPreClique } from '@compute-domains/api/children';
 import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import { type ComputeDomain, findCondition, type StatusNode } from '@compute-domains/api/domain';
@@ -38,15 +37,13 @@ export function membershipOf(snapshot: Snapshot): Membership {
     return { source, roster, counts: countNodes(roster, numNodes), complete: true, maxNodes };
   };
   if (cliques && pods) {
-    const preClique = daemonSets ? isPreClique(cliques, daemonSets) : cliques.length === 0;
     const roster = buildRoster({
       cliques,
       pods,
       labelledNodes: labelledNodes ?? [],
-      hintedNodes,
+      hints: hintedNodes && new Map(hintedNodes.map((name) => [name, { keepWarmMs: 1 }])),
       claimedNodes: claims && claimedNodesOf(claims),
       refusal: refusal === undefined ? undefined : { message: refusal },
-      selfReported: preClique ? rows : [],
       // Without the DaemonSet, a guess that is too low would put sound entries in the wrong.
       maxNodes: maxNodes ?? MAX_NODES_LIMIT,
     });

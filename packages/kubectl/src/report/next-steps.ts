@@ -57,6 +57,7 @@ const STEPS: Readonly<Record<DomainReason, readonly [text: string, lookup: Looku
     "Correct a mistyped field by creating the domain again. A newer NVIDIA feature needs NVIDIA's controller.",
     describeDomain,
   ],
+  UnsupportedDaemons: ['Let its jobs end. The domain is then taken over by itself.', describeDomain],
   TemplateNameConflict: [
     'Delete that template if nothing uses it, or create the domain again with another template name.',
     describeTemplate,

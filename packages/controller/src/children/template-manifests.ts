@@ -9,15 +9,10 @@ import {
   ORIGIN_ANNOTATION,
   TARGET_LABEL,
 } from '@compute-domains/api/names';
-import type { Resource } from '@compute-domains/kube/client/resource';
 
 /** Newest first. */
 export const CLAIM_API_VERSIONS = ['resource.k8s.io/v1', 'resource.k8s.io/v1beta2', 'resource.k8s.io/v1beta1'] as const;
 export type ClaimApiVersion = (typeof CLAIM_API_VERSIONS)[number];
-
-export function claimTemplates(apiVersion: ClaimApiVersion): Resource {
-  return { apiVersion, kind: 'ResourceClaimTemplate', plural: 'resourceclaimtemplates' };
-}
 
 export interface TemplateIdentity {
   readonly apiVersion: ClaimApiVersion;
