@@ -99,7 +99,7 @@ export class ClusterCache implements Cache {
     const watch = <T extends KubeObject>(
       kind: WatchedKind<T>,
       nodesOf?: NodesOf<T>,
-      afterSync?: () => void,
+      onFault?: () => void,
     ): KindCache<T> =>
       new KindCache(kind, {
         ...options,
@@ -109,7 +109,7 @@ export class ClusterCache implements Cache {
         },
         onSync: (fault) => {
           onSync(kind.resource, fault);
-          afterSync?.();
+          if (fault) onFault?.();
         },
       });
     const ownName: NodesOf<LabelledNode> = (before, after) => [(after ?? before)?.metadata.name ?? ''];
