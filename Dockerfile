@@ -10,12 +10,11 @@ ARG CODE_CACHE=true
 
 FROM ${NODE_IMAGE} AS node
 
-# Node without npm, Yarn, its headers or Debian's tools. The executables start with `env -S`, which BusyBox lacks, and the
-# chart keeps the image on the GPU nodes with `sleep infinity`.
+# Node without npm, Yarn, its headers or Debian's tools. The executables start with `env -S`, which BusyBox lacks.
 FROM ${LIBC_IMAGE} AS minimal
 COPY --from=node /usr/local/bin/node /usr/local/bin/
 COPY --from=node /usr/local/LICENSE /usr/share/doc/node/
-COPY --from=node /usr/bin/env /usr/bin/sleep /usr/bin/
+COPY --from=node /usr/bin/env /usr/bin/
 COPY --from=node /usr/share/doc/coreutils/copyright /usr/share/doc/coreutils/
 
 FROM ${BASE_IMAGE} AS code-cache-false

@@ -91,16 +91,11 @@ daemon:
   podLabels: {}
   extraEnv: []
   securityContext: {}
-
-imagePrePull:
-  enabled: true
-  # Left empty, these three select every GPU node, whatever its taints.
+  # The nodes that keep a daemon between jobs. Left empty, these three select every GPU node, whatever its taints.
   nodeSelector: {}
   affinity: {}
   tolerations: []
-  resources: {}
-  podAnnotations: {}
-  podLabels: {}
+  maxUnavailable: 5
 
 admissionPolicy:
   enabled: true

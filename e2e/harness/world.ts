@@ -18,7 +18,7 @@ import { Dra } from './control-plane/dra.ts';
 import type { Snapshot } from './control-plane/etcd.ts';
 import { DomainHandle } from './domain-handle.ts';
 import { HistoryBuilder, QUIET_MS } from './history/history-builder.ts';
-import { parseMeta, Recorder } from './history/recorder.ts';
+import { OF_JOBS, parseMeta, Recorder } from './history/recorder.ts';
 import { checkInvariants, type Violation } from './invariants/check.ts';
 import type { SeenRequest } from './network/interceptor.ts';
 import { type Link, openLink } from './network/link.ts';
@@ -114,6 +114,16 @@ export class World {
       nodes.push(await this.simulator.addNode(name, rack === 'none' ? '' : cliqueID(rack), await openLink(this.plane)));
     }
     return nodes;
+  }
+
+  /** Until each node has a resident daemon that is ready, and serves no domain. */
+  async untilIdle(nodes: readonly SimNode[]): Promise<void> {
+    const isIdle = ({ pod }: SimNode): boolean =>
+      this.recorder.residents.current.some(
+        ({ metadata, ready, terminating, domainUID }) =>
+          metadata.uid === pod?.uid && ready && !terminating && !domainUID,
+      );
+    await until('the daemons to be idle', () => nodes.every(isIdle));
   }
 
   /** A node whose kubelet never says a word. The scheduler binds pods to it, where a bare Node would get them refused. */
@@ -285,8 +295,10 @@ export class World {
   /** Deletes the workloads and then every domain, and waits until the programs have left nothing of them. */
   async deleteDomains(): Promise<void> {
     await this.#forceOut(POD_OWNERS);
-    await this.#forceOut([PODS], `!${DOMAIN_LABEL}`);
-    await inParallel(await this.api.list({ resource: DOMAINS, metadataOnly: true }), (raw) => this.adopt(raw).delete());
+    await this.#forceOut([PODS], `!${DOMAIN_LABEL},${OF_JOBS.labelSelector}`);
+    await inParallel(await this.api.list({ resource: DOMAINS, ...OF_JOBS, metadataOnly: true }), (raw) =>
+      this.adopt(raw).delete(),
+    );
     await until('what the domains left to go', async () => {
       // Only a kubelet ends a pod that is bound, so an administrator has to force out those of a silent node.
       const stuck = this.recorder.pods.current.filter(

@@ -1,6 +1,5 @@
 import { DOMAIN_LABEL, DOMAINS, daemonSetName } from '@compute-domains/api/names';
-import { resourceClaims } from '@compute-domains/controller/cache/resources';
-import { claimTemplates } from '@compute-domains/controller/cache/resources';
+import { claimTemplates, resourceClaims } from '@compute-domains/controller/cache/resources';
 import { DAEMON_SETS, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import type { ModelStore, Stored } from './model-store.ts';
 

@@ -23,6 +23,7 @@ refused:
     IMEX_CONFIG_OVERRIDES: set imex.configOverrides
     IMEX_DAEMON_LIFECYCLE: *lifecycle
     IMEX_DIR: *path
+    IMEX_STATE_DIR: *path
     KUBECONFIG: *kubeconfig
     LOGGING_FORMAT: set controller.logFormat
     MAX_NODES_PER_IMEX_DOMAIN: set imex.maxNodesPerClique
@@ -33,7 +34,9 @@ refused:
     POD_NAME: *downward
     POD_NAMESPACE: *downward
     POD_UID: *downward
+    RESIDENT: &controller the controller sets it
     V: set daemon.logVerbosity
+    WORK_DIR: *controller
 
 # The variables that it may hold. A value must match `pattern` and must not match `except`.
 checked:

@@ -58,6 +58,10 @@ Where the hosts run IMEX, no pod waits for a daemon.
   "CD_DAEMON_POD_LABELS" (include "compute-domains.jsonIfAny" $daemonLabels)
   "CD_DAEMON_EXTRA_ENV" (include "compute-domains.jsonIfAny" .Values.daemon.extraEnv)
   "CD_DAEMON_SECURITY_CONTEXT" (include "compute-domains.jsonIfAny" .Values.daemon.securityContext)
+  "CD_DAEMON_NODE_SELECTOR" (include "compute-domains.jsonIfAny" .Values.daemon.nodeSelector)
+  "CD_DAEMON_AFFINITY" (include "compute-domains.jsonIfAny" .Values.daemon.affinity)
+  "CD_DAEMON_TOLERATIONS" (include "compute-domains.jsonIfAny" .Values.daemon.tolerations)
+  "CD_DAEMON_MAX_UNAVAILABLE" (toJson .Values.daemon.maxUnavailable)
   "CD_DAEMON_PEER_CHECK_INTERVAL" .Values.daemon.peerCheckInterval
   | merge (include "compute-domains.webhookSettings" . | fromJson)
   | toJson }}

@@ -3,7 +3,7 @@
 that this release has added. Every template comes here first, so none fails on a missing value with a message of Helm's.
 */}}
 {{- define "compute-domains.requireDefaults" -}}
-{{- range list (list "controller" "hostNetwork") (list "controller" "dnsPolicy") (list "domains" "maxKeepWarm") (list "networkPolicy" "ingress") }}
+{{- range list (list "controller" "hostNetwork") (list "controller" "dnsPolicy") (list "daemon" "maxUnavailable") (list "domains" "maxKeepWarm") (list "networkPolicy" "ingress") }}
 {{- if not (hasKey (get $.Values (first .)) (last .)) }}
 {{- fail (printf "this release's defaults are missing, such as %s. Upgrade with --reset-then-reuse-values, not --reuse-values, which keeps those of the installed release" (join "." .)) }}
 {{- end }}

@@ -1,5 +1,5 @@
-{{- /* It goes wherever webhook-rbac.yaml grants the rights to create and delete domains. */}}
-{{- if include "compute-domains.automatic" . }}
+{{- /* With automatic domains the controller may create and delete domains everywhere, so this stays without the other policies. */}}
+{{- if or (include "compute-domains.automatic" .) (include "compute-domains.hasPolicies" .) }}
 {{- $name := printf "%s-domains" (include "compute-domains.controller" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -21,10 +21,12 @@ spec:
         {{ $object }} != null &&
         {{ $object }}.metadata.?labels[?'compute-domains/automatic'].orValue('') == {{ $object }}.metadata.name
     {{- end }}
+    - name: isHolder
+      expression: {{ printf "request.namespace == %s && request.name == 'compute-domain-daemons'" (toJson .Release.Namespace) | quote }}
   validations:
     - reason: Forbidden
-      message: the controller may create and delete only automatic domains
-      expression: request.operation == 'UPDATE' || variables.isAutomatic || variables.wasAutomatic
+      message: the controller may create and delete only automatic domains and the daemons' holder
+      expression: request.operation == 'UPDATE' || variables.isHolder || variables.isAutomatic || variables.wasAutomatic
     - reason: Forbidden
       message: the controller may not make a domain automatic
       expression: request.operation != 'UPDATE' || variables.wasAutomatic || !variables.isAutomatic

@@ -77,14 +77,29 @@
 {{- end }}
 {{- end }}
 
+{{- if .Values.imagePrePull }}
+{{- fail "imagePrePull is gone, because the daemon now stays on each GPU node. Move its nodeSelector, affinity and tolerations to daemon, and remove it, as with --set imagePrePull=null" }}
+{{- end }}
+
+{{- with .Values.daemon.affinity }}
+{{- if or (omit . "nodeAffinity") (omit (.nodeAffinity | default dict) "requiredDuringSchedulingIgnoredDuringExecution") }}
+{{- fail "daemon.affinity can hold only nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution: a DaemonSet heeds nothing else" }}
+{{- end }}
+{{- end }}
+
+{{- range .Values.daemon.tolerations }}
+{{- if hasKey . "tolerationSeconds" }}
+{{- fail "daemon.tolerations cannot hold tolerationSeconds: a daemon must outlast every job on its node" }}
+{{- end }}
+{{- end }}
+
 {{- $own := include "compute-domains.ownLabels" . | fromYaml | keys | concat (list "app.kubernetes.io/component") }}
-{{- $ofDaemons := list "app.kubernetes.io/name" "app.kubernetes.io/component" "controller-revision-hash" "pod-template-generation" "resource.nvidia.com/computeDomain" "resource.nvidia.com/computeDomain.cliqueID" }}
+{{- $ofDaemons := list "app.kubernetes.io/name" "app.kubernetes.io/component" "controller-revision-hash" "pod-template-generation" "compute-domains/resident" "resource.nvidia.com/computeDomain" "resource.nvidia.com/computeDomain.cliqueID" }}
 {{- range list
   (list "commonLabels" .Values.commonLabels (concat $own $ofDaemons))
   (list "controller.podLabels" .Values.controller.podLabels $own)
-  (list "imagePrePull.podLabels" .Values.imagePrePull.podLabels (concat $own $ofDaemons))
   (list "daemon.podLabels" .Values.daemon.podLabels $ofDaemons)
-  (list "daemon.podAnnotations" .Values.daemon.podAnnotations (list "compute-domains/restarts"))
+  (list "daemon.podAnnotations" .Values.daemon.podAnnotations (list "compute-domains/assignment" "compute-domains/restarts" "resource.nvidia.com/templateHash"))
 }}
 {{- $path := index . 0 }}{{ $reserved := index . 2 }}
 {{- range $key, $_ := index . 1 }}
@@ -101,8 +116,8 @@
 {{- if .Release.IsUpgrade }}
 {{- range (lookup "apps/v1" "DaemonSet" .Release.Namespace "").items }}
 {{- $account := dig "spec" "template" "spec" "serviceAccountName" "" . }}
-{{- $isOurs := dig "metadata" "annotations" "resource.nvidia.com/templateHash" "" . }}
-{{- if and $isOurs (dig "status" "currentNumberScheduled" 0 .) (ne $account (include "compute-domains.daemon" $)) }}
+{{- $runsDaemon := eq (index .spec.template.spec.containers 0).name "compute-domain-daemon" }}
+{{- if and $runsDaemon (dig "status" "currentNumberScheduled" 0 .) (ne $account (include "compute-domains.daemon" $)) }}
 {{- if lookup "v1" "ServiceAccount" $.Release.Namespace $account | dig "metadata" "annotations" "meta.helm.sh/release-name" "" | eq $.Release.Name }}
 {{- fail (printf "nameOverride and fullnameOverride cannot change while daemons run: the pods of DaemonSet %s need the service account %s" .metadata.name $account) }}
 {{- end }}

@@ -6,6 +6,7 @@
     {{- range list "old" "new" }}
     - name: {{ . }}IsOwn
       expression: >-
+        (request.namespace == {{ toJson $.Release.Namespace }} && 'compute-domains/resident' in variables.{{ . }}Labels) ||
         'resource.nvidia.com/computeDomain' in variables.{{ . }}Finalizers ||
         ('resource.nvidia.com/computeDomain' in variables.{{ . }}Labels && 'resource.nvidia.com/computeDomainTarget' in variables.{{ . }}Labels)
     {{- end }}

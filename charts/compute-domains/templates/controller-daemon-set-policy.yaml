@@ -10,7 +10,7 @@
     {{- range list "old" "new" }}
     - name: {{ . }}IsOwn
       expression: >-
-        variables.{{ . }}.metadata.name in {{ list "compute-domain-daemon" $daemon | toJson }} ||
+        variables.{{ . }}.metadata.name == 'compute-domain-daemon' ||
         'resource.nvidia.com/computeDomain' in variables.{{ . }}Finalizers ||
         ('resource.nvidia.com/computeDomain' in variables.{{ . }}Labels &&
         variables.{{ . }}.spec.template.spec.containers.exists(c, c.name == 'compute-domain-daemon'))

@@ -29,10 +29,10 @@ rules:
     resources: [resourceclaims]
     verbs: [get, list, watch]
   {{- if include "compute-domains.wakesPods" . }}
-  # An admission policy confines this to one annotation.
+  # An admission policy confines the patch to one annotation. A new leader lists the pods that still wait.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch]
+    verbs: [list, patch]
   {{- end }}
   - apiGroups: [""]
     resources: [nodes]
@@ -71,7 +71,7 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomaincliques]
     verbs: [get, list, watch, patch, delete]
-  # It deletes only the daemon pods that a dead domain has left without an owner.
+  # It deletes idle daemon pods in an upgrade, and those that a dead domain has left without an owner.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, delete]
@@ -86,6 +86,15 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [create]
+  # An admission policy confines these to the daemons' holder domain.
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [create, delete]
+  # The account owns the DaemonSet and the holder, so that they go with the chart.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [{{ include "compute-domains.daemon" $ }}]
+    verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: {{ include "compute-domains.leases" $ }}

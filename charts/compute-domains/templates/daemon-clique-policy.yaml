@@ -1,7 +1,7 @@
 {{- if and (include "compute-domains.enabled" .) .Values.admissionPolicy.enabled }}
 {{- $name := printf "%s-cliques" (include "compute-domains.daemon" .) }}
 {{- $labels := list "resource.nvidia.com/computeDomain" "resource.nvidia.com/computeDomain.cliqueID" }}
-{{- $annotations := list "resource.nvidia.com/computeDomainName" "resource.nvidia.com/members" }}
+{{- $annotations := list "resource.nvidia.com/computeDomainName" "resource.nvidia.com/members" "compute-domains/peer-settings" }}
 # Every daemon write passes this policy and a clique holds up to 1,024 entries, so each rule is one pass at most.
 # Each refusal is Forbidden: the default, 422, is also what a JSON Patch that lost a race gets, and that is retried.
 apiVersion: admissionregistration.k8s.io/v1
@@ -39,7 +39,8 @@ spec:
     - reason: Forbidden
       message: the daemon's token must be bound to a pod on a node
       expression: variables.node != '' && variables.podUID != ''
-    # A pod's name holds its domain's UID unless its DaemonSet was adopted with a generated name.
+    # This binds the pods of an adopted domain, whose names hold its UID. A resident daemon serves any domain, so the
+    # controller prunes its entry from a domain that its node does not belong to.
     - reason: Forbidden
       message: a daemon may write only the cliques of its own domain
       expression: >-
@@ -63,7 +64,7 @@ spec:
         variables.labels[?'{{ first $labels }}'].orValue('') + '.' + variables.labels[?'{{ last $labels }}'].orValue('') &&
         {{ include "compute-domains.policy.sameExcept" (list "variables.oldLabels" "variables.labels" $labels) }})
     - reason: Forbidden
-      message: a daemon may change only the computeDomainName and members annotations
+      message: a daemon may change only the computeDomainName, members and peer-settings annotations
       expression: >-
         {{ include "compute-domains.policy.sameExcept" (list "variables.oldAnnotations" "variables.annotations" $annotations) }}
     - reason: Forbidden

@@ -1,6 +1,30 @@
 {{- if include "compute-domains.enabled" . }}
 {{- $name := include "compute-domains.daemon" . }}
-{{- /* An adopted DaemonSet stays in its namespace when it is updated, so the account must exist there too. */}}
+# A daemon follows the labels of its own Node. RBAC cannot say "its own", and no policy applies to a read.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "compute-domains.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "compute-domains.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- /* The DaemonSet of an adopted domain may run under this account in an additional namespace. */}}
 {{- range $namespace := include "compute-domains.namespaces" . | fromJsonArray }}
 ---
 apiVersion: v1
@@ -16,7 +40,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ $namespace | quote }}
   labels: {{- include "compute-domains.labels" $ | nindent 4 }}
-# RBAC cannot say "its own"; the admission policies narrow both writes to that.
+# RBAC cannot say "its own"; the admission policies narrow each write to that.
 rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomaincliques]
@@ -30,6 +54,17 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  {{- if eq $namespace $.Release.Namespace }}
+  # A daemon watches its own pod, and deletes it when only a new one can get the node's new driver or clique.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  # Its DaemonSet says which domains have their own.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [compute-domain-daemon]
+    verbs: [get]
+  {{- end }}
   {{- if include "compute-domains.onOpenShift" $ }}
   # The daemon writes /etc/hosts, which takes uid 0.
   - apiGroups: [security.openshift.io]

@@ -6,6 +6,7 @@ import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { intersect } from '../invariants/spans.ts';
 import { isWrite, type SeenRequest } from '../network/interceptor.ts';
 import type { Link } from '../network/link.ts';
+import type { ImexRun } from '../nodes/imex-journal.ts';
 import type { Simulator } from '../nodes/simulator.ts';
 import type { ControllerProcess } from '../processes/controller-process.ts';
 import { sinceBoot } from '../processes/proc.ts';
@@ -13,6 +14,7 @@ import type { FaultLog } from './fault-log.ts';
 import type { ControllerRecord, History, Restore } from './history.ts';
 import { labelWritesOf } from './label-writes.ts';
 import { parseMeta, type Recorder } from './recorder.ts';
+import { needsOf, servicesOf } from './services.ts';
 import { termsOf } from './terms.ts';
 
 /** How long nothing may be written before a scenario counts as settled. */
@@ -55,7 +57,10 @@ export class HistoryBuilder {
         what: `the hint on ${metadata.name}`,
         domainUID: metadata.labels?.[HINT_LABEL],
       })),
-      ...pods.current.map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
+      // A resident daemon on a node without power cannot take the label off its pod.
+      ...pods.current
+        .filter(({ resident, nodeName }) => !resident || this.#cast.simulator.nodes.get(nodeName)?.kubeletIsUp)
+        .map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
     ];
     return all.flatMap(({ what, domainUID }) => (domainUID ? { what, domainUID } : []));
   }
@@ -83,6 +88,7 @@ export class HistoryBuilder {
       (request) => request.at > quietFrom && isWrite(request) && !isRetryOfRefusal(request),
     );
     const lateChanges = [...cliques.changes, ...domains.changes].filter(({ at }) => at > quietFrom);
+    const needs = needsOf({ labelChanges: labelled.changes, hintChanges: hints.changes });
     return {
       now: sinceBoot(),
       maxNodes: this.#cast.maxNodes,
@@ -105,17 +111,16 @@ export class HistoryBuilder {
       ),
       deletions: requests.filter(({ method, code = 500 }) => method === 'DELETE' && code < 300),
       logs: this.#cast.logs,
-      daemons: this.#cast.simulator.runs.map(({ child: { pid }, ...run }) => ({
-        ...run,
-        pid,
-        imexRuns:
-          imexRuns
-            .get(run.node)
-            ?.filter(
-              ({ daemonPid, startedAt }) =>
-                daemonPid === pid && startedAt > run.startedAt - 50 && startedAt < (run.endedAt ?? Infinity) + 50,
-            ) ?? [],
-      })),
+      daemons: this.#cast.simulator.runs.flatMap(({ child: { pid }, domainUID, ...rest }) => {
+        const isOwn = ({ daemonPid, startedAt }: ImexRun): boolean =>
+          daemonPid === pid && startedAt > rest.startedAt - 50 && startedAt < (rest.endedAt ?? Infinity) + 50;
+        const run = { ...rest, pid, imexRuns: imexRuns.get(rest.node)?.filter(isOwn) ?? [] };
+        if (domainUID !== undefined) return { ...run, domainUID };
+        const own = requests.filter(
+          ({ source, path, podPatch }) => podPatch && source === run.node && path.includes(`/pods/${run.pod}`),
+        );
+        return servicesOf(run, own, needs);
+      }),
       final: {
         domains: domains.current,
         cliques: cliques.current,

@@ -2,7 +2,7 @@ import { type ChannelClaim, parseChannelClaim } from '@compute-domains/api/claim
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
 import type { Client, Selection } from '@compute-domains/kube/client/client';
 import { DAEMON_SETS, type KubeObject, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
@@ -65,11 +65,17 @@ export function parseMeta(raw: unknown): WithMeta {
   return v.parse(v.object({ metadata: metaSchema }), raw);
 }
 
+/** Leaves out the resident daemons' pods, DaemonSet, claim template and holder domain. */
+export const OF_JOBS = { labelSelector: `!${RESIDENT_LABEL}` } as const;
+
 /** The watch history of a scenario. */
 export class Recorder {
   readonly domains: Track<ComputeDomain>;
   readonly cliques: Track<Clique>;
+  /** The daemon pods that serve a domain. */
   readonly pods: Track<DaemonPod>;
+  /** The resident daemons' pods, idle or not. */
+  readonly residents: Track<DaemonPod>;
   readonly daemonSets: Track<WithMeta>;
   readonly templates: Track<WithMeta>;
   /** Only those that carry a domain's label. */
@@ -81,11 +87,12 @@ export class Recorder {
   #life = new AbortController();
 
   constructor(client: Client, dra: Dra) {
-    this.domains = new Track(client, { resource: DOMAINS }, parseDomain);
+    this.domains = new Track(client, { resource: DOMAINS, ...OF_JOBS }, parseDomain);
     this.cliques = new Track(client, { resource: CLIQUES }, parseClique);
     this.pods = new Track(client, { resource: PODS, labelSelector: DOMAIN_LABEL }, parseDaemonPod);
-    this.daemonSets = new Track(client, { resource: DAEMON_SETS, metadataOnly: true }, parseMeta);
-    this.templates = new Track(client, { resource: dra.templates, metadataOnly: true }, parseMeta);
+    this.residents = new Track(client, { resource: PODS, labelSelector: RESIDENT_LABEL }, parseDaemonPod);
+    this.daemonSets = new Track(client, { resource: DAEMON_SETS, ...OF_JOBS, metadataOnly: true }, parseMeta);
+    this.templates = new Track(client, { resource: dra.templates, ...OF_JOBS, metadataOnly: true }, parseMeta);
     this.nodes = new Track(client, { resource: NODES, labelSelector: DOMAIN_LABEL, metadataOnly: true }, parseMeta);
     this.hints = new Track(client, { resource: NODES, labelSelector: HINT_LABEL, metadataOnly: true }, parseMeta);
     this.claims = new Track(client, { resource: dra.claims }, parseChannelClaim);
@@ -100,6 +107,7 @@ export class Recorder {
       this.domains,
       this.cliques,
       this.pods,
+      this.residents,
       this.daemonSets,
       this.templates,
       this.nodes,

@@ -37,9 +37,11 @@ export function* doubleEntries({ final }: History): Iterable<string> {
   }
 }
 
-/** Cliques, DaemonSets and their pods have the domain's UID in their names, and any of them takes entries with it. */
+/** Cliques and an adopted domain's pods have the domain's UID in their names, and either takes entries with it. */
 export function* liveObjectsDeleted({ deletions, domainChanges }: History): Iterable<string> {
   for (const { at, path } of deletions) {
+    // An adopted DaemonSet that is no longer in use goes with its template. Invariant 4 sees to it that no daemon ran from it.
+    if (/\/(daemonsets|resourceclaimtemplates)\//.test(path)) continue;
     const changes = domainChanges.filter(({ before, after }) => path.includes((before ?? after)?.metadata.uid ?? '?'));
     const end = changes.find(({ after }) => !after || after.metadata.deletionTimestamp);
     if (changes.length > 0 && (end?.at ?? Infinity) > at + WATCH_LAG_MS)

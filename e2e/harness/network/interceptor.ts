@@ -15,8 +15,9 @@ export interface SeenRequest {
   readonly authorization: string | undefined;
   /** Once the API server or a rule has answered. */
   code?: number;
-  /** The body of a write to a Node. Other bodies are not kept. */
+  /** The bodies of writes to Nodes and pods. Others are not kept. */
   nodePatch?: string;
+  podPatch?: string;
 }
 
 export type Treatment =
@@ -149,6 +150,7 @@ export class Interceptor {
       'end',
     );
     if (path.startsWith('/api/v1/nodes/')) request.nodePatch = Buffer.concat(chunks).toString();
+    if (request.method === 'PATCH' && path.includes('/pods/')) request.podPatch = Buffer.concat(chunks).toString();
     const treatment =
       [...this.#rules].reduce<Treatment | undefined>((found, rule) => found ?? rule(request), undefined) ?? UNTOUCHED;
     const noteFailure = (retryAfterSeconds = 0): void =>

@@ -54,6 +54,11 @@ export class PodClaims {
     return [...this.#asked.values()].find(({ type }) => type === 'channel')?.domainUID;
   }
 
+  /** The domain that the pod's claim for the daemon device names. For a resident daemon that is the holder. */
+  get daemonDomainUID(): string | undefined {
+    return [...this.#asked.values()].find(({ type }) => type === 'daemon')?.domainUID;
+  }
+
   /** A kubelet syncs a pod again when its spec, labels or annotations change, but not for its status. */
   update(pod: Pod): void {
     const wanted = ({ spec, metadata }: Pod): unknown => [spec, metadata.labels, metadata.annotations];

@@ -19,6 +19,8 @@ export class SimNode {
   readonly name: string;
   readonly dir: string;
   readonly imexDir: string;
+  /** Stands for /var/run/nvidia-imex. */
+  readonly imexStateDir: string;
   readonly hostsFile: string;
   /** The URL at which its daemons reach the API server. */
   readonly server: string;
@@ -47,6 +49,7 @@ export class SimNode {
     this.dir = dir;
     this.plugin = new SimPlugin(this, cluster);
     this.imexDir = path.join(dir, 'imexd');
+    this.imexStateDir = path.join(dir, 'imex-state');
     this.hostsFile = path.join(dir, 'hosts');
     this.#link = typeof route === 'string' ? undefined : route;
     this.server = typeof route === 'string' ? route : route.tcp.url;

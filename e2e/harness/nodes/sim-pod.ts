@@ -1,7 +1,7 @@
 import { watch, writeFileSync } from 'node:fs';
 import { get } from 'node:http';
 import path from 'node:path';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
 import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { sleep, systemClock, timestamp } from '@compute-domains/service/clock';
 import { Wakeup } from '@compute-domains/service/wakeup';
@@ -21,8 +21,10 @@ import type { NodeSurroundings } from './sim-plugin.ts';
 /** One run of a daemon's container. */
 export interface DaemonRun {
   readonly node: string;
+  readonly pod: string;
   readonly ip: string;
-  readonly domainUID: string;
+  /** Undefined for a resident daemon, which serves one domain after another. */
+  readonly domainUID: string | undefined;
   readonly cliqueID: string;
   readonly child: Child;
   readonly startedAt: number;
@@ -35,7 +37,7 @@ export interface PodSurroundings {
   readonly plane: ControlPlane;
   readonly cluster: NodeSurroundings;
   readonly node: SimNode;
-  /** `journal` follows the stand-in IMEX without probing, as probes from many pods would spoil a measurement. */
+  /** Frequent probes from many pods would spoil a measurement. `journal` probes at a kubelet's pace, or follows IMEX's journal. */
   readonly readiness: 'probe' | 'journal';
   readonly onRun: (run: DaemonRun) => void;
   readonly onLine: (source: string, line: string) => void;
@@ -47,18 +49,21 @@ type ContainerState =
   | { readonly kind: 'ended'; readonly terminated: object };
 
 const RESTART_DELAY_MS = 300;
+const KUBELET_PROBE_MS = 2000;
 
 /** What a kubelet does for one daemon pod: prepare its claim, run its container, probe it, restart it, report, and end it. */
 export class SimPod {
   readonly ref: ObjectRef;
   readonly uid: string;
   readonly ip: string;
+  readonly isResident: boolean;
   readonly done: Promise<void>;
   readonly #pod: Pod;
   readonly #container: V1Container;
   readonly #surroundings: PodSurroundings;
   readonly #life = new AbortController();
   readonly #ending = new AbortController();
+  readonly #probeDue = new Wakeup(systemClock);
   readonly #claims: PodClaims;
   readonly #reporter: PodReporter;
   #state: ContainerState = { kind: 'creating' };
@@ -76,6 +81,7 @@ export class SimPod {
     this.#surroundings = surroundings;
     this.ref = refTo(PODS, pod);
     this.uid = pod.metadata.uid;
+    this.isResident = pod.metadata.labels?.[RESIDENT_LABEL] !== undefined;
     this.ip = surroundings.plane.subnet.nextPodIP();
     const { node, cluster } = surroundings;
     this.#claims = new PodClaims(pod, node, cluster);
@@ -117,6 +123,7 @@ export class SimPod {
   end(fate: 'terminate' | 'vanish'): void {
     if (this.#fate !== 'vanish') this.#fate = fate;
     this.#ending.abort();
+    this.#probeDue.ring();
     this.dismiss();
   }
 
@@ -150,7 +157,7 @@ export class SimPod {
   async #prepare(): Promise<Command> {
     const { node, plane, cluster } = this.#surroundings;
     const { env, expand } = resolveContainer(this.#pod, this.#container, this.ip);
-    const domainUID = this.#pod.metadata?.labels?.[DOMAIN_LABEL] ?? '';
+    const domainUID = this.#claims.daemonDomainUID ?? this.#pod.metadata?.labels?.[DOMAIN_LABEL] ?? '';
     const account = this.#pod.spec?.serviceAccountName ?? 'default';
     const token = await plane.api.token(this.ref.namespace ?? '', account, { name: this.ref.name, uid: this.uid });
     const domain = cluster.domain(domainUID);
@@ -162,6 +169,9 @@ export class SimPod {
       COMPUTE_DOMAIN_NAMESPACE: domain?.metadata.namespace,
       PATH: `${STAND_IN}:${BASE_PATH}`,
       IMEX_DIR: node.imexDir,
+      // The stand-in keeps its journal and reads its faults beside its config.
+      WORK_DIR: node.imexDir,
+      IMEX_STATE_DIR: node.imexStateDir,
       HOSTS_FILE: node.hostsFile,
       KUBECONFIG: writeKubeconfig(path.join(node.dir, `kubeconfig-${this.uid}`), {
         server: node.server,
@@ -175,9 +185,10 @@ export class SimPod {
   async #runContainer(command: Command, isEnding: () => boolean): Promise<void> {
     const { node, readiness, onRun, onLine } = this.#surroundings;
     const child = new Child(node.launcher(command, node), (line) => onLine(node.name, line));
-    const domainUID = command.env.COMPUTE_DOMAIN_UUID ?? '';
+    const domainUID = this.isResident ? undefined : (command.env.COMPUTE_DOMAIN_UUID ?? '');
     const run: DaemonRun = {
       node: node.name,
+      pod: this.ref.name,
       ip: this.ip,
       domainUID,
       cliqueID: node.cliqueID,
@@ -190,8 +201,9 @@ export class SimPod {
     if (this.#state.kind === 'ended') this.#lastState = { terminated: this.#state.terminated };
     this.#setState({ kind: 'running', ready: false });
 
-    const probeDue = new Wakeup(systemClock);
-    const journal = readiness === 'journal' ? watch(path.join(node.imexDir, JOURNAL), probeDue.ring) : undefined;
+    const probeDue = this.#probeDue;
+    const journal =
+      readiness === 'journal' && !this.isResident ? watch(path.join(node.imexDir, JOURNAL), probeDue.ring) : undefined;
     const ended = child.exited.then((exit) => {
       run.endedAt = sinceBoot();
       const exitCode = exit.code ?? 137;
@@ -204,13 +216,17 @@ export class SimPod {
       this.#setState({ kind: 'ended', terminated });
       probeDue.ring();
     });
-    let stopping = false;
+    let [stopping, failures] = [false, 0];
     while (!child.exit) {
       if (isEnding() && !stopping) void child.stop(this.#fate === 'vanish' ? 2000 : 30_000);
       stopping ||= isEnding();
       const ready = journal ? node.imex()?.upAt !== undefined : await this.#probe(command);
-      if (!child.exit && ready !== this.isReady) this.#setState({ kind: 'running', ready });
-      await probeDue.wait(ready || journal || !this.#container.readinessProbe?.httpGet ? 300 : 100);
+      // A resident daemon fails a probe for the moment in which IMEX starts. As on a kubelet, one failure changes nothing.
+      failures = ready ? 0 : failures + 1;
+      const hasTurned = ready !== this.isReady && (ready || !this.isResident || failures > 1);
+      if (!child.exit && hasTurned) this.#setState({ kind: 'running', ready });
+      const isSlow = this.isReady || journal || !this.#container.readinessProbe?.httpGet;
+      await probeDue.wait(readiness === 'journal' && !journal && this.isReady ? KUBELET_PROBE_MS : isSlow ? 300 : 100);
     }
     journal?.close();
     await ended;

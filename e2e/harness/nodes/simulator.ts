@@ -1,7 +1,7 @@
 import { mkdtempSync } from 'node:fs';
 import path from 'node:path';
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
-import { DAEMON_CONTAINER, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { DAEMON_CONTAINER, DOMAIN_LABEL, DOMAINS, RESIDENT_LABEL } from '@compute-domains/api/names';
 import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import { systemClock } from '@compute-domains/service/clock';
@@ -18,7 +18,8 @@ import { type DaemonRun, type PodSurroundings, SimPod } from './sim-pod.ts';
 import { WorkloadPod } from './workload-pod.ts';
 
 function isDaemonPod({ metadata, spec }: Pod): boolean {
-  return metadata.labels?.[DOMAIN_LABEL] !== undefined && spec?.containers[0]?.name === DAEMON_CONTAINER;
+  const { labels = {} } = metadata;
+  return (DOMAIN_LABEL in labels || RESIDENT_LABEL in labels) && spec?.containers[0]?.name === DAEMON_CONTAINER;
 }
 
 /** The kubelets and plugins of the simulated nodes. They run every pod that is bound to one of them. */

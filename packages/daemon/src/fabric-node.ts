@@ -124,7 +124,7 @@ export class FabricNode implements Service {
 
   /** Works until shutdown, then goes NotReady, stops IMEX and removes the entry, in that order. */
   async run(shutdown: AbortSignal): Promise<PodStanding> {
-    const { clock, log } = this.#options;
+    const { log } = this.#options;
     const { signal } = this.#working;
     if (shutdown.aborted) this.#working.abort();
     const stopWorking = (): void => this.#working.abort();

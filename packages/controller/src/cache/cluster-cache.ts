@@ -29,7 +29,7 @@ import { nodeKey, nodeNameOf } from './node-keys.ts';
 import { ObjectIndex } from './object-index.ts';
 import { parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
 import { RefusalWatch } from './refusal-watch.ts';
-import type { ResidentCache } from './resident-cache.ts';
+import { ResidentCache } from './resident-cache.ts';
 import { claimTemplates, resourceClaims } from './resources.ts';
 import type { Child, DomainView, LabelledNode, NodeView } from './view.ts';
 

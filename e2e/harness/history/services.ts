@@ -1,0 +1,69 @@
+/** The invariants are about one daemon in one domain. A resident daemon's container has one such service after another. */
+import { hintOf } from '@compute-domains/api/hint';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import * as v from 'valibot';
+import { type Span, spansByKey, union } from '../invariants/spans.ts';
+import type { SeenRequest } from '../network/interceptor.ts';
+import type { DaemonRecord, History } from './history.ts';
+
+const labelPatchSchema = v.object({
+  metadata: v.object({ labels: v.object({ [DOMAIN_LABEL]: v.nullable(v.string()) }) }),
+});
+
+/** The stand-in's clock ticks in hundredths of a second. */
+const TICK_MS = 10;
+/** A label that came this shortly before IMEX stopped may have come after the daemon's last look. */
+const LAST_LOOK_MS = 500;
+
+/** By `<node> <domain UID>`, the times at which the node had the domain's label, or its hint in use. */
+export function needsOf({
+  labelChanges,
+  hintChanges,
+}: Pick<History, 'labelChanges' | 'hintChanges'>): (key: string) => Span[] {
+  const labelled = spansByKey(labelChanges, ({ metadata }) => [`${metadata.name} ${metadata.labels?.[DOMAIN_LABEL]}`]);
+  const hinted = spansByKey(hintChanges, ({ metadata }) => {
+    const hint = hintOf(metadata);
+    return hint?.inUse ? [`${metadata.name} ${hint.domainUID}`] : [];
+  });
+  return (key) => union([...(labelled.get(key) ?? []), ...(hinted.get(key) ?? [])]);
+}
+
+/**
+ * A daemon labels its pod before it starts IMEX, and changes the label only after IMEX has ended. So its requests split its
+ * run exactly, where a watch would be late.
+ */
+export function servicesOf(
+  run: Omit<DaemonRecord, 'domainUID'>,
+  requests: readonly SeenRequest[],
+  needs: (key: string) => Span[],
+): DaemonRecord[] {
+  const turns: { at: number; domainUID: string | null }[] = [];
+  for (const { at, podPatch } of requests) {
+    const body: unknown = podPatch && at > run.startedAt && at < (run.endedAt ?? Infinity) && JSON.parse(podPatch);
+    if (!v.is(labelPatchSchema, body)) continue;
+    const domainUID = body.metadata.labels[DOMAIN_LABEL];
+    if (domainUID !== turns.at(-1)?.domainUID) turns.push({ at, domainUID });
+  }
+  return turns.flatMap(({ at, domainUID }, position) => {
+    if (domainUID === null) return [];
+    const next = turns[position + 1]?.at;
+    const imexRuns = run.imexRuns.filter(
+      ({ startedAt }) => startedAt + TICK_MS >= at && startedAt + TICK_MS < (next ?? Infinity),
+    );
+    const endedAt = next ?? run.endedAt;
+    // A daemon may leave once its node is no longer needed. A need that began again before it stopped IMEX takes that back.
+    const stoppedAt = Math.min(imexRuns.at(-1)?.sigtermAt ?? Infinity, endedAt ?? Infinity);
+    const need = needs(`${run.node} ${domainUID}`).findLast(
+      ({ from }) => from < Math.max(stoppedAt - LAST_LOOK_MS, at + LAST_LOOK_MS),
+    );
+    const dismissedAt = Math.min(run.dismissedAt ?? Infinity, need?.to ?? at);
+    return {
+      ...run,
+      domainUID,
+      imexRuns,
+      startedAt: at,
+      endedAt,
+      dismissedAt: dismissedAt < Infinity ? dismissedAt : undefined,
+    };
+  });
+}
