@@ -8,8 +8,8 @@ import {
   takenIndices,
 } from './clique.ts';
 import type { StatusNode } from './domain.ts';
-import type { PeerDetails } from './links.ts';
 import type { Hint } from './hint.ts';
+import type { PeerDetails } from './links.ts';
 import { nodeUseOf } from './node-use.ts';
 import { peerSettingsOf } from './peer-settings.ts';
 import type { DaemonPod } from './pod.ts';
