@@ -1,5 +1,7 @@
+import { hintMetadata } from '@compute-domains/api/hint';
 import { expect, test } from 'vitest';
 import { labelWritesOf } from '../harness/history/label-writes.ts';
+import { needsOf, servicesOf } from '../harness/history/services.ts';
 import { checkInvariants } from '../harness/invariants/check.ts';
 
 const IPS = ['127.5.1.1', '127.5.1.2'];
@@ -19,7 +21,15 @@ const pod = (index, changes = {}) => ({
   ready: true,
   ...changes,
 });
-const imex = (nodeID) => ({ nodeID, startedAt: 10, upAt: 20, addresses: [...IPS], signalsAt: [], running: true });
+const imex = (nodeID) => ({
+  nodeID,
+  startedAt: 10,
+  upAt: 20,
+  addresses: [...IPS],
+  lookups: [],
+  signalsAt: [],
+  running: true,
+});
 
 /** Two daemons that joined and became Ready. `write` adds a version of the clique, and returns it. */
 function healthy() {
@@ -45,6 +55,7 @@ function healthy() {
     deletions: [],
     daemons: [0, 1].map((index) => ({
       node: `n${index}`,
+      pod: `daemon-${index}`,
       ip: IPS[index],
       domainUID: 'u',
       cliqueID: 'c',
@@ -107,7 +118,7 @@ test.each([
     (history, write) => {
       const before = history.final.cliques[0];
       history.tampered.push({ before, after: write(300, entry(1)) });
-      history.daemons[1].imexRuns.push({ startedAt: 400, addresses: [] });
+      history.daemons[1].imexRuns.push({ startedAt: 400, addresses: [], lookups: [] });
       write(500, notReady());
       write(60_000, entry(1));
     },
@@ -421,28 +432,110 @@ test.each([
 });
 
 const UNUSED = ['the hint on n0 stayed although no pod used it'];
+const hinted = (inUse) => ({
+  metadata: { name: 'n0', ...hintMetadata({ domainUID: 'u', domain: 'ns/d', inUse, keepWarmMs: 0 }) },
+});
 
 test.each([
   ['goes soon after its claim', { goneAt: 25_000 }, []],
   ['stays', {}, UNUSED],
   ['goes when its domain is no longer kept warm', { keepWarm: '1m', goneAt: 82_000 }, []],
   ['outlasts that', { keepWarm: '1m', goneAt: 95_000 }, UNUSED],
+  ['outlasts that because a new leader starts the time again', { keepWarm: '1m', handOverAt: 60_000 }, UNUSED],
   ['stays while no controller runs', { termEnd: 21_000 }, []],
+  ['stays while its daemon is cut off', { faults: [fault('n0', 'cut', { to: Infinity })] }, []],
+  ["stays while another node's daemon is cut off", { faults: [fault('n1', 'cut', { to: Infinity })] }, UNUSED],
+  ['stays in use', { keepWarm: '1h', staysInUse: true }, ['the hint on n0 stayed in use although no pod used it']],
   [
     'is warm against a rival',
     { keepWarm: '1h', rival: true },
     ["the hint on n0 did not yield to another domain's claim"],
   ],
-])('invariant 8: a hint that %s', (_, { goneAt, keepWarm, termEnd = Infinity, rival }, messages) => {
+])('invariant 8: a hint that %s', (_, story, messages) => {
+  const { goneAt, keepWarm, termEnd = Infinity, handOverAt, faults = [], staysInUse = false, rival } = story;
   const { history } = healthy();
-  const node = { metadata: { name: 'n0', labels: { 'compute-domains/hint': 'u' } } };
+  history.faults = faults;
   history.final.domains[0].metadata.annotations = { 'compute-domains/keep-warm': keepWarm };
-  history.controllers[0].terms[0].to = termEnd;
+  history.controllers[0].terms[0].to = handOverAt ?? termEnd;
+  if (handOverAt)
+    history.controllers.push({ name: 'next', terms: [{ from: handOverAt, to: Infinity }], keepWarmMs: 0 });
   history.claimChanges.push({ at: 0, after: claim('u', 'n0') }, { at: 20_000, before: claim('u', 'n0') });
-  history.hintChanges.push({ at: 10, after: node }, ...(goneAt ? [{ at: goneAt, before: node }] : []));
+  history.hintChanges.push(
+    { at: 10, after: hinted(true) },
+    { at: 20_100, before: hinted(true), after: hinted(staysInUse) },
+  );
+  if (goneAt) history.hintChanges.push({ at: goneAt, before: hinted(staysInUse) });
   if (rival) {
     history.domainChanges.push({ at: 30_000, after: { metadata: { uid: 'rival' } } });
     history.claimChanges.push({ at: 30_000, after: claim('rival', 'n0') });
   }
   expect(allMessages(history)).toEqual(messages);
+});
+
+test.each([
+  ['under a pod', { runningAt: 300 }, {}, ['IMEX on n0 was stopped while worker ran']],
+  ['just before a pod is released', { runningAt: 20_100 }, {}, ['worker was released after IMEX on n0 was stopped']],
+  ['before a pod is released on the next IMEX', { runningAt: 20_600 }, {}, []],
+  ['after the pod has ended', { runningAt: 300, endedAt: 19_000 }, {}, []],
+  ["under another domain's pod", { runningAt: 300, domainUID: 'other' }, {}, []],
+  ['under a pod, on a signal', { runningAt: 300 }, { interruptedAt: 19_990 }, []],
+])('invariant 4: a daemon that takes its node for unneeded stops IMEX %s', (_, workload, daemon, messages) => {
+  const { history } = healthy();
+  const imexRuns = [{ ...imex(0), sigtermAt: 20_000, running: false }];
+  history.daemons.push({ ...history.daemons[0], dismissedAt: 19_000, endedAt: 20_200, imexRuns, ...daemon });
+  Object.assign(history.daemons[0].imexRuns[0], { startedAt: 20_400, upAt: 20_500 });
+  history.workloads.push({ name: 'worker', node: 'n0', domainUID: 'u', ...workload });
+  expect(messagesOf(history, 4)).toEqual(messages);
+});
+
+test("invariant 4: no program deletes the daemon's pod under a job", () => {
+  const { history } = healthy();
+  history.workloads.push({ name: 'worker', node: 'n0', domainUID: 'u', runningAt: 300 });
+  history.deletions.push({ at: 200, path: '/pods/daemon-0' }, { at: 400, path: '/pods/daemon-1' });
+  expect(allMessages(history)).toEqual([]);
+  history.deletions.push({ at: 400, path: '/pods/daemon-0' });
+  expect(allMessages(history)).toEqual(['/pods/daemon-0 was deleted while worker ran']);
+});
+
+const lookup = (at, addresses, nameStems = ['daemon-u-']) => ({ lookups: [{ at, addresses, nameStems }] });
+
+test.each([
+  ['its own peers', lookup(60, IPS), undefined],
+  ['the record of an earlier IMEX of its own domain', { recoveredFrom: 8 }, undefined],
+  ["the last domain's record", { recoveredFrom: 7 }, 'the persist.dat'],
+  ["the last domain's names", lookup(60, IPS, ['daemon-last-', 'daemon-u-']), 'the name daemon-last-'],
+  ['a peer of the last domain that has yet to join this one', lookup(15, IPS), `the address ${IPS[1]}`],
+])('invariant 8: an IMEX finds %s', (_, found, leak) => {
+  const { history } = healthy();
+  const imexRuns = [{ ...imex(0), pid: 7, running: false }];
+  const last = history.daemons.map((daemon) => ({
+    ...daemon,
+    domainUID: 'last',
+    dismissedAt: 1,
+    endedAt: 2,
+    imexRuns,
+  }));
+  Object.assign(history.daemons[0].imexRuns[0], found);
+  history.daemons[1].startedAt = 50;
+  history.daemons.push(...last);
+  expect(allMessages(history)).toEqual(leak ? [`IMEX on n0 held ${leak} of another domain`] : []);
+});
+
+test.each([
+  [
+    'nothing',
+    undefined,
+    ['the daemon on n0 ended unasked, and its IMEX with it', expect.stringContaining('still its own')],
+  ],
+  ["another domain's label", 'rival', []],
+])('invariant 4: a resident daemon leaves a hint that is in use, for %s', (_, labelledFor, messages) => {
+  const { history } = healthy();
+  const labelChanges = labelledFor
+    ? [{ at: 19_000, after: { metadata: { name: 'n0', labels: { [LABEL]: labelledFor } } } }]
+    : [];
+  const label = (at, uid) => ({ at, podPatch: JSON.stringify({ metadata: { labels: { [LABEL]: uid } } }) });
+  const run = { ...history.daemons[0], imexRuns: [{ ...imex(0), sigtermAt: 20_000, running: false }] };
+  const needs = needsOf({ labelChanges, hintChanges: [{ at: 1, after: hinted(true) }] });
+  history.daemons = servicesOf(run, [label(5, 'u'), label(20_100, null)], needs);
+  expect(messagesOf(history, 4)).toEqual(messages);
 });

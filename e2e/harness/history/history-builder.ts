@@ -114,7 +114,12 @@ export class HistoryBuilder {
       daemons: this.#cast.simulator.runs.flatMap(({ child: { pid }, domainUID, ...rest }) => {
         const isOwn = ({ daemonPid, startedAt }: ImexRun): boolean =>
           daemonPid === pid && startedAt > rest.startedAt - 50 && startedAt < (rest.endedAt ?? Infinity) + 50;
-        const run = { ...rest, pid, imexRuns: imexRuns.get(rest.node)?.filter(isOwn) ?? [] };
+        const run = {
+          ...rest,
+          pid,
+          interruptedAt: rest.dismissedAt,
+          imexRuns: imexRuns.get(rest.node)?.filter(isOwn) ?? [],
+        };
         if (domainUID !== undefined) return { ...run, domainUID };
         const own = requests.filter(
           ({ source, path, podPatch }) => podPatch && source === run.node && path.includes(`/pods/${run.pod}`),

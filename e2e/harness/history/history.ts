@@ -8,13 +8,18 @@ import type { ImexRun } from '../nodes/imex-journal.ts';
 import type { FaultRecord } from './fault-log.ts';
 import type { Change, WithMeta } from './recorder.ts';
 
+/** One daemon in one domain. */
 export interface DaemonRecord {
   readonly node: string;
+  readonly pod: string;
   readonly ip: string;
   readonly pid: number;
   readonly domainUID: string;
   readonly cliqueID: string;
   readonly startedAt: number;
+  /** When its container was signalled or killed, or its pod was deleted. */
+  readonly interruptedAt?: number | undefined;
+  /** From when it may leave: it was interrupted, or the domain no longer needed its node. */
   readonly dismissedAt?: number | undefined;
   readonly endedAt?: number | undefined;
   readonly imexRuns: readonly ImexRun[];

@@ -2,20 +2,19 @@
 import { hintOf } from '@compute-domains/api/hint';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import * as v from 'valibot';
-import { type Span, spansByKey, union } from '../invariants/spans.ts';
+import { type Span, spansByKey, subtract, union } from '../invariants/spans.ts';
 import type { SeenRequest } from '../network/interceptor.ts';
+import { TICK_MS } from '../nodes/imex-journal.ts';
 import type { DaemonRecord, History } from './history.ts';
 
 const labelPatchSchema = v.object({
   metadata: v.object({ labels: v.object({ [DOMAIN_LABEL]: v.nullable(v.string()) }) }),
 });
 
-/** The stand-in's clock ticks in hundredths of a second. */
-const TICK_MS = 10;
 /** A label that came this shortly before IMEX stopped may have come after the daemon's last look. */
 const LAST_LOOK_MS = 500;
 
-/** By `<node> <domain UID>`, the times at which the node had the domain's label, or its hint in use. */
+/** By `<node> <domain UID>`, the times at which the node had the domain's label, or its hint in use and no other domain's label. */
 export function needsOf({
   labelChanges,
   hintChanges,
@@ -25,7 +24,11 @@ export function needsOf({
     const hint = hintOf(metadata);
     return hint?.inUse ? [`${metadata.name} ${hint.domainUID}`] : [];
   });
-  return (key) => union([...(labelled.get(key) ?? []), ...(hinted.get(key) ?? [])]);
+  const taken = spansByKey(labelChanges, ({ metadata }) => [metadata.name]);
+  return (key) => {
+    const [node = ''] = key.split(' ');
+    return union([...(labelled.get(key) ?? []), ...subtract(hinted.get(key) ?? [], taken.get(node) ?? [])]);
+  };
 }
 
 /**

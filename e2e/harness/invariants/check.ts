@@ -9,10 +9,12 @@ import {
   sharedIndices,
   wrongNodeIDs,
 } from './entries.ts';
+import { lingeringHints } from './hints.ts';
 import { needlessRestarts, staleNames } from './imex.ts';
+import { leaksBetweenDomains } from './isolation.ts';
 import { contradictions, contradictionsWritten, lingeringReady, unfoundedReady } from './readiness.ts';
 import { lateEntryWithdrawals, lateRowWithdrawals } from './withdrawal.ts';
-import { daemonsTakenFromWorkloads, labelsSet, lingeringHints, readyOverWaitingPods } from './workloads.ts';
+import { daemonsTakenFromWorkloads, imexTakenFromWorkloads, labelsSet, readyOverWaitingPods } from './workloads.ts';
 
 export interface Violation {
   readonly invariant: number;
@@ -33,12 +35,14 @@ const CHECKS: readonly { invariant: number; always?: Check; atEnd?: Check }[] = 
   { invariant: 3, atEnd: readyOverWaitingPods },
   { invariant: 4, always: needlessRestarts },
   { invariant: 4, always: daemonsTakenFromWorkloads },
+  { invariant: 4, always: imexTakenFromWorkloads },
   { invariant: 5, atEnd: staleNames },
   { invariant: 6, atEnd: ({ final }) => final.lateWrites.map((write) => `still writing: ${write}`) },
   { invariant: 7, always: loggedConflicts },
   { invariant: 8, always: foreignChanges, atEnd: leftovers },
   { invariant: 8, always: labelsSet },
   { invariant: 8, always: lingeringHints },
+  { invariant: 8, always: leaksBetweenDomains },
   { invariant: 9, always: lateRowWithdrawals },
   { invariant: 9, always: lateEntryWithdrawals },
 ];

@@ -4,18 +4,23 @@ import type { DaemonRecord, History } from '../history/history.ts';
 import type { ImexRun } from '../nodes/imex-journal.ts';
 import { entryOf, isCliqueOf, liveDaemons, WATCH_LAG_MS } from './reading.ts';
 
+/** When the daemon stopped an IMEX that was up and whose index was still its own, of its own accord or not. */
+export function* stopsOf(history: History, daemon: DaemonRecord): Iterable<{ imex: ImexRun; at: number }> {
+  for (const [run, imex] of daemon.imexRuns.entries()) {
+    // An IMEX that gets SIGKILL writes nothing to its journal, so the start of the next one is the only sign of it.
+    const at = imex.sigtermAt ?? (imex.killedAt === undefined ? daemon.imexRuns[run + 1]?.startedAt : undefined);
+    if (imex.nodeID !== undefined && at !== undefined && !lostIndex(history, daemon, imex, at)) yield { imex, at };
+  }
+}
+
 export function* needlessRestarts(history: History): Iterable<string> {
   for (const daemon of history.daemons) {
     const { node, dismissedAt = Infinity, endedAt, imexRuns } = daemon;
     if (endedAt !== undefined && endedAt < dismissedAt && imexRuns.length > 0)
       yield `the daemon on ${node} ended unasked, and its IMEX with it`;
-    for (const [run, imex] of imexRuns.entries()) {
-      // An IMEX that gets SIGKILL writes nothing to its journal, so the start of the next one is the only sign of it.
-      const stoppedAt = imex.sigtermAt ?? (imex.killedAt === undefined ? imexRuns[run + 1]?.startedAt : undefined);
-      if (imex.nodeID === undefined || stoppedAt === undefined || stoppedAt > dismissedAt - WATCH_LAG_MS) continue;
-      if (!lostIndex(history, daemon, imex, stoppedAt))
+    for (const { imex, at } of stopsOf(history, daemon))
+      if (at <= dismissedAt - WATCH_LAG_MS)
         yield `IMEX on ${node} was stopped although index ${imex.nodeID} was still its own`;
-    }
   }
 }
 

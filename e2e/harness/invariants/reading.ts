@@ -1,5 +1,6 @@
 /** What the checks read from a history. */
 import type { Clique, Entry } from '@compute-domains/api/clique';
+import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { DaemonRecord, History } from '../history/history.ts';
 import type { ImexRun } from '../nodes/imex-journal.ts';
 
@@ -36,6 +37,10 @@ export function* productWrites(history: History): Iterable<ProductWrite> {
       .reduce((newest, clique) => (versionOf(clique) > versionOf(newest) ? clique : newest), undefined);
     yield { at, version: resourceVersion, before: start?.daemons ?? [], after: after.daemons };
   }
+}
+
+export function versionsOf({ domainChanges }: History, uid: string): { at: number; domain: ComputeDomain }[] {
+  return domainChanges.flatMap(({ at, after }) => (after?.metadata.uid === uid ? { at, domain: after } : []));
 }
 
 export function entryOf(entries: readonly Entry[] | undefined, node: string): Entry | undefined {

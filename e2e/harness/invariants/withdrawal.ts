@@ -56,7 +56,7 @@ function controllerNeeds({ metadata }: ComputeDomain, watched: string): Needs {
 }
 
 /** The times at which some controller led and had all that it needs. */
-function ableLeaders(history: History, needs: Needs): Span[] {
+export function ableLeaders(history: History, needs: Needs): Span[] {
   return union(history.controllers.flatMap(({ name, terms }) => subtract(terms, excusesOf(history, name, needs))));
 }
 

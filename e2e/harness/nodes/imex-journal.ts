@@ -19,6 +19,8 @@ export interface ImexFaults {
 }
 
 export const JOURNAL = 'stand-in.journal';
+/** The stand-in's clock ticks in hundredths of a second. */
+export const TICK_MS = 10;
 
 export function writeImexFaults(imexDir: string, faults: ImexFaults): void {
   const file = path.join(imexDir, 'stand-in.faults');
@@ -44,6 +46,10 @@ export interface ImexRun {
   killedAt?: number | undefined;
   /** What it found at its last look-up, by index. */
   addresses: string[];
+  /** Every look-up, with the daemons' names in its node list and its hosts file, less their slot numbers. */
+  lookups: { at: number; addresses: string[]; nameStems: string[] }[];
+  /** The PID of the IMEX whose persist.dat it found at its start. */
+  recoveredFrom?: number;
   signalsAt: number[];
   ignoredSignals: number;
   running: boolean;
@@ -56,21 +62,37 @@ const lineSchema = v.object({
   event: v.string(),
   nodeID: v.optional(v.number()),
   addresses: v.optional(v.array(v.string())),
+  nameStems: v.optional(v.array(v.string()), []),
+  recoveredFrom: v.optional(v.number()),
 });
 
 export function readImexRuns(imexDir: string): ImexRun[] {
   const runs: ImexRun[] = [];
   for (const line of readFileSync(path.join(imexDir, JOURNAL), 'utf8').split('\n').slice(0, -1)) {
-    const { uptime, pid, daemonPid, event, nodeID, addresses } = v.parse(lineSchema, JSON.parse(line));
+    const { uptime, pid, daemonPid, event, nodeID, addresses, nameStems, recoveredFrom } = v.parse(
+      lineSchema,
+      JSON.parse(line),
+    );
     const at = uptime * 1000;
     if (event === 'start')
-      runs.push({ pid, daemonPid, startedAt: at, addresses: [], signalsAt: [], ignoredSignals: 0, running: false });
+      runs.push({
+        pid,
+        daemonPid,
+        startedAt: at,
+        addresses: [],
+        lookups: [],
+        signalsAt: [],
+        ignoredSignals: 0,
+        running: false,
+      });
     const run = runs.findLast((candidate) => candidate.pid === pid);
     if (!run) continue;
     if (event === 'up') Object.assign(run, { nodeID, upAt: at });
     if (event === 'sigterm') run.sigtermAt ??= at;
     if (event === 'signal') run.signalsAt.push(at);
     if (event === 'signalIgnored') run.ignoredSignals++;
+    if (event === 'recovery') run.recoveredFrom = recoveredFrom;
+    if (addresses) run.lookups.push({ at, addresses, nameStems });
     run.addresses = addresses ?? run.addresses;
   }
   // Only the latest can be alive; the PIDs of earlier ones may have been reused.

@@ -1,4 +1,4 @@
-import { watch, writeFileSync } from 'node:fs';
+import { rmSync, watch, writeFileSync } from 'node:fs';
 import { get } from 'node:http';
 import path from 'node:path';
 import { DOMAIN_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
@@ -140,7 +140,11 @@ export class SimPod {
     const { signal } = this.#life;
     const isEnding = (): boolean => this.#fate !== 'run' && node.kubeletIsUp;
     await this.#claims.prepare(this.#ending.signal, () => this.reportAgain());
-    if (this.#fate === 'run') writeFileSync(node.hostsFile, `127.0.0.1\tlocalhost\n${this.ip}\t${this.ref.name}\n`);
+    if (this.#fate === 'run') {
+      // Both belong to the pod, so a new one has nothing of the last.
+      writeFileSync(node.hostsFile, `127.0.0.1\tlocalhost\n${this.ip}\t${this.ref.name}\n`);
+      rmSync(node.imexStateDir, { recursive: true, force: true });
+    }
     let command: Command | undefined;
     while (!signal.aborted && !isEnding()) {
       if (node.startsContainers && node.kubeletIsUp) {
