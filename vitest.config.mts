@@ -17,7 +17,7 @@ const endToEnd = {
 };
 
 /** They need much processor time for what they show, so `make test-heavy` runs them, and `make test` stays short. */
-const HEAVY = ['e2e/scenarios/{chaos,package,plugin-large}.test.ts'];
+const HEAVY = ['e2e/scenarios/{chaos,package,plugin-large,warm-return}.test.ts'];
 
 // Each test file gets a new process, which would otherwise compile the same libraries again.
 process.env.NODE_COMPILE_CACHE ??= path.join(import.meta.dirname, '.build/compile-cache');

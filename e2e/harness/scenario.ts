@@ -13,7 +13,7 @@ const CONTROLLER_REFUSED = /ValidatingAdmissionPolicy '?compute-domains-(control
  * fresh world. After it the invariants must hold; then, if a controller runs, its domains are deleted and they must
  * hold again.
  */
-export function useCluster(options: ClusterOptions = {}): Scenario {
+export function useCluster(options: ClusterOptions & { readonly readiness?: 'probe' | 'journal' } = {}): Scenario {
   let plane: ControlPlane;
   beforeAll(async () => {
     plane = await startCluster(options);
@@ -22,7 +22,7 @@ export function useCluster(options: ClusterOptions = {}): Scenario {
 
   return (name, play) =>
     test(name, async () => {
-      const world = await World.create(plane);
+      const world = await World.create(plane, options.readiness);
       try {
         await play(world);
         await world.settle();
