@@ -120,8 +120,8 @@ scenario(
 
     const idleIsNew = expectNewPods(world, [idle]);
     await second.stop();
-    await world.api.delete(DAEMON_SET, { propagationPolicy: 'Foreground' });
-    await until('the DaemonSet to go', async () => !(await world.api.get(DAEMON_SET)));
+    await world.api.delete(DAEMON_SET);
+    await untilNoPod(world, idle);
     const third = await world.startController({ env: { CD_DAEMON_NODE_SELECTOR: '{"pool":"gb200"}' } });
     await idleIsNew();
     await domain.untilReady([busy]);
