@@ -46,6 +46,21 @@ test('the schema describes every value, and no other', () => {
   check(read('values.schema.json'), read('values.yaml'), 'values');
 });
 
+test('a default that the templates need cannot be removed unnoticed', () => {
+  const unguarded = (schema, values, prefix, isRequired) =>
+    Object.entries(values).flatMap(([name, value]) => {
+      const field = schema.properties[name];
+      const required = isRequired && schema.required?.includes(name);
+      if (field.properties) return unguarded(field, value, `${prefix}${name}.`, required);
+      const mayBeMissing = field.type.includes('null') || value === '' || typeof value === 'object';
+      return required || mayBeMissing ? [] : [prefix + name];
+    });
+  const checked = readFileSync(`${CHART}/templates/_upgrade.tpl`, 'utf8');
+  const paths = unguarded(read('values.schema.json'), read('values.yaml'), '', true);
+  expect(paths).toContain('domains.protect');
+  expect(paths.filter((path) => !checked.includes(`"${path}"`))).toEqual([]);
+});
+
 describe('by default', () => {
   const objects = render();
 
@@ -416,6 +431,9 @@ describe('a wrong value is refused with its name', () => {
     ['domains.keepWarm', 30],
     ['domains.keepWarm', '-1s'],
     ['domains.keepWarm', '1d'],
+    ['domains.keepWarm', null],
+    ['domains.maxKeepWarm', '2562048h'],
+    ['automaticDomains', null],
     ['daemon.podLabels', { 'app.kubernetes.io/name': 'x' }],
     ['daemon.podAnnotations', { 'compute-domains/restarts': 'x' }],
     ['daemon.extraEnv', [{ name: 'CLIQUE_ID', value: 'x' }]],
@@ -453,6 +471,7 @@ describe('a wrong value is refused with its name', () => {
     const objects = render({
       imex: { mode: 'hostManaged' },
       featureGates: { HostManagedIMEXDaemon: true },
+      domains: { maxKeepWarm: '2562047h' },
       controller: { replicas: 1, leaderElection: { enabled: false, leaseDuration: '1m0.5s', retryPeriod: '500ms' } },
     });
     expect(envOf(objects)).toMatchObject({ IMEX_MODE: 'hostManaged', LEADER_ELECTION_ENABLED: 'false' });

@@ -1,11 +1,20 @@
 {{/*
-`helm upgrade --reuse-values` brings the defaults of the installed chart and none of this one's. That shows in values
-that this release has added. Every template comes here first, so none fails on a missing value with a message of Helm's.
+Refuses values that lack a default. `helm upgrade --reuse-values` brings the defaults of the installed chart and none of
+this one's, and an empty value removes one. The schema could require these values, but its message would not say what to
+do. Every template comes here first, through "compute-domains.enabled".
 */}}
 {{- define "compute-domains.requireDefaults" -}}
-{{- range list (list "controller" "hostNetwork") (list "controller" "dnsPolicy") (list "domains" "maxKeepWarm") (list "networkPolicy" "ingress") }}
-{{- if not (hasKey (get $.Values (first .)) (last .)) }}
-{{- fail (printf "this release's defaults are missing, such as %s. Upgrade with --reset-then-reuse-values, not --reuse-values, which keeps those of the installed release" (join "." .)) }}
+{{- range $path := list
+  "enabled" "controller.hostNetwork" "imagePrePull.enabled" "networkPolicy.ingress"
+  "automaticDomains.enabled" "automaticDomains.port" "automaticDomains.certManager.enabled"
+  "domains.protect" "domains.keepWarm" "domains.maxKeepWarm" "domains.earlyStart" "domains.wakePods"
+}}
+{{- $value := $.Values }}
+{{- range splitList "." $path }}
+{{- if not (hasKey $value .) }}
+{{- fail (printf "%s has no value. Upgrade with --reset-then-reuse-values, since --reuse-values keeps the defaults of the installed release. If you set it to nothing or null, leave it out instead" $path) }}
+{{- end }}
+{{- $value = get $value . }}
 {{- end }}
 {{- end }}
 {{- end }}

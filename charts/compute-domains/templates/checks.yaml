@@ -56,6 +56,14 @@
 {{- fail "daemon.peerCheckInterval must be above 0" }}
 {{- end }}
 
+{{- range $path, $duration := dict "domains.keepWarm" .Values.domains.keepWarm "domains.maxKeepWarm" .Values.domains.maxKeepWarm "daemon.peerCheckInterval" .Values.daemon.peerCheckInterval }}
+{{- /* dateModify leaves the date as it is when a duration overflows. */}}
+{{- $epoch := toDate "2006" "1970" }}
+{{- if and (regexMatch "[1-9][0-9]{6}" (toString $duration)) ($epoch.Equal (dateModify (toString $duration) $epoch)) }}
+{{- fail (printf "%s is too long: a duration is at most 2562047h" $path) }}
+{{- end }}
+{{- end }}
+
 {{- with and (include "compute-domains.onOpenShift" .) .Values.daemon.securityContext }}
 {{- if or .seccompProfile .privileged (.capabilities).add }}
 {{- fail "on OpenShift, daemon.securityContext cannot hold seccompProfile, privileged or capabilities.add: the anyuid constraint would refuse every daemon pod" }}
