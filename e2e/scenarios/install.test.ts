@@ -137,6 +137,14 @@ test('the Lease stays in the release while another is in use', async () => {
   expect((await read(LEASE)).metadata.uid).toBe(uid);
 });
 
+test('an upgrade uses a Lease that the controller has created again, without the labels of Helm', async () => {
+  const lease = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { name: path.basename(LEASE) } };
+  await inDriver(['delete', LEASE]);
+  await inDriver(['create', '-f', '-'], JSON.stringify(lease));
+  expect(await upgrade('--reuse-values --dry-run=server')).not.toContain('kind: Lease');
+  await inDriver(['delete', LEASE]);
+});
+
 const WEBHOOK = 'mutatingwebhookconfiguration/compute-domains-webhook';
 const WEBHOOK_SECRET = 'secret/compute-domains-webhook';
 
