@@ -1,8 +1,9 @@
-import { DRIVER_NAME } from '@compute-domains/api/names';
+import { CHANNEL_DEVICE_CLASS, DRIVER_NAME } from '@compute-domains/api/names';
 
 export function claimSpecFor(domainUID: string): object {
   const parameters = { kind: 'ComputeDomainChannelConfig', domainID: domainUID };
-  return { devices: { config: [{ opaque: { driver: DRIVER_NAME, parameters } }] } };
+  const requests = [{ name: 'channel', exactly: { deviceClassName: CHANNEL_DEVICE_CLASS } }];
+  return { devices: { requests, config: [{ opaque: { driver: DRIVER_NAME, parameters } }] } };
 }
 
 /** The status that the scheduler gives a claim. A pod's name is its UID too. */

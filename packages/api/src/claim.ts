@@ -1,7 +1,7 @@
 /** A workload's ResourceClaim is the link between a job and its domain. */
 import * as v from 'valibot';
 import { type Meta, metaSchema } from './meta.ts';
-import { DRIVER_NAME } from './names.ts';
+import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, DRIVER_NAME, GPU_DEVICE_CLASSES } from './names.ts';
 
 export interface PodReference {
   readonly name: string;
@@ -21,8 +21,24 @@ export interface ChannelClaim {
   readonly pods: readonly PodReference[];
 }
 
-const configsSchema = v.optional(v.array(v.unknown()), []);
+const requestEntries = { name: v.optional(v.string(), ''), deviceClassName: v.optional(v.string()) };
+const requestSchema = v.object({
+  ...requestEntries,
+  exactly: v.optional(v.object({ deviceClassName: v.optional(v.string()) })),
+  firstAvailable: v.optional(v.array(v.object(requestEntries))),
+});
+/** The spec of a claim, which a claim template has as its `spec.spec`. */
+export const claimSpecSchema = v.object({
+  devices: v.optional(
+    v.object({ requests: v.optional(v.array(requestSchema), []), config: v.optional(v.array(v.unknown()), []) }),
+    {},
+  ),
+});
+export type ClaimSpec = v.InferOutput<typeof claimSpecSchema>;
+
+const resultsSchema = v.optional(v.array(v.object({ request: v.optional(v.string(), ''), driver: v.string() })), []);
 const channelConfigSchema = v.object({
+  requests: v.optional(v.array(v.string())),
   opaque: v.object({
     driver: v.literal(DRIVER_NAME),
     parameters: v.object({ kind: v.literal('ComputeDomainChannelConfig'), domainID: v.string() }),
@@ -38,17 +54,56 @@ const allocatorSchema = v.object({
 });
 const claimSchema = v.object({
   metadata: v.object({ ...metaSchema.entries, managedFields: v.optional(v.array(v.unknown()), []) }),
-  spec: v.object({ devices: v.optional(v.object({ config: configsSchema }), {}) }),
+  spec: claimSpecSchema,
   status: v.optional(
     v.object({
-      allocation: v.optional(v.object({ nodeSelector: v.optional(nodeSelectorSchema) })),
+      allocation: v.optional(
+        v.object({
+          nodeSelector: v.optional(nodeSelectorSchema),
+          devices: v.optional(v.object({ results: resultsSchema }), {}),
+        }),
+      ),
       reservedFor: v.optional(v.array(v.object({ resource: v.string(), name: v.string(), uid: v.string() })), []),
     }),
     {},
   ),
 });
 
-/** The domain that the `devices.config` of a claim, or of a claim template, asks a channel of. */
+/** Each request of a claim with its class. An alternative is named `request/alternative`, as in a config. */
+export function deviceRequestsOf({ devices }: ClaimSpec): { readonly name: string; readonly deviceClass: string }[] {
+  return devices.requests.flatMap(({ name, deviceClassName, exactly, firstAvailable }) =>
+    firstAvailable
+      ? firstAvailable.map((each) => ({ name: `${name}/${each.name}`, deviceClass: each.deviceClassName ?? '' }))
+      : [{ name, deviceClass: exactly?.deviceClassName ?? deviceClassName ?? '' }],
+  );
+}
+
+const NOT_CHANNEL_CLASSES = [...GPU_DEVICE_CLASSES, DAEMON_DEVICE_CLASS];
+
+/**
+ * The domain that a claim asks a channel of. A channel's config alone asks for nothing: it must apply to a request for a
+ * channel. An administrator may have made a class of their own for channels, so a request for an unknown class counts when
+ * the config names it. Once the claim is allocated, `results` say which driver serves each request.
+ */
+export function requestedDomainOf(
+  spec: ClaimSpec,
+  results: v.InferOutput<typeof resultsSchema> = [],
+): string | undefined {
+  const requests = deviceRequestsOf(spec).filter(({ deviceClass }) => !NOT_CHANNEL_CLASSES.includes(deviceClass));
+  const isForChannel = (config: unknown): boolean => {
+    if (!v.is(channelConfigSchema, config)) return false;
+    const named = config.requests ?? [];
+    return requests.some(({ name, deviceClass }) => {
+      const isNamed = named.some((each) => each === name || name.startsWith(`${each}/`));
+      if (named.length > 0 && !isNamed) return false;
+      if (results.length > 0) return results.some(({ request, driver }) => request === name && driver === DRIVER_NAME);
+      return isNamed || deviceClass === CHANNEL_DEVICE_CLASS;
+    });
+  };
+  return channelDomainOf(spec.devices.config.filter(isForChannel));
+}
+
+/** The domain that the first channel's config among these names. */
 export function channelDomainOf(configs: readonly unknown[]): string | undefined {
   return configs.find((config) => v.is(channelConfigSchema, config))?.opaque.parameters.domainID;
 }
@@ -60,7 +115,7 @@ export function parseChannelClaim(raw: unknown): ChannelClaim {
   const requirements = status.allocation?.nodeSelector?.nodeSelectorTerms.flatMap((term) => term.matchFields);
   return {
     metadata: { name, namespace, uid, resourceVersion, creationTimestamp },
-    domainUID: channelDomainOf(spec.devices.config),
+    domainUID: requestedDomainOf(spec, status.allocation?.devices.results),
     nodeName: requirements?.find(({ key, operator }) => key === 'metadata.name' && operator === 'In')?.values?.[0],
     allocatedAt: metadata.managedFields.find((entry) => v.is(allocatorSchema, entry))?.time,
     pods: status.reservedFor.filter(({ resource }) => resource === 'pods').map(({ name, uid }) => ({ name, uid })),
