@@ -44,7 +44,11 @@ const WRITE_FORMS = {
 const REQUEST_TIMEOUT_MS = 30_000;
 /** A page of this many pods is still freed by V8's cheap young-generation collection. */
 const PAGE_SIZE = 250;
-const SMALL_PAGE_SIZE = 25;
+/** A page is held whole, and several times over while it is parsed. Any tenant can store objects of a megabyte. */
+const MAX_PAGE_BYTES = 4 * 1024 * 1024;
+/** This leaves room for the next objects to be larger than the last. */
+const WANTED_PAGE_BYTES = MAX_PAGE_BYTES * 0.75;
+const PAGE_SHRINKAGE = 8;
 const MAX_REPLY_BYTES = 256 * 1024 * 1024;
 const WATCH_GRACE_MS = 5000;
 /** How much sooner than ours the server's clock may reach the end of a watch. */
@@ -111,16 +115,18 @@ export class HttpClient implements Client {
     let next: string | undefined;
     for (;;) {
       const path = pathOf(selection, { labelSelector, fieldSelector, limit, continue: next });
-      let reply: unknown;
+      const call = { verb: 'list', resource: resource.plural, method: 'GET', path, accept };
+      let reply: Buffer;
       try {
-        reply = await this.#call({ verb: 'list', resource: resource.plural, method: 'GET', path, accept }, options);
+        reply = await this.#exchange(call, options, limit > 1 ? MAX_PAGE_BYTES : MAX_REPLY_BYTES);
       } catch (error) {
-        // A page full of the largest objects that etcd stores would otherwise make the list fail for good.
-        if (!(error instanceof ReplyTooLarge) || limit === SMALL_PAGE_SIZE) throw error;
-        limit = SMALL_PAGE_SIZE;
+        if (!(error instanceof ReplyTooLarge) || limit === 1) throw error;
+        limit = Math.max(1, Math.floor(limit / PAGE_SHRINKAGE));
         continue;
       }
-      const page = v.safeParse(listSchema, reply);
+      const fitting = Math.floor((limit * WANTED_PAGE_BYTES) / reply.length);
+      limit = Math.max(1, Math.min(fitting, limit * PAGE_SHRINKAGE, PAGE_SIZE));
+      const page = v.safeParse(listSchema, parseReply(reply));
       if (!page.success) throw new Error(`the reply to a list of ${resource.plural} is not a list`);
       for (const raw of page.output.items) {
         const item = parse(raw);
@@ -190,12 +196,13 @@ export class HttpClient implements Client {
   }
 
   async #call(call: Call, options: CallOptions): Promise<unknown> {
+    return parseReply(await this.#exchange(call, options, MAX_REPLY_BYTES));
+  }
+
+  async #exchange(call: Call, options: CallOptions, maxBytes: number): Promise<Buffer> {
     const { clock, requestTimeoutMs = REQUEST_TIMEOUT_MS } = this.#options;
-    const exchange = async (signal: AbortSignal): Promise<unknown> => {
-      const body = await readBody(await this.#open(call, signal, options.beforeSend));
-      if (typeof body === 'string') throw new Error(`the reply is not JSON: ${JSON.stringify(body.slice(0, 80))}`);
-      return body;
-    };
+    const exchange = async (signal: AbortSignal): Promise<Buffer> =>
+      readBytes(await this.#open(call, signal, options.beforeSend), maxBytes);
     if (!options.unthrottled) await this.awaitTurn(options);
     return withDeadline(clock, requestTimeoutMs, exchange, options.signal);
   }
@@ -217,7 +224,7 @@ export class HttpClient implements Client {
     const error = toApiError({
       code,
       retryAfter,
-      body: await readBody(reply),
+      body: parseBody(await readBytes(reply)),
       wasJsonPatch: contentType === JSON_PATCH_TYPE,
     });
     if (isConflict(error)) this.observer?.conflict(resource);
@@ -225,20 +232,26 @@ export class HttpClient implements Client {
   }
 }
 
-async function readBytes({ body }: HttpResponse): Promise<Buffer> {
+async function readBytes({ body }: HttpResponse, maxBytes: number = MAX_REPLY_BYTES): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   await consume(body, (chunk) => {
     size += chunk.length;
-    if (size > MAX_REPLY_BYTES) throw new ReplyTooLarge(`the reply is over ${MAX_REPLY_BYTES} bytes`);
+    if (size > maxBytes) throw new ReplyTooLarge(`the reply is over ${maxBytes} bytes`);
     chunks.push(chunk);
   });
   return Buffer.concat(chunks);
 }
 
+function parseReply(bytes: Buffer): unknown {
+  const body = parseBody(bytes);
+  if (typeof body === 'string') throw new Error(`the reply is not JSON: ${JSON.stringify(body.slice(0, 80))}`);
+  return body;
+}
+
 /** The parsed JSON, or the text when it is not JSON. */
-async function readBody(reply: HttpResponse): Promise<unknown> {
-  const text = (await readBytes(reply)).toString();
+function parseBody(bytes: Buffer): unknown {
+  const text = bytes.toString();
   try {
     return JSON.parse(text);
   } catch {
