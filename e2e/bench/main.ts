@@ -20,6 +20,7 @@ import { addSample, formatNumber, markdownTable, type Results, resultsSchema } f
 import { Sides } from './sides.ts';
 import { statusAtScale } from './status-scale.ts';
 import type { Session, Side, Suite } from './suite.ts';
+import { tenants } from './tenants.ts';
 
 const SUITES: Readonly<Record<string, Suite<Side>>> = {
   start: jobStart(1, 'new'),
@@ -43,6 +44,7 @@ const SUITES: Readonly<Record<string, Suite<Side>>> = {
   fairness,
   claims: claimMemory(20_000),
   automatic: automaticDomains,
+  tenants,
 };
 
 const parseRuns = integerIn(1, 15);

@@ -1,55 +1,28 @@
 import { readFileSync } from 'node:fs';
 import path from 'node:path';
-import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
-import { DOMAINS, GROUP_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import type { ComputeDomain } from '@compute-domains/api/domain';
+import { GROUP_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { NODES, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import type { V1Pod, V1Secret } from '@kubernetes/client-node';
 import { load } from 'js-yaml';
 import { expect, onTestFinished } from 'vitest';
 import { JOBS } from '../harness/control-plane/api.ts';
 import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { domainOf, domains, dryRun, named, serve, template } from '../harness/labelled-pods.ts';
 import { ROOT } from '../harness/paths.ts';
 import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { AUTOMATIC_VALUES, WEBHOOK_CONFIGURATION, WEBHOOK_SECRET, WebhookService } from '../harness/webhook-service.ts';
-import type { World } from '../harness/world.ts';
 
 const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
 
 const apps = (kind: string): Resource => ({ apiVersion: 'apps/v1', kind, plural: `${kind.toLowerCase()}s` });
 const [STATEFUL_SETS, DEPLOYMENTS] = [apps('StatefulSet'), apps('Deployment')];
 const namespace = 'default';
-const GATES = [{ name: 'kueue.x-k8s.io/admission' }];
-
-async function serve(world: World, env = {}) {
-  const service = await WebhookService.start(world.plane);
-  onTestFinished(() => service.close());
-  const controller = await world.startController({ env: { ...service.addReplica(), ...env } });
-  await service.untilServing();
-  return { service, controller };
-}
-
-/** Behind a scheduling gate, so that it takes no node. */
-const template = (labels: object, spec = {}) => ({
-  metadata: { labels: { [GROUP_LABEL]: 'nvl', ...labels } },
-  spec: { containers: [{ name: 'worker', image: 'worker' }], schedulingGates: GATES, ...spec },
-});
 const ownedBy = (apiVersion: string, kind: string, name: string, uid = `${kind}-${name}`) => [
   { apiVersion, kind, name, uid, controller: true },
 ];
-const domainOf = (pod: V1Pod) => pod.spec?.resourceClaims?.at(-1)?.resourceClaimTemplateName;
-const domains = async (world: World): Promise<ComputeDomain[]> =>
-  (await world.api.list({ resource: DOMAINS })).map(parseDomain);
-const dryRun = (world: World, pod: object) =>
-  world.plane.kubectl(
-    ['create', '--dry-run=server', '-o', 'json', '-f', '-'],
-    JSON.stringify({ apiVersion: 'v1', kind: 'Pod', ...pod }),
-  );
-const named = (name: string, pod: { metadata: object; spec: object }) => ({
-  ...pod,
-  metadata: { ...pod.metadata, name },
-});
 
 scenario(
   "the manual's Job runs in one rack, restarts warm, and leaves nothing when it has succeeded",
@@ -299,15 +272,16 @@ scenario(
   async (world) => {
     await world.api.merge(WEBHOOK_SECRET, { data: null });
     const env = { ...SHORT_LEASE, WEBHOOK_CERT_LIFETIME: '15s' };
-    // As in the rollout that enables the webhook, the old leader stops only once a new replica is ready.
+    // As in the rollout that enables the webhook, the old leader stops only once a new replica is ready, and so serves.
     const old = await world.startController({ env: SHORT_LEASE });
     await until('the old replica to lead', () => old.isLeader());
     const service = await WebhookService.start(world.plane);
     onTestFinished(() => service.close());
     const leader = await world.startController({ env: { ...service.addReplica(), ...env } });
     await leader.untilReady();
-    await old.stop();
     await service.untilServing();
+    await old.stop();
+    await until('the new replica to lead', () => leader.isLeader());
     const first = service.backend;
     const standby = await world.startController({ env: { ...service.addReplica(), ...env } });
     const second = service.backend;

@@ -72,6 +72,7 @@ export const MILESTONES = [
   'labelled pod has its domain',
   "user's domain had the name",
   'automatic domain deleted',
+  'pod held back by its closing domain',
   'queued pod held its domain',
 ] as const;
 export type Milestone = (typeof MILESTONES)[number];

@@ -50,8 +50,9 @@ export class GangSafety {
       this.#world.reach('automatic domain deleted');
       const pod = this.#pods.find(({ domainName }) => domainName === before.metadata.name);
       // A controller that was frozen since the pod's creation may have looked at the pods before that.
-      if (pod && author.frozenUntil < pod.createdAt && pod.createdAt < author.sentAt - REPLY_MS)
-        this.#world.fail(`the domain of ${pod.name} was deleted`);
+      const isTooLate =
+        pod?.waitedInVain && (author.frozenUntil >= pod.createdAt || pod.createdAt >= author.sentAt - REPLY_MS);
+      if (pod && !isTooLate) this.#world.fail(`the domain of ${pod.name} was deleted`);
     }
   }
 

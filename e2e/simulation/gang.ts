@@ -1,5 +1,7 @@
 import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, DOMAIN_LABEL, DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
+import { LONGEST_HOLD_MS, mustHoldBack } from '@compute-domains/controller/automatic/closing';
 import { gangFactsOf, gangOf } from '@compute-domains/controller/automatic/gang';
+import { projectDomain } from '@compute-domains/controller/cache/projections';
 import { NODES, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import { allocationOn, claimSpecFor } from './claims.ts';
 import type { Environment } from './environment.ts';
@@ -33,6 +35,8 @@ export interface GangPod {
   readonly name: string;
   readonly domainName: string;
   readonly createdAt: number;
+  /** The webhook let it into a closing domain, because no leader had acted on the mark in time. */
+  readonly waitedInVain: boolean;
   isGated: boolean;
   /** The domain that its claim names, once it has a claim. */
   domainUID?: string | undefined;
@@ -40,6 +44,7 @@ export interface GangPod {
 }
 
 const LONGEST_REACTION_MS = 200;
+const ADMISSION_RETRY_MS = 100;
 const GRACE_PERIOD_MS = 1500;
 const KUBELET_FINALIZER = 'kubelet';
 
@@ -61,6 +66,8 @@ export class Gang {
   /** A job that is created again has another UID. */
   #jobs = 0;
   #pods = 0;
+  /** Set while the webhook holds the next pod back. */
+  #cancelAdmission: (() => void) | undefined;
 
   constructor(name: string, script: GangScript, environment: Environment) {
     const { server, time } = environment;
@@ -88,6 +95,7 @@ export class Gang {
   end(ending: Run['ending']): void {
     const { server, time } = this.#environment;
     const { pod } = this;
+    this.#cancelAdmission?.();
     if (!pod) return;
     const ref = refOf(PODS, pod.name);
     const release = (patch: object): void => {
@@ -115,7 +123,7 @@ export class Gang {
     return `${this.#name}-job-${this.#jobs}`;
   }
 
-  #start(gatedMs: number, takesName: boolean): void {
+  #start(gatedMs: number, takesName: boolean, heldMs = 0): void {
     const { server, time } = this.#environment;
     const name = `${this.#name}-pod-${++this.#pods}`;
     const job = { apiVersion: 'batch/v1', kind: 'Job', name: this.#name, uid: this.#jobUID, controller: true };
@@ -126,6 +134,16 @@ export class Gang {
       ownerReferences: this.#script.hasJob ? [job] : [],
     };
     const { domainName } = gangOf(gangFactsOf(meta), meta.ownerReferences);
+    const domain = server.get(refOf(DOMAINS, domainName));
+    const isHeld = mustHoldBack(domain && projectDomain(domain), false);
+    // A pod that is refused for a Terminating domain is tried again.
+    if (isHeld && (heldMs < LONGEST_HOLD_MS || domain?.metadata.deletionTimestamp)) {
+      this.#environment.reach('pod held back by its closing domain');
+      this.#cancelAdmission = time.after(ADMISSION_RETRY_MS, () =>
+        this.#start(gatedMs, takesName, heldMs + ADMISSION_RETRY_MS),
+      );
+      return;
+    }
     if (this.#script.hasJob)
       server.write({
         verb: 'create',
@@ -134,9 +152,17 @@ export class Gang {
       });
     if (takesName) this.#writeDomain(domainName);
     const creationTimestamp = new Date(time.now).toISOString();
-    const metadata = { ...meta, uid: name, creationTimestamp, finalizers: [KUBELET_FINALIZER] };
+    const labels = { ...meta.labels, [AUTOMATIC_LABEL]: domainName };
+    const metadata = { ...meta, labels, uid: name, creationTimestamp, finalizers: [KUBELET_FINALIZER] };
     const spec = { resourceClaims: [{ name: AUTOMATIC_CLAIM, resourceClaimTemplateName: domainName }] };
-    const pod: GangPod = { name, domainName, createdAt: time.now, isGated: true, placedAt: Infinity };
+    const pod: GangPod = {
+      name,
+      domainName,
+      createdAt: time.now,
+      waitedInVain: isHeld,
+      isGated: true,
+      placedAt: Infinity,
+    };
     this.pod = pod;
     server.write({ verb: 'create', target: refOf(PODS, name), body: { metadata, spec, status: { phase: 'Pending' } } });
     this.#soon(() => this.#schedule());
@@ -147,13 +173,13 @@ export class Gang {
     });
   }
 
-  /** It is a copy of an automatic domain under another name, so it has that one's label. */
+  /** It is a copy of an automatic domain with the name replaced throughout, its label included. */
   #writeDomain(name: string): void {
     const { server } = this.#environment;
     const ref = refOf(DOMAINS, name);
     if (server.get(ref)) return;
     const uid = `${this.#name}-own-${this.#pods}`;
-    const metadata = { name, uid, labels: { [AUTOMATIC_LABEL]: 'original', [GROUP_LABEL]: this.#name } };
+    const metadata = { name, uid, labels: { [AUTOMATIC_LABEL]: name, [GROUP_LABEL]: this.#name } };
     this.usersDomains.add(uid);
     server.write({
       verb: 'create',

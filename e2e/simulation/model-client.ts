@@ -1,3 +1,4 @@
+import { CONTROLLER_NAME, DOMAINS } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client, List, Selection, WatchEnd, WatchOptions } from '@compute-domains/kube/client/client';
 import type { Collection, ObjectRef } from '@compute-domains/kube/client/resource';
@@ -5,7 +6,7 @@ import type { Write } from '@compute-domains/kube/client/write';
 import type { Clock } from '@compute-domains/service/clock';
 import type { Author, Environment, RequestFault, RequestInfo } from './environment.ts';
 import { INJECTED } from './fixtures.ts';
-import { selects } from './model-store.ts';
+import { type Stored, selects } from './model-store.ts';
 import { SKIPPED_READS, sabotaged } from './sabotage.ts';
 
 /** Each way. */
@@ -16,6 +17,15 @@ const FAULT_CODES = { hold: undefined, fail: 503, forbid: 403 };
 
 /** Ends a request or a watch without an answer. A request that has yet to land is dropped, or lands late. */
 type Cut = (mayStillLand: boolean) => void;
+
+/** The API server records who wrote each field. Of that, the programs read only who labelled a new domain. */
+function withManager(write: Write): Write {
+  if (write.verb !== 'create' || write.target.resource.plural !== DOMAINS.plural) return write;
+  const { metadata } = write.body as Stored;
+  const labels = Object.fromEntries(Object.keys(metadata.labels ?? {}).map((key) => [`f:${key}`, {}]));
+  const managedFields = [{ manager: CONTROLLER_NAME, fieldsV1: { 'f:metadata': { 'f:labels': labels } } }];
+  return { ...write, body: { ...write.body, metadata: { ...metadata, managedFields } } };
+}
 
 /** One program's way to the model store. A request, its effect and its reply are three steps, and each watch lags on its own. */
 export class ModelClient implements Client {
@@ -74,7 +84,7 @@ export class ModelClient implements Client {
 
   write(write: Write, options: CallOptions = {}): Promise<unknown> {
     const author = this.#author();
-    const sent = sabotaged(write, this.#environment.sabotage);
+    const sent = sabotaged(withManager(write), this.#environment.sabotage);
     return this.#request(write.verb, write.target, options, () => this.#environment.land(author, sent));
   }
 

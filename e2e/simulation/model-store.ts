@@ -123,7 +123,9 @@ export class ModelStore {
     const current = this.get(target);
     if (!current) return new ApiError(404, 'NotFound', `${target.name} not found`);
     if (write.verb === 'delete') {
-      if (write.body.preconditions.uid !== current.metadata.uid) return conflict('another UID');
+      const { uid, resourceVersion = current.metadata.resourceVersion } = write.body.preconditions;
+      if (uid !== current.metadata.uid) return conflict('another UID');
+      if (resourceVersion !== current.metadata.resourceVersion) return conflict('the object has been modified');
       const metadata = { ...current.metadata, deletionTimestamp: '2030-01-01T00:00:00Z' };
       return this.#replace(target, current, { ...current, metadata });
     }

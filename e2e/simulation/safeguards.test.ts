@@ -4,7 +4,6 @@ import { play, schedules } from './schedule.ts';
 
 /** Skips the schedules that cannot show a bug, to save time. */
 const IS_RELEVANT = {
-  'gang-read': ({ shape }) => shape.gangs !== undefined,
   'monotonic-clock': ({ moves }) => moves.some(({ fault }) => /clock/i.test(fault)),
 };
 
@@ -17,7 +16,6 @@ describe('the simulation finds the bug', () => {
     ['the test of a node label', 'unlabel-guard', /another domain's node label/],
     ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
     ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],
-    ["the live read of a gang's pods", 'gang-read', /the domain of .* was deleted/],
     ["the test of a pod's phase", 'wake-guard', /a running pod was changed/],
     ["the affinity's term about another domain's label", 'yielding-affinity', /the DaemonSet runs on/],
     ['the list after a broken watch', 'relist', /was not withdrawn within/],

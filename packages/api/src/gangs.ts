@@ -1,6 +1,7 @@
 /** The kinds of workload that own their pods through other objects. Every other kind is its pods' controlling owner. */
+import * as v from 'valibot';
 import type { Meta } from './meta.ts';
-import { AUTOMATIC_LABEL } from './names.ts';
+import { AUTOMATIC_LABEL, CONTROLLER_NAME } from './names.ts';
 
 export interface GangKind {
   readonly group: string;
@@ -34,7 +35,24 @@ export const GANG_KINDS: readonly GangKind[] = [
   { group: 'apps', kind: 'Deployment', podLabel: 'pod-template-hash', labelIsName: false },
 ];
 
-/** The label holds the domain's own name, so that a user's copy of an automatic domain is not taken for one. */
+/** Whether a domain is labelled as an automatic one. A user can write that label too: see `isLabelledByController`. */
 export function isAutomatic({ metadata }: { readonly metadata: Meta }): boolean {
   return metadata.labels?.[AUTOMATIC_LABEL] === metadata.name;
+}
+
+const managedSchema = v.object({ metadata: v.object({ managedFields: v.array(v.unknown()) }) });
+const controllersLabelSchema = v.object({
+  manager: v.literal(CONTROLLER_NAME),
+  fieldsV1: v.object({ 'f:metadata': v.object({ 'f:labels': v.object({ [`f:${AUTOMATIC_LABEL}`]: v.object({}) }) }) }),
+});
+
+/**
+ * A copy of an automatic domain can have all of its labels and annotations, with the name replaced throughout. But the API
+ * server records whoever creates an object as the manager of its fields, even if the copy brings the original's records.
+ */
+export function isLabelledByController(rawDomain: unknown): boolean {
+  return (
+    v.is(managedSchema, rawDomain) &&
+    rawDomain.metadata.managedFields.some((entry) => v.is(controllersLabelSchema, entry))
+  );
 }

@@ -47,10 +47,12 @@ export const GROUP_LABEL = `${PREFIX}/group`;
 export const GANG_ANNOTATION = `${PREFIX}/gang`;
 /** On a pod, `preferred` or `required`. */
 export const SAME_RACK_ANNOTATION = `${PREFIX}/same-rack`;
-/** The name of an automatic domain: on that domain, and on the pods that must find each other for their affinity. */
+/** The name of an automatic domain: on that domain, and on its pods. */
 export const AUTOMATIC_LABEL = `${PREFIX}/automatic`;
 /** On an automatic domain, the job that it was made for, such as `Job/train`. */
 export const OWNER_ANNOTATION = `${PREFIX}/owner`;
+/** On an automatic domain that is about to be deleted. The webhook holds its new pods back meanwhile. */
+export const CLOSING_ANNOTATION = `${PREFIX}/closing`;
 /** What the webhook calls the claim that it adds to a pod. */
 export const AUTOMATIC_CLAIM = 'compute-domains-channel';
 /** The name of the webhook within its MutatingWebhookConfiguration. */

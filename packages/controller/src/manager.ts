@@ -46,7 +46,9 @@ export function setUpManager(options: SetUpOptions): DomainManager {
   const namespaces = [...new Set([settings.namespace, ...settings.additionalNamespaces])];
   const cache = new ClusterCache({ ...options, namespaces, childKinds: kinds });
   const context = { ...options, cache };
-  const automatic = settings.automaticDomains ? new AutomaticDomains(context, options.claimApiVersion) : undefined;
+  const automatic = settings.automaticDomains
+    ? new AutomaticDomains(context, options.claimApiVersion, metrics)
+    : undefined;
   let status: StatusReconciler | undefined;
 
   const createReconcilers = (): Reconciler[] => {
@@ -61,7 +63,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       new StrayReconciler(context),
       ...nodes,
       events,
-      ...(automatic?.createReconcilers(events) ?? []),
+      ...(automatic ? [automatic.createReconciler(events)] : []),
     ];
   };
 

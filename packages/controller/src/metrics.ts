@@ -7,11 +7,12 @@ import {
   type Sample,
 } from '@compute-domains/service/metrics';
 import { Counter, Histogram, type Registry } from 'prom-client';
+import { type WebhookMetrics, webhookMetrics } from './automatic/metrics.ts';
 import type { DomainSummary } from './status/summary.ts';
 
 type DomainName = Pick<Meta, 'namespace' | 'name'>;
 
-export interface ControllerMetrics {
+export interface ControllerMetrics extends WebhookMetrics {
   readonly timeReconcile: (ms: number) => void;
   readonly timeToReady: (seconds: number) => void;
   readonly claimToReady: (seconds: number) => void;
@@ -24,6 +25,8 @@ export const NO_METRICS: ControllerMetrics = {
   timeToReady() {},
   claimToReady() {},
   countRestarts() {},
+  countRefusal() {},
+  setCertificateExpiry() {},
 };
 
 export interface LeaderState {
@@ -92,6 +95,7 @@ export function controllerMetrics(registry: Registry, leader: () => LeaderState 
     registers: [registry],
   });
   return {
+    ...webhookMetrics(registry),
     timeReconcile: reconcileMetrics(registry, () => leader()?.queueDepth ?? 0),
     timeToReady: (seconds) => timeToReady.observe(seconds),
     claimToReady: (seconds) => claimToReady.observe(seconds),

@@ -69,6 +69,7 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
         if (apiVersion === claimApiVersion && hasCode(fault, 404)) void stopIfRetired();
       },
     });
+    await current.automatic?.listen();
     await current.manager.run(signal);
   }
   stopServing();

@@ -1,6 +1,7 @@
-import { parseDomain } from '@compute-domains/api/domain';
+import { X509Certificate } from 'node:crypto';
 import * as v from 'valibot';
 import { describe, expect, test } from 'vitest';
+import { PausedClock } from '../../service/test/paused-clock.ts';
 import { review, reviewSchema } from '../src/automatic/admission.ts';
 import {
   bundleOf,
@@ -10,12 +11,14 @@ import {
   secretDataOf,
   secretDataSchema,
 } from '../src/automatic/certificates.ts';
+import { ClosingGate } from '../src/automatic/closing.ts';
 import { gangFactsOf, gangOf, isAutomaticName } from '../src/automatic/gang.ts';
 import { issueCertificate } from '../src/automatic/issue-certificate.ts';
 import { type Owner, podMetaSchema } from '../src/automatic/labelled-pod.ts';
 import type { ClaimPurpose } from '../src/automatic/lookups.ts';
 import { projectMemberPod } from '../src/automatic/member-pod.ts';
 import { domainManifest, isOutcomeInDoubt, planDomain } from '../src/automatic/plan.ts';
+import { projectDomain } from '../src/cache/projections.ts';
 
 const GROUP = { 'compute-domains/group': 'nvl' };
 const CLAIM = { name: 'compute-domains-channel' };
@@ -90,23 +93,31 @@ describe('gangs', () => {
 describe('admission', () => {
   const container = (resources = {}) => ({ resources });
   const GPU = container({ limits: { 'nvidia.com/gpu': '4' } });
+  const LABELLING = { op: 'add', path: '/metadata/labels/compute-domains~1automatic', value: 'd' };
+  const labelled = (name: string) => ({ labels: { ...GROUP, 'compute-domains/automatic': name } });
   const claiming = (name: string) => container({ claims: [{ name }] });
 
   /** Each of the pod's own claims is named for its purpose. */
   async function answer(spec: object, metadata = {}, gang = async () => ({ domainName: 'd', owner: undefined })) {
     const object = { metadata: { labels: GROUP, ...metadata }, spec };
-    const lookups = { gang, purpose: async (_: string, { name }: { name: string }) => name as ClaimPurpose };
+    const lookups = {
+      gang,
+      pass: async () => true,
+      purpose: async (_: string, { name }: { name: string }) => name as ClaimPurpose,
+    };
     const reply = await review(v.parse(reviewSchema, { request: { uid: 'u', namespace: 'team', object } }), lookups);
     const { patch, ...response } = Reflect.get(reply, 'response');
     return { ...response, patch: patch && JSON.parse(Buffer.from(patch, 'base64').toString()) };
   }
-  const pathsOf = async (spec: object) => (await answer(spec)).patch.map(({ path }: { path: string }) => path).slice(1);
+  const pathsOf = async (spec: object) =>
+    (await answer(spec)).patch.map(({ path }: { path: string }) => path).slice(1, -1);
   const at = (index: number, list = 'containers') => `/spec/${list}/${index}/resources/claims`;
 
-  test('the claim goes to the pod and to the containers that ask for GPUs, and nothing else changes', async () => {
+  test('the claim goes to the pod and to the containers that ask for GPUs, and the pod gets the label of its domain', async () => {
     expect((await answer({ containers: [container(), GPU] })).patch).toEqual([
       { op: 'add', path: '/spec/resourceClaims', value: [{ ...CLAIM, resourceClaimTemplateName: 'd' }] },
       { op: 'add', path: at(1), value: [CLAIM] },
+      LABELLING,
     ]);
     const resourceClaims = [{ name: 'gpu' }, { name: 'other' }];
     expect(await pathsOf({ resourceClaims, containers: [claiming('other'), claiming('gpu')] })).toEqual([`${at(1)}/-`]);
@@ -131,9 +142,10 @@ describe('admission', () => {
       resourceClaims: [{ ...CLAIM, resourceClaimTemplateName }],
       containers: [claiming(CLAIM.name)],
     });
-    expect(await answer(admitted('d'))).toEqual({ uid: 'u', allowed: true });
-    expect((await answer(admitted('another'))).patch).toEqual([
+    expect(await answer(admitted('d'), labelled('d'))).toEqual({ uid: 'u', allowed: true });
+    expect((await answer(admitted('another'), labelled('another'))).patch).toEqual([
       { op: 'replace', path: '/spec/resourceClaims/0', value: { ...CLAIM, resourceClaimTemplateName: 'd' } },
+      LABELLING,
     ]);
   });
 
@@ -145,7 +157,7 @@ describe('admission', () => {
     };
     const annotations = { 'compute-domains/same-rack': 'required' };
     const [label, { value }] = (await answer({ containers: [], affinity }, { annotations })).patch.slice(1);
-    expect(label).toEqual({ op: 'add', path: '/metadata/labels/compute-domains~1automatic', value: 'd' });
+    expect(label).toEqual(LABELLING);
     expect(value.nodeAffinity).toEqual({ kept: 1 });
     expect(value.podAffinity.requiredDuringSchedulingIgnoredDuringExecution).toEqual([
       mine,
@@ -169,7 +181,7 @@ describe('admission', () => {
     [{ annotations: { 'compute-domains/gang': 'a\nb' } }, 'annotation compute-domains/gang: "a\\nb"'],
     [{ annotations: { 'compute-domains/same-rack': 'true' } }, 'same-rack: "true" is not one of preferred, required'],
   ])('%j is refused by name', async (metadata, message) => {
-    const status = { code: 400, message: expect.stringContaining(message) };
+    const status = { code: 400, reason: 'BadValue', message: expect.stringContaining(message) };
     expect(await answer({ containers: [GPU] }, metadata)).toEqual({ uid: 'u', allowed: false, status });
   });
 
@@ -177,7 +189,7 @@ describe('admission', () => {
     const annotations = { 'compute-domains/samerack': 'required', 'compute-domains/gang': 'a', 'example.com/x': '' };
     const { warnings, patch } = await answer({ containers: [GPU] }, { annotations });
     expect(warnings).toEqual([expect.stringContaining('compute-domains/samerack has no effect')]);
-    expect(patch).toHaveLength(2);
+    expect(patch).toHaveLength(3);
   });
 
   test('a pod with more claims than are worth reading is refused', async () => {
@@ -197,10 +209,15 @@ describe('admission', () => {
 describe('lifetime', () => {
   const NAME = 'train-nvl-0123456789';
   const identity = { namespace: 'team', uid: 'uid', resourceVersion: '1' };
-  function domain(metadata = {}) {
+  const labelledBy = (manager: string) => ({
+    managedFields: [{ manager, fieldsV1: { 'f:metadata': { 'f:labels': { 'f:compute-domains/automatic': {} } } } }],
+  });
+  function rawDomain(changes = {}) {
+    const metadata = { ...labelledBy('compute-domains-controller'), ...changes };
     const manifest = domainManifest(NAME, 'nvl', job('train'));
-    return parseDomain({ ...manifest, metadata: { ...Reflect.get(manifest, 'metadata'), ...identity, ...metadata } });
+    return { ...manifest, metadata: { ...Reflect.get(manifest, 'metadata'), ...identity, ...metadata } };
   }
+  const domain = (changes = {}) => projectDomain(rawDomain(changes));
   const cold = domain({ annotations: { 'compute-domains/keep-warm': '0s' } });
   const pod = (phase: string, creationTimestamp = '1', deletionTimestamp?: string) =>
     projectMemberPod({
@@ -213,7 +230,8 @@ describe('lifetime', () => {
     pods: ReturnType<typeof pod>[],
     idleMs = 0,
     hasJobSucceeded = false,
-  ) => planDomain({ domain: stored, pods, hasJobSucceeded, idleMs, lingerMs: 60_000 });
+    closingMs = 0,
+  ) => planDomain({ domain: stored, pods, hasJobSucceeded, idleMs, lingerMs: 60_000, closingMs });
   const NOTHING = { action: 'wait', ms: Infinity };
 
   test('only a pod that waits or runs gets a domain', () => {
@@ -225,8 +243,38 @@ describe('lifetime', () => {
     expect(plan(domain(), [pod('Running', '1', 'deleted')], 1e9)).toEqual(NOTHING);
     expect(plan(domain(), [pod('Failed')], 600_000)).toEqual({ action: 'wait', ms: 30_000 });
     expect(plan(domain(), [], 59_000)).toEqual({ action: 'wait', ms: 1000 });
-    expect(plan(domain(), [], 60_000).action).toBe('delete');
-    expect(plan(cold, [pod('Succeeded')], 60_000).action).toBe('delete');
+    expect(plan(domain(), [], 60_000).action).toBe('close');
+    expect(plan(cold, [pod('Succeeded')], 60_000).action).toBe('close');
+  });
+
+  test('it is deleted only after it has been closing for a while, and a pod or a new leader reopens it', () => {
+    const closing = domain({ annotations: { 'compute-domains/closing': 'true' } });
+    expect(plan(closing, [], 60_500, false, 500)).toEqual({ action: 'wait', ms: 1500 });
+    expect(plan(closing, [], 62_000, false, 2000).action).toBe('delete');
+    expect(plan(closing, [pod('Pending')], 0, false, 2000).action).toBe('reopen');
+    expect(plan(closing, [], 0).action).toBe('reopen');
+  });
+
+  test('the webhook holds a pod back while its domain is on its way out, unless its peers run on there', async () => {
+    const annotations = { 'compute-domains/closing': 'true' };
+    const deleted = { deletionTimestamp: 'now', finalizers: ['resource.nvidia.com/computeDomain'] };
+    const pass = async (metadata: object, { hasPeers = false, goneAtMs = Infinity } = {}) => {
+      const clock = new PausedClock();
+      const start = clock.now();
+      const get = async () => (clock.now() - start < goneAtMs ? rawDomain(metadata) : undefined);
+      const passing = new ClosingGate(clock, { get }, () => hasPeers).pass('team', NAME);
+      const outcome = passing.then((isAdmitted) => [isAdmitted, Math.round((clock.now() - start) / 1000)]);
+      await clock.advance(10_000);
+      return outcome;
+    };
+    expect(await pass({})).toEqual([true, 0]);
+    expect(await pass({ annotations }, { goneAtMs: 3000 })).toEqual([true, 3]);
+    expect(await pass({ annotations })).toEqual([true, 7]);
+    expect(await pass(deleted, { goneAtMs: 1000 })).toEqual([true, 1]);
+    expect(await pass(deleted)).toEqual([false, 7]);
+    expect(await pass(deleted, { hasPeers: true })).toEqual([true, 0]);
+    expect(await pass({ ...deleted, finalizers: ['example.com/hold'] })).toEqual([true, 0]);
+    expect(await pass({ annotations, ...labelledBy('kubectl-create') })).toEqual([true, 0]);
   });
 
   test('only a success turns keeping warm off, and the next pod turns it on again', () => {
@@ -247,11 +295,16 @@ describe('lifetime', () => {
       false,
     ]);
     expect(plan(domain(), stopped, 0, true)).toMatchObject({ action: 'setKeepWarm', value: '0s' });
-    expect(plan(cold, [pod('Failed')], 60_000, true).action).toBe('delete');
+    expect(plan(cold, [pod('Failed')], 60_000, true).action).toBe('close');
   });
 
   test("a user's domain is never changed, even if it has the name or is a copy of an automatic one", () => {
-    for (const users of [domain({ labels: {} }), domain({ name: 'copy' })]) {
+    for (const users of [
+      domain({ labels: {} }),
+      domain({ name: 'copy' }),
+      domain(labelledBy('kubectl-create')),
+      domain({ managedFields: undefined }),
+    ]) {
       expect(plan(users, [pod('Pending')]).action).toBe('warn');
       expect(plan(users, [pod('Succeeded')], 1e9)).toEqual(NOTHING);
     }
@@ -281,6 +334,16 @@ describe('certificates', () => {
     expect(bundleOf(second)).toContain(first.current.cert);
     expect(planCertificates(facts(second, 3))).toEqual({ action: 'wait', ms: 3 * DAY });
     expect(v.parse(secretDataSchema, secretDataOf(second))).toEqual(second);
+  });
+
+  test("a certificate is valid however far the issuer's clock is ahead", async () => {
+    expect(new X509Certificate((await issue(400)).cert).validFromDate.getTime()).toBeLessThan(on(0).getTime());
+  });
+
+  test('the caBundle gets nothing but certificates', async () => {
+    const [current, next] = [await issue(0), await issue(0)];
+    const previous = `-----BEGIN CERTIFICATE-----\nAAAA\n${current.key}`;
+    expect(bundleOf({ previous, current, next })).toBe(`${current.cert.trim()}\n${next.cert.trim()}\n`);
   });
 
   test('what is expired, damaged or for another name is replaced, and what still works is kept', async () => {

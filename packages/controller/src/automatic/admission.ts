@@ -2,6 +2,7 @@
 import { AUTOMATIC_CLAIM, GANG_ANNOTATION, GROUP_LABEL, SAME_RACK_ANNOTATION } from '@compute-domains/api/names';
 import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
+import type { ClosingGate } from './closing.ts';
 import { gangFactsOf } from './gang.ts';
 import { findBadValue, findIdleAnnotations } from './labelled-pod.ts';
 import type { Lookups } from './lookups.ts';
@@ -12,9 +13,19 @@ export const reviewSchema = v.object({
 });
 export type Review = v.InferOutput<typeof reviewSchema>;
 
+/** Each reason for a refusal, with its HTTP code. A 400 is the sender's fault. */
+export const REFUSAL_CODES = {
+  BadValue: 400,
+  TooManyClaims: 400,
+  BadRequest: 400,
+  LookupFailed: 503,
+  DomainTerminating: 503,
+} as const;
+export type RefusalReason = keyof typeof REFUSAL_CODES;
+
 export interface AdmissionResponse {
   readonly allowed: boolean;
-  readonly status?: { readonly code: number; readonly message: string };
+  readonly status?: { readonly code: number; readonly reason: RefusalReason; readonly message: string };
   readonly warnings?: readonly string[];
   readonly patchType?: 'JSONPatch';
   readonly patch?: string;
@@ -23,12 +34,18 @@ export interface AdmissionResponse {
 /** Each costs a read. A node has far fewer devices. */
 const MOST_CLAIMS = 64;
 
-export type PodLookups = Pick<Lookups, 'gang' | 'purpose'>;
+export type PodLookups = Pick<Lookups, 'gang' | 'purpose'> & Pick<ClosingGate, 'pass'>;
 
-export async function review({ request }: Review, lookups: PodLookups): Promise<object> {
+export interface Answer {
+  readonly apiVersion: string;
+  readonly kind: string;
+  readonly response: AdmissionResponse & { readonly uid: string };
+}
+
+export async function review({ request }: Review, lookups: PodLookups): Promise<Answer> {
   // A pod admitted without its channel would start, and fail only at its first exchange of memory.
   const response = await admit(request.object, request.namespace, lookups).catch((error: unknown) =>
-    refuse(503, `cannot read what the pod refers to, so try again: ${messageOf(error)}`),
+    refuse('LookupFailed', `cannot read what the pod refers to, so try again: ${messageOf(error)}`),
   );
   return { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview', response: { uid: request.uid, ...response } };
 }
@@ -36,12 +53,12 @@ export async function review({ request }: Review, lookups: PodLookups): Promise<
 async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): Promise<AdmissionResponse> {
   if (!(GROUP_LABEL in pod.metadata.labels)) return { allowed: true };
   const badValue = findBadValue(pod.metadata);
-  if (badValue) return refuse(400, badValue);
+  if (badValue) return refuse('BadValue', badValue);
 
   const ownClaims = pod.spec.resourceClaims.filter(({ name }) => name !== AUTOMATIC_CLAIM);
   if (ownClaims.length > MOST_CLAIMS) {
     return refuse(
-      400,
+      'TooManyClaims',
       `a pod with ${GROUP_LABEL} may have ${MOST_CLAIMS} resourceClaims, and this has ${ownClaims.length}`,
     );
   }
@@ -56,6 +73,9 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
       warnings: [`${GROUP_LABEL} has no effect: the pod's claim "${channel}" is a channel already`],
     };
   }
+  if (!(await lookups.pass(namespace, gang.domainName))) {
+    return refuse('DomainTerminating', `ComputeDomain ${gang.domainName} is still being deleted, so try again`);
+  }
   const patch = planMutation(pod, gang.domainName, new Map(purposes));
   const warnings = findIdleAnnotations(pod.metadata).map(
     (key) => `annotation ${key} has no effect; a pod takes ${SAME_RACK_ANNOTATION} and ${GANG_ANNOTATION}`,
@@ -65,6 +85,6 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   return { ...allowed, patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };
 }
 
-function refuse(code: number, message: string): AdmissionResponse {
-  return { allowed: false, status: { code, message } };
+function refuse(reason: RefusalReason, message: string): AdmissionResponse {
+  return { allowed: false, status: { code: REFUSAL_CODES[reason], reason, message } };
 }

@@ -7,7 +7,7 @@ import {
   WEBHOOK_CONFIGURATIONS,
 } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
-import type { Reconciler } from '@compute-domains/kube/runtime/controller';
+import { Controller, type Reconciler } from '@compute-domains/kube/runtime/controller';
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
 import { Channel } from '@compute-domains/kube/runtime/source';
 import * as v from 'valibot';
@@ -16,12 +16,19 @@ import {
   type CertificateObjects,
   CertificateReconciler,
   configurationSchema,
+  dnsNameOf,
+  registrationOf,
   SECRETS,
   secretSchema,
   type Watched,
 } from './certificate-reconciler.ts';
+import { faultOf, isTrusted } from './certificates.ts';
+import { ClosingGate } from './closing.ts';
+import { FairReader } from './fair-reader.ts';
 import { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';
+import type { WebhookMetrics } from './metrics.ts';
+import { isIdle } from './plan.ts';
 import { AutomaticReconciler, keyOf } from './reconciler.ts';
 import { WebhookServer } from './webhook-server.ts';
 
@@ -37,11 +44,18 @@ export class AutomaticDomains {
   readonly #objects: CertificateObjects;
   readonly #server: WebhookServer;
 
-  constructor(context: Context, claimApiVersion: string) {
+  constructor(context: Context, claimApiVersion: string, metrics: WebhookMetrics) {
     const { namespace, webhookName: name, webhookSecret } = context.settings;
     this.#context = context;
-    this.#lookups = new Lookups(context, claimApiVersion);
-    this.#server = new WebhookServer(this.#lookups, context.log);
+    const reader = new FairReader(context);
+    const lookups = new Lookups(context, reader, claimApiVersion);
+    const gate = new ClosingGate(context.clock, reader, (...domain) => !isIdle(this.#pods.byIndex(keyOf(...domain))));
+    this.#lookups = lookups;
+    this.#server = new WebhookServer(
+      { gang: lookups.gang.bind(lookups), purpose: lookups.purpose.bind(lookups), pass: gate.pass.bind(gate) },
+      context,
+      metrics,
+    );
     this.#pods = new Informer({
       ...context,
       selection: { resource: PODS, labelSelector: GROUP_LABEL },
@@ -53,35 +67,59 @@ export class AutomaticDomains {
     const configuration = watchOne(context, { resource: WEBHOOK_CONFIGURATIONS, name }, configurationSchema);
     this.#objects = { secret, configuration };
     secret.changes.subscribe(() => {
-      const pair = secret.informer.get(secret.ref)?.data.current;
-      if (pair) this.#server.use(pair);
+      const stored = secret.informer.get(secret.ref);
+      // What an immutable Secret holds cannot be mended, so it must not replace the certificate that this replica has made.
+      if (stored?.immutable && this.#managesCertificate) return;
+      if (stored?.data.current) this.#server.use(stored.data.current);
     });
   }
 
   /** A replica that cannot answer the API server must stay out of the webhook's Service. */
   whyNotReady(): string | undefined {
-    if (this.#server.hasCertificate || !this.#context.settings.webhookEndpoint) return undefined;
-    // Only a leader issues the first certificate. When the webhook has just been enabled, the leader is an old pod that
-    // cannot, and the rollout stops that pod only once this one is ready. No other replica can answer meanwhile either.
-    if (this.#managesCertificate && this.#objects.secret.informer.synced) return undefined;
-    return `waiting for the webhook's certificate in Secret ${this.#objects.secret.ref.name}`;
+    const { settings, clock } = this.#context;
+    const { secret, configuration } = this.#objects;
+    const { pair } = this.#server;
+    if (!settings.webhookEndpoint) return undefined;
+    if (!pair) return `waiting for the webhook's certificate in Secret ${secret.ref.name}`;
+    const fault = faultOf(pair, dnsNameOf(settings), clock.date());
+    if (fault) return `the webhook's certificate ${fault}`;
+    if (!this.#managesCertificate) return undefined;
+    if (!configuration.informer.synced) return `waiting for the first list of ${configuration.ref.resource.plural}`;
+    const registration = registrationOf(configuration);
+    const isRefused = registration && !isTrusted(registration.caBundle, pair);
+    return isRefused ? `the webhook's certificate is not in the caBundle of ${configuration.ref.name}` : undefined;
   }
 
-  createReconcilers(events: EventRecorder): Reconciler[] {
+  createReconciler(events: EventRecorder): Reconciler {
     const inputs = { pods: this.#pods, podChanges: this.#podChanges, lookups: this.#lookups, events };
-    const domains = new AutomaticReconciler(this.#context, inputs);
-    return this.#managesCertificate ? [domains, new CertificateReconciler(this.#context, this.#objects)] : [domains];
+    return new AutomaticReconciler(this.#context, inputs);
+  }
+
+  /** Call it before `run`, so that a busy port ends the program before it has started anything. */
+  async listen(): Promise<void> {
+    const { webhookEndpoint } = this.#context.settings;
+    if (webhookEndpoint) await this.#server.listen(webhookEndpoint);
   }
 
   async run(signal: AbortSignal): Promise<void> {
     const { webhookEndpoint } = this.#context.settings;
-    const { secret, configuration } = this.#objects;
     await Promise.all([
       this.#pods.run(signal),
-      webhookEndpoint && secret.informer.run(signal),
-      webhookEndpoint && this.#server.run(webhookEndpoint, signal),
-      this.#managesCertificate && configuration.informer.run(signal),
+      webhookEndpoint && this.#objects.secret.informer.run(signal),
+      webhookEndpoint && this.#server.closeOn(signal),
+      this.#managesCertificate && this.#manageCertificate(signal),
     ]);
+  }
+
+  async #manageCertificate(signal: AbortSignal): Promise<void> {
+    const reconciler = new CertificateReconciler(this.#context, this.#objects, this.#server);
+    const options = {
+      ...this.#context,
+      describeKey: () => ({ namespace: '', logFields: {} }),
+      onReconciled(): void {},
+    };
+    const controller = new Controller(reconciler, options, { signal, beforeSend: () => signal.throwIfAborted() });
+    await Promise.all([this.#objects.configuration.informer.run(signal), controller.run()]);
   }
 
   get #managesCertificate(): boolean {

@@ -3,6 +3,8 @@
  * server trusts all three, so it accepts every replica while they switch, each in its own time.
  */
 import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { createSecureContext } from 'node:tls';
+import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
 
 export interface KeyPair {
@@ -45,19 +47,57 @@ export function rotate({ stored, dnsName, now }: CertificateFacts, fresh: KeyPai
 }
 
 export function bundleOf({ previous, current, next }: Certificates): string {
-  return [previous, current?.cert, next?.cert].map((cert) => (cert ? `${cert.trim()}\n` : '')).join('');
+  return [previous, current?.cert, next?.cert].map((text) => certificatesIn(text)[0] ?? '').join('');
 }
 
-/** Zero for a pair that is missing, damaged, or made for another Service. */
-function remainingMs(pair: KeyPair | undefined, dnsName: string, now: Date): number {
-  if (!pair) return 0;
+/** Far more than there are replicas. A replica whose certificate is pushed out adds it again. */
+const MOST_SHARED_CERTIFICATES = 16;
+
+/** Without the Secret, each replica has a certificate of its own, and adds it to those of the others. */
+export function sharedBundleWith(caBundle: string, { cert }: KeyPair): string {
+  return [...certificatesIn(caBundle), ...certificatesIn(cert)].slice(-MOST_SHARED_CERTIFICATES).join('');
+}
+
+export function isTrusted(caBundle: string, { cert }: KeyPair): boolean {
+  return certificatesIn(caBundle).includes(certificatesIn(cert)[0] ?? '');
+}
+
+/** Each as clean PEM. What is damaged is left out, because it could keep the API server from reading the rest. */
+function certificatesIn(text = ''): string[] {
+  return (text.match(/^-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/gm) ?? []).flatMap((pem) => {
+    try {
+      return new X509Certificate(pem).toString();
+    } catch {
+      return [];
+    }
+  });
+}
+
+const SERVER_AUTH = '1.3.6.1.5.5.7.3.1';
+
+/** Why the API server would refuse a pair even if it trusted it, as the end of a sentence about the certificate. */
+export function faultOf(pair: KeyPair, dnsName: string, now: Date): string | undefined {
   try {
     const certificate = new X509Certificate(pair.cert);
-    const fits = certificate.checkHost(dnsName) && certificate.checkPrivateKey(createPrivateKey(pair.key));
-    return fits ? Date.parse(certificate.validTo) - now.getTime() : 0;
-  } catch {
-    return 0;
+    if (!certificate.checkPrivateKey(createPrivateKey(pair.key))) return 'does not match its key';
+    createSecureContext(pair);
+    if (!certificate.checkHost(dnsName, { subject: 'never' })) return `is not for ${dnsName}`;
+    if (certificate.keyUsage?.includes(SERVER_AUTH) === false) return 'is not for a server';
+    if (Date.parse(certificate.validFrom) > now.getTime()) return `is not valid before ${certificate.validFrom}`;
+    return expiryOf(pair) > now.getTime() ? undefined : `expired on ${certificate.validTo}`;
+  } catch (error) {
+    return `cannot be read: ${messageOf(error)}`;
   }
+}
+
+/** In milliseconds of the wall clock. */
+export function expiryOf({ cert }: KeyPair): number {
+  return Date.parse(new X509Certificate(cert).validTo);
+}
+
+/** Zero for a pair that is missing or cannot be used. */
+export function remainingMs(pair: KeyPair | undefined, dnsName: string, now: Date): number {
+  return pair && !faultOf(pair, dnsName, now) ? expiryOf(pair) - now.getTime() : 0;
 }
 
 export const base64Text = v.pipe(

@@ -5,15 +5,15 @@ import * as x509 from '@peculiar/x509';
 import type { KeyPair } from './certificates.ts';
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
-/** The API server's clock may be behind ours. */
-const BACKDATE_MS = 3_600_000;
+/** Our clock may be ahead of the API server's by any time, and a certificate that is pinned needs no start. */
+const VALID_FROM = new Date(0);
 
 export async function issueCertificate(dnsName: string, now: Date, lifetimeMs: number): Promise<KeyPair> {
   const keys = await crypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
     // A verifier looks certificates up by subject, so the three in one bundle each get their own.
     name: `CN=compute-domains-${randomUUID()}`,
-    notBefore: new Date(now.getTime() - BACKDATE_MS),
+    notBefore: VALID_FROM,
     notAfter: new Date(now.getTime() + lifetimeMs),
     keys,
     signingAlgorithm: ALGORITHM,

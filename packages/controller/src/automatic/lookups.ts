@@ -1,12 +1,11 @@
 /** Reads the objects that a labelled pod refers to. */
-import { createHash } from 'node:crypto';
-import { channelDomainOf } from '@compute-domains/api/claim';
+import { claimSpecSchema, deviceRequestsOf, requestedDomainOf } from '@compute-domains/api/claim';
 import { GPU_DEVICE_CLASSES, isDnsSubdomain } from '@compute-domains/api/names';
 import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
-import { withDeadline } from '@compute-domains/service/clock';
 import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import type { Context } from '../context.ts';
+import type { FairReader } from './fair-reader.ts';
 import { type Gang, type GangFacts, gangOf } from './gang.ts';
 import type { Owner, PodClaim } from './labelled-pod.ts';
 import { MOST_OWNERS, parseOwner, refToIntermediate } from './owners.ts';
@@ -16,30 +15,7 @@ export type ClaimPurpose = 'channel' | 'gpu' | 'other' | 'unknown';
 
 /** The pods of a job come in a burst, and share one read. It is soon forgotten, because objects can change owners. */
 const REMEMBER_MS = 5000;
-/** The API server gives the webhook 10 s. */
-const READ_LIMIT_MS = 8000;
-/** Any pod can call the webhook and name any namespace. With a lane for each, it could crowd the reconcilers out. */
-const LANES = 4;
 
-const classSchema = v.object({ deviceClassName: v.optional(v.string()) });
-const claimSpecSchema = v.object({
-  devices: v.optional(
-    v.object({
-      config: v.optional(v.array(v.unknown()), []),
-      requests: v.optional(
-        v.array(
-          v.object({
-            ...classSchema.entries,
-            exactly: v.optional(classSchema, {}),
-            firstAvailable: v.optional(v.array(classSchema), []),
-          }),
-        ),
-        [],
-      ),
-    }),
-    {},
-  ),
-});
 const claimSchema = v.object({ spec: claimSpecSchema });
 const templateSchema = v.object({ spec: claimSchema });
 
@@ -49,7 +25,7 @@ export class Lookups {
   readonly #owners: LRUCache<string, { readonly owner: Owner | undefined }, { ref: ObjectRef; uid: string }>;
   readonly #purposes: LRUCache<string, ClaimPurpose, { ref: ObjectRef }>;
 
-  constructor(context: Context, claimApiVersion: string) {
+  constructor(context: Context, reader: FairReader, claimApiVersion: string) {
     this.#context = context;
     this.#claimApiVersion = claimApiVersion;
     const { clock } = context;
@@ -57,12 +33,12 @@ export class Lookups {
     this.#owners = new LRUCache({
       ...options,
       fetchMethod: async (_key, _stale, { context: { ref, uid } }) => ({
-        owner: parseOwner(await read(context, ref), uid)?.controller,
+        owner: parseOwner(await reader.get(ref), uid)?.controller,
       }),
     });
     this.#purposes = new LRUCache({
       ...options,
-      fetchMethod: async (_key, _stale, { context: { ref } }) => purposeOf(await read(context, ref), ref),
+      fetchMethod: async (_key, _stale, { context: { ref } }) => purposeOf(await reader.get(ref), ref),
     });
   }
 
@@ -98,6 +74,7 @@ export class Lookups {
   /** A domain and its job are often applied together, and the job's pods can then come before the domain's template. */
   #isTemplateOfDomain(namespace: string, name: string): boolean {
     const { cache } = this.#context;
+    if (!cache.domains.informerIn().isWatching) throw new Error('the watch of the ComputeDomains is broken');
     return cache.domains.domainUIDs().some((uid) => {
       const domain = cache.domain(uid);
       return domain?.metadata.namespace === namespace && domain.spec?.channel.resourceClaimTemplate.name === name;
@@ -105,21 +82,11 @@ export class Lookups {
   }
 }
 
-function read({ client, clock }: Context, ref: ObjectRef): Promise<unknown> {
-  const lane = `admission/${
-    createHash('sha256')
-      .update(ref.namespace ?? '')
-      .digest()
-      .readUInt8() % LANES
-  }`;
-  return withDeadline(clock, READ_LIMIT_MS, (signal) => client.get(ref, { signal, lane }));
-}
-
 function purposeOf(raw: unknown, { resource }: ObjectRef): ClaimPurpose {
   if (raw === undefined) return 'unknown';
   const claim = resource.kind === 'ResourceClaim' ? v.parse(claimSchema, raw) : v.parse(templateSchema, raw).spec;
-  const { config, requests } = claim.spec.devices;
-  if (channelDomainOf(config) !== undefined) return 'channel';
-  const classes = requests.flatMap((request) => [request, request.exactly, ...request.firstAvailable]);
-  return classes.some(({ deviceClassName = '' }) => GPU_DEVICE_CLASSES.includes(deviceClassName)) ? 'gpu' : 'other';
+  if (requestedDomainOf(claim.spec) !== undefined) return 'channel';
+  return deviceRequestsOf(claim.spec).some(({ deviceClass }) => GPU_DEVICE_CLASSES.includes(deviceClass))
+    ? 'gpu'
+    : 'other';
 }

@@ -50,6 +50,7 @@ export function planMutation(
   return [
     ...claimForPod(pod, domainName),
     ...claimForContainers(pod, purposes),
+    ...domainLabel(pod, domainName),
     ...(sameRack ? rackAffinity(pod, domainName, sameRack) : []),
   ];
 }
@@ -83,13 +84,18 @@ function claimForContainers({ spec }: AdmittedPod, purposes: ReadonlyMap<string,
   );
 }
 
+/** No existing label fits every kind of gang. This one selects a domain's pods, for their affinity and before its deletion. */
+function domainLabel({ metadata }: AdmittedPod, domainName: string): PatchOperation[] {
+  if (metadata.labels[AUTOMATIC_LABEL] === domainName) return [];
+  return [{ op: 'add', path: pointer('metadata', 'labels', AUTOMATIC_LABEL), value: domainName }];
+}
+
 const ownTermSchema = v.object({
   labelSelector: v.object({ matchLabels: v.object({ [AUTOMATIC_LABEL]: v.string() }) }),
 });
 const isOwnTerm = (term: unknown): boolean =>
   v.is(ownTermSchema, term) || v.is(v.object({ podAffinityTerm: ownTermSchema }), term);
 
-/** Affinity selects pods by label, and no existing label fits every kind of gang, so these pods get one. */
 function rackAffinity({ metadata, spec }: AdmittedPod, domainName: string, sameRack: SameRack): PatchOperation[] {
   const podAffinity = spec.affinity?.podAffinity;
   const field = sameRack === 'required' ? REQUIRED : PREFERRED;
@@ -98,10 +104,7 @@ function rackAffinity({ metadata, spec }: AdmittedPod, domainName: string, sameR
   const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: { [AUTOMATIC_LABEL]: domainName } } };
   const terms = { ...podAffinity, [REQUIRED]: othersIn(REQUIRED), [PREFERRED]: othersIn(PREFERRED) };
   terms[field].push(sameRack === 'required' ? term : { weight: 100, podAffinityTerm: term });
-  return [
-    { op: 'add', path: pointer('metadata', 'labels', AUTOMATIC_LABEL), value: domainName },
-    { op: 'add', path: pointer('spec', 'affinity'), value: { ...spec.affinity, podAffinity: terms } },
-  ];
+  return [{ op: 'add', path: pointer('spec', 'affinity'), value: { ...spec.affinity, podAffinity: terms } }];
 }
 
 /** The API server leaves an empty list out, and JSON Patch cannot append to a list that is absent. */

@@ -1,7 +1,7 @@
 /** The objects that own labelled pods. The chart's role allows a `get` of exactly the kinds in this file. */
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { OWNER_ANNOTATION } from '@compute-domains/api/names';
-import { hasCode } from '@compute-domains/kube/client/api-error';
+import { hasCode, isAbsent } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
 import {
   JOBS,
@@ -40,6 +40,13 @@ export interface StoredOwner {
   readonly isTerminating: boolean;
 }
 
+/** Undefined only when the API server says that there is no such object. A proxy with no backend answers 404 too. */
+export function getIfPresent(client: Client, ref: ObjectRef, call: CallOptions): Promise<unknown> {
+  return client.getOrThrow(ref, call).catch((error: unknown) => {
+    if (!isAbsent(error)) throw error;
+  });
+}
+
 /** Undefined for an owner of any other kind. */
 export function refToIntermediate(namespace: string, { apiVersion, kind, name }: Owner): ObjectRef | undefined {
   const resource = INTERMEDIATE_OWNERS.find((each) => each.apiVersion === apiVersion && each.kind === kind);
@@ -66,7 +73,7 @@ export async function isAbandoned(
   for (let [owner, count] = [podOwner, 0]; owner && count < MOST_OWNERS; count++) {
     const ref = refToIntermediate(namespace, owner);
     if (!ref) break;
-    const stored = parseOwner(await client.get(ref, call), owner.uid);
+    const stored = parseOwner(await getIfPresent(client, ref, call), owner.uid);
     if (!stored || stored.isTerminating) return true;
     owner = stored.controller;
   }

@@ -1,6 +1,5 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
-import { isAutomatic } from '@compute-domains/api/gangs';
-import { DOMAINS, GROUP_LABEL, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import { AUTOMATIC_LABEL, CLOSING_ANNOTATION, DOMAINS, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { oneLine } from '@compute-domains/api/text';
 import { isRefusal } from '@compute-domains/kube/client/api-error';
 import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
@@ -9,13 +8,16 @@ import type { KeyDescription, Reconciler, Request } from '@compute-domains/kube/
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
 import type { Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
-import { create, remove } from '../children/steps.ts';
+import { type Backoff, backoffDelay } from '@compute-domains/service/backoff';
+import type { CachedDomain } from '../cache/projections.ts';
+import { create } from '../children/steps.ts';
 import type { Context } from '../context.ts';
 import { Executor, type Step } from '../executor.ts';
+import { isClosing } from './closing.ts';
 import type { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';
 import { hasOwnerSucceeded, isAbandoned } from './owners.ts';
-import { domainManifest, isIdle, isOutcomeInDoubt, planDomain } from './plan.ts';
+import { domainManifest, isIdle, isOutcomeInDoubt, type Plan, planDomain } from './plan.ts';
 
 export interface AutomaticInputs {
   /** Indexed by `keyOf` their domain. */
@@ -25,7 +27,21 @@ export interface AutomaticInputs {
   readonly events: EventRecorder;
 }
 
+/** What a leader remembers of one gang. A new leader starts the clocks again, which only makes a domain stay longer. */
+interface GangMemory {
+  idleSince?: number | undefined;
+  closingSince?: number | undefined;
+  /** The API server's last refusal, while it keeps refusing. */
+  refusal?:
+    | { readonly action: Plan['action']; readonly message: string; readonly count: number; readonly retryAt: number }
+    | undefined;
+  /** The last Warning, which is not repeated while its pod waits. */
+  warning?: { readonly podUID: string; readonly message: string } | undefined;
+}
+
 const ABANDONED_RETRY_MS = 5000;
+const AWAIT_PODS_MS = 1000;
+const AFTER_REFUSAL: Backoff = { firstMs: 2000, maxMs: 30_000 };
 
 /** A domain that is still to be created has no UID, so this reconciler's keys are names. */
 export function keyOf(namespace: string | undefined, domainName: string): string {
@@ -46,10 +62,8 @@ export class AutomaticReconciler implements Reconciler {
   readonly #context: Context;
   readonly #inputs: AutomaticInputs;
   readonly #executor: Executor;
-  /** A new leader starts these clocks again, which only makes a domain stay longer. */
-  readonly #idleSince = new Map<string, number>();
-  /** For each key, the last Warning, which is not repeated. */
-  readonly #warnings = new Map<string, string>();
+  readonly #memories = new Map<string, GangMemory>();
+  #hasSaidWhyItWaits = false;
 
   constructor(context: Context, inputs: AutomaticInputs) {
     this.#context = context;
@@ -59,41 +73,91 @@ export class AutomaticReconciler implements Reconciler {
   }
 
   async reconcile(request: Request): Promise<Result> {
-    const { key, call } = request;
-    const { cache, client, clock, settings } = this.#context;
+    const { key, log } = request;
+    const { cache, clock, random } = this.#context;
     const [namespace = '', name = ''] = key.split('/');
     const ref = { resource: DOMAINS, namespace, name };
     const domain = cache.domains.informerIn().get(ref);
     const pods = this.#inputs.pods.byIndex(key);
+    if (!domain && pods.length === 0) {
+      this.#memories.delete(key);
+      return {};
+    }
+    const memory = this.#memories.get(key) ?? {};
+    this.#memories.set(key, memory);
 
-    const idleSince = this.#idleSince.get(key) ?? clock.now();
-    if (domain && isIdle(pods)) this.#idleSince.set(key, idleSince);
-    else this.#idleSince.delete(key);
-    if (pods.length === 0) this.#warnings.delete(key);
+    const plan = await this.#plan(domain, pods, memory, request);
+    const earlier = memory.refusal?.action === plan.action ? memory.refusal : undefined;
+    // A gang's pods change often, and no change of theirs lifts a quota.
+    if (earlier && clock.now() < earlier.retryAt) return { requeueAfterMs: earlier.retryAt - clock.now() };
+    try {
+      const result = await this.#carryOut(plan, ref, memory, request);
+      memory.refusal = undefined;
+      return result;
+    } catch (error) {
+      if (!isRefusal(error)) throw error;
+      const count = (earlier?.count ?? 0) + 1;
+      const delayMs = backoffDelay(AFTER_REFUSAL, count, random());
+      const message = `cannot ${plan.action === 'create' ? 'create' : 'change or delete'} ComputeDomain ${name}: ${error.message}`;
+      memory.refusal = { action: plan.action, message, count, retryAt: clock.now() + delayMs };
+      if (!isSameComplaint(earlier?.message, message)) log.warn(message);
+      if (plan.action === 'create') this.#warn(memory, plan.pods, message);
+      return { requeueAfterMs: delayMs };
+    }
+  }
 
+  async #plan(
+    domain: CachedDomain | undefined,
+    pods: readonly MemberPod[],
+    memory: GangMemory,
+    { call }: Request,
+  ): Promise<Plan> {
+    const { client, clock, settings } = this.#context;
+    // Without a view of the pods, a gang that seems to have none may be running. Its linger starts when the view is back.
+    const arePodsKnown = this.#arePodsKnown();
+    const now = clock.now();
+    memory.idleSince = domain && arePodsKnown && isIdle(pods) ? (memory.idleSince ?? now) : undefined;
+    memory.closingSince = domain && isClosing(domain) ? (memory.closingSince ?? now) : undefined;
+    const isInDoubt = domain !== undefined && arePodsKnown && isOutcomeInDoubt(domain, pods);
     const plan = planDomain({
       domain,
       pods,
-      hasJobSucceeded: !!domain && isOutcomeInDoubt(domain, pods) && (await hasOwnerSucceeded(client, domain, call)),
-      idleMs: clock.now() - idleSince,
+      hasJobSucceeded: isInDoubt && (await hasOwnerSucceeded(client, domain, call)),
+      idleMs: now - (memory.idleSince ?? now),
+      closingMs: now - (memory.closingSince ?? now),
       lingerMs: settings.automaticLingerMs,
     });
+    return plan.action === 'wait' && !arePodsKnown ? { action: 'wait', ms: AWAIT_PODS_MS } : plan;
+  }
+
+  #arePodsKnown(): boolean {
+    const { isWatching } = this.#inputs.pods;
+    if (!isWatching && !this.#hasSaidWhyItWaits) {
+      this.#context.log.info('no automatic domain is deleted until the labelled pods have been listed');
+    }
+    this.#hasSaidWhyItWaits = !isWatching;
+    return isWatching;
+  }
+
+  async #carryOut(plan: Plan, ref: ObjectRef, memory: GangMemory, request: Request): Promise<Result> {
     switch (plan.action) {
       case 'wait':
         return { requeueAfterMs: plan.ms };
       case 'warn':
-        this.#warn(key, plan.pod, plan.message);
+        this.#warn(memory, plan.pods, plan.message);
         return {};
       case 'create':
         return this.#create(ref, plan.pods, request);
       case 'setKeepWarm':
-        return this.#run(setKeepWarm(plan.domain, plan.value), request);
+        return this.#run(annotate(plan.domain, KEEP_WARM_ANNOTATION, plan.value), request);
+      case 'close':
+        return this.#run(annotate(plan.domain, CLOSING_ANNOTATION, 'true'), request);
+      case 'reopen':
+        return this.#run(annotate(plan.domain, CLOSING_ANNOTATION, null), request);
       case 'delete':
-        if (await this.#hasPodsNow(plan.domain, request)) {
-          this.#idleSince.delete(key);
-          return { requeueAfterMs: settings.automaticLingerMs };
-        }
-        return this.#run(remove(DOMAINS, plan.domain), request);
+        if (!(await this.#hasPodsNow(plan.domain, request))) return this.#run(removeUnchanged(plan.domain), request);
+        memory.idleSince = undefined;
+        return { requeueAfterMs: 0 };
     }
   }
 
@@ -112,12 +176,7 @@ export class AutomaticReconciler implements Reconciler {
     const gang = await this.#inputs.lookups.gang(ref.namespace ?? '', pod.gang);
     // The name differs when the pod has been orphaned or adopted since its admission. Its present owner did not ask for it.
     const owner = gang.domainName === ref.name ? gang.owner : undefined;
-    try {
-      return await this.#run(create(ref, domainManifest(ref.name, pod.gang.group, owner)), request);
-    } catch (error) {
-      if (isRefusal(error)) this.#warn(request.key, pod, `cannot create ComputeDomain ${ref.name}: ${error.message}`);
-      throw error;
-    }
+    return this.#run(create(ref, domainManifest(ref.name, pod.gang.group, owner)), request);
   }
 
   async #run(step: Step, request: Request): Promise<Result> {
@@ -129,16 +188,20 @@ export class AutomaticReconciler implements Reconciler {
     const selection = {
       resource: PODS,
       namespace: metadata.namespace,
-      labelSelector: `${GROUP_LABEL}=${metadata.labels?.[GROUP_LABEL] ?? ''}`,
+      labelSelector: `${AUTOMATIC_LABEL}=${metadata.name}`,
       fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
     };
     const { items } = await this.#context.client.list(selection, projectMemberPod, call);
     return items.some(({ domainName }) => domainName === metadata.name) || !isIdle(this.#inputs.pods.byIndex(key));
   }
 
-  #warn(key: string, pod: MemberPod, message: string): void {
-    if (this.#warnings.get(key) === message) return;
-    this.#warnings.set(key, message);
+  #warn(memory: GangMemory, pods: readonly MemberPod[], message: string): void {
+    const { warning } = memory;
+    const [pod] = pods;
+    const isSaid =
+      isSameComplaint(warning?.message, message) && pods.some(({ metadata }) => metadata.uid === warning?.podUID);
+    if (!pod || isSaid) return;
+    memory.warning = { podUID: pod.metadata.uid, message };
     this.#inputs.events.record(PODS, pod, { type: 'Warning', reason: 'AutomaticDomainFailed', message });
   }
 
@@ -149,18 +212,31 @@ export class AutomaticReconciler implements Reconciler {
     return {
       subscribe: (enqueue) =>
         cache.domains.subscribe((uid) => {
-          const domain = cache.domain(uid);
+          const [domain] = cache.domains.of(uid);
           const key = domain ? keyOf(domain.metadata.namespace, domain.metadata.name) : keys.get(uid);
           if (domain && key) keys.set(uid, key);
           else keys.delete(uid);
-          if (key && (!domain || isAutomatic(domain))) enqueue(key);
+          if (key && (!domain || domain.isOurs)) enqueue(key);
         }),
     };
   }
 }
 
-function setKeepWarm(domain: ComputeDomain, value: string): Step {
+/** A quota's message has its current use in it, which is no news. */
+function isSameComplaint(earlier: string | undefined, message: string): boolean {
+  return earlier?.replace(/\d+/g, '') === message.replace(/\d+/g, '');
+}
+
+function annotate(domain: ComputeDomain, key: string, value: string | null): Step {
   const subject = refTo(DOMAINS, domain);
-  const body = { metadata: { uid: domain.metadata.uid, annotations: { [KEEP_WARM_ANNOTATION]: value } } };
-  return { action: 'set keep-warm on', content: value, subject, write: { verb: 'merge', target: subject, body } };
+  const body = { metadata: { uid: domain.metadata.uid, annotations: { [key]: value } } };
+  return { action: `set ${key} on`, content: String(value), subject, write: { verb: 'merge', target: subject, body } };
+}
+
+/** A deletion that lands late must not take a domain that has been reopened since. */
+function removeUnchanged(domain: ComputeDomain): Step {
+  const subject = refTo(DOMAINS, domain);
+  const { uid, resourceVersion } = domain.metadata;
+  const body = { preconditions: { uid, resourceVersion } };
+  return { action: 'delete', isNotable: true, subject, write: { verb: 'delete', target: subject, body } };
 }

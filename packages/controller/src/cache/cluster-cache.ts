@@ -23,7 +23,7 @@ import type { Dependencies } from '@compute-domains/service/dependencies';
 import { Wakeup } from '@compute-domains/service/wakeup';
 import { CrdWatch } from './crd-watch.ts';
 import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
-import { parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
+import { type CachedDomain, parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
 import { RefusalWatch } from './refusal-watch.ts';
 import { resourceClaims } from './resources.ts';
 import type { Child, DomainView, LabelledNode } from './view.ts';
@@ -43,7 +43,7 @@ const WITHOUT_CLAIMS =
 
 /** All informers of the controller, each indexed by domain UID. */
 export class ClusterCache implements Cache {
-  readonly domains: KindCache<ComputeDomain>;
+  readonly domains: KindCache<CachedDomain>;
   readonly children: readonly KindCache<Child>[];
   /**
    * All objects of the children's kinds that have our finalizer, whatever their labels. Each is kept under the domain that it

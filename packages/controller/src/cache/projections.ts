@@ -1,6 +1,7 @@
 /** Parsers that keep only what the controller reads, since its caches hold several objects for each GPU node. */
 import { type Clique, parseClique } from '@compute-domains/api/clique';
 import { type ComputeDomain, type CrdFlavor, crdFlavor, parseDomain } from '@compute-domains/api/domain';
+import { isAutomatic, isLabelledByController } from '@compute-domains/api/gangs';
 import { type Meta, metaSchema } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
@@ -9,8 +10,12 @@ import type { LabelledNode, MetadataOnly } from './view.ts';
 
 const metadataOnlySchema = v.object({ metadata: metaSchema });
 
+/** A tenant can fill the labels and annotations of a claim template with a megabyte, so only ours and NVIDIA's are kept. */
 export function parseMetadata(raw: unknown): MetadataOnly {
-  return v.parse(metadataOnlySchema, raw);
+  const { metadata } = v.parse(metadataOnlySchema, raw);
+  const keep = (map: Meta['labels']): Meta['labels'] =>
+    map && Object.fromEntries(Object.entries(map).filter(([key]) => /^compute-domains\/|nvidia\.com\//.test(key)));
+  return { metadata: { ...metadata, labels: keep(metadata.labels), annotations: keep(metadata.annotations) } };
 }
 
 export function projectNode(raw: unknown): LabelledNode {
@@ -18,10 +23,16 @@ export function projectNode(raw: unknown): LabelledNode {
   return { metadata: { name, uid, resourceVersion }, domainUID: labels?.[DOMAIN_LABEL], hintUID: labels?.[HINT_LABEL] };
 }
 
-export function projectDomain(raw: unknown): ComputeDomain {
+export interface CachedDomain extends ComputeDomain {
+  /** It is an automatic domain that a controller has created. No other may be deleted. */
+  readonly isOurs: boolean;
+}
+
+export function projectDomain(raw: unknown): CachedDomain {
   const domain = parseDomain(raw);
   const { labels, annotations } = domain.metadata;
-  return { ...domain, metadata: { ...domain.metadata, labels: onlyOurs(labels), annotations: onlyOurs(annotations) } };
+  const metadata = { ...domain.metadata, labels: onlyOurs(labels), annotations: onlyOurs(annotations) };
+  return { ...domain, metadata, isOurs: isAutomatic(domain) && isLabelledByController(raw) };
 }
 
 function onlyOurs(map: Meta['labels'] = {}): Meta['labels'] {

@@ -9,7 +9,11 @@ export type Write =
   | { readonly verb: 'create'; readonly target: Collection; readonly body: object }
   | { readonly verb: 'update' | 'merge' | 'apply'; readonly target: ObjectRef; readonly body: object }
   | { readonly verb: 'patch'; readonly target: ObjectRef; readonly body: readonly PatchOperation[] }
-  | { readonly verb: 'delete'; readonly target: ObjectRef; readonly body: { readonly preconditions: { uid: string } } };
+  | {
+      readonly verb: 'delete';
+      readonly target: ObjectRef;
+      readonly body: { readonly preconditions: { uid: string; resourceVersion?: string } };
+    };
 
 /** A JSON Pointer. */
 export function pointer(...segments: readonly (string | number)[]): string {
