@@ -69,6 +69,9 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
   const restarts = (cause) => `imex_restarts_total{namespace="old",node="n1",cause="${cause}"}`;
   const leader = (pod, namespace = 'driver') => `leader{namespace="${namespace}",pod="${pod}"}`;
   const waiting = 'deletions_waiting_for_pods{namespace="driver"}';
+  const expiry = (pod) => `webhook_certificate_expiry_timestamp_seconds{namespace="driver",pod="${pod}"}`;
+  const REFUSALS = 'webhook_refusals_total{namespace="driver",reason="LookupFailed"}';
+  const DAY = 86_400;
   const led = { [leader('a')]: '1x30', [leader('b')]: '0x30' };
   // The series, one sample a minute, and the alerts that fire at given minutes.
   const cases = {
@@ -120,6 +123,19 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
       { 4: [], 6: ['PodsStuck'], 12: [] },
     ],
     'a slow start': [{ ...led, [ofDomain('stuck_pods')]: '8x2 stale' }, { 6: [] }],
+    'a certificate that one replica has not renewed': [
+      { ...led, [expiry('a')]: `${90 * DAY}x30`, [expiry('b')]: `${7 * DAY + 300}x30` },
+      { 19: [], 22: ['WebhookCertificateExpiring'] },
+    ],
+    'a certificate with months left': [{ ...led, [expiry('a')]: `${90 * DAY}x30` }, { 30: [] }],
+    'pods that keep being refused': [
+      { ...led, [REFUSALS]: '0+1x30' },
+      { 10: [], 20: ['WebhookRefusing'] },
+    ],
+    'one refused pod': [
+      { ...led, [REFUSALS]: '0x2 1x28' },
+      { 10: [], 18: [] },
+    ],
     'a crash loop': [{ ...led, [restarts('exited')]: '0+1x30' }, { 10: ['IMEXCrashing'] }],
     'one crash': [{ ...led, [restarts('exited')]: '0x5 1x25', [restarts('index_changed')]: '0+1x30' }, { 10: [] }],
   };

@@ -88,6 +88,24 @@ spec:
           annotations:
             summary: Pods have a node and cannot start.
             description: {{ printf "Pods of %s that wait for their channel: {{ $value }}. %s" $domain $why | quote }}
+        {{- if include "compute-domains.automatic" . }}
+        # The controller renews its certificate months ahead, and cert-manager by default 30 days ahead.
+        - alert: ComputeDomainsWebhookCertificateExpiring
+          expr: min(compute_domains_webhook_certificate_expiry_timestamp_seconds{ {{- $here -}} }) - time() < 7 * 86400
+          for: 15m
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
+          annotations:
+            summary: The webhook's certificate has less than 7 days left.
+            description: Once it has expired, every pod with the label compute-domains/group is refused. Read the logs of the controller, or of cert-manager.
+        # A Job retries a refused pod, so one refusal does no harm.
+        - alert: ComputeDomainsWebhookRefusing
+          expr: sum by (reason) (rate(compute_domains_webhook_refusals_total{ {{- $here -}} }[10m])) > 0
+          for: 15m
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
+          annotations:
+            summary: The webhook keeps refusing pods.
+            description: {{ "The reason is {{ $labels.reason }}. The controller's log names the pods." | quote }}
+        {{- end }}
         {{- if .Values.monitoring.daemonPodMonitor.enabled }}
         - alert: ComputeDomainsIMEXCrashing
           expr: >-
