@@ -48,7 +48,9 @@ export function setUpManager(options: SetUpOptions): DomainManager {
   const namespaces = [...new Set([settings.namespace, ...settings.additionalNamespaces])];
   const cache = new ClusterCache({ ...options, namespaces, childKinds: kinds });
   const context = { ...options, cache };
-  const automatic = settings.automaticDomains ? new AutomaticDomains(context, options.claimApiVersion) : undefined;
+  const automatic = settings.automaticDomains
+    ? new AutomaticDomains(context, options.claimApiVersion, metrics)
+    : undefined;
   let status: StatusReconciler | undefined;
 
   const createReconcilers = (): Reconciler[] => {
@@ -66,7 +68,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       new WakeReconciler(context),
       new RestartReconciler(context, { events, metrics }),
       events,
-      ...(automatic?.createReconcilers(events) ?? []),
+      ...(automatic ? [automatic.createReconciler(events)] : []),
     ];
   };
 

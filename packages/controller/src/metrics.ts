@@ -8,11 +8,12 @@ import {
   type Sample,
 } from '@compute-domains/service/metrics';
 import { Counter, Histogram, type Registry } from 'prom-client';
+import { type WebhookMetrics, webhookMetrics } from './automatic/metrics.ts';
 import type { DomainSummary } from './status/summary.ts';
 
 type DomainName = Pick<Meta, 'namespace' | 'name'>;
 
-export interface ControllerMetrics {
+export interface ControllerMetrics extends WebhookMetrics {
   readonly reconciles: ReconcileMetrics;
   readonly timeToReady: (seconds: number) => void;
   readonly claimToReady: (seconds: number) => void;
@@ -25,6 +26,8 @@ export const NO_METRICS: ControllerMetrics = {
   timeToReady() {},
   claimToReady() {},
   countRestarts() {},
+  countRefusal() {},
+  setCertificateExpiry() {},
 };
 
 export interface LeaderState {
@@ -93,6 +96,7 @@ export function controllerMetrics(registry: Registry, leader: () => LeaderState 
     registers: [registry],
   });
   return {
+    ...webhookMetrics(registry),
     reconciles: reconcileMetrics(registry, () => leader()?.queueDepths ?? []),
     timeToReady: (seconds) => timeToReady.observe(seconds),
     claimToReady: (seconds) => claimToReady.observe(seconds),

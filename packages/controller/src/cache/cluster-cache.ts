@@ -27,7 +27,7 @@ import { CrdWatch } from './crd-watch.ts';
 import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
 import { nodeKey, nodeNameOf } from './node-keys.ts';
 import { ObjectIndex } from './object-index.ts';
-import { parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
+import { type CachedDomain, parseMetadata, projectClique, projectDomain, projectNode } from './projections.ts';
 import { RefusalWatch } from './refusal-watch.ts';
 import { ResidentCache } from './resident-cache.ts';
 import { claimTemplates, resourceClaims } from './resources.ts';
@@ -51,7 +51,7 @@ type NodesOf<T> = (before: T | undefined, after: T | undefined) => readonly stri
 
 /** All informers of the controller, each indexed by domain UID. */
 export class ClusterCache implements Cache {
-  readonly domains: KindCache<ComputeDomain>;
+  readonly domains: KindCache<CachedDomain>;
   readonly children: readonly KindCache<Child>[];
   /**
    * All objects of the children's kinds that have our finalizer, whatever their labels. Each is kept under the domain that it
