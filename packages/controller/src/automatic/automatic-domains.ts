@@ -12,6 +12,7 @@ import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder
 import { Channel } from '@compute-domains/kube/runtime/source';
 import * as v from 'valibot';
 import type { Context } from '../context.ts';
+import type { ControllerMetrics } from '../metrics.ts';
 import {
   type CertificateObjects,
   CertificateReconciler,
@@ -27,7 +28,6 @@ import { ClosingGate } from './closing.ts';
 import { FairReader } from './fair-reader.ts';
 import { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';
-import type { WebhookMetrics } from './metrics.ts';
 import { isIdle } from './plan.ts';
 import { AutomaticReconciler, keyOf } from './reconciler.ts';
 import { WebhookServer } from './webhook-server.ts';
@@ -43,8 +43,10 @@ export class AutomaticDomains {
   readonly #podChanges = new Channel(() => this.#pods.indexKeys());
   readonly #objects: CertificateObjects;
   readonly #server: WebhookServer;
+  readonly #reconciles: ControllerMetrics['reconciles'];
 
-  constructor(context: Context, claimApiVersion: string, metrics: WebhookMetrics) {
+  constructor(context: Context, claimApiVersion: string, metrics: ControllerMetrics) {
+    this.#reconciles = metrics.reconciles;
     const { namespace, webhookName: name, webhookSecret } = context.settings;
     this.#context = context;
     const reader = new FairReader(context);
@@ -116,7 +118,7 @@ export class AutomaticDomains {
     const options = {
       ...this.#context,
       describeKey: () => ({ namespace: '', logFields: {} }),
-      onReconciled(): void {},
+      reconciles: this.#reconciles,
     };
     const controller = new Controller(reconciler, options, { signal, beforeSend: () => signal.throwIfAborted() });
     await Promise.all([this.#objects.configuration.informer.run(signal), controller.run()]);
