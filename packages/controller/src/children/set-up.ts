@@ -8,6 +8,7 @@ import type { DomainView } from '../cache/view.ts';
 import type { Step } from '../executor.ts';
 import type { ChildKind } from './child-kind.ts';
 import { addFinalizer, create, releaseFinalizer } from './steps.ts';
+import { planTeardown } from './teardown.ts';
 
 export interface SetUpPlan {
   /** They do not depend on each other. Plan again after them. */
@@ -22,13 +23,15 @@ export function isKeptRunning({ domain, claims }: DomainView, protectAll: boolea
 }
 
 /**
- * The next steps towards the children of a domain that is kept running. One whose spec is invalid or unsupported is left alone,
- * and the holder needs none.
+ * The next steps towards the children of a domain that is kept running. One whose spec is invalid or unsupported is left alone.
  */
 export function planSetUp(view: DomainView, kinds: readonly ChildKind[], protectAll: boolean): SetUpPlan {
   const { domain } = view;
   const spec = domain?.spec;
-  if (!domain || !spec || !isKeptRunning(view, protectAll) || isHolder(domain)) return { steps: [], missing: [] };
+  if (!domain || !spec || !isKeptRunning(view, protectAll)) return { steps: [], missing: [] };
+  // The holder needs no children. During a rollback NVIDIA's controller gives it some, and a finalizer that would keep it
+  // after the chart has been uninstalled.
+  if (isHolder(domain)) return { steps: planTeardown(view), missing: [] };
   const absent = kinds
     .flatMap((kind) => kind.desired(view, domain, spec))
     .filter(({ existing }) => existing.every(isTerminating));
