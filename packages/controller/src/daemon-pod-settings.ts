@@ -217,11 +217,16 @@ export const parseNodeSelector = jsonOf(
 const requirementSchema = v.pipe(
   v.strictObject(
     {
-      key: v.string(),
+      key: v.pipe(v.string(), v.check(isQualifiedName, 'not a valid key')),
       operator: v.picklist(['In', 'NotIn', 'Exists', 'DoesNotExist', 'Gt', 'Lt']),
       values: v.optional(v.array(scalar)),
     },
     UNKNOWN,
+  ),
+  v.check(
+    ({ operator, values = [] }) =>
+      operator.endsWith('In') ? values.length > 0 : values.length === (operator.includes('Exist') ? 0 : 1),
+    'In and NotIn need values, Gt and Lt need one, and Exists and DoesNotExist take none',
   ),
   // The API server drops an empty list, and the stored terms must equal ours.
   v.transform(({ values, ...rest }) => (values?.length ? { ...rest, values } : rest)),
