@@ -49,3 +49,8 @@ export function pod(n: number, changes: Partial<DaemonPod> = {}, uid = `pod-of-n
     ...changes,
   });
 }
+
+/** The Ready resident daemon of node n, while it serves the domain. */
+export function resident(n: number, changes: Partial<DaemonPod> = {}, uid?: string): DaemonPod {
+  return pod(n, { resident: true, scheduled: true, ...changes }, uid);
+}

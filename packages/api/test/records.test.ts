@@ -50,7 +50,6 @@ describe('a daemon pod', () => {
   test("tells of one exit in the same words, whichever state the kubelet's next container is in", () => {
     const ended = { terminated: { exitCode: 137, reason: 'OOMKilled', finishedAt: '2030-01-01T00:00:00Z' } };
     const exit = {
-      count: 1,
       time: '2030-01-01T00:00:00Z',
       cause: "the daemon's container ended with exit code 137: OOMKilled",
     };

@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
-import { buildRoster } from '../src/roster.ts';
+import { buildRoster, rowsOf } from '../src/roster.ts';
 import { countNodes, judgeNodes, judgePeerLinks } from '../src/verdict.ts';
-import { clique, entry, frozen, pod } from './fixtures.ts';
+import { clique, entry, frozen, pod, resident } from './fixtures.ts';
 
 const rosterOf = (sources) =>
-  frozen(buildRoster(frozen({ cliques: [], pods: [], labelledNodes: [], selfReported: [], maxNodes: 4, ...sources })));
+  frozen(buildRoster(frozen({ cliques: [], pods: [], labelledNodes: [], maxNodes: 4, ...sources })));
 const states = (sources) => rosterOf(sources).map(({ name, row, problem }) => [name, row?.status, problem?.reason]);
 const blocked = { reason: 'DaemonImagePullFailed', message: 'no such image' };
 
@@ -65,9 +65,22 @@ describe('a node', () => {
     ]);
   });
 
-  test('that reports itself keeps its row for as long as it has a pod', () => {
-    const selfReported = [1, 2].map((n) => ({ ...entry(n), name: `node-${n}` }));
-    expect(states({ selfReported, pods: [pod(1, { cliqueID: undefined })] })).toEqual([['node-1', 'Ready', undefined]]);
+  test.each([
+    ['is idle', { domainUID: undefined }, 'has not joined yet'],
+    ['serves another domain', { domainUID: 'another' }, 'still serves another domain'],
+    ['cannot start', { domainUID: undefined, blocked }, 'no such image'],
+  ])('whose resident daemon %s says so', (_, changes, message) => {
+    const [{ problem }] = rosterOf({ labelledNodes: ['node-1'], residentOn: () => resident(1, changes) });
+    expect(problem.message).toContain(message);
+  });
+
+  test.each([
+    ['is warm', new Map([['node-1', { keepWarmMs: 1 }]]), true, 0],
+    ['is leaving', new Map(), undefined, 0],
+    ['may only look so, because the Nodes cannot be read,', undefined, undefined, 1],
+  ])('without a job that %s has a row, or not', (_, hints, warm, rows) => {
+    const roster = rosterOf({ cliques: [clique([entry(1)])], pods: [resident(1)], hints });
+    expect([roster[0].warm, rowsOf(roster).length]).toEqual([warm, rows]);
   });
 });
 

@@ -1,17 +1,15 @@
 import { domainOfTemplate } from '@compute-domains/api/children';
-import { parseDaemonSet } from '@compute-domains/api/daemon-set';
 import { parseDomain } from '@compute-domains/api/domain';
-import { FINALIZER, PROTECT_ANNOTATION } from '@compute-domains/api/names';
+import { FINALIZER, HOLDER_DOMAIN, PROTECT_ANNOTATION, RESIDENT_LABEL } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
-import { clique, entry, pod } from '../../api/test/fixtures.ts';
+import { clique, entry, pod, resident } from '../../api/test/fixtures.ts';
 import { childKinds } from '../src/children/kinds.ts';
-import { daemonSet as manifest, podTemplate } from '../src/children/manifests/daemon-set.ts';
 import { planRelabel } from '../src/children/relabel.ts';
 import { planSetUp } from '../src/children/set-up.ts';
 import { create } from '../src/children/steps.ts';
 import { planTeardown } from '../src/children/teardown.ts';
 import { claimOn } from './claims.ts';
-import { DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } from './fixtures.ts';
+import { adopted, DELETED, daemonSet, domain, HOST_MANAGED, settings, template, view } from './fixtures.ts';
 
 const claimApiVersion = 'resource.k8s.io/v1';
 const NODE = { metadata: { name: 'node-1', uid: 'node', resourceVersion: '1' } };
@@ -24,19 +22,6 @@ function setUp(changes, env) {
   const kinds = childKinds({ settings: settings(env), claimApiVersion });
   return planSetUp(view(changes), kinds, settings(env).protectDomains);
 }
-
-/** The DaemonSet that a controller with these settings makes, as the cache holds it. */
-function madeWith(
-  env,
-  status = {},
-  template = podTemplate('domain-uid', daemonSet().claimTemplateName, settings(env)),
-) {
-  const made = manifest('domain-uid', template);
-  const metadata = { ...daemonSet().metadata, annotations: made.metadata.annotations, generation: 2 };
-  return parseDaemonSet({ ...made, metadata, status });
-}
-
-const templateIn = ({ write }) => write.body.find(({ path }) => path === '/spec/template').value;
 
 describe('set-up', () => {
   test('adds the finalizer before any child, guarded against other finalizers and against a deletion', () => {
@@ -51,22 +36,34 @@ describe('set-up', () => {
     ]);
   });
 
-  test('creates the three children, and then nothing', () => {
-    expect(summary(setUp(NO_CHILDREN).steps)).toEqual([
-      'create ResourceClaimTemplate team',
-      'create ResourceClaimTemplate driver',
-      'create DaemonSet driver',
-    ]);
-    expect(setUp({})).toEqual({ steps: [], missing: [], outdated: [] });
+  test("creates the workload's template, and then nothing", () => {
+    expect(summary(setUp(NO_CHILDREN).steps)).toEqual(['create ResourceClaimTemplate team']);
+    expect(setUp({})).toEqual({ steps: [], missing: [] });
+  });
+
+  describe('gives the holder', () => {
+    const holder = (finalizers) => domain({ name: HOLDER_DOMAIN, labels: { [RESIDENT_LABEL]: 'true' }, finalizers });
+
+    test('no finalizer and no child', () => {
+      expect(setUp({ ...NO_CHILDREN, domain: holder([]) })).toEqual({ steps: [], missing: [] });
+    });
+
+    test.each([
+      [{ daemonSets: [daemonSet()] }, 'delete DaemonSet driver'],
+      [{ templates: [template('Daemon', DELETED)] }, 'release ResourceClaimTemplate driver'],
+      [{}, 'release ComputeDomain team'],
+    ])("none of what NVIDIA's controller gave it during a rollback: stage %#", (left, step) => {
+      expect(summary(setUp({ ...NO_CHILDREN, ...left, domain: holder([FINALIZER]) }).steps)).toEqual([step]);
+    });
   });
 
   test('lets a child that was deleted by hand go before it makes it again', () => {
-    const { steps, missing } = setUp({ daemonSets: [daemonSet(DELETED)] });
-    expect([summary(steps), missing.length]).toEqual([['release DaemonSet driver'], 1]);
+    const { steps, missing } = setUp({ templates: [template('Workload', DELETED)] });
+    expect([summary(steps), missing.length]).toEqual([['release ResourceClaimTemplate team'], 1]);
   });
 
   test('gives an adopted workload template its origin', () => {
-    const { steps } = setUp({ templates: [template('Daemon'), template('Workload', { annotations: {} })] });
+    const { steps } = setUp({ templates: [template('Workload', { annotations: {} })] });
     expect(steps.map(({ write }) => write.body.metadata)).toEqual([
       { resourceVersion: '3', annotations: { 'compute-domains/origin': 'domain-uid/team/channel' } },
     ]);
@@ -75,48 +72,36 @@ describe('set-up', () => {
   test('adopts children with generated names, and those in an additional namespace', () => {
     const generated = { ...daemonSet({ name: 'ds-x7k2p' }), claimTemplateName: 'claim-b4n9q', hasPods: true };
     const templates = [template('Workload'), template('Daemon', { name: 'claim-b4n9q' })];
-    expect(setUp({ daemonSets: [generated], templates }).steps).toEqual([]);
-    expect(setUp({ daemonSets: [daemonSet({ namespace: 'old' })], templates: [template('Workload')] }).steps).toEqual(
-      [],
-    );
+    expect(setUp(adopted({ daemonSets: [generated], templates })).steps).toEqual([]);
+    const elsewhere = { daemonSets: [daemonSet({ namespace: 'old' })], templates: [template('Workload')] };
+    expect(setUp(adopted(elsewhere)).steps).toEqual([]);
   });
 
-  test.each([
-    ['counts pods', { hasPods: true }],
-    ['has a pod in the cache', { pods: [pod(1)] }],
-    ['has a labelled node', { nodes: [NODE] }],
-    ['has a hinted node', { hintedNodes: [NODE] }],
-    ['has a claimed node', { claims: [claimOn('node-1')] }],
-  ])("never updates a DaemonSet of NVIDIA's that %s", (_, { hasPods = false, ...changes }) => {
-    const adopted = { ...daemonSet({ annotations: {} }), peerSettings: undefined, hasPods };
-    const { steps, outdated } = setUp({ ...changes, daemonSets: [adopted] }, { IMAGE_NAME: 'newer' });
-    expect([steps, outdated.length]).toEqual([[], 1]);
-  });
-
-  test('gives later nodes the new image and the old peer settings, and the new ones once it is empty', () => {
-    const before = { MAX_NODES_PER_IMEX_DOMAIN: '72', DNS_NAME_FORMAT: 'plain', IMEX_CONFIG_OVERRIDES: 'A=$(B)' };
-    const after = { IMAGE_NAME: 'newer', IMEX_CONFIG_OVERRIDES: 'C=D', LOGGING_FORMAT: 'json' };
-    const busy = { observedGeneration: 2, currentNumberScheduled: 1, updatedNumberScheduled: 1 };
-    const wanted = (env) => podTemplate('domain-uid', daemonSet().claimTemplateName, settings(env));
-
-    const [step] = setUp({ daemonSets: [madeWith(before, busy)] }, after).steps;
-
-    expect(templateIn(step)).toEqual(wanted({ ...after, ...before }));
-    expect(step.write.body).toContainEqual({ op: 'add', path: '/spec/updateStrategy', value: { type: 'OnDelete' } });
-    const settled = setUp({ daemonSets: [madeWith({}, busy, templateIn(step))] }, after);
-    expect([settled.steps, settled.outdated.length]).toEqual([[], 1]);
-    expect(setUp({ daemonSets: [madeWith({}, {}, templateIn(step))] }, after).steps.map(templateIn)).toEqual([
-      wanted(after),
+  test('never changes an adopted DaemonSet, but restores its claim template', () => {
+    expect(setUp(adopted(), { IMAGE_NAME: 'newer' }).steps).toEqual([]);
+    expect(summary(setUp(adopted({ templates: [template('Workload')] })).steps)).toEqual([
+      'create ResourceClaimTemplate driver',
     ]);
   });
 
-  test.each([
-    [{ observedGeneration: 2, updatedNumberScheduled: 3 }, 0],
-    [{ observedGeneration: 2, updatedNumberScheduled: 2 }, 1],
-    [{ observedGeneration: 1, updatedNumberScheduled: 3 }, 1],
-  ])('reports a current DaemonSet for as long as an older pod runs: %j', (status, count) => {
-    const { steps, outdated } = setUp({ daemonSets: [madeWith({}, { ...status, currentNumberScheduled: 3 })] });
-    expect([steps, outdated.length]).toEqual([[], count]);
+  describe("once the residents no longer give way to a domain's DaemonSet", () => {
+    const retire = (changes) => setUp(adopted({ isAdopted: false, ...changes })).steps;
+
+    test('deletes the version of it that was read, and then its claim template', () => {
+      const { uid } = daemonSet().metadata;
+      expect(retire().map(({ write }) => write.body)).toEqual([{ preconditions: { uid, resourceVersion: '3' } }]);
+      expect(summary(retire({ daemonSets: [] }))).toEqual(['delete ResourceClaimTemplate driver']);
+    });
+
+    test.each([
+      ['counts a ready pod', { daemonSets: [{ ...daemonSet(), hasReadyPods: true }] }, []],
+      ['has a pod with a device', { pods: [pod(1, { scheduled: true, ready: false })] }, []],
+      [
+        'has only a pod that waits for a resident',
+        { pods: [resident(1), pod(1, {}, 'x')] },
+        ['delete DaemonSet driver'],
+      ],
+    ])('and it %s', (_, changes, steps) => expect(summary(retire(changes))).toEqual(steps));
   });
 
   test('makes, changes and releases nothing for an unsupported domain', () => {
@@ -127,7 +112,7 @@ describe('set-up', () => {
       daemonSets: [daemonSet(DELETED), daemonSet({ name: 'other' })],
       templates: [],
     };
-    expect(setUp(changes, { IMAGE_NAME: 'newer' })).toEqual({ steps: [], missing: [], outdated: [] });
+    expect(setUp(changes, { IMAGE_NAME: 'newer' })).toEqual({ steps: [], missing: [] });
   });
 
   test.each([
@@ -146,16 +131,10 @@ describe('set-up', () => {
     ],
   ])('restores the children of a deleted domain with a pod, or not, given %s', (_, metadata, env, isHeld) => {
     const stepsWith = (claim) =>
-      summary(setUp({ domain: domain({ ...DELETED, ...metadata }), daemonSets: [], claims: [claim] }, env).steps);
-    expect(stepsWith(claimOn('node-1'))).toEqual(isHeld ? ['create DaemonSet driver'] : []);
+      summary(setUp({ domain: domain({ ...DELETED, ...metadata }), templates: [], claims: [claim] }, env).steps);
+    expect(stepsWith(claimOn('node-1'))).toEqual(isHeld ? ['create ResourceClaimTemplate team'] : []);
     expect(stepsWith({ ...claimOn(undefined), pods: [] })).toEqual([]);
     expect(stepsWith({ ...claimOn('node-1'), pods: [] })).toEqual([]);
-  });
-
-  test('updates an idle DaemonSet from the version that it read, and stops it from rolling', () => {
-    const [{ write }] = setUp({}, { IMAGE_NAME: 'newer' }).steps;
-    expect(write.body).toContainEqual({ op: 'test', path: '/metadata/resourceVersion', value: '3' });
-    expect(write.body).toContainEqual({ op: 'add', path: '/spec/updateStrategy', value: { type: 'OnDelete' } });
   });
 
   test('for hosts that run IMEX makes only the workload template, as Single', () => {
@@ -181,7 +160,6 @@ describe('teardown', () => {
       { daemonSets: [daemonSet(DELETED)], nodes: [NODE], cliques },
       'remove resource.nvidia.com/computeDomain from Node',
     ],
-    [{ daemonSets: [daemonSet(DELETED)], hintedNodes: [NODE], cliques }, 'remove compute-domains/hint from Node'],
     [{ daemonSets: [daemonSet(DELETED)], cliques }, 'release DaemonSet driver'],
     [{ cliques, pods: [pod(1, { terminating: true })] }, 'delete ComputeDomainClique driver'],
     [{ pods: [pod(1, { terminating: true })] }, 'release ComputeDomain team'],
@@ -203,6 +181,11 @@ describe('teardown', () => {
 
   test('leaves a clique that a running daemon would create again', () => {
     expect(tearDown({ domain: undefined, cliques, pods: [pod(1)] })).toEqual([]);
+  });
+
+  test('never deletes a resident daemon, and does not wait for one on a dead node', () => {
+    const left = (changes) => summary(tearDown({ domain: undefined, cliques, pods: [resident(1, changes)] }));
+    expect([left({ ownerless: true }), left({ ready: false })]).toEqual([[], ['delete ComputeDomainClique driver']]);
   });
 
   test("deletes by UID, removes only this domain's label, and leaves other finalizers", () => {

@@ -1,17 +1,28 @@
 import { podsByNode } from '@compute-domains/api/roster';
 import { describe, expect, test } from 'vitest';
-import { clique, entry, pod } from '../../api/test/fixtures.ts';
-import { afterWithdrawals, planClique, READINESS_GRACE_MS, SUCCESSION_GRACE_MS } from '../src/cliques/plan.ts';
+import { clique, entry, pod, resident } from '../../api/test/fixtures.ts';
+import {
+  afterWithdrawals,
+  planClique,
+  READINESS_GRACE_MS,
+  STRAY_GRACE_MS,
+  SUCCESSION_GRACE_MS,
+} from '../src/cliques/plan.ts';
 import { repairClique } from '../src/cliques/writes.ts';
 
 const ONE = clique([entry(1)]);
-function plan(pods, { records = new Map(), now = 0, isRead = false, earlier = pods, stored = ONE } = {}) {
+function plan(
+  pods,
+  { records = new Map(), now = 0, isRead = false, earlier = pods, stored = ONE, belongs = true } = {},
+) {
   return planClique({
     clique: stored,
     pods: podsByNode(pods),
     earlierPods: podsByNode(earlier),
     records,
     wasRead: () => isRead,
+    belongs: () => belongs,
+    wereNodesRead: isRead,
     now,
   });
 }
@@ -64,6 +75,33 @@ test.each([
   const first = plan([successor], waiting);
   const later = plan([successor], { ...waiting, records: first.records, now: SUCCESSION_GRACE_MS });
   expect([fate(first), first.recheckAt, fate(later)]).toEqual(['kept', SUCCESSION_GRACE_MS, 'pruned']);
+});
+
+describe("a resident daemon's entry on a node that does not belong to the domain", () => {
+  const stray = (options) => plan([resident(1)], { belongs: false, ...options });
+  const late = { records: stray().records, now: STRAY_GRACE_MS };
+
+  test('is pruned once the daemon has had time to leave, and the Nodes have been read', () => {
+    const plans = [
+      stray({ ...late, now: STRAY_GRACE_MS - 1, isRead: true }),
+      stray(late),
+      stray({ ...late, isRead: true }),
+    ];
+    expect([stray().recheckAt, ...plans.map(fate)]).toEqual([STRAY_GRACE_MS, 'kept', 'read', 'pruned']);
+  });
+
+  test('is forgiven when the node comes back', () => {
+    const back = stray({ ...late, belongs: true, isRead: true });
+    expect([fate(back), back.records.size]).toEqual(['kept', 0]);
+  });
+
+  test('loses its Ready at once if the daemon is down', () => {
+    expect(fate(plan([resident(1, { ready: false, container: 'down' })], { belongs: false }))).toBe('withdrawn');
+  });
+
+  test("is not confused with an adopted daemon's, whose pod follows the label", () => {
+    expect(fate(plan([pod(1)], { ...late, belongs: false, isRead: true }))).toBe('kept');
+  });
 });
 
 test('a repair carries the version that it judged, and keeps the other entries whole', () => {

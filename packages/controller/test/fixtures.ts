@@ -1,20 +1,12 @@
 import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { Meta } from '@compute-domains/api/meta';
-import {
-  DOMAIN_LABEL,
-  daemonSetName,
-  FINALIZER,
-  ORIGIN_ANNOTATION,
-  TARGET_LABEL,
-  TEMPLATE_HASH_ANNOTATION,
-} from '@compute-domains/api/names';
+import { DOMAIN_LABEL, daemonSetName, FINALIZER, ORIGIN_ANNOTATION, TARGET_LABEL } from '@compute-domains/api/names';
 import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
 import { type Environment, parseCommandLine } from '@compute-domains/service/flags';
 import { DOMAIN_UID, frozen } from '../../api/test/fixtures.ts';
+import { claimTemplates } from '../src/cache/resources.ts';
 import type { DomainView, MetadataOnly } from '../src/cache/view.ts';
-import { podTemplate, templateHash } from '../src/children/manifests/daemon-set.ts';
-import { claimTemplates } from '../src/children/template-manifests.ts';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, type ControllerSettings, checkSettings } from '../src/flags.ts';
 
 export const DELETED = { deletionTimestamp: '2030-01-01T00:00:00Z' };
@@ -23,6 +15,12 @@ export const HOST_MANAGED = { IMEX_MODE: 'hostManaged', FEATURE_GATES: 'HostMana
 export function settings(changes: Environment = {}): ControllerSettings {
   const env = { POD_NAME: 'controller', IMAGE_NAME: 'image', NAMESPACE: 'driver', ...changes };
   return checkSettings(parseCommandLine(CONTROLLER_PROGRAM, [], env)?.read(CONTROLLER_FLAGS) as ControllerSettings);
+}
+
+/** The setting that gives the daemons these terms of a required node affinity. */
+export function affinity(nodeSelectorTerms: object[]): Environment {
+  const nodeAffinity = { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } };
+  return { CD_DAEMON_AFFINITY: JSON.stringify({ nodeAffinity }) };
 }
 
 export function domain(changes: Partial<Meta> = {}): ComputeDomain {
@@ -45,13 +43,10 @@ function child(changes: Partial<Meta>): Meta {
   };
 }
 
+/** The DaemonSet of an adopted domain. */
 export function daemonSet(changes: Partial<Meta> = {}): DomainDaemonSet {
-  const claimTemplateName = daemonSetName(DOMAIN_UID);
-  const annotations = {
-    [TEMPLATE_HASH_ANNOTATION]: templateHash(podTemplate(DOMAIN_UID, claimTemplateName, settings())),
-  };
-  const metadata = child({ annotations, ...changes });
-  return frozen({ metadata, runsDaemon: true, maxNodes: 18, usesCliques: true, claimTemplateName, hasPods: false });
+  const daemons = { runsDaemon: true, maxNodes: 18, usesCliques: true, hasPods: false, hasReadyPods: false };
+  return frozen({ metadata: child(changes), claimTemplateName: daemonSetName(DOMAIN_UID), ...daemons });
 }
 
 export function template(target: 'Daemon' | 'Workload', changes: Partial<Meta> = {}): MetadataOnly {
@@ -69,8 +64,8 @@ interface ViewChanges extends Partial<DomainView> {
 
 /** A domain that is set up and has no nodes. */
 export function view({
-  daemonSets = [daemonSet()],
-  templates = [template('Daemon'), template('Workload')],
+  daemonSets = [],
+  templates = [template('Workload')],
   ...changes
 }: ViewChanges = {}): DomainView {
   const children = [
@@ -86,6 +81,17 @@ export function view({
     nodes: [],
     hintedNodes: [],
     claims: [],
+    isAdopted: false,
     ...changes,
   });
+}
+
+/** A domain whose own DaemonSet runs its daemons. */
+export function adopted(changes: ViewChanges = {}): ViewChanges {
+  return {
+    daemonSets: [daemonSet()],
+    templates: [template('Daemon'), template('Workload')],
+    isAdopted: true,
+    ...changes,
+  };
 }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { settings } from './fixtures.ts';
+import { affinity, settings } from './fixtures.ts';
 
 test("the defaults are those of NVIDIA's controller", () => {
   expect(settings({ NAMESPACE: '' })).toMatchObject({
@@ -45,6 +45,19 @@ test.each([
   [{ CD_DAEMON_SECURITY_CONTEXT: '{"runAsUser":1000}' }, 'runAsUser: the daemon must run as root'],
   [{ CD_DAEMON_SECURITY_CONTEXT: '{"runAsNonRoot":true}' }, 'runAsNonRoot: the daemon must run as root'],
   [{ CD_DAEMON_SECURITY_CONTEXT: '{"fsGroup":1}' }, 'fsGroup: not a known field'],
+  [{ CD_DAEMON_POD_LABELS: '{"compute-domains/resident":"a"}' }, 'reserved'],
+  [{ CD_DAEMON_NODE_SELECTOR: '{"pool":"a b"}' }, 'pool: not a valid label value'],
+  [{ CD_DAEMON_NODE_SELECTOR: '["pool"]' }, 'expected a map'],
+  [{ CD_DAEMON_AFFINITY: '{"podAffinity":{}}' }, 'a DaemonSet heeds only'],
+  [affinity([]), 'is empty'],
+  [affinity([{}]), 'an empty term matches no node'],
+  [affinity([{ matchExpressions: [{ key: 'a', operator: 'Is' }] }]), 'operator'],
+  [affinity([{ matchExpressions: [{ key: 'a b', operator: 'Exists' }] }]), 'not a valid key'],
+  [affinity([{ matchExpressions: [{ key: 'a', operator: 'In' }] }]), 'In and NotIn need values'],
+  [affinity([{ matchExpressions: [{ key: 'a', operator: 'Exists', values: ['b'] }] }]), 'take none'],
+  [{ CD_DAEMON_TOLERATIONS: '{"key":"a"}' }, 'expected a list'],
+  [{ CD_DAEMON_TOLERATIONS: '[{"key":"a","tolerationSeconds":5}]' }, 'must outlast every job'],
+  [{ CD_DAEMON_MAX_UNAVAILABLE: '0' }, 'from 1 to'],
   [{ LEADER_ELECTION_ENABLED: 'true', LEADER_ELECTION_LEASE_DURATION: '10s' }, 'lease-duration must be longer'],
   [{ LEADER_ELECTION_ENABLED: 'true', LEADER_ELECTION_RETRY_PERIOD: '10s' }, 'renew-deadline must be longer'],
 ])('%j is refused', (env, message) => expect(() => settings(env)).toThrow(message));

@@ -1,7 +1,8 @@
-import { parseDaemonSet } from '@compute-domains/api/daemon-set';
+import { parseResidentDaemonSet } from '@compute-domains/api/resident';
 import { describe, expect, test } from 'vitest';
-import { daemonSet, podTemplate, templateHash } from '../src/children/manifests/daemon-set.ts';
 import { daemonClaimTemplate, workloadClaimTemplate } from '../src/children/template-manifests.ts';
+import { daemonSetManifest, podTemplate } from '../src/daemons/manifests.ts';
+import { placementTerms } from '../src/daemons/placement.ts';
 import { settings } from './fixtures.ts';
 
 // Spelled out, and not imported: these are the words that NVIDIA's kubelet plugin expects.
@@ -38,25 +39,26 @@ describe.each([
 });
 
 describe('the DaemonSet', () => {
-  const make = (env) => daemonSet('uid', podTemplate('uid', 'claim', settings(env)));
+  const account = { metadata: { name: 'daemon', uid: 'account' } };
+  const templateFor = (env, adopted = []) =>
+    podTemplate(settings(env), 'holder', placementTerms(settings(env), adopted));
+  const make = (env, adopted) => daemonSetManifest(account, templateFor(env, adopted).template);
   const variablesOf = ({ spec }) =>
     Object.fromEntries(
       spec.template.spec.containers[0].env.map((v) => [v.name, v.value ?? v.valueFrom.fieldRef.fieldPath]),
     );
 
-  test("follows the domain's label onto any node, with the daemon's claim, and never rolls", () => {
+  test("has the holder's claim, goes with the daemon's account, and never rolls", () => {
     const name = 'compute-domain-daemon';
     expect(make()).toMatchObject({
-      metadata: { name: 'computedomain-daemon-uid', labels: { [L]: 'uid' }, finalizers: [L] },
+      metadata: { name, ownerReferences: [{ kind: 'ServiceAccount', uid: 'account' }] },
       spec: {
-        selector: { matchLabels: { [L]: 'uid' } },
         updateStrategy: { type: 'OnDelete' },
         template: {
-          metadata: { labels: { [L]: 'uid' } },
           spec: {
             tolerations: [{ operator: 'Exists' }],
             dnsConfig: { options: [{ name: 'ndots', value: '1' }] },
-            resourceClaims: [{ name, resourceClaimTemplateName: 'claim' }],
+            resourceClaims: [{ name, resourceClaimTemplateName: `${name}-holder` }],
             containers: [{ name, resources: { claims: [{ name }] }, securityContext: { runAsUser: 0 } }],
           },
         },
@@ -65,13 +67,12 @@ describe('the DaemonSet', () => {
     expect(make().spec.template.spec).not.toHaveProperty('hostNetwork');
   });
 
-  test("runs under the plugin's label, and under the hint only while there is no such label", () => {
-    const { affinity, nodeSelector } = make().spec.template.spec;
-    const names = (key) => ({ key, operator: 'In', values: ['uid'] });
-    expect(nodeSelector).toBeUndefined();
-    expect(affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms).toEqual([
-      { matchExpressions: [names(L)] },
-      { matchExpressions: [names('compute-domains/hint'), { key: L, operator: 'DoesNotExist' }] },
+  test('tolerates every NoExecute taint, whichever tolerations it is given', () => {
+    expect(
+      make({ CD_DAEMON_TOLERATIONS: '[{"key":"gpu","operator":"Exists"}]' }).spec.template.spec.tolerations,
+    ).toEqual([
+      { key: 'gpu', operator: 'Exists' },
+      { operator: 'Exists', effect: 'NoExecute' },
     ]);
   });
 
@@ -84,8 +85,8 @@ describe('the DaemonSet', () => {
       CD_DAEMON_SECURITY_CONTEXT: '{"capabilities":{"drop":["ALL"]}}',
       CD_DAEMON_PEER_CHECK_INTERVAL: '1m30s',
     }).spec.template;
-    expect(metadata.annotations).toEqual({ 'sidecar.istio.io/inject': 'false', note: 'a: $(b)\n' });
-    expect(metadata.labels).toMatchObject({ 'example.com/team': '7', [L]: 'uid' });
+    expect(metadata.annotations).toMatchObject({ 'sidecar.istio.io/inject': 'false', note: 'a: $(b)\n' });
+    expect(metadata.labels).toMatchObject({ 'example.com/team': '7', 'compute-domains/resident': 'true' });
     expect(spec.containers[0].securityContext).toEqual({ runAsUser: 0, capabilities: { drop: ['ALL'] } });
     expect(spec.containers[0].env.slice(-3)).toEqual([
       { name: 'PEER_CHECK_INTERVAL', value: '90000ms' },
@@ -121,17 +122,28 @@ describe('the DaemonSet', () => {
     expect(variablesOf(make({ IMEX_CONFIG_OVERRIDES: 'A=$(POD_IP)' })).IMEX_CONFIG_OVERRIDES).toBe('A=$$(POD_IP),');
   });
 
-  test('reads back as one that uses cliques, even with the gate off', () => {
-    const made = make({ FEATURE_GATES: 'ComputeDomainCliques=false', MAX_NODES_PER_IMEX_DOMAIN: '72' });
-    const stored = { ...made, metadata: { ...made.metadata, uid: 'uid', resourceVersion: '1' } };
-    expect(parseDaemonSet(stored)).toMatchObject({ usesCliques: true, maxNodes: 72, claimTemplateName: 'claim' });
+  test('reads back with its hash, and the domains that it gives way to', () => {
+    const read = (adopted) => {
+      const made = make({}, adopted);
+      return parseResidentDaemonSet({ ...made, metadata: { ...made.metadata, uid: 'uid', resourceVersion: '1' } });
+    };
+    const { hash } = templateFor();
+    expect(read([])).toMatchObject({ templateHash: hash, adoptedDomains: [], isRolledBack: false });
+    expect(read(['a', 'b'])).toMatchObject({ templateHash: hash, adoptedDomains: ['a', 'b'] });
+  });
+
+  test('has its daemons use cliques, even with the gate off', () => {
+    expect(variablesOf(make({ FEATURE_GATES: 'ComputeDomainCliques=false' })).FEATURE_GATES).toBe(
+      'ComputeDomainCliques=true,',
+    );
   });
 
   test('is the same from any replica, and for any order of the gates', () => {
-    const hash = (env) => templateHash(make(env).spec.template);
+    const hash = (env) => templateFor(env).hash;
     expect(hash({ POD_NAME: 'a', FEATURE_GATES: 'A=true,B=false' })).toBe(
       hash({ POD_NAME: 'b', FEATURE_GATES: 'B=false,A=true' }),
     );
+    expect(hash({ CD_DAEMON_NODE_SELECTOR: '{"pool":"a"}' })).toBe(hash({}));
     expect(hash({ IMAGE_NAME: 'newer' })).not.toBe(hash({}));
   });
 });

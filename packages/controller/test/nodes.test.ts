@@ -1,125 +1,72 @@
 import { describe, expect, test } from 'vitest';
-import { clique, DOMAIN_UID, entry } from '../../api/test/fixtures.ts';
-import { HANDOVER_MS, planHints, UNKNOWN_HINT_MS } from '../src/nodes/hint-plan.ts';
+import { clique, DOMAIN_UID, entry, frozen, resident } from '../../api/test/fixtures.ts';
+import { planHint } from '../src/nodes/hint-plan.ts';
 import { followPods, MAY_HAVE_GIVEN_UP_MS } from '../src/nodes/wake-plan.ts';
 import { claimOn } from './claims.ts';
-import { daemonSet, view } from './fixtures.ts';
+import { view } from './fixtures.ts';
 
 const NAME = 'node-1';
 
-/** One node under one leader. Each call changes some facts, carries the plan out, and returns whose hint the node has. */
-function nodeWith(initial = {}) {
-  const facts = {
-    now: 0,
+const [ours, other] = [DOMAIN_UID, 'other'];
+
+/** The plan for a node with these facts. A hint is `[domain, inUse]`, and one of release 0.1.0 is only `oldHint`. */
+function planFor({ label, claim, serves, hint, oldHint, keepWarmMs = 0, listed = [], live = [ours, other], ...rest }) {
+  const domain = (domainUID) => ({ domainUID, domain: `team/${domainUID}`, keepWarmMs });
+  const stored = hint && { ...domain(hint[0]), inUse: hint[1], ...hint[2] };
+  const hintUID = hint?.[0] ?? oldHint;
+  const plan = planHint({
+    view: frozen({
+      name: NAME,
+      node: (label ?? hintUID) && { metadata: { name: NAME }, domainUID: label, hintUID, hint: stored },
+      claim: claim && { ...claimOn(NAME), domainUID: claim },
+      pods: [resident(1, { domainUID: serves })],
+    }),
     earlyStart: true,
-    keepWarmMs: 0,
-    isHostManaged: false,
-    followsHints: true,
-    records: new Map(),
-  };
-  Object.assign(facts, initial);
-  const step = (changes = {}) => {
-    const { pod, label, hint, followsHints, isContested = false } = Object.assign(facts, changes);
-    const node = { metadata: { name: NAME }, domainUID: label, hintUID: hint };
-    const plan = planHints({
-      ...facts,
-      view: view({
-        daemonSets: followsHints === undefined ? [] : [{ ...daemonSet(), followsHints }],
-        claims: pod ? [claimOn(NAME, pod)] : [],
-        nodes: label === DOMAIN_UID ? [node] : [],
-        hintedNodes: hint === DOMAIN_UID ? [node] : [],
-      }),
-      foreignHintOn: () => hint && { domainUID: hint, isInUse: isContested },
-    });
-    if ([...plan.remove, ...plan.evict].some(({ domainUID }) => domainUID === hint)) facts.hint = undefined;
-    if (plan.add.length > 0) facts.hint = DOMAIN_UID;
-    facts.records = plan.records;
-    step.nextAt = plan.nextAt;
-    return facts.hint;
-  };
-  return step;
+    knowsClaims: true,
+    hintable: (uid) => (live.includes(uid) ? domain(uid) : undefined),
+    isListedReady: (uid) => listed.includes(uid),
+    ...rest,
+  });
+  return plan.kind === 'write' ? (plan.hint ? [plan.hint.domainUID, plan.hint.inUse] : 'remove') : plan.kind;
 }
 
-const [ours, none] = [DOMAIN_UID, undefined];
-
-describe('early start', () => {
-  test("a node has the hint from the allocation until a little after the plugin's label", () => {
-    const node = nodeWith({ followsHints: undefined });
-    expect([node({ pod: 'a' }), node({ now: 60_000 }), node({ label: ours })]).toEqual([ours, ours, ours]);
-    expect(node.nextAt).toBe(60_000 + HANDOVER_MS);
-    expect([node({ now: node.nextAt }), node.nextAt]).toEqual([none, Infinity]);
-  });
-
-  test('the hint goes with the label of a short job, and does not come back while its claim lingers', () => {
-    const node = nodeWith({ pod: 'a' });
-    expect([node(), node({ label: ours }), node({ label: none }), node()]).toEqual([ours, ours, none, none]);
-    expect(node({ pod: 'b' })).toBe(ours);
-  });
-
-  test('a hint that no pod has used goes at once, even from a domain that is kept warm', () => {
-    const node = nodeWith({ keepWarmMs: 60_000 });
-    expect([node({ pod: 'a' }), node({ pod: none })]).toEqual([ours, none]);
-  });
-
-  test("a pod that replaces a force-deleted one keeps the daemon while the plugin's label goes and returns", () => {
-    const node = nodeWith({ pod: 'a', label: ours, records: undefined });
-    expect([node(), node({ pod: 'b' }), node({ now: 2000, label: none }), node({ now: 9000 })]).toEqual([
-      none,
-      ours,
-      ours,
-      ours,
-    ]);
-  });
+describe('a hint', () => {
+  const [inUse, warm] = [
+    [ours, true],
+    [ours, false],
+  ];
+  const ended = { hint: inUse, serves: ours };
+  const kept = { hint: warm, serves: ours, keepWarmMs: 1000 };
 
   test.each([
-    ['it is turned off', { earlyStart: false }],
-    ['the hosts run IMEX', { isHostManaged: true, keepWarmMs: 1000, label: ours }],
-    ["the DaemonSet is NVIDIA's", { followsHints: false, keepWarmMs: 1000, label: ours }],
-  ])('there is no hint when %s', (_, facts) => expect(nodeWith(facts)({ pod: 'a' })).toBe(none));
-
-  test("another domain's warm daemon yields, also to a domain that sets no hints, but one with a pod does not", () => {
-    expect(nodeWith({ hint: 'other' })({ pod: 'a' })).toBe(ours);
-    expect(nodeWith({ hint: 'other', followsHints: false })({ pod: 'a' })).toBe(none);
-    const contested = nodeWith({ hint: 'other', isContested: true });
-    expect([contested({ pod: 'a' }), contested.nextAt]).toEqual(['other', 1000]);
-  });
-});
-
-describe('keeping warm', () => {
-  function warmNode(facts) {
-    const node = nodeWith({ keepWarmMs: 30_000, ...facts });
-    node({ pod: 'a' });
-    node({ label: ours });
-    node({ now: 100_000, label: none });
-    expect([node({ pod: none }), node.nextAt]).toEqual([ours, 130_000]);
-    return node;
-  }
-
-  test.each([true, false])('the hint stays for that long after the pod, with early start %s', (earlyStart) => {
-    const node = warmNode({ earlyStart });
-    expect([node({ now: 129_999 }), node({ now: 130_000 })]).toEqual([ours, none]);
-  });
-
-  test('each pod starts the time again', () => {
-    const node = warmNode();
-    node({ now: 110_000, pod: 'b' });
-    expect([node({ now: 120_000, pod: none }), node.nextAt]).toEqual([ours, 150_000]);
-  });
-
-  test('a change of the duration counts at once', () => {
-    expect(warmNode()({ keepWarmMs: 0 })).toBe(none);
-    expect(warmNode()({ keepWarmMs: 60_000, now: 140_000 })).toBe(ours);
-    expect(nodeWith({ pod: 'a', label: ours, records: undefined })({ keepWarmMs: 1000 })).toBe(ours);
-  });
-
-  test("the hint goes under another domain's label", () => expect(warmNode()({ label: 'other' })).toBe(none));
-
-  test('a new leader keeps a warm node, and waits a moment before it removes a hint that it does not know', () => {
-    const warm = warmNode();
-    expect([warm({ records: undefined, now: 125_000 }), warm.nextAt]).toEqual([ours, 155_000]);
-    const cold = nodeWith({ records: undefined, hint: ours });
-    expect([cold(), cold({ now: UNKNOWN_HINT_MS })]).toEqual([ours, none]);
-  });
+    ['is not given to an idle node', {}, 'keep'],
+    ['comes with the allocation', { claim: ours }, inUse],
+    ['waits for the label without early start', { claim: ours, earlyStart: false }, 'keep'],
+    ['comes with the label without early start', { label: ours, earlyStart: false }, inUse],
+    ['stays during the job', { ...ended, label: ours, claim: ours }, 'keep'],
+    ['stays while the label goes and returns for the next pod', { ...ended, claim: ours, earlyStart: false }, 'keep'],
+    ['outlasts the job while the status lists the node', { ...ended, listed: [ours] }, 'awaitStatus'],
+    ['goes once the status has dropped the node', ended, 'remove'],
+    ['turns warm only once the status has', { ...ended, keepWarmMs: 1000, listed: [ours] }, 'awaitStatus'],
+    ['turns warm', { ...ended, keepWarmMs: 1000 }, warm],
+    ['stays warm while the daemon stays', kept, 'keep'],
+    ['goes when the daemon has left', { ...kept, serves: undefined }, 'remove'],
+    ['follows a new keep-warm time', { ...kept, hint: [...warm, { keepWarmMs: 5 }] }, warm],
+    ['goes when keep-warm is turned off', { ...kept, hint: [...warm, { keepWarmMs: 5 }], keepWarmMs: 0 }, 'remove'],
+    ['is in use again for the next pod', { ...kept, claim: ours, earlyStart: false }, inUse],
+    ["yields to another domain's claim", { ...kept, claim: other }, [other, true]],
+    ['yields only once the status has dropped the node', { ...ended, claim: other, listed: [ours] }, 'awaitStatus'],
+    ["follows the kubelet plugin's label before any claim", { label: other, claim: ours }, [other, true]],
+    ['is not given for a domain that is adopted or gone', { label: ours, claim: ours, live: [] }, 'keep'],
+    ['goes with its domain, whatever the status says', { ...ended, listed: [ours], live: [] }, 'remove'],
+    ['of release 0.1.0 stays while a pod waits on it', { oldHint: ours, claim: ours, live: [] }, 'keep'],
+    [
+      'of release 0.1.0 stays while the claims are unknown',
+      { oldHint: ours, live: [], knowsClaims: false },
+      'awaitClaims',
+    ],
+    ['of release 0.1.0 goes otherwise', { oldHint: ours, live: [] }, 'remove'],
+  ])('%s', (_, facts, expected) => expect(planFor(facts)).toEqual(expected));
 });
 
 describe('waking', () => {
@@ -167,7 +114,7 @@ describe('waking', () => {
     ).toBe('stranded');
   });
 
-  test('a new leader assumes that a pod has waited long, and leaves those on Ready nodes alone', () => {
+  test('a new leader assumes that a pod has waited long, and must look at those on Ready nodes', () => {
     expect(
       stateAfter(
         [
@@ -185,6 +132,6 @@ describe('waking', () => {
         ],
         null,
       ),
-    ).toBe('waiting');
+    ).toBe('unknown');
   });
 });

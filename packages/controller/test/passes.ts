@@ -2,9 +2,9 @@
 import type { ChannelClaim } from '@compute-domains/api/claim';
 import type { DomainStatus } from '@compute-domains/api/domain';
 import type { PodRefusal } from '@compute-domains/api/refusal';
-import { clique, DOMAIN_UID, entry, frozen, pod } from '../../api/test/fixtures.ts';
+import { clique, DOMAIN_UID, entry, frozen, resident } from '../../api/test/fixtures.ts';
 import type { DomainView, LabelledNode } from '../src/cache/view.ts';
-import { type Restart, RestartTracker } from '../src/restarts/tracker.ts';
+import { restartOf } from '../src/restarts/plan.ts';
 import { assessDomain } from '../src/status/assessment.ts';
 import { ClaimTimer, type ClaimTimes } from '../src/status/claim-timer.ts';
 import { type EventLedger, openLedger, planEvents } from '../src/status/events.ts';
@@ -31,14 +31,18 @@ export function node(n: number, labels: Partial<LabelledNode> = { domainUID: DOM
   return frozen({ metadata, domainUID: undefined, hintUID: undefined, ...labels });
 }
 
-export const hinted = (n: number): LabelledNode => node(n, { hintUID: DOMAIN_UID });
+/** A node with the hint of a domain that is kept warm. */
+export function hinted(n: number): LabelledNode {
+  const hint = { domainUID: DOMAIN_UID, domain: 'team/training', inUse: false, keepWarmMs: 60_000 };
+  return node(n, { hintUID: DOMAIN_UID, hint });
+}
 
 /** Nodes with a claim, a label and a Ready daemon each. */
 export function running(...nodes: number[]): Pick<DomainView, 'claims' | 'nodes' | 'pods' | 'cliques'> {
   return {
     claims: nodes.map((n) => claim(n)),
     nodes: nodes.map((n) => node(n)),
-    pods: nodes.map((n) => pod(n)),
+    pods: nodes.map((n) => resident(n)),
     cliques: [clique(nodes.map((n) => entry(n)))],
   };
 }
@@ -49,9 +53,7 @@ export class Leader {
   status: DomainStatus | undefined;
   times: ClaimTimes | undefined;
   readonly warnings: string[] = [];
-  readonly restarts: Restart[] = [];
   readonly #numNodes: number;
-  readonly #tracker = new RestartTracker();
   readonly #timer = new ClaimTimer();
   #memory: Memory | undefined;
   #ledger: EventLedger | undefined;
@@ -70,10 +72,12 @@ export class Leader {
     const { metadata, spec } = domain();
     const stored = { metadata, spec: spec && { ...spec, numNodes: this.#numNodes }, status: this.status };
     const seen = view({ domain: stored, ...changes });
-    const circumstances = { missing: [], outdated: [], now: this.now, memory: this.#memory, refusal };
+    const circumstances = { missing: [], now: this.now, memory: this.#memory, refusal };
     const assessment = assessDomain(seen, stored, circumstances, settings());
     this.#memory = assessment.memory;
-    this.restarts.push(...this.#tracker.observe(seen, stored, assessment.roster, WALL_CLOCK));
+    const restarts = seen.pods
+      .flatMap((pod) => restartOf(pod, undefined) ?? [])
+      .map(({ time, node, cause }) => ({ time, node, cause }));
     this.times = this.#timer.observe(seen, assessment.roster, this.now);
     const { notices, ledger } = planEvents(
       this.#ledger ?? openLedger(stored, assessment, this.now),
@@ -82,7 +86,7 @@ export class Leader {
     );
     this.#ledger = ledger;
     this.warnings.push(...notices.filter(({ type }) => type === 'Warning').map(({ reason }) => reason));
-    this.status = desiredStatus(stored, assessment, 'extended', WALL_CLOCK, { restarts: this.#tracker.recent }).status;
+    this.status = desiredStatus(stored, assessment, 'extended', WALL_CLOCK, { restarts }).status;
     return assessment.verdict.reason;
   }
 }

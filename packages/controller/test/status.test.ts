@@ -1,6 +1,6 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { clique, entry, frozen, pod } from '../../api/test/fixtures.ts';
+import { clique, entry, frozen, pod, resident } from '../../api/test/fixtures.ts';
 import { PausedClock } from '../../service/test/paused-clock.ts';
 import { holds } from '../../service/test/property.ts';
 import { assessDomain } from '../src/status/assessment.ts';
@@ -21,7 +21,7 @@ import { TimeToReady } from '../src/status/time-to-ready.ts';
 import { DELETED, daemonSet, domain, HOST_MANAGED, settings, view } from './fixtures.ts';
 import { claim } from './passes.ts';
 
-const SET_UP = frozen({ missing: [], outdated: [], now: 0 });
+const SET_UP = frozen({ missing: [], now: 0 });
 const FOREIGN = { type: 'Audited', status: 'True', reason: 'Done', message: '', lastTransitionTime: 'once' };
 
 function assess(changes, setUp = SET_UP, env = {}) {
@@ -64,6 +64,28 @@ test('an adopted domain is judged by the slots of its own DaemonSet', () => {
   const nodes = { cliques: [clique([entry(20)])], pods: [pod(20)] };
   expect(assess(nodes).verdict.ready).toBe(false);
   expect(assess({ ...nodes, daemonSets: [{ ...daemonSet(), maxNodes: 72 }] }).verdict.ready).toBe(true);
+});
+
+test('daemons from before cliques are refused by name, and keep the rows that they write', () => {
+  const rows = [{ name: 'node-0', ipAddress: '10.0.0.1', cliqueID: 'c', status: 'Ready' }];
+  const old = { ...daemonSet(), usesCliques: false, hasPods: true };
+  const assessment = assess({ daemonSets: [old], pods: [pod(0, { cliqueID: undefined })] });
+  expect(assessment.verdict).toMatchObject({
+    reason: 'UnsupportedDaemons',
+    message: expect.stringContaining(old.metadata.name),
+  });
+  expect(statusOf(assessment, { status: 'Ready', nodes: rows }).nodes).toEqual(rows);
+  expect(assess({ daemonSets: [{ ...old, hasPods: false }] }).verdict.ready).toBe(true);
+});
+
+test.each([
+  ['old', 1],
+  ['current', 0],
+])('a resident daemon from the %s template is reported, or not', (templateHash, count) => {
+  const residentDaemonSet = { metadata: {}, templateHash: 'current' };
+  expect(assess({ pods: [resident(0, { templateHash })] }, { ...SET_UP, residentDaemonSet }).outdated).toHaveLength(
+    count,
+  );
 });
 
 describe('the status', () => {
@@ -225,22 +247,13 @@ describe('a status that only withdraws', () => {
       expect(partial.conditions[0].status).toBe(partial.status === 'Ready' ? 'True' : 'False');
       if (is.includes(false)) expect(partial.status).toBe('NotReady');
     }));
-
-  test('leaves a row alone that may only look wrong', () => {
-    const current = statusOf(withNodes(true, true, false));
-    const { nodes } = withdrawalOnly(
-      current,
-      desired(current, [false, false, false]),
-      'now',
-      ({ index }) => index === 1,
-    ).status;
-    expect(nodes.map(({ status }) => status)).toEqual(['Ready', 'NotReady', 'NotReady']);
-  });
 });
 
 test('the fallbacks of a refused status keep its verdict, and drop first the text of others and then the rows', () => {
   const odd = entry(1, { nodeName: 'not\na name' });
-  const full = statusOf(assess({ cliques: [clique([entry(0), odd])], pods: [pod(0)] }));
+  const full = statusOf(
+    assess({ cliques: [clique([entry(0), odd])], pods: [pod(0)], nodes: [{ metadata: { name: odd.nodeName } }] }),
+  );
   const [minimal, bare] = fallbacksFor(full);
   expect(JSON.stringify(minimal)).not.toContain('a name');
   const verdict = { status: 'NotReady', conditions: [{ type: 'Ready', status: 'False', reason: 'NodesNotReady' }] };

@@ -1,7 +1,6 @@
 import { describeHold, teardownHold } from '@compute-domains/api/protection';
 import { describe, expect, test } from 'vitest';
-import { clique, DOMAIN_UID, entry, pod } from '../../api/test/fixtures.ts';
-import { RELEASE_GRACE_MS } from '../src/status/departures.ts';
+import { clique, DOMAIN_UID, entry, resident as pod } from '../../api/test/fixtures.ts';
 import { deletionWarning } from '../src/status/events.ts';
 import { WAIT_GRACE_MS } from '../src/status/waits.ts';
 import { DELETED, domain } from './fixtures.ts';
@@ -34,23 +33,22 @@ describe('a job', () => {
   });
 
   const ending = { cliques: [clique([notReady(0)])], pods: [pod(0, { terminating: true })] };
-  const stages = [{ ...running(0), nodes: [] }, ending, { ...ending, pods: [] }, {}];
-  test.each([0, 1, 2, 3, 4])('that ends leaves it Ready, with its claim released at stage %d', (releasedAt) => {
+  test('that ends leaves it Ready, and out of the status before its daemon has left', () => {
     const leader = new Leader();
+    const leaving = { cliques: [clique([notReady(0, 'ShuttingDown')])], pods: [pod(0)] };
+    const ended = { ...running(0), nodes: [], claims: [] };
     leader.pass(running(0));
-    for (const [stage, view] of [...stages, {}].entries()) {
-      leader.pass({ ...view, claims: stage < releasedAt ? [claim(0)] : [] });
-      expect(leader.status).toMatchObject({ status: 'Ready', expectedNodes: 0 });
+    for (const [stage, view] of [{ ...ended, claims: [claim(0)] }, ended, leaving, { pods: [pod(0)] }, {}].entries()) {
+      leader.pass(view);
+      expect(leader.status).toMatchObject({ status: 'Ready', expectedNodes: stage === 0 ? 1 : 0 });
       expect(leader.status.nodes.map(({ status }) => status)).toEqual(stage === 0 ? ['Ready'] : []);
     }
-    expect([leader.warnings, leader.restarts]).toEqual([[], []]);
+    expect(leader.warnings).toEqual([]);
   });
 
   test('that loses its label and keeps its claim is waited for again', () => {
     const leader = new Leader();
     leader.pass(running(0));
-    leader.pass({ claims: [claim(0)] });
-    leader.now += RELEASE_GRACE_MS;
     expect(leader.pass({ claims: [claim(0)] })).toBe('NoNodesJoined');
     leader.now += WAIT_GRACE_MS;
     expect(leader.pass({ claims: [claim(0)] })).toBe('DaemonPodMissing');
@@ -65,7 +63,7 @@ describe('a job', () => {
     expect(leader.pass({ ...ending, claims })).toBe('NodesNotReady');
     expect(leader.pass({ ...ending, claims, nodes: [node(0)] })).toBe('NodesNotReady');
     leader.pass({ ...running(0), claims, pods: [pod(0, {}, 'successor')] });
-    expect([leader.warnings, leader.restarts]).toEqual([[], []]);
+    expect(leader.warnings).toEqual([]);
   });
 
   test.each([
@@ -178,10 +176,10 @@ test.each([
 describe('a warm node', () => {
   const warm = { ...running(0), claims: [], nodes: [], hintedNodes: [hinted(0)] };
 
-  test('is listed for the plugin, and never counts towards numNodes, even as its hint goes', () => {
+  test('is not listed, and never counts towards numNodes, even as its hint goes', () => {
     const leader = new Leader(1);
     expect(leader.pass(warm)).toBe('NoNodesJoined');
-    expect(leader.status).toMatchObject({ warmNodes: 1, readyNodes: 0, nodes: [{ name: 'node-0', status: 'Ready' }] });
+    expect(leader.status).toMatchObject({ warmNodes: 1, readyNodes: 0, nodes: [] });
     for (const hintedNodes of [[node(0, { hintUID: DOMAIN_UID, domainUID: 'another' })], []]) {
       expect([leader.pass({ ...warm, hintedNodes }), leader.status.warmNodes]).toEqual(['NoNodesJoined', 0]);
       leader.now += 60_000;
