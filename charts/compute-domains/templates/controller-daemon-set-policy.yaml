@@ -6,16 +6,14 @@
 {{- range .Values.daemon.extraEnv }}{{ $secrets = append $secrets (dig "valueFrom" "secretKeyRef" "name" "" .) | uniq }}{{ end }}
 ---
 {{ include "compute-domains.policy.forController" (list . $name "apps" "daemonsets" "CREATE, UPDATE, DELETE") }}
-    # Those that it has adopted from NVIDIA's controller count too. Anyone may copy a domain's label, so that is not enough.
-    {{- range list "old" "new" }}
-    - name: {{ . }}IsOwn
+    - name: isResident
+      expression: {{ printf "request.namespace == %s && request.name == 'compute-domain-daemon'" (toJson .Release.Namespace) | quote }}
+    # NVIDIA's controller made it for one domain, or release 0.1.0 did. Anyone may copy a domain's label, so that is not enough.
+    - name: isAdopted
       expression: >-
-        variables.{{ . }}.metadata.name == 'compute-domain-daemon' ||
-        'resource.nvidia.com/computeDomain' in variables.{{ . }}Finalizers ||
-        ('resource.nvidia.com/computeDomain' in variables.{{ . }}Labels &&
-        variables.{{ . }}.spec.template.spec.containers.exists(c, c.name == 'compute-domain-daemon'))
-    {{- end }}
-    # An adopted DaemonSet runs under NVIDIA's account, and must still be released.
+        'resource.nvidia.com/computeDomain' in variables.oldFinalizers ||
+        ('resource.nvidia.com/computeDomain' in variables.oldLabels &&
+        variables.old.spec.template.spec.containers.exists(c, c.name == 'compute-domain-daemon'))
     - name: keepsTemplate
       expression: >-
         request.operation == 'DELETE' ||
@@ -28,7 +26,13 @@
     - reason: Forbidden
       message: the controller may write only the DaemonSets of daemons
       expression: >-
-        request.operation == 'CREATE' ? variables.newIsOwn : variables.oldIsOwn
+        variables.isResident || variables.isAdopted
+    - reason: Forbidden
+      message: the controller may only release and delete an adopted DaemonSet
+      expression: >-
+        variables.isResident || request.operation != 'UPDATE' || (
+        variables.new.spec == variables.old.spec &&
+        {{ include "compute-domains.policy.metadataSameExcept" (list "finalizers") }})
     - reason: Forbidden
       message: the controller may change no finalizer but its own
       expression: >-

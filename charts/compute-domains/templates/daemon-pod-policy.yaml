@@ -46,7 +46,7 @@ spec:
       expression: >-
         variables.new.?ownerReferences.orValue([]).filter(o, o.kind != 'Node') ==
         variables.old.?ownerReferences.orValue([]).filter(o, o.kind != 'Node') &&
-        variables.new.?ownerReferences.orValue([]).all(o, o.kind != 'Node' || o.name == oldObject.spec.nodeName)
+        variables.new.?ownerReferences.orValue([]).all(o, o.kind != 'Node' || (o.apiVersion == 'v1' && o.name == oldObject.spec.nodeName))
 ---
 {{ include "compute-domains.policy.binding" (list . $name) }}
 {{- end }}
