@@ -12,13 +12,15 @@ afterAll(() => rmSync(folder, { recursive: true }));
 
 const find = (objects, kind) => objects.find((object) => object.kind === kind);
 const podOf = (objects, kind) => find(objects, kind).spec.template.spec;
+const daemonSetting = (objects, suffix) =>
+  JSON.parse(podOf(objects, 'Deployment').containers[0].env.find(({ name }) => name === `CD_DAEMON_${suffix}`).value);
 
 const NO_PLACEMENT = { nodeSelector: null, tolerations: null, affinity: null, podLabels: null, podAnnotations: null };
 const NULLS = {
   commonLabels: null,
   controller: { ...NO_PLACEMENT, priorityClassName: null, resources: null, extraEnv: null },
-  daemon: { priorityClassName: null, podLabels: null, podAnnotations: null, extraEnv: null, securityContext: null },
-  imagePrePull: NO_PLACEMENT,
+  daemon: { ...NO_PLACEMENT, priorityClassName: null, extraEnv: null, securityContext: null },
+  imagePrePull: null,
 };
 
 function expectNoPlacement(objects) {
@@ -37,7 +39,7 @@ test('common labels are on every object and pod, and in no selector', () => {
     expect(metadata.labels, metadata.name).toMatchObject(commonLabels);
     expect(JSON.stringify(spec?.selector ?? spec?.podSelector ?? {})).not.toContain('team');
   }
-  expect(find(objects, 'DaemonSet').spec.template.metadata.labels).toMatchObject(commonLabels);
+  expect(daemonSetting(objects, 'POD_LABELS')).toEqual(commonLabels);
   expect(find(objects, 'Deployment').spec.template.metadata.labels).toMatchObject({ ...commonLabels, team: 'pods' });
 });
 
@@ -57,28 +59,29 @@ test('alerts take labels, and the dashboard a namespace and annotations', () => 
   });
 });
 
-describe('the pre-pull DaemonSet', () => {
-  test("holds the daemon's image, with its pull secrets and without a token or a priority", () => {
-    const pod = podOf(render({ image: { tag: '2' }, daemon: { imagePullSecrets: [{ name: 'b' }] } }), 'DaemonSet');
-    expect(pod).toMatchObject({
-      containers: [{ image: 'example.test/cd:2', resources: { requests: { memory: '2Mi' } } }],
-      imagePullSecrets: [{ name: 'b' }],
-      automountServiceAccountToken: false,
-    });
-    expect(pod).not.toHaveProperty('priorityClassName');
-  });
-
-  test('goes where a node selector says, in place of its own choice', () => {
-    const pod = podOf(render({ imagePrePull: { nodeSelector: { pool: 'gb200' } } }), 'DaemonSet');
-    expect(pod.nodeSelector).toEqual({ pool: 'gb200' });
-    expect(pod).not.toHaveProperty('affinity');
+describe("the daemons' placement", () => {
+  test('reaches the controller, which makes the only DaemonSet', () => {
+    const nodeSelectorTerms = [{ matchExpressions: [{ key: 'zone', operator: 'In', values: ['007'] }] }];
+    const daemon = {
+      nodeSelector: { pool: 'gb200' },
+      affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } },
+      tolerations: [{ key: 'gpu', operator: 'Exists' }],
+      maxUnavailable: 7,
+    };
+    const objects = render({ ...EVERYTHING, daemon });
+    const suffixes = ['NODE_SELECTOR', 'AFFINITY', 'TOLERATIONS', 'MAX_UNAVAILABLE'];
+    expect(suffixes.map((suffix) => daemonSetting(objects, suffix))).toEqual(Object.values(daemon));
+    expect(find(objects, 'DaemonSet')).toBeUndefined();
   });
 
   test.each([
-    { imagePrePull: { enabled: false } },
-    { controller: { replicas: 0 } },
-    { imex: { mode: 'hostManaged' }, featureGates: { HostManagedIMEXDaemon: true } },
-  ])('is left out with %j', (values) => expect(find(render(values), 'DaemonSet')).toBeUndefined());
+    [
+      { imagePrePull: { nodeSelector: { pool: 'gb200' } } },
+      'Move its nodeSelector, affinity and tolerations to daemon',
+    ],
+    [{ daemon: { affinity: { podAffinity: {} } } }, 'daemon.affinity can hold only'],
+    [{ daemon: { tolerations: [{ key: 'a', tolerationSeconds: 1 }] } }, 'cannot hold tolerationSeconds'],
+  ])('is refused as %j', (values, message) => expect(() => render(values)).toThrow(message));
 });
 
 describe('as a subchart', () => {

@@ -39,7 +39,7 @@ test('the schema describes every value, and no other', () => {
   const check = (schema, values, path) => {
     expect(schema.description, path).toMatch(/\.$/);
     if (!schema.properties) return;
-    const names = Object.keys(schema.properties).filter((name) => name !== 'global');
+    const names = Object.keys(schema.properties).filter((name) => !['global', 'imagePrePull'].includes(name));
     expect(names.sort(), path).toEqual(Object.keys(values).sort());
     for (const name of names) check(schema.properties[name], values[name], `${path}.${name}`);
   };
@@ -145,7 +145,7 @@ describe('names', () => {
     expect(others.map(({ kind }) => kind)).toEqual(['PriorityClass']);
     expect(JSON.stringify(objects)).not.toContain('compute-domains-prod');
     expect(envOf(objects).CD_DAEMON_SERVICE_ACCOUNT_NAME).toBe(`${prefix}-daemon`);
-    for (const { spec } of [...ofKind(objects, 'Deployment'), ...ofKind(objects, 'DaemonSet')]) {
+    for (const { spec } of ofKind(objects, 'Deployment')) {
       expect(spec.selector.matchLabels['app.kubernetes.io/name']).toBe(label);
       expect(spec.template.metadata.labels).toMatchObject(spec.selector.matchLabels);
     }
@@ -236,7 +236,9 @@ describe('settings', () => {
     const objects = render({ admissionPolicy: { enabled: false }, automaticDomains: { enabled: false } }, { flags });
     const { rules } = ofKind(objects, 'Role').find(({ metadata }) => metadata.name === 'compute-domains-daemon');
     const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding').map(({ spec }) => spec.policyName);
-    expect(rules.some(({ verbs }) => verbs.includes('delete'))).toBe(isOn);
+    expect(
+      rules.some(({ verbs, resources }) => verbs.includes('delete') && resources.includes('computedomaincliques')),
+    ).toBe(isOn);
     expect(bindings).toEqual(isOn ? ['compute-domains-daemon-deletion'] : []);
   });
 
@@ -280,7 +282,6 @@ describe('settings', () => {
   test('on OpenShift the platform picks the controller’s user, and the daemon may be root', () => {
     const objects = render({}, { flags: ['--api-versions', 'security.openshift.io/v1'] });
     expect(podOf(objects).securityContext).not.toHaveProperty('runAsUser');
-    expect(ofKind(objects, 'DaemonSet')[0].spec.template.spec.securityContext).not.toHaveProperty('runAsUser');
     const role = ofKind(objects, 'Role').find(({ metadata }) => metadata.name === 'compute-domains-daemon');
     expect(role.rules).toContainEqual(expect.objectContaining({ resourceNames: ['anyuid'], verbs: ['use'] }));
   });
@@ -309,9 +310,12 @@ describe('automatic domains', () => {
 
   test('while off, there is no webhook and none of its rights', () => {
     const related = off.filter((object) => /webhook|automatic|"secrets"|cert-manager/i.test(JSON.stringify(object)));
-    // `doctor` looks for the webhook.
-    expect(related.map(({ metadata }) => metadata.name)).toEqual(['compute-domains-operator']);
-    expect(rightsOf(off)).not.toContainEqual(expect.stringMatching(/(create|delete).* computedomains$|list.* pods$/));
+    // `doctor` looks for the webhook, and one policy confines the deletion of domains, automatic or not.
+    expect(related.map(({ metadata }) => metadata.name)).toEqual([
+      'compute-domains-operator',
+      'compute-domains-controller-domains',
+    ]);
+    expect(rightsOf(off)).not.toContainEqual(expect.stringMatching(/(create|delete).* computedomains$|watch.* pods$/));
   });
 
   test('only the creation of a labelled pod reaches the webhook, on any replica', () => {
@@ -441,7 +445,7 @@ describe('a wrong value is refused with its name', () => {
     ['daemon.securityContext.runAsUser', 1000],
     ['daemon.securityContext', { fsGroup: 0 }],
     ['daemon.peerCheckInterval', '0s'],
-    ['imagePrePull.tolerations', ['gpu']],
+    ['daemon.tolerations', ['gpu']],
     ['rbac.operators', [{ kind: 'ServiceAccount', name: 'no-namespace' }]],
     ['monitoring.alerts.labels', { 'a-b': 'x' }],
     ['daemon.httpPort', 50000],

@@ -104,7 +104,7 @@ spec:
                   description: How many NVLink partitions the nodes are in.
                 warmNodes:
                   type: integer
-                  description: How many nodes keep their daemon although no pod uses it.
+                  description: How many nodes keep the domain's IMEX running although no pod uses it.
                 pendingPods:
                   type: integer
                   description: How many claims of the domain's channel are not allocated, as those of pods that wait to be placed. They never make the domain NotReady.
@@ -129,7 +129,7 @@ spec:
                         description: What ended IMEX, in words.
                 nodes:
                   type: array
-                  description: The nodes that have joined, sorted by name, with the warm ones that are Ready. Past 1 MiB it keeps only nodes without a clique and nodes that are not ready.
+                  description: The nodes that have joined, sorted by name, without the warm ones. Past 1 MiB it keeps only nodes without a clique and nodes that are not ready.
                   # One writer. As a map-list, its field ownership would double the size of the object.
                   x-kubernetes-list-type: atomic
                   items:
