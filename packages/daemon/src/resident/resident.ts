@@ -17,7 +17,7 @@ import { type OwnNode, parseOwnNode } from './own-node.ts';
 import { neededDomain, whyRenew } from './plan.ts';
 import type { ServedDomain } from './pod-metadata.ts';
 import { ResidentPod } from './resident-pod.ts';
-import type { Workspace } from './workspace.ts';
+import { type Workspace, wipedFiles } from './workspace.ts';
 
 export interface ResidentOptions
   extends Omit<ServeOptions, 'self' | 'announcePod' | 'onImexEnd' | 'onImexChange' | 'filesFor'> {
@@ -169,13 +169,13 @@ export class Resident implements Daemon {
         this.#losses.follow(hasJob() && service.mayHaveExports ? served : undefined);
     };
 
-    workspace.wipe();
+    const filesFor = wipedFiles(workspace);
     this.#pod.assign(served);
     const service = serveDomain({
       ...this.#options,
       log,
       self: { ...self, domainUID, domainLabel: domain },
-      filesFor: (identity) => workspace.filesFor(identity),
+      filesFor,
       announcePod: (call) => this.#pod.announce(call),
       onImexEnd: (cause) => hasJob() && this.#losses.noteImexEnd(served, cause),
       onImexChange: followJob,

@@ -30,6 +30,22 @@ export const NO_WORKSPACE: Workspace = {
   writeJobMark() {},
 };
 
+/**
+ * Wipes the workspace for a new service. If that fails, so does each write of the service's files. The service then starts no
+ * IMEX, and ends with the error only after it has removed an entry that an earlier container may have left as Ready.
+ */
+export function wipedFiles(workspace: Workspace): Workspace['filesFor'] {
+  try {
+    workspace.wipe();
+    return (self) => workspace.filesFor(self);
+  } catch (error) {
+    const fail = (): never => {
+      throw error;
+    };
+    return () => ({ syncConfig: fail, syncNodes: fail, syncHosts: fail });
+  }
+}
+
 /** The settings with which IMEX names the files that it writes. */
 const OUTPUT_KEYS = ['LOG_FILE_NAME', 'STATS_FILE_NAME'];
 
