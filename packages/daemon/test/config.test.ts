@@ -2,7 +2,7 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds, textOf, unlessRefused } from '../../service/test/property.ts';
 import { temporaryFolder } from '../../service/test/temporary-folder.ts';
-import { imexPaths, loadConfig } from '../src/files.ts';
+import { loadTemplate } from '../src/files.ts';
 import { configValue, renderConfig } from '../src/imex/config.ts';
 
 const NODES = 'IMEX_NODE_CONFIG_FILE={{ .IMEXDaemonNodesConfigPath }}';
@@ -29,8 +29,8 @@ test.each([
   ['UTF-16', Buffer.from(`\uFEFF${TEMPLATE}`, 'utf16le')],
   ['big-endian UTF-16', Buffer.from(`\uFEFF${TEMPLATE}`, 'utf16le').swap16()],
 ])('a template in %s with a BOM reads the same', (_, bytes) => {
-  const paths = imexPaths(temporaryFolder({ 'imexd.cfg.tmpl': bytes }));
-  expect(loadConfig({ ...paths, nodes: values.nodesPath }, values)).toBe(RENDERED);
+  const imexDir = temporaryFolder({ 'imexd.cfg.tmpl': bytes });
+  expect(renderConfig(loadTemplate({ ...values, imexDir }), values)).toBe(RENDERED);
 });
 
 test('each override is set exactly once, and literally', () => {

@@ -1,11 +1,13 @@
+import { peerSettingsOf } from '@compute-domains/api/peer-settings';
 import { ApiError } from '@compute-domains/kube/client/api-error';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { CLIQUE_ID, clique, DOMAIN_UID, entry, frozen } from '../../api/test/fixtures.ts';
 import { PausedClock } from '../../service/test/paused-clock.ts';
 import { holds } from '../../service/test/property.ts';
+import { labelOwnPod } from '../src/fixed-domain.ts';
 import { nodeEntry } from '../src/membership/identity.ts';
-import { announcePod, OwnPod } from '../src/membership/own-pod.ts';
+import { OwnPod } from '../src/membership/own-pod.ts';
 import { dueReport, imexIndexFor, JOINING, planLeave, planMembership } from '../src/membership/plan.ts';
 import { afterTaking } from '../src/membership/rival.ts';
 import { claimIndex, reportStatus } from '../src/membership/writes.ts';
@@ -21,6 +23,8 @@ const self = frozen({
   nodeName: 'node-2',
   podIP: '10.0.0.2',
   maxNodes: 4,
+  dnsNameFormat: 'hashed',
+  overrides: new Map(),
 });
 const READY = frozen({ status: 'Ready' });
 
@@ -93,6 +97,26 @@ describe('a daemon that starts', () => {
       expect(kind === 'full' ? [] : free).toEqual(free);
       if (kind !== 'full') expect(free).toContain(index);
     });
+  });
+});
+
+describe('the settings that peers must share', () => {
+  const theirs = { maxNodes: 8, dnsNameFormat: 'plain', overrides: new Map([['LOG_LEVEL', '5']]) };
+  const formedWith = (settings) =>
+    claimIndex({ ...self, ...settings, nodeName: 'node-0', podIP: '10.0.0.9' }, undefined, 0, READY).body;
+
+  test("a joiner takes the members' own before it claims an index or starts IMEX", () => {
+    expect(plan(formedWith(theirs))).toEqual({ kind: 'resettle', settings: theirs });
+    expect(plan(formedWith(self))).toMatchObject({ kind: 'claim', index: 1 });
+  });
+
+  test('the next member of an emptied clique stores its own', () => {
+    const { write } = plan({ ...formedWith(theirs), daemons: [] });
+    expect(peerSettingsOf(write.body)).toEqual({ maxNodes: 4, dnsNameFormat: 'hashed', overrides: new Map() });
+  });
+
+  test('a running IMEX is not restarted for them', () => {
+    expect(plan(formedWith(theirs), 2)).toMatchObject({ kind: 'claim', imex: 2 });
   });
 });
 
@@ -186,7 +210,7 @@ describe('advice', () => {
 });
 
 describe("a daemon's pod", () => {
-  const standingAfter = (error) => announcePod({ write: () => Promise.reject(error) }, self, undefined);
+  const standingAfter = (error) => labelOwnPod({ write: () => Promise.reject(error) }, self, undefined);
 
   test('is gone when the API server says so', async () => {
     expect(await standingAfter(new ApiError(404, 'NotFound', 'pods "pod" not found'))).toMatchObject({
@@ -261,11 +285,7 @@ describe('of two live daemons on one node', () => {
 
 test('a check of the pod is good for one Ready that does not conflict, and not for long', async () => {
   const clock = new PausedClock();
-  const pod = new OwnPod(
-    { write: async () => ({ metadata: { name: 'pod', uid: 'u', resourceVersion: '1' } }) },
-    clock,
-    self,
-  );
+  const pod = new OwnPod(async () => 'live', clock);
   const mayGrant = [];
   for (const spend of [
     () => pod.grant(() => Promise.reject(new ApiError(409, 'Conflict', ''))).catch(() => {}),

@@ -4,8 +4,8 @@ import { ApiError } from '@compute-domains/kube/client/api-error';
 import { silentLogger } from '@compute-domains/service/log';
 import { expect, onTestFinished, test } from 'vitest';
 import { PausedClock } from '../../service/test/paused-clock.ts';
-import { OwnPod } from '../src/membership/own-pod.ts';
-import { RestartRecord } from '../src/membership/restart-record.ts';
+import { labelOwnPod } from '../src/fixed-domain.ts';
+import { RestartRecord } from '../src/restart-record.ts';
 
 const self = { podName: 'pod', podNamespace: 'driver', podUID: 'uid', cliqueID: 'cluster.1' };
 
@@ -19,11 +19,18 @@ function start(annotation) {
     return { metadata: { name: 'pod', uid: 'uid', resourceVersion: '1', annotations } };
   };
   const client = { write, awaitTurn: async () => {} };
-  const pod = new OwnPod(client, rig.clock, self, () => {});
-  rig.record = new RestartRecord({ self, client, pod, clock: rig.clock, random: () => 1, log: silentLogger });
+  rig.record = new RestartRecord({
+    self,
+    client,
+    earlierCount: () => rig.earlier.restarts,
+    clock: rig.clock,
+    random: () => 1,
+    log: silentLogger,
+  });
   void rig.record.run(rig.stop.signal);
   onTestFinished(() => rig.stop.abort());
   rig.crash = async (cause = 'killed') => {
+    rig.earlier ??= await labelOwnPod(client, self, {});
     rig.record.noteEnd(cause);
     await rig.clock.advance(0);
   };

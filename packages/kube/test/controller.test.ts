@@ -10,18 +10,18 @@ import { EventRecorder } from '../src/runtime/event-recorder.ts';
 import { Channel } from '../src/runtime/source.ts';
 
 function run(createReconciler, client = undefined) {
-  const [clock, term] = [new PausedClock(), new AbortController()];
+  const [clock, term, counted] = [new PausedClock(), new AbortController(), []];
   const dependencies = { clock, random: Math.random, log: silentLogger };
   const reconciler = createReconciler(dependencies);
   const options = {
     ...dependencies,
     client,
     describeKey: () => ({ namespace: 'team', logFields: {} }),
-    onReconciled() {},
+    reconciles: { time: (name) => counted.push(`${name} timed`), countError: (name) => counted.push(`${name} failed`) },
   };
   const running = new Controller(reconciler, options, { signal: term.signal }).run();
   onTestFinished(() => term.abort());
-  return { clock, term, reconciler, running };
+  return { clock, term, reconciler, running, counted };
 }
 
 test('a controller reconciles what exists and what changes, in its own lane, until its term ends', async () => {
@@ -35,6 +35,14 @@ test('a controller reconciles what exists and what changes, in its own lane, unt
   source.send('late');
   await clock.advance(1);
   expect(calls).toEqual(['old paint/team', 'new paint/team']);
+});
+
+test("each pass is timed, and each failure counted, under the reconciler's name", async () => {
+  const faults = [new Error('down')];
+  const reconcile = async () => (faults.length > 0 ? Promise.reject(faults.pop()) : {});
+  const { clock, counted } = run(() => ({ name: 'paint', workers: 1, watches: [new Channel(() => ['a'])], reconcile }));
+  await clock.advance(5000);
+  expect(counted).toEqual(['paint timed', 'paint failed', 'paint timed']);
 });
 
 test('a routine write stops waiting for the rate limit once its key has turned urgent', async () => {
