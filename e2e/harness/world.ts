@@ -104,7 +104,10 @@ export class World {
     return controller;
   }
 
-  /** Adds nodes named `rack<rack>-node<n>`, each behind a link of its own; rack `none` has no fabric. */
+  /**
+   * Adds nodes named `rack<rack>-node<n>`, each behind a link of its own; rack `none` has no fabric. Once a controller has
+   * run, a new node's daemon starts at once. To set a node's environment or launcher, add it before the first controller.
+   */
   async addNodes(count: number, rack: number | 'none' = 1): Promise<SimNode[]> {
     const prefix = rack === 'none' ? 'no-fabric-node' : `rack${rack}-node`;
     const first = [...this.simulator.nodes.keys()].filter((name) => name.startsWith(prefix)).length + 1;

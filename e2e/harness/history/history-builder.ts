@@ -7,6 +7,7 @@ import { intersect } from '../invariants/spans.ts';
 import { isWrite, type SeenRequest } from '../network/interceptor.ts';
 import type { Link } from '../network/link.ts';
 import type { ImexRun } from '../nodes/imex-journal.ts';
+import type { SimNode } from '../nodes/sim-node.ts';
 import type { Simulator } from '../nodes/simulator.ts';
 import type { ControllerProcess } from '../processes/controller-process.ts';
 import { sinceBoot } from '../processes/proc.ts';
@@ -27,6 +28,10 @@ export interface Cast extends Pick<History, 'maxNodes' | 'logs'> {
   readonly recorder: Recorder;
   readonly simulator: Simulator;
   requests(): (SeenRequest & { source: string })[];
+}
+
+function canRunDaemon(node: SimNode | undefined): boolean {
+  return node?.kubeletIsUp === true && (node.startsContainers || node.pod?.daemon !== undefined);
 }
 
 /** Gathers all that has happened in a scenario into the history that the invariants are checked on. */
@@ -57,9 +62,9 @@ export class HistoryBuilder {
         what: `the hint on ${metadata.name}`,
         domainUID: metadata.labels?.[HINT_LABEL],
       })),
-      // A resident daemon on a node without power cannot take the label off its pod.
+      // A resident daemon cannot take the label off its pod while its node has no power, or its container is kept down.
       ...pods.current
-        .filter(({ resident, nodeName }) => !resident || this.#cast.simulator.nodes.get(nodeName)?.kubeletIsUp)
+        .filter(({ resident, nodeName }) => !resident || canRunDaemon(this.#cast.simulator.nodes.get(nodeName)))
         .map(({ metadata, domainUID }) => ({ what: `pods/${metadata.name}`, domainUID })),
     ];
     return all.flatMap(({ what, domainUID }) => (domainUID ? { what, domainUID } : []));
