@@ -6,7 +6,7 @@ import path from 'node:path';
 import type { TestContext } from 'vitest';
 import { ROOT } from '../harness/paths.ts';
 
-const RELEASE_COMMIT = '951ebc0';
+export const RELEASE_COMMIT = '951ebc0';
 
 /** Unpacks it from git for one test, and skips that test aloud in a checkout without the history. */
 export function releasedChart(context: TestContext): string {

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { styleText } from 'node:util';
 import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { ROOT, tool } from '../harness/paths.ts';
 import { until } from '../harness/wait.ts';
 import { startLocalCluster } from './local-cluster.ts';
@@ -21,7 +22,7 @@ const { world, racks } = await startLocalCluster();
 /** Runs the real kubectl and shows it as if typed. */
 async function kubectl(line: string, expectedCode = 0): Promise<void> {
   console.log(styleText('bold', `$ kubectl ${line}`));
-  // The plugin gets this terminal itself, so that it wraps and colours its output as it would for the user.
+  // The kubectl plugin gets this terminal itself, so that it wraps and colours its output as it would for the user.
   const { TERM, LC_ALL, LC_CTYPE, LANG, NO_COLOR } = process.env;
   const env = { ...world.plane.env, TERM, LC_ALL, LC_CTYPE, LANG, NO_COLOR };
   const [code] = await once(spawn(tool('kubectl'), line.split(' '), { env, stdio: ['ignore', 1, 2] }), 'close');
@@ -44,7 +45,7 @@ for (const node of faulty) node.setImexFaults({ exitAtStart: 'failed to allocate
 await kubectl(`apply -f ${MANIFEST}`);
 const job = world.adoptWorkload({ labelSelector: 'batch.kubernetes.io/job-name=train', count: PODS_IN_THE_JOB });
 await job.untilScheduled();
-const domain = world.adopt((await world.api.list({ resource: DOMAINS }))[0]);
+const domain = world.adopt((await world.api.list({ resource: DOMAINS, namespace: 'default' }))[0]);
 const { nodes } = job;
 const [broken, crashing] = [true, false].map((isFaulty) => nodes.find((node) => faulty.includes(node) === isFaulty));
 if (!broken || !crashing) throw new Error('the job does not fill a rack');
@@ -77,14 +78,16 @@ await domain.untilReady(nodes);
 await world.settle();
 await kubectl('computedomain status job/train');
 
-say('The Job ends and is deleted. Its domain goes with it');
+say('The Job ends and is deleted. Its domain goes with it, and the daemons stay for the next job');
 await job.finish();
 await kubectl('wait --for=condition=Complete job/train --timeout=60s');
 await kubectl('delete job train');
 await until('the domain to go', () => domain.object === undefined);
-// This only waits for the domain's daemons and cliques to follow it.
+await world.untilIdle(racks.flat());
+// This only waits for the domain's cliques to follow it.
 await world.deleteDomains();
-await kubectl('get computedomains,computedomaincliques,daemonsets,pods,resourceclaimtemplates -A');
+await kubectl('get computedomains,resourceclaimtemplates,pods');
+await kubectl(`get daemonsets,computedomaincliques -n ${DRIVER_NAMESPACE}`);
 
 await world.close();
 await world.plane.stop();

@@ -13,7 +13,7 @@ export interface LocalCluster {
   readonly racks: readonly (readonly SimNode[])[];
 }
 
-/** A control plane, the built controller with automatic domains on, and simulated nodes. All of it ends with this process. */
+/** A control plane, the built controller with automatic domains on, and simulated nodes with idle daemons. All of it ends with this process. */
 export async function startLocalCluster(): Promise<LocalCluster> {
   exitOnSignals();
   const world = await World.create(await startCluster({ chartValues: AUTOMATIC_VALUES }));
@@ -21,6 +21,6 @@ export async function startLocalCluster(): Promise<LocalCluster> {
   await world.startController({ env: { LEADER_ELECTION_ENABLED: 'true', ...webhook.addReplica() } });
   const racks: SimNode[][] = [];
   for (let rack = 1; rack <= RACKS; rack++) racks.push(await world.addNodes(NODES_PER_RACK, rack));
-  await webhook.untilServing();
+  await Promise.all([webhook.untilServing(), world.untilIdle(racks.flat())]);
   return { world, racks };
 }

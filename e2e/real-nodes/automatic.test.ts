@@ -17,7 +17,8 @@ const phases = async (app) => (await pods(app)).map(({ status }) => status.phase
 const daemons = () => story.identities('-A', '-l', DOMAIN_LABEL);
 const names = async (...query) => (await kubectl('get', '-o', 'name', ...query)).split('\n').filter(Boolean);
 const leftovers = async () => [
-  ...(await names('computedomains,computedomaincliques,resourceclaimtemplates,resourceclaims', '-A')),
+  ...(await names('computedomains,resourceclaimtemplates,resourceclaims')),
+  ...(await names('computedomaincliques', '-A')),
   ...(await names('daemonsets,pods,nodes', '-A', '-l', DOMAIN_LABEL)),
   ...(await names('nodes', '-l', HINT_LABEL)),
   ...(await names('pods')),
@@ -45,6 +46,7 @@ test('on a default install, the webhook serves a certificate that the API server
   await story.operator.installDriver();
   await story.operator.follow('Install the chart');
   await story.operator.untilWebhookServes();
+  await story.operator.untilIdle();
 
   await poll(() => plugin('doctor')).toMatch(/Pass +AutomaticDomains +on;/);
 }, 400_000);
@@ -58,7 +60,8 @@ test('a Job gets a domain, and leaves no daemon warm once it has succeeded', asy
   await apply({ apiVersion: 'batch/v1', kind: 'Job', metadata: { name: 'train' }, spec });
 
   await expectRunningWithChannels('train');
-  expect(story.imexStarts(await onlyDomainOf('Job/train'))).toEqual({ 'node-1': 1, 'node-2': 1 });
+  await onlyDomainOf('Job/train');
+  expect(story.imexStarts()).toEqual({ 'node-1': 1, 'node-2': 1 });
   await poll(() => plugin('why', 'job/train')).toContain('train');
 
   for (const { metadata } of await pods('train')) {
@@ -75,13 +78,14 @@ test('a Job gets a domain, and leaves no daemon warm once it has succeeded', asy
 test('a StatefulSet gets a domain, and a pod that is replaced finds IMEX running', async () => {
   await apply(replicated('StatefulSet', 'serve', { podManagementPolicy: 'Parallel' }));
   await expectRunningWithChannels('serve');
-  const [uid, before] = [await onlyDomainOf('StatefulSet/serve'), await daemons()];
+  await onlyDomainOf('StatefulSet/serve');
+  const before = await daemons();
 
   await kubectl('delete', 'pod', 'serve-1');
 
   await expectRunningWithChannels('serve');
   expect(await daemons()).toEqual(before);
-  expect(story.imexStarts(uid)).toEqual({ 'node-1': 1, 'node-2': 1 });
+  expect(story.imexStarts()).toEqual({ 'node-1': 2, 'node-2': 2 });
 
   await kubectl('delete', 'statefulset', 'serve');
   await poll(leftovers).toEqual([]);
@@ -98,7 +102,7 @@ test('a Deployment keeps one domain through a rollout', async () => {
 
   await expectRunningWithChannels('infer');
   expect(await onlyDomainOf('Deployment/infer')).toBe(uid);
-  expect(story.imexStarts(uid)).toEqual({ 'node-1': 1, 'node-2': 1 });
+  expect(story.imexStarts()).toEqual({ 'node-1': 3, 'node-2': 3 });
 
   await kubectl('delete', 'deployment', 'infer');
   await poll(leftovers).toEqual([]);

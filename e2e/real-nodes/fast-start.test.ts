@@ -1,9 +1,6 @@
 /** Early start, warm daemons and waking depend on how a real kubelet and the plugin behave, so they are shown on one. */
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import path from 'node:path';
 import { DOMAIN_LABEL, HINT_LABEL, KEEP_WARM_ANNOTATION, WAKE_ANNOTATION } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
-import { imexFolder } from './rig/cluster.ts';
 import { DRIVER_NAMESPACE } from './rig/config-files.ts';
 import { domainManifest, podManifest } from './rig/manifests.ts';
 import { VERSION } from './rig/operator.ts';
@@ -27,9 +24,7 @@ const scaleControllers = (replicas) =>
 async function createDomain(name, annotations) {
   await apply(domainManifest(name, annotations));
   await poll(() => kubectl('get', 'resourceclaimtemplate', name, '--ignore-not-found')).not.toBe('');
-  const { uid } = (await get('computedomain', name)).metadata;
-  await poll(() => list('daemonsets', '-A', '-l', `${DOMAIN_LABEL}=${uid}`)).toHaveLength(1);
-  return uid;
+  return (await get('computedomain', name)).metadata.uid;
 }
 
 test('the daemon is Ready before the plugin has been asked for the channel', async () => {
@@ -48,7 +43,7 @@ test('the daemon is Ready before the plugin has been asked for the channel', asy
 
   await kubectl('create', 'configmap', 'gate');
   await poll(() => phase('first')).toBe('Running');
-  expect(story.imexStarts(warm)).toEqual({ [NODE]: 1 });
+  expect(story.imexStarts()).toEqual({ [NODE]: 1 });
 }, 400_000);
 
 test('a replacement pod finds the warm daemon and its IMEX running', async () => {
@@ -59,7 +54,7 @@ test('a replacement pod finds the warm daemon and its IMEX running', async () =>
   await apply(podManifest('second', 'warm'));
   await poll(() => phase('second')).toBe('Running');
   expect(await daemons(warm)).toEqual(before);
-  expect(story.imexStarts(warm)).toEqual({ [NODE]: 1 });
+  expect(story.imexStarts()).toEqual({ [NODE]: 1 });
 });
 
 test('a warm daemon yields to another domain, even with no controller running', async () => {
@@ -72,6 +67,7 @@ test('a warm daemon yields to another domain, even with no controller running', 
   await apply(podManifest('third', 'newcomer'));
   await poll(() => phase('third')).toBe('Running');
   expect(await daemons(warm)).toEqual({});
+  expect(story.imexStarts()).toEqual({ [NODE]: 2 });
 
   await scaleControllers(1);
   await poll(async () => (await labels())[HINT_LABEL]).not.toBe(warm);
@@ -79,15 +75,14 @@ test('a warm daemon yields to another domain, even with no controller running', 
 });
 
 test('a pod on which the plugin has given up is woken when IMEX turns Ready', async () => {
-  const folder = imexFolder(story.cluster.folder, NODE, await createDomain('late'));
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(path.join(folder, 'stand-in.faults'), 'state=INITIALIZING\n');
+  await createDomain('late');
+  story.setImexFaults(NODE, { state: 'INITIALIZING' });
   await apply(podManifest('stranded', 'late'));
   const failures = '--field-selector=involvedObject.name=stranded,reason=FailedPrepareDynamicResources';
   await poll(() => list('events', failures)).toHaveLength(1);
   expect(await phase('stranded')).toBe('Pending');
 
-  rmSync(path.join(folder, 'stand-in.faults'));
+  story.setImexFaults(NODE);
 
   // Left alone, the kubelet would wait a minute or more before it asked again.
   await expect.poll(() => phase('stranded'), { interval: 500, timeout: 45_000 }).toBe('Running');

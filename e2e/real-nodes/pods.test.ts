@@ -1,21 +1,21 @@
 /** From the install to the uninstall, on three real kubelets. */
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, HINT_LABEL, HOLDER_DOMAIN, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { DIST } from '../harness/paths.ts';
 import { NVIDIA_PLUGIN_DIR } from '../harness/peer/peer.ts';
 import { until } from '../harness/wait.ts';
-import { IMAGE_REPOSITORY, imexFolder, NODES } from './rig/cluster.ts';
+import { IMAGE_REPOSITORY, NODES } from './rig/cluster.ts';
 import { DRIVER_NAMESPACE } from './rig/config-files.ts';
 import { VERSION } from './rig/operator.ts';
+import { pluginFolder } from './rig/stand-in.ts';
 import { poll, useStory } from './story.ts';
 
 const NEXT_VERSION = '1.1';
 const story = useStory({ name: 'pods', tags: [VERSION, NEXT_VERSION] });
 const { kubectl, get, list } = story;
-let domainUID: string;
 let installedBefore: string[];
 
 const inDriver = (...args) => kubectl('-n', DRIVER_NAMESPACE, ...args);
@@ -27,8 +27,8 @@ const component = (name) => list('pods', '-n', DRIVER_NAMESPACE, '-l', `app.kube
 const daemons = async () => byNode(await component('daemon'));
 const workers = async () => byNode(await list('pods', '-l', 'app=training'));
 const domain = () => get('computedomain', 'training');
-const daemonSet = () => get('-n', DRIVER_NAMESPACE, 'daemonset', `computedomain-daemon-${domainUID}`);
-const outdated = async () => (await domain()).status.conditions.some(({ type }) => type === 'DaemonSetOutdated');
+const daemonSet = () => get('-n', DRIVER_NAMESPACE, 'daemonset', RESIDENT_DAEMON_SET);
+const holder = () => get('-n', DRIVER_NAMESPACE, 'computedomain', HOLDER_DOMAIN);
 const everyNode = (value) => Object.fromEntries(NODES.map((node) => [node, value]));
 const mapValues = (object, pick) => Object.fromEntries(Object.entries(object).map(([k, v]) => [k, pick(v)]));
 const statuses = async () =>
@@ -37,11 +37,11 @@ const phases = async () => mapValues(await workers(), ({ status }) => status.pha
 
 /** It waits, because nobody holds the lease during a hand-over. */
 function leader() {
-  const holder = async () => {
+  const holding = async () => {
     const { spec } = await get('-n', DRIVER_NAMESPACE, 'lease', 'compute-domains-controller');
     return (await component('controller')).find(({ metadata }) => spec.holderIdentity?.startsWith(metadata.name));
   };
-  return until('a leader', holder, { intervalMs: 500 });
+  return until('a leader', holding, { intervalMs: 500 });
 }
 
 async function metricsOf({ metadata, spec }) {
@@ -49,13 +49,19 @@ async function metricsOf({ metadata, spec }) {
   return kubectl('get', '--raw', `/api/v1/namespaces/${DRIVER_NAMESPACE}/pods/${target}/proxy/metrics`);
 }
 
-const imexFile = (node, name) => path.join(imexFolder(story.cluster.folder, node, domainUID), name);
-const imexStarts = () => story.imexStarts(domainUID);
+const imexStarts = () => story.imexStarts();
+const images = async () => mapValues(await daemons(), ({ spec }) => spec.containers[0].image);
+/** All that a job would notice if it changed. */
+const running = async () => [
+  await story.identities('-A', '-l', DOMAIN_LABEL),
+  await story.identities('-l', 'app=training'),
+  imexStarts(),
+];
 
 /** The names to which each node's IMEX holds a TCP connection, its own included. */
-async function links() {
+async function links(config = '/imexd/imexd.cfg') {
   const reports = Object.entries(await daemons()).map(async ([node, { metadata }]) => {
-    const report = await inDriver('exec', metadata.name, '--', 'nvidia-imex-ctl', '-c', '/imexd/imexd.cfg', '-N', '-j');
+    const report = await inDriver('exec', metadata.name, '--', 'nvidia-imex-ctl', '-c', config, '-N', '-j');
     const connections = Object.values(JSON.parse(report).nodes).flatMap((peer) => Object.values(peer.connections));
     return [node, connections.filter(({ status }) => status === 'CONNECTED').map(({ host }) => host)];
   });
@@ -89,34 +95,28 @@ test('the chart installs, and its controllers run without root on a read-only fi
   await poll(async () => metricsOf(await leader())).toMatch(/^compute_domains_leader 1$/m);
 });
 
-test('a sleeping pod keeps the image on every GPU node', async () => {
-  const states = async () =>
-    mapValues(byNode(await component('pre-pull')), ({ status }) => status.containerStatuses?.[0]);
-  await poll(states).toEqual(everyNode(expect.objectContaining({ ready: true, restartCount: 0 })));
+test('every GPU node gets a daemon, which runs no IMEX', async () => {
+  await story.operator.untilIdle();
+  expect(imexStarts()).toEqual(everyNode(0));
 });
 
-test('each workload pod is held until IMEX is ready on its own node', async () => {
-  // Fault files for the stand-in IMEX go into a folder named after the domain's UID. Cordoning the nodes leaves time to
-  // write them after the domain exists and before any daemon starts.
-  await kubectl('cordon', ...NODES);
+test('each workload pod is held until IMEX is ready on its own node, and needs no pod of ours', async () => {
+  const inDriverNamespace = () => inDriver('get', 'pods,resourceclaims,daemonsets', '-o', 'name');
+  const before = await inDriverNamespace();
+  for (const node of NODES) story.setImexFaults(node, { state: 'INITIALIZING' });
   await follow('Try it');
-  domainUID = (await domain()).metadata.uid;
-  for (const node of NODES) {
-    mkdirSync(imexFile(node, '.'), { recursive: true });
-    writeFileSync(imexFile(node, 'stand-in.faults'), 'state=INITIALIZING\n');
-  }
-  await kubectl('uncordon', ...NODES);
 
   await poll(statuses).toEqual(everyNode('NotReady'));
   await poll(imexStarts).toEqual(everyNode(1));
   expect(await phases()).toEqual(everyNode('Pending'));
 
-  rmSync(imexFile('node-1', 'stand-in.faults'));
+  story.setImexFaults('node-1');
   await poll(phases).toEqual({ 'node-1': 'Running', 'node-2': 'Pending', 'node-3': 'Pending' });
 
-  for (const node of ['node-2', 'node-3']) rmSync(imexFile(node, 'stand-in.faults'));
+  for (const node of ['node-2', 'node-3']) story.setImexFaults(node);
   expect(await follow('Try it', 1)).toContain('channel0');
   expect(await phases()).toEqual(everyNode('Running'));
+  expect(await inDriverNamespace()).toBe(before);
 });
 
 test('the IMEXes reach each other by name over the pod network', async () => {
@@ -145,7 +145,9 @@ test('a deleted daemon pod is replaced, and its peers find the new address witho
     ipAddress: expect.not.stringMatching(`^${status.podIP}$`),
   });
   await poll(links).toEqual(FULL_MESH);
-  expect(imexStarts()).toEqual({ 'node-1': 1, 'node-2': 2, 'node-3': 1 });
+  // The new pod's journal starts empty, so the domain's record is what shows its restart.
+  expect(imexStarts()).toEqual(everyNode(1));
+  await poll(async () => (await domain()).status.restarts?.map(({ node }) => node)).toEqual(['node-2']);
 });
 
 test("the leader's node is cut off: the standby reports it, and it returns with no IMEX restarted", async () => {
@@ -204,34 +206,58 @@ test('server-side applies to the running DaemonSet and to the domain stand, and 
   expect(imexStarts()).toEqual(starts);
 });
 
+test('the job survives the deletion of the holder domain, and of its /imexd', async () => {
+  const [before, { uid }] = [await running(), (await holder()).metadata];
+
+  await inDriver('delete', 'computedomain', HOLDER_DOMAIN);
+  // NVIDIA's kubelet plugin does this in its next periodic sweep, which is minutes away.
+  for (const node of NODES) rmSync(pluginFolder(story.cluster.folder, node, uid), { recursive: true });
+
+  const template = async () => (await daemonSet()).spec.template.spec.resourceClaims[0].resourceClaimTemplateName;
+  await poll(template).not.toContain(uid);
+  expect(await template()).toContain((await holder()).metadata.uid);
+  await poll(() => links('/run/compute-domains/imexd.cfg')).toEqual(FULL_MESH);
+  expect(await statuses()).toEqual(everyNode('Ready'));
+  expect(await running()).toEqual(before);
+});
+
 test('helm upgrade replaces the controllers and restarts no IMEX', async () => {
-  const identities = () =>
-    Promise.all(
-      ['app.kubernetes.io/component=daemon', 'app=training'].map((label) => story.identities('-A', '-l', label)),
-    );
-  const [starts, before] = [imexStarts(), await identities()];
+  const before = await running();
 
   await follow('Upgrade', 0, NEXT_VERSION);
 
-  // The edit of the step before has made the daemons outdated already, so only the template shows that a new leader has acted.
   const image = `${IMAGE_REPOSITORY}:${NEXT_VERSION}`;
   await poll(async () => (await daemonSet()).spec.template.spec.containers[0].image).toBe(image);
   expect((await leader()).spec.containers[0].image).toBe(image);
-  await poll(outdated).toBe(true);
-  expect(await identities()).toEqual(before);
   expect(await statuses()).toEqual(everyNode('Ready'));
-  expect(imexStarts()).toEqual(starts);
+  expect(await running()).toEqual(before);
 });
 
-test('once the workload has ended, the next one gets the new daemon', async () => {
+test('once the workload has ended, the nodes get the new daemon', async () => {
   await kubectl('scale', 'deployment/training', '--replicas=0');
-  await poll(outdated).toBe(false);
+  await poll(images).toEqual(everyNode(`${IMAGE_REPOSITORY}:${NEXT_VERSION}`));
 
   await kubectl('scale', 'deployment/training', `--replicas=${NODES.length}`);
   await poll(phases).toEqual(everyNode('Running'));
-  const images = mapValues(await daemons(), ({ spec }) => spec.containers[0].image);
-  expect(images).toEqual(everyNode(`${IMAGE_REPOSITORY}:${NEXT_VERSION}`));
+  await poll(links).toEqual(FULL_MESH);
   expect(await inDriver('logs', '--tail=-1', '-l', 'app.kubernetes.io/name=compute-domains')).not.toMatch(/ ERROR /);
+});
+
+test("a driver upgrade by hand: the drained node's IMEX stops, and the node returns with a new daemon pod", async () => {
+  const maintain = (heading) => story.operator.maintain('node-3', heading);
+  const { metadata } = (await daemons())['node-3'];
+
+  await maintain('Drain a node');
+  const programs = await inDriver('exec', metadata.name, '--', 'sh', '-c', 'cat /proc/[0-9]*/cmdline');
+  expect(programs).toContain('compute-domain-daemon');
+  expect(programs).not.toContain('nvidia-imex');
+  if (NVIDIA_PLUGIN_DIR) expect(await maintain('By hand')).toMatch(/kubelet-plugin.* deleted/);
+  await maintain('Return a node to service');
+
+  await poll(phases).toEqual(everyNode('Running'));
+  await poll(links).toEqual(FULL_MESH);
+  expect((await daemons())['node-3'].metadata.uid).not.toBe(metadata.uid);
+  expect(imexStarts()).toEqual(everyNode(1));
 });
 
 test('deleting the domain and uninstalling leave nothing but the CRDs', async () => {
@@ -250,16 +276,25 @@ test('deleting the domain and uninstalling leave nothing but the CRDs', async ()
   for (const label of [DOMAIN_LABEL, HINT_LABEL]) expect(await list('nodes', '-l', label)).toEqual([]);
 });
 
-test('after an uninstall that came too early, installing again finishes the deletion', async () => {
+test('an uninstall that comes too early spares the job, and installing again finishes the deletion', async () => {
   await follow('Install the chart');
-  await shell('kubectl apply -f docs/examples/domain.yaml');
-  await poll(async () => (await list('daemonsets', '-A', '-l', DOMAIN_LABEL)).length).toBe(1);
+  await follow('Try it');
+  await shell('kubectl scale deployment/training --replicas=1');
+  await poll(async () => Object.values(await phases())).toEqual(['Running']);
+  await story.operator.untilIdle(NODES.length - 1);
+  const [node] = Object.keys(await workers());
+  const [daemon, worker, starts] = await running();
+
   await shell('helm uninstall compute-domains -n "$NAMESPACE" --wait');
   await poll(() => component('controller')).toEqual([]);
+  await poll(async () => Object.keys(await daemons())).toEqual([node]);
+  expect((await daemons())[node].metadata.deletionTimestamp).toBeUndefined();
+  expect(await running()).toEqual([daemon, worker, expect.objectContaining({ [node]: starts[node] })]);
+
+  await kubectl('delete', 'deployment/training', '--cascade=foreground');
   await kubectl('delete', 'computedomain', 'training', '--wait=false');
   expect((await domain()).metadata.deletionTimestamp).toBeDefined();
-
   await follow('Install the chart');
-  await poll(() => list('computedomains,resourceclaimtemplates', '-A')).toEqual([]);
-  expect(await list('daemonsets', '-A', '-l', DOMAIN_LABEL)).toEqual([]);
-});
+  await poll(() => list('computedomains,resourceclaimtemplates')).toEqual([]);
+  await story.operator.untilIdle();
+}, 400_000);

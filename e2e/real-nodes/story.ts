@@ -1,12 +1,14 @@
 /** A test file here is one story on a cluster of its own: each test starts where the one before it ended. */
-import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import path from 'node:path';
 import type { V1Pod } from '@kubernetes/client-node';
 import { afterAll, beforeAll, beforeEach, expect } from 'vitest';
+import type { ImexFaults } from '../harness/nodes/imex-journal.ts';
 import { ROOT } from '../harness/paths.ts';
-import { type ClusterOptions, imexFolder, NODES, NodeCluster } from './rig/cluster.ts';
+import { type ClusterOptions, NODES, NodeCluster } from './rig/cluster.ts';
 import { Operator } from './rig/operator.ts';
+import { countImexStarts, setImexFaults } from './rig/stand-in.ts';
 
 export interface StoryOptions extends ClusterOptions {
   readonly release?: string;
@@ -21,14 +23,16 @@ export interface Story {
   apply(manifest: object): Promise<string>;
   get<T>(...args: string[]): Promise<T>;
   list<T>(...args: string[]): Promise<T[]>;
-  /** How often the domain's IMEX has started on each node. */
-  imexStarts(domainUID: string): Record<string, number>;
+  /** How often IMEX has started on each node: in its resident daemon's pod, or under the given domain's own DaemonSet. */
+  imexStarts(domainUID?: string): Record<string, number>;
+  /** Replaces the faults of the stand-in under a node's resident daemon; without any, ends them. */
+  setImexFaults(node: string, faults?: ImexFaults): void;
   /** The UID and container ID of each pod that the query finds, by name. They change with any restart. */
   identities(...query: string[]): Promise<Record<string, unknown>>;
 }
 
 export function poll<T>(read: () => T): ReturnType<typeof expect.poll<T>> {
-  return expect.poll(read, { interval: 500, timeout: 120_000 });
+  return expect.poll(read, { interval: 1000, timeout: 120_000 });
 }
 
 export function useStory(options: StoryOptions): Story {
@@ -49,7 +53,8 @@ export function useStory(options: StoryOptions): Story {
     get: async (...args) => JSON.parse(await story.kubectl('get', '-o', 'json', ...args)),
     list: async <T>(...args: string[]) => (await story.get<{ items: T[] }>(...args)).items,
     imexStarts: (domainUID) =>
-      Object.fromEntries(nodes.map((node) => [node, countStarts(imexFolder(cluster.folder, node, domainUID))])),
+      Object.fromEntries(nodes.map((node) => [node, countImexStarts(cluster.folder, node, domainUID)])),
+    setImexFaults: (node, faults = {}) => setImexFaults(cluster.folder, node, faults),
     identities: async (...query) =>
       Object.fromEntries(
         (await story.list<V1Pod>('pods', ...query)).map(({ metadata, status }) => [
@@ -90,9 +95,4 @@ function writeCheckout(replicas: number): string {
     writeFileSync(path.join(checkout, file), example.replace(/: 8$/m, `: ${replicas}`));
   }
   return checkout;
-}
-
-function countStarts(folder: string): number {
-  const journal = path.join(folder, 'stand-in.journal');
-  return existsSync(journal) ? (readFileSync(journal, 'utf8').match(/"event":"start"/g)?.length ?? 0) : 0;
 }

@@ -1,7 +1,10 @@
 /** The manual's commands that need no kubelet, with the real Helm. Those that need one run in e2e/real-nodes. */
 import { mkdirSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { AUTOMATIC_LABEL, DOMAIN_LABEL, DOMAINS, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
+import { hintMetadata } from '@compute-domains/api/hint';
+import { AUTOMATIC_LABEL, DOMAINS, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
+import { parseResidentDaemonSet } from '@compute-domains/api/resident';
+import { NODES } from '@compute-domains/kube/client/resource';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { commandsUnder } from '../chart/manual.ts';
 import { releasedChart } from '../chart/release.ts';
@@ -15,11 +18,11 @@ import { outputOf } from '../harness/processes/child.ts';
 let plane: ControlPlane;
 let driverChart: string;
 
-function workload(kind, name, command, { labels, serviceAccountName, replicas } = {}) {
-  const pod = { serviceAccountName, containers: [{ name: 'main', image: 'none', command }] };
+function workload(kind, name, command, { container = 'main', serviceAccountName, replicas } = {}) {
+  const pod = { serviceAccountName, containers: [{ name: container, image: 'none', command }] };
   const template = { metadata: { labels: { app: name } }, spec: pod };
   const spec = { replicas, selector: { matchLabels: { app: name } }, template };
-  return JSON.stringify({ apiVersion: 'apps/v1', kind, metadata: { name, labels }, spec });
+  return JSON.stringify({ apiVersion: 'apps/v1', kind, metadata: { name }, spec });
 }
 
 /** As much of NVIDIA's chart as the manual and the install notes touch. */
@@ -86,19 +89,17 @@ test('the API server accepts the examples and the optional objects', async () =>
   expect(await inDriver([...dryRun, path.join(ROOT, 'docs/examples')])).toContain('deployment.apps/training');
 });
 
-test("a rollback swaps the controllers, and lists the DaemonSets that still need the chart's account", async () => {
-  const [swap, listOurs] = commandsUnder("Roll back to NVIDIA's controller");
-  for (const [name, serviceAccountName] of Object.entries({
-    ours: DAEMON_ACCOUNT,
-    theirs: 'compute-domain-daemon-service-account',
-  })) {
-    const labels = { [DOMAIN_LABEL]: name };
-    await inDriver(['create', '-f', '-'], workload('DaemonSet', name, [], { labels, serviceAccountName }));
-  }
+test('a rollback swaps the controllers, retires the resident daemons and removes the hints', async () => {
+  const [stopOurs, startTheirs] = commandsUnder("Roll back to NVIDIA's controller");
+  const daemon = { container: 'compute-domain-daemon', serviceAccountName: DAEMON_ACCOUNT };
+  await inDriver(['create', '-f', '-'], workload('DaemonSet', RESIDENT_DAEMON_SET, [], daemon));
+  const hint = hintMetadata({ domainUID: 'uid', domain: 'default/warm', inUse: false, keepWarmMs: 60_000 });
+  await plane.api.create({ resource: NODES }, { metadata: { name: 'warm', ...hint } });
 
-  await shell(swap);
+  await shell(stopOurs + startTheirs);
   expect(await replicas()).toBe('compute-domains-controller=0 driver-controller=1 ');
-  expect(await shell(listOurs)).toBe('ours\n');
+  expect(parseResidentDaemonSet(await read(`daemonset/${RESIDENT_DAEMON_SET}`)).isRolledBack).toBe(true);
+  expect(JSON.stringify(await read('node/warm'))).not.toContain('compute-domains/hint');
 });
 
 test("an uninstall leaves NVIDIA's release whole", async () => {
@@ -113,6 +114,22 @@ test('the notes warn of a second controller, and of a namespace without the plug
   const dryRun = `${install.trim()} --dry-run=server`;
   expect(await shell(dryRun)).toContain('WARNING: Deployment driver-controller runs another');
   expect(await shell(`NAMESPACE=default; ${dryRun}`)).toContain("WARNING: NVIDIA's kubelet plugin was not found");
+});
+
+test('the notes do not warn of a controller that a Lease has parked', async () => {
+  const [park, , resume] = commandsUnder('Beside the GPU Operator');
+  const notes = () => shell(`${install.trim()} --dry-run=server`);
+  const variables = [
+    'ENABLED=true',
+    'LEASE_LOCK_NAME=compute-domains-parked',
+    `LEASE_LOCK_NAMESPACE=${DRIVER_NAMESPACE}`,
+  ];
+  await inDriver(['set', 'env', 'deployment/driver-controller', ...variables.map((end) => `LEADER_ELECTION_${end}`)]);
+
+  await shell(park.slice(0, park.indexOf('kubectl patch gpucluster')));
+  expect(await notes()).not.toContain('WARNING');
+  await shell(resume);
+  expect(await notes()).toContain('WARNING: Deployment driver-controller runs another');
 });
 
 test("a migration stops NVIDIA's controller and extends its CRDs", async () => {
@@ -178,20 +195,18 @@ test('automatic domains keep their certificate through an upgrade, and leave not
 });
 
 test("a new name is refused while daemons run under the old one's account", async () => {
-  const annotation = `${TEMPLATE_HASH_ANNOTATION}=0`;
   const setPods = (currentNumberScheduled) =>
     inDriver([
       'patch',
-      'daemonset/ours',
+      `daemonset/${RESIDENT_DAEMON_SET}`,
       '--subresource=status',
       '-p',
       JSON.stringify({ status: { currentNumberScheduled } }),
     ]);
   const rename = () => upgrade('--reuse-values --set fullnameOverride=imex --dry-run=server');
-  await inDriver(['annotate', 'daemonset/ours', annotation]);
 
   await setPods(1);
-  await expect(rename()).rejects.toThrow(`DaemonSet ours need the service account ${DAEMON_ACCOUNT}`);
+  await expect(rename()).rejects.toThrow(`DaemonSet ${RESIDENT_DAEMON_SET} need the service account ${DAEMON_ACCOUNT}`);
   await setPods(0);
   expect(await rename()).toContain('imex-controller');
 });

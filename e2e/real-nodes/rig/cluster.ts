@@ -7,9 +7,9 @@ import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import { ROOT, tool } from '../../harness/paths.ts';
 import { NVIDIA_PLUGIN_DIR } from '../../harness/peer/peer.ts';
-import { PLUGIN_FOLDER } from '../plugin/devices.ts';
 import { CLIQUE_ID, writeConfigFiles } from './config-files.ts';
 import { NVIDIA_IMAGE, writeChart, writeDriverRoot } from './nvidia-driver.ts';
+import { HAS_HISTORY, RELEASED_TAG, releasedCheckout } from './released.ts';
 
 export const NODES: readonly string[] = ['node-1', 'node-2', 'node-3'];
 export const IMAGE_REPOSITORY = 'localhost/compute-domains';
@@ -29,6 +29,8 @@ export interface ClusterOptions {
   readonly name: string;
   /** Every node will hold the product's image under each tag. */
   readonly tags: readonly string[];
+  /** Every node will also hold the image of the last release, under `RELEASED_TAG`. */
+  readonly withRelease?: boolean;
   /** The first few of `NODES`; all of them by default. */
   readonly nodes?: readonly string[];
 }
@@ -54,14 +56,26 @@ export class NodeCluster {
    * Resolves once the API server answers. If PEER_DIR has NVIDIA's kubelet plugin, the nodes wait for its chart to be
    * installed. Otherwise each runs the stand-in.
    */
-  static async start({ name, tags, nodes = NODES }: ClusterOptions): Promise<NodeCluster> {
+  static async start({ name, tags, withRelease, nodes = NODES }: ClusterOptions): Promise<NodeCluster> {
     const logs = path.join(ROOT, '.build/nodes-logs', name);
     await rm(logs, { recursive: true, force: true });
     await mkdir(logs, { recursive: true });
     // Not /tmp, which may be a tmpfs too small for the images.
     const folder = await mkdtemp('/var/tmp/compute-domains-');
     const IMAGES = tags.map((tag) => `${IMAGE_REPOSITORY}:${tag}`).join(' ');
-    const env = { ...process.env, PATH, IMAGES, CLIQUE_ID, NVIDIA_IMAGE, NVIDIA_PLUGIN_DIR: NVIDIA_PLUGIN_DIR ?? '' };
+    const released = {
+      RELEASED_IMAGE: `${IMAGE_REPOSITORY}:${RELEASED_TAG}`,
+      RELEASED_DIR: HAS_HISTORY ? releasedCheckout() : '',
+    };
+    const env = {
+      ...process.env,
+      ...released,
+      PATH,
+      IMAGES,
+      CLIQUE_ID,
+      NVIDIA_IMAGE,
+      NVIDIA_PLUGIN_DIR: NVIDIA_PLUGIN_DIR ?? '',
+    };
     try {
       await writeConfigFiles(folder, nodes);
       if (NVIDIA_PLUGIN_DIR) {
@@ -70,6 +84,7 @@ export class NodeCluster {
       }
       // With no network, a base image that is missing fails the build instead of being pulled.
       await execute('unshare', ['--mount', '--net', script('images.sh'), path.join(folder, 'images')], { env });
+      if (!withRelease) await rm(path.join(folder, 'images/released.tar'), { force: true });
     } catch (error) {
       await rm(folder, { recursive: true, force: true });
       throw error;
@@ -109,11 +124,6 @@ export class NodeCluster {
     this.#sandbox.stdin?.end();
     if (this.#sandbox.exitCode === null) await once(this.#sandbox, 'exit');
   }
-}
-
-/** The folder that a node's daemons of this domain see as /imexd. */
-export function imexFolder(clusterFolder: string, node: string, domainUID: string): string {
-  return path.join(clusterFolder, node, 'lib', path.relative('/var/lib', PLUGIN_FOLDER), 'domains', domainUID);
 }
 
 function script(name: string): string {

@@ -2,6 +2,7 @@
 # Builds the product's image from the Dockerfile, and a small one, without a registry.
 # Usage: IMAGES='NAME...' images.sh FOLDER   Leaves an archive of each in FOLDER.
 # If NVIDIA_PLUGIN_DIR is not empty, it also packs NVIDIA's programs from there into an image called NVIDIA_IMAGE.
+# If RELEASED_DIR is not empty, it builds RELEASED_IMAGE from that checkout of the last release.
 set -euo pipefail
 
 target=$1
@@ -14,7 +15,7 @@ mkdir -p "$folder"
 # Every test file and every suite of the benchmark starts a cluster, so the archives are kept until an input changes.
 archives=$root/.build/nodes-images
 inputs=$(
-  echo "$image $NVIDIA_IMAGE"
+  echo "$image $NVIDIA_IMAGE $RELEASED_DIR"
   cd "$root"
   sha256sum Dockerfile LICENSE hack/{image,node-tools}.sh "$0" dist/compute-domain-{controller,daemon}
   find -L "$(command -v node)" ${NVIDIA_PLUGIN_DIR:+"$NVIDIA_PLUGIN_DIR"} -type f -printf '%p %T@\n'
@@ -67,6 +68,11 @@ buildah commit --quiet --rm "$base" localhost/base:test
 
 IMAGE=$image BASE_IMAGE=localhost/base:test BUILDER=buildah "$root/hack/image.sh"
 buildah push --quiet "$image" "docker-archive:$archives/product.tar:$image"
+
+if [ -n "$RELEASED_DIR" ]; then
+  IMAGE=$RELEASED_IMAGE BASE_IMAGE=localhost/base:test BUILDER=buildah "$RELEASED_DIR/hack/image.sh"
+  buildah push --quiet "$RELEASED_IMAGE" "docker-archive:$archives/released.tar:$RELEASED_IMAGE"
+fi
 
 # The sandbox of every pod, and the example workload.
 busybox=$(buildah from scratch)

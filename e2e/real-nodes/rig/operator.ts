@@ -1,6 +1,6 @@
-/** Someone who follows docs/install.md on a cluster of real nodes. */
+/** Someone who follows the manual on a cluster of real nodes. */
 import path from 'node:path';
-import { AUTOMATIC_CLAIM, GROUP_LABEL } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, DOMAIN_LABEL, GROUP_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
 import { commandsUnder } from '../../chart/manual.ts';
 import { NVIDIA_PLUGIN_DIR } from '../../harness/peer/peer.ts';
 import { until } from '../../harness/wait.ts';
@@ -45,6 +45,22 @@ export class Operator {
     const script = commandsUnder(heading)[block];
     if (!script) throw new Error(`"${heading}" has no block ${block}`);
     return this.shell(script, version);
+  }
+
+  /** Runs one block of commands from a section of docs/maintenance.md. */
+  maintain(node: string, heading: string, block = 0): Promise<string> {
+    const script = commandsUnder(heading, 'maintenance')[block];
+    if (!script) throw new Error(`"${heading}" has no block ${block}`);
+    return this.shell(`NODE=${node}\n${script}`);
+  }
+
+  /** Resolves once so many resident daemons are ready and serve no domain. By default that is one for each node. */
+  async untilIdle(count: number = this.#cluster.nodes.length): Promise<void> {
+    const fields = '{range .items[*]}{.metadata.deletionTimestamp}{.status.containerStatuses[0].ready}{"\\n"}{end}';
+    const query = ['get', 'pods', '-A', '-l', `${RESIDENT_LABEL},!${DOMAIN_LABEL}`, '-o', `jsonpath=${fields}`];
+    const areIdle = async (): Promise<boolean> =>
+      (await this.#cluster.run(['kubectl', ...query])) === 'true\n'.repeat(count);
+    await until('the daemons to be idle', areIdle, { timeoutMs: 240_000, intervalMs: 1000 });
   }
 
   /** NVIDIA's driver without its controller, or what the stand-in plugin needs in its place. */
