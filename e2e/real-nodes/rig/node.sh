@@ -17,6 +17,8 @@ if [ -z "${IN_CGROUPS:-}" ]; then
         for file in cpuset.cpus cpuset.mems; do cat "$cgroup/$file" >"$cgroup/$part/$file"; done
       fi
       cgroup=$cgroup/$part
+      # On a busy machine a cgroup gets the processor time of one process, and a node has many.
+      if [ -e "$cgroup/cpu.shares" ]; then echo $((4096 * NODES)) >"$cgroup/cpu.shares"; fi
     done
     echo $$ >"$cgroup/cgroup.procs"
   done </proc/self/cgroup
