@@ -1,6 +1,6 @@
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, GROUP_LABEL, HINT_LABEL } from '@compute-domains/api/names';
 import type { Selection } from '@compute-domains/kube/client/client';
-import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import { inParallel, JOBS } from '../harness/control-plane/api.ts';
 import { sinceBoot } from '../harness/processes/proc.ts';
 import { median } from '../harness/statistics.ts';
@@ -13,7 +13,6 @@ import type { Sample, Suite } from './suite.ts';
 
 const namespace = 'default';
 const ADMISSIONS = 15;
-const JOB_COUNT = 500;
 const LABELS = { [GROUP_LABEL]: 'nvl' };
 const SPEC = { restartPolicy: 'Never', containers: [{ name: 'worker', image: 'worker' }] };
 
@@ -48,7 +47,8 @@ async function admissionMs(world: World): Promise<number> {
 
 async function untilNothingIsLeft(world: World): Promise<void> {
   const selections: Selection[] = [
-    ...[DOMAINS, DAEMON_SETS, world.templates, world.claims, CLIQUES, PODS].map((resource) => ({ resource })),
+    ...[DOMAINS, world.templates, world.claims, PODS].map((resource) => ({ resource, namespace })),
+    { resource: CLIQUES },
     ...[DOMAIN_LABEL, HINT_LABEL].map((labelSelector) => ({ resource: NODES, labelSelector })),
   ];
   const check = async (): Promise<boolean> => {
@@ -72,38 +72,40 @@ async function secondsToStart(world: World, start: () => Promise<Workload>): Pro
   return seconds;
 }
 
-async function churn(world: World): Promise<Sample> {
+async function churn(world: World, jobCount: number): Promise<Sample> {
   const startedAt = sinceBoot();
-  const names = Array.from({ length: JOB_COUNT }, (_, number) => `job-${number}`);
+  const names = Array.from({ length: jobCount }, (_, number) => `job-${number}`);
   await inParallel(names, (name) => startLabelledJob(world, name));
   const claimed = async (): Promise<boolean> =>
-    (await world.api.list({ resource: world.claims, namespace, metadataOnly: true })).length >= JOB_COUNT;
+    (await world.api.list({ resource: world.claims, namespace, metadataOnly: true })).length >= jobCount;
   await until('a claim for each job', claimed, { timeoutMs: 600_000, intervalMs: 1000 });
   await inParallel(names, (name) =>
     world.api.delete({ resource: JOBS, namespace, name }, { propagationPolicy: 'Background' }),
   );
   await untilNothingIsLeft(world);
-  return { [`${JOB_COUNT} labelled Jobs, from creation until nothing is left (s)`]: (sinceBoot() - startedAt) / 1000 };
+  return { [`${jobCount} labelled Jobs, from creation until nothing is left (s)`]: (sinceBoot() - startedAt) / 1000 };
 }
 
-export const automaticDomains: Suite = {
-  compares: false,
-  start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
-  async run({ ours, inTurn, record }): Promise<void> {
-    const { plane } = ours;
-    const [world, service] = [await World.create(plane, 'journal'), await WebhookService.start(plane)];
-    await world.startController({ env: service.addReplica() });
-    await Promise.all([service.untilServing(), world.addNodes(1)]);
-    await inTurn(async () => ({
-      'Admission of a labelled pod, median (ms)': await admissionMs(world),
-      'Job start, labelled (s)': await secondsToStart(world, () => startLabelledJob(world, 'labelled')),
-      'Job start, with a hand-written domain (s)': await secondsToStart(world, async () => {
-        await world.createDomain({ name: 'written' });
-        return world.startJob({ templateName: 'written-channel', count: 1 });
-      }),
-    }));
-    record(ours, await churn(world));
-    service.close();
-    await world.close();
-  },
-};
+export function automaticDomains(jobCount: number): Suite {
+  return {
+    compares: false,
+    start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
+    async run({ ours, inTurn, record }): Promise<void> {
+      const { plane } = ours;
+      const [world, service] = [await World.create(plane, 'journal'), await WebhookService.start(plane)];
+      await world.startController({ env: service.addReplica() });
+      await Promise.all([service.untilServing(), world.untilIdle(await world.addNodes(1))]);
+      await inTurn(async () => ({
+        'Admission of a labelled pod, median (ms)': await admissionMs(world),
+        'Job start, labelled (s)': await secondsToStart(world, () => startLabelledJob(world, 'labelled')),
+        'Job start, with a hand-written domain (s)': await secondsToStart(world, async () => {
+          await world.createDomain({ name: 'written' });
+          return world.startJob({ templateName: 'written-channel', count: 1 });
+        }),
+      }));
+      record(ours, await churn(world, jobCount));
+      service.close();
+      await world.close();
+    },
+  };
+}

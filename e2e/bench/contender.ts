@@ -6,15 +6,17 @@ import type { Child } from '../harness/processes/child.ts';
 import { ControllerProcess } from '../harness/processes/controller-process.ts';
 import type { Side, SideName } from './suite.ts';
 
+type Env = Readonly<Record<string, string>>;
+
 /** One implementation, on a control plane of its own with its own CRDs. */
 export interface Contender extends Side {
   readonly plane: ControlPlane;
   readonly launcher: Launcher;
-  /** With default settings, but for the size of a clique. */
-  startController(maxNodes?: number): Promise<Child>;
+  /** With default settings, but for the size of a clique and the given variables. */
+  startController(maxNodes?: number, env?: Env): Promise<Child>;
 }
 
-/** With the scheduler and the controller manager, which give a domain its daemon pods. */
+/** With the scheduler and the controller manager, which give the nodes their daemon pods. */
 export function withDaemons(name: SideName): Promise<Contender> {
   return startContender(name, { controllerManager: true });
 }
@@ -24,14 +26,14 @@ export function withoutDaemons(name: SideName): Promise<Contender> {
 }
 
 export async function startContender(name: SideName, options: ClusterOptions): Promise<Contender> {
-  const envFor = (maxNodes = 18): Record<string, string> => ({ MAX_NODES_PER_IMEX_DOMAIN: String(maxNodes) });
+  const envFor = (maxNodes = 18, env: Env = {}): Env => ({ MAX_NODES_PER_IMEX_DOMAIN: String(maxNodes), ...env });
   if (name === 'ours') {
     const plane = await startCluster(options);
-    const startController = async (maxNodes?: number): Promise<Child> => {
+    const startController = async (maxNodes?: number, env?: Env): Promise<Child> => {
       const controller = await ControllerProcess.start(plane, {
         name: 'controller',
         server: plane.server,
-        env: envFor(maxNodes),
+        env: envFor(maxNodes, env),
       });
       await controller.untilReady();
       return controller;
@@ -40,7 +42,7 @@ export async function startContender(name: SideName, options: ClusterOptions): P
   }
   const plane = await startCluster({ ...options, crds: { folder: `${PEER_DIR}/crds` } });
   await installPeerAccounts(plane);
-  const startController = (maxNodes?: number): Promise<Child> =>
-    startPeerController(plane, { server: plane.server, env: envFor(maxNodes) });
+  const startController = (maxNodes?: number, env?: Env): Promise<Child> =>
+    startPeerController(plane, { server: plane.server, env: envFor(maxNodes, env) });
   return { name, plane, launcher: peerLauncher(plane), startController, stop: () => plane.stop() };
 }

@@ -1,3 +1,4 @@
+/** What a daemon costs its node while it serves a domain. */
 import { setTimeout as pause } from 'node:timers/promises';
 import { CLIQUES } from '@compute-domains/api/names';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
@@ -11,18 +12,25 @@ import { type Contender, withDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import type { Session, Suite } from './suite.ts';
 
-const CLIQUE_SIZE = 18;
-const IDLE_MS = 45_000;
-const EVENTS = 10_000;
 const TIMINGS = 10;
 
+interface Load {
+  readonly cliqueSize: number;
+  readonly quietMs: number;
+  readonly events: number;
+}
+
 /** Each of `runs` daemons in one full clique is one sample. */
-async function measure(contender: Contender, { runs, record }: Session): Promise<void> {
+async function measure(
+  contender: Contender,
+  { runs, record }: Session,
+  { cliqueSize, quietMs, events }: Load,
+): Promise<void> {
   const { plane } = contender;
   const world = await World.create(plane, 'journal');
   const controller = await contender.startController();
   const nodes: SimNode[] = [];
-  for (let number = 0; number < CLIQUE_SIZE; number++) {
+  for (let number = 0; number < cliqueSize; number++) {
     nodes.push(
       Object.assign(await world.simulator.addNode(`node-${number}`, cliqueID(1), plane.server), {
         launcher: contender.launcher,
@@ -49,19 +57,13 @@ async function measure(contender: Contender, { runs, record }: Session): Promise
       pids.map((pid) => cpuSecondsOf(pid, true)),
       await writesTo(plane, CLIQUES.plural),
     ];
-    // As the kubelet's readiness probe would.
-    const probes = setInterval(() => {
-      for (const { pod } of sampled)
-        void fetch(`http://${pod?.ip}:8081/readyz`, { headers: { connection: 'close' } }).then((reply) => reply.text());
-    }, 2000);
-    await pause(IDLE_MS);
-    clearInterval(probes);
+    await pause(quietMs);
     const writes = (await writesTo(plane, CLIQUES.plural)) - writesBefore;
     for (const [position, pid] of pids.entries()) {
       const seconds = cpuSecondsOf(pid, true) - (cpuBefore[position] ?? 0);
       record(contender, {
-        'Idle daemon CPU, probes included (% of a core)': (seconds / IDLE_MS) * 100_000,
-        'Idle clique writes': writes,
+        'Serving daemon CPU, probes included (% of a core)': (seconds / quietMs) * 100_000,
+        'Clique writes of a quiet domain': writes,
       });
     }
     for (const node of sampled) {
@@ -78,10 +80,10 @@ async function measure(contender: Contender, { runs, record }: Session): Promise
   await controller.kill();
   world.recorder.stop();
   for (const { pod } of nodes.slice(runs)) pod?.daemon?.signal('SIGSTOP');
-  for (let event = 1; event <= EVENTS; event++) {
+  for (let event = 1; event <= events; event++) {
     const body = [{ op: 'add', path: '/metadata/annotations', value: { event: String(event) } }] as const;
     await plane.api.client.write({ verb: 'patch', target: domain.cliqueRef(cliqueID(1)), body });
-    if (event === EVENTS / 5 || event === EVENTS) recordMemory(`after ${event.toLocaleString('en')} events`);
+    if (event === events / 5 || event === events) recordMemory(`after ${event.toLocaleString('en')} events`);
   }
   await until('the daemons to be the ones that started', () =>
     sampled.every(({ pod }, position) => pod?.daemon?.pid === pids[position]),
@@ -99,10 +101,12 @@ async function timeCommand(command: Command): Promise<number> {
   return median(timings);
 }
 
-export const daemonCost: Suite = {
-  compares: true,
-  start: withDaemons,
-  async run(session): Promise<void> {
-    for (const contender of session.contenders) await measure(contender, session);
-  },
-};
+export function daemonCost(load: Load): Suite {
+  return {
+    compares: true,
+    start: withDaemons,
+    async run(session): Promise<void> {
+      for (const contender of session.contenders) await measure(contender, session, load);
+    },
+  };
+}

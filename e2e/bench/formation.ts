@@ -1,6 +1,8 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { CLIQUES } from '@compute-domains/api/names';
+import type { DomainHandle } from '../harness/domain-handle.ts';
 import { openRelay } from '../harness/network/link.ts';
+import type { Relay } from '../harness/network/relay.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { cpuSecondsOf, sinceBoot } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
@@ -16,9 +18,32 @@ interface Shape {
 }
 
 /** For the start-up work of the daemons and the simulated kubelets to drain, before the clock starts. */
-const CALM_MS = 500;
+const CALM_MS = 2000;
 
-/** Real daemons wait behind a relay, are released in one instant, and form a domain. */
+/** Gets the daemons up, short of joining, and returns what releases them all. */
+type Lineup = (world: World, relay: Relay, domain: DomainHandle, nodes: readonly SimNode[]) => Promise<() => unknown>;
+
+/** Ours are idle until their nodes are labelled, so the writes of the labels count against them. */
+const residents: Lineup = async (world, _relay, domain, nodes) => {
+  for (const node of nodes) node.startsContainers = true;
+  await world.untilIdle(nodes);
+  return () => domain.add(nodes);
+};
+
+/** The incumbent's exist only once the nodes are labelled. They start, and the relay holds their connections. */
+const heldAtRelay: Lineup = async (world, relay, domain, nodes) => {
+  relay.hold();
+  await domain.add(nodes);
+  await until('the pods', () => nodes.every(({ pod }) => pod));
+  for (const node of nodes) node.startsContainers = true;
+  await until(
+    'the daemons to connect',
+    () => world.simulator.runs.length >= nodes.length && relay.held >= nodes.length,
+  );
+  return () => relay.open();
+};
+
+/** Real daemons that have started already are released together, and form a domain. */
 async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape): Promise<Sample> {
   const { plane } = contender;
   const world = await World.create(plane, 'journal');
@@ -26,7 +51,6 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
   const relay = await openRelay(plane);
   const controller = await contender.startController(size);
   try {
-    relay.hold();
     relay.delayMs = delayMs;
     const nodes: SimNode[] = [];
     for (let number = 0; number < cliques * size; number++) {
@@ -34,19 +58,13 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
       nodes.push(Object.assign(node, { launcher: contender.launcher, startsContainers: false }));
     }
     const domain = await world.createDomain({ numNodes: nodes.length });
-    await domain.add(nodes);
-    await until('the pods', () => nodes.every(({ pod }) => pod));
+    const release = await (contender.name === 'ours' ? residents : heldAtRelay)(world, relay, domain, nodes);
     const writesBefore = await writesTo(plane, CLIQUES.plural);
-    for (const node of nodes) node.startsContainers = true;
-    await until(
-      'the daemons to connect',
-      () => world.simulator.runs.length >= nodes.length && relay.held >= nodes.length,
-    );
     await pause(CALM_MS);
 
     const cpuBefore = cpuSecondsOf(plane.apiServerPid);
     const releasedAt = sinceBoot();
-    relay.open();
+    await release();
     const isFormed = (): boolean => domain.object?.status?.status === 'Ready' && domain.rows.length === nodes.length;
     await until('the domain', isFormed, { timeoutMs: 300_000, intervalMs: 5 });
     const [seconds, cpu] = [(sinceBoot() - releasedAt) / 1000, cpuSecondsOf(plane.apiServerPid) - cpuBefore];

@@ -7,17 +7,17 @@ import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';
 import { SyntheticDomain } from './synthetic-domain.ts';
 
-const NODES = 2016;
 const JOIN_MS = 18_000;
 
-/** Both controllers see the same 2,016 joins at the same pace: each clique gains a node a second, Ready a second later. */
+/** Both controllers see the same joins at the same pace: each clique gains a node a second, Ready a second later. */
 async function storm(contender: Contender, domain: SyntheticDomain): Promise<Sample> {
   const { plane } = contender;
+  const nodes = `${domain.nodes.length.toLocaleString('en')} nodes`;
   await domain.deleteCliques();
   const watch = new StatusWatch(plane.api);
   const controller = await contender.startController();
   try {
-    await until('an empty domain', () => watch.latest(domain)?.status && !watch.latest(domain)?.status?.nodes?.length);
+    await until('no ready node', () => watch.latest(domain)?.status && watch.readyCount(domain) === 0);
     let bytes = 0;
     watch.onVersion = (version): void => {
       bytes += JSON.stringify(version).length;
@@ -43,10 +43,10 @@ async function storm(contender: Contender, domain: SyntheticDomain): Promise<Sam
         }
       }),
     );
-    await watch.untilReadyCount(domain, NODES);
+    await watch.untilReadyCount(domain, domain.nodes.length);
     return {
-      'Status writes while 2,016 nodes join': (await writesTo(plane, DOMAINS.plural)) - writesBefore,
-      'Status bytes to each watcher while 2,016 nodes join (KiB)': bytes / 1024,
+      [`Status writes while ${nodes} join`]: (await writesTo(plane, DOMAINS.plural)) - writesBefore,
+      [`Status bytes to each watcher while ${nodes} join (KiB)`]: bytes / 1024,
     };
   } finally {
     watch.stop();
@@ -54,19 +54,21 @@ async function storm(contender: Contender, domain: SyntheticDomain): Promise<Sam
   }
 }
 
-export const joinStorm: Suite = {
-  compares: true,
-  start: withoutDaemons,
-  async run({ contenders, inTurn }): Promise<void> {
-    const domains = new Map<Contender, SyntheticDomain>();
-    for (const contender of contenders) {
-      const domain = await SyntheticDomain.create(contender.plane.api, 'joining', NODES);
-      await domain.addPods(NODES);
-      domains.set(contender, domain);
-    }
-    await inTurn(async (contender) => {
-      const domain = domains.get(contender);
-      return domain ? storm(contender, domain) : {};
-    });
-  },
-};
+export function joinStorm(count: number): Suite {
+  return {
+    compares: true,
+    start: withoutDaemons,
+    async run({ contenders, inTurn }): Promise<void> {
+      const domains = new Map<Contender, SyntheticDomain>();
+      for (const contender of contenders) {
+        const domain = await SyntheticDomain.create(contender.plane.api, 'joining', count);
+        await domain.addPods(count);
+        domains.set(contender, domain);
+      }
+      await inTurn(async (contender) => {
+        const domain = domains.get(contender);
+        return domain ? storm(contender, domain) : {};
+      });
+    },
+  };
+}

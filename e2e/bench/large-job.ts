@@ -1,9 +1,11 @@
 /** A Job with a pod for each of many simulated nodes, through the real scheduler and controller manager. */
+import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
+import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { cpuSecondsOf, sinceBoot } from '../harness/processes/proc.ts';
 import { median } from '../harness/statistics.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';
-import { type Contender, startContender } from './contender.ts';
+import { type Contender, withDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import type { Sample, Suite } from './suite.ts';
 import { type SeenPod, Timeline } from './timeline.ts';
@@ -11,88 +13,118 @@ import { type SeenPod, Timeline } from './timeline.ts';
 const RACK_SIZE = 18;
 const PATIENT = { timeoutMs: 1_200_000, intervalMs: 200 } as const;
 
+const HOST_MANAGED = { IMEX_MODE: 'hostManaged', FEATURE_GATES: 'HostManagedIMEXDaemon=true' };
+
 /** Each stage ends where the next begins, so for one pod they add up to its whole wait. */
 const STAGES = [
   'the Job controller to create it',
   'the claim controller to create its claim',
   'the scheduler to bind it',
-  'its daemon pod to be created',
-  "the claim controller to create the daemon's claim",
-  'the scheduler to bind the daemon pod',
-  'the daemon to start and be Ready',
-  'the plugin to release it',
+  'a daemon pod to have the domain',
+  'the daemon to be Ready',
+  'the kubelet plugin to release it',
 ] as const;
 
-/** When each of the stages ended for one pod. */
+/** When each of the stages ended for one pod. One that ended before the last did, or that is not needed, cost it nothing. */
 function stageEnds(timeline: Timeline, worker: SeenPod, domainUID: string): number[] {
-  const daemonPod = timeline.daemonOf(worker, domainUID);
-  if (!daemonPod) throw new Error(`${worker.metadata.name} runs without a daemon`);
-  const [pod, daemon] = [timeline.timesOf(worker), timeline.timesOf(daemonPod)];
-  const ready = timeline.readyAt(worker, domainUID);
-  const ends = [pod.created, pod.claimed, pod.bound, daemon.created, daemon.claimed, daemon.bound, ready, pod.running];
-  // With an early start, the daemon pod can be created before the workload pod is bound. Nothing waited for it then.
+  const [pod, daemon] = [timeline.timesOf(worker), timeline.daemonOf(worker, domainUID)];
+  const ofDaemon = daemon ? [timeline.assignedAt(daemon, domainUID), timeline.readyAt(worker, domainUID)] : [0, 0];
+  const ends = [pod.created, pod.claimed, pod.bound, ...ofDaemon, pod.running];
   return ends.map((_, stage) => Math.max(...ends.slice(0, stage + 1)));
 }
 
-async function runJob(contender: Contender, count: number, label: string, isLast: boolean): Promise<Sample> {
+/** The request limits are those of the scheduler and the controller manager. They are lifted while no clock runs. */
+async function restartControllerManager(plane: ControlPlane, limits: 'default' | 'lifted'): Promise<void> {
+  await plane.stopControllerManager();
+  plane.defaultRequestLimits = limits === 'default';
+  plane.startControllerManager();
+}
+
+/** A Job of one pod shows that the controller manager and the scheduler have filled their caches. */
+async function warmUp(world: World): Promise<void> {
+  const domain = await world.createDomain({ templateName: 'warm-up' });
+  const job = await world.startJob({ templateName: 'warm-up', count: 1 });
+  await job.untilRunning();
+  await job.delete();
+  await domain.delete();
+}
+
+async function runJob(contender: Contender, count: number, mode: 'driver-managed' | 'host-managed'): Promise<Sample> {
   const { plane } = contender;
+  const hasDaemons = mode === 'driver-managed';
+  await restartControllerManager(plane, 'lifted');
   const world = await World.create(plane, 'journal');
-  const controller = await contender.startController();
+  world.simulator.hostManaged = !hasDaemons;
+  const controller = await contender.startController(RACK_SIZE, hasDaemons ? {} : HOST_MANAGED);
+  const nodes: SimNode[] = [];
+  for (let number = 0; number < count; number++) {
+    const node = await world.simulator.addNode(
+      `node-${number}`,
+      cliqueID(Math.floor(number / RACK_SIZE)),
+      plane.server,
+    );
+    nodes.push(Object.assign(node, { launcher: contender.launcher }));
+  }
+  const untilIdle = async (): Promise<boolean> => {
+    if (hasDaemons && contender.name === 'ours') await world.untilIdle(nodes);
+    return nodes.every(({ pod }) => !pod || pod.isResident);
+  };
+  await until('the nodes to be idle', untilIdle, PATIENT);
+  await restartControllerManager(plane, 'default');
+  await warmUp(world);
+  await until('the nodes to be idle again', untilIdle, PATIENT);
+
   const timeline = await Timeline.start(plane.api.client);
   try {
-    for (let number = 0; number < count; number++) {
-      const node = await world.simulator.addNode(
-        `node-${number}`,
-        cliqueID(Math.floor(number / RACK_SIZE)),
-        plane.server,
-      );
-      node.launcher = contender.launcher;
-    }
     const domain = await world.createDomain({ numNodes: 0, templateName: 'channel' });
     await until('the claim template', () =>
       plane.api.get({ resource: world.templates, namespace: 'default', name: 'channel' }),
     );
-
-    const [cpuBefore, writesBefore] = [cpuSecondsOf(controller.pid), await writesTo(plane, world.claims.plural)];
+    const daemonCpu = (): number => nodes.reduce((sum, { pod }) => sum + cpuSecondsOf(pod?.daemon?.pid ?? 0), 0);
+    const counters = async (): Promise<Sample> => ({
+      'writes of ResourceClaims': await writesTo(plane, world.claims.plural),
+      'controller CPU (s)': cpuSecondsOf(controller.pid),
+      'API server CPU (s)': cpuSecondsOf(plane.apiServerPid),
+      "daemons' CPU (s)": daemonCpu(),
+    });
+    const before = await counters();
     const createdAt = sinceBoot();
-    const job = await world.startJob({ templateName: 'channel', count });
+    await world.startJob({ templateName: 'channel', count });
     const running = (): SeenPod[] =>
-      timeline.workers.filter((pod) => pod.containerID !== undefined && timeline.daemonOf(pod, domain.uid));
+      timeline.workers.filter(
+        (pod) => pod.containerID !== undefined && (!hasDaemons || timeline.daemonOf(pod, domain.uid)),
+      );
     await until('the Job to run', () => running().length === count, PATIENT);
 
     const pods = running().map((worker) => [createdAt, ...stageEnds(timeline, worker, domain.uid)]);
-    const waits = STAGES.map((stage, index) => [
-      `${label}: median wait for ${stage} (s)`,
-      median(pods.map((ends) => (ends[index + 1] ?? 0) - (ends[index] ?? 0))) / 1000,
-    ]);
-    const sample = {
-      [`${label}: the last pod runs (s)`]: (Math.max(...pods.flat()) - createdAt) / 1000,
-      ...Object.fromEntries(waits),
-      [`${label}: writes of ResourceClaims`]: (await writesTo(plane, world.claims.plural)) - writesBefore,
-      [`${label}: controller CPU (s)`]: cpuSecondsOf(controller.pid) - cpuBefore,
-    };
-    if (isLast) return sample;
-    // The controller manager cleans up within the same limits, and its backlog must not slow the next run.
-    await job.delete();
-    await until('the claims to go', async () => (await plane.api.list({ resource: world.claims })).length === 0, {
-      ...PATIENT,
-      intervalMs: 2000,
-    });
-    return sample;
+    const medianWait = (stage: number): number =>
+      median(pods.map((ends) => (ends[stage + 1] ?? 0) - (ends[stage] ?? 0)));
+    const figures: (readonly [string, number])[] = [
+      ['the last pod runs (s)', (Math.max(...pods.flat()) - createdAt) / 1000],
+      ...STAGES.map((stage, index) => [`median wait for ${stage} (s)`, medianWait(index) / 1000] as const),
+      ...Object.entries(await counters()).map(([name, value]) => [name, value - (before[name] ?? 0)] as const),
+    ];
+    return Object.fromEntries(figures.map(([name, value]) => [`Job of ${count}, ${mode}: ${name}`, value]));
   } finally {
     timeline.stop();
-    await controller.kill();
+    await Promise.all([controller.kill(), plane.stopControllerManager()]);
     await world.close();
   }
 }
 
-/** `limits` are those on the requests of the scheduler and the controller manager. */
-export function largeJob(count: number, limits: 'default' | 'lifted'): Suite {
+/** Host-managed mode has no daemon, so it shows what Kubernetes itself takes. */
+export function largeJob(count: number): Suite {
+  const total = (sample: Sample): number => Object.values(sample)[0] ?? Number.NaN;
   return {
     compares: true,
-    start: (name) => startContender(name, { defaultRequestLimits: limits === 'default' }),
-    async run({ inTurn, runs }): Promise<void> {
-      await inTurn((contender, run) => runJob(contender, count, `Job of ${count}, ${limits} limits`, run === runs - 1));
+    start: withDaemons,
+    async run({ inTurn, ours }): Promise<void> {
+      await inTurn(async (contender) => {
+        const sample = await runJob(contender, count, 'driver-managed');
+        if (contender !== ours) return sample;
+        const floor = await runJob(contender, count, 'host-managed');
+        return { ...sample, ...floor, [`Job of ${count}: ratio to host-managed mode`]: total(sample) / total(floor) };
+      });
     },
   };
 }

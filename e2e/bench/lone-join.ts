@@ -18,6 +18,7 @@ export const loneJoin: Suite = {
       const world = await World.create(plane, 'journal');
       await world.startController();
       const nodes = await world.addNodes(2);
+      await world.untilIdle(nodes);
       const domain = await world.formDomain(nodes.slice(0, 1));
       await domain.add(nodes);
       await domain.untilReady(nodes);

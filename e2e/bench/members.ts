@@ -3,6 +3,7 @@ import { parseClique } from '@compute-domains/api/clique';
 import { CLIQUES } from '@compute-domains/api/names';
 import { Membership } from '@compute-domains/daemon/membership/membership';
 import { imexIndexFor, JOINING, type LocalState } from '@compute-domains/daemon/membership/plan';
+import { labelPod } from '@compute-domains/daemon/membership/writes';
 import type { Client } from '@compute-domains/kube/client/client';
 import { systemClock as clock } from '@compute-domains/service/clock';
 import { silentLogger as log } from '@compute-domains/service/log';
@@ -12,7 +13,7 @@ import { type Contender, withoutDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';
-import { SyntheticDomain, type SyntheticNode } from './synthetic-domain.ts';
+import { PEER_SETTINGS, SyntheticDomain, type SyntheticNode } from './synthetic-domain.ts';
 
 const IMEX_START_MS = 20;
 /** Each holds a watch, and the server limits the streams of a connection. */
@@ -30,6 +31,7 @@ async function runMember(
   const { nodeName, cliqueID, ipAddress: podIP } = entry;
   const domainLabel = `default/${domain.ref.name}`;
   const self = {
+    ...PEER_SETTINGS,
     domainUID: domain.uid,
     domainLabel,
     cliqueID,
@@ -58,6 +60,7 @@ async function runMember(
     clock,
     random: Math.random,
     log,
+    announcePod: (call) => client.write(labelPod(self), call).then(() => 'live'),
     local: () => local,
     onChange: () => queueMicrotask(followIndex),
     onPodEnding: () => {},

@@ -5,7 +5,7 @@ const PANELS = [
     title: "From a pod's creation to its container (s)",
     pattern: /^(New domain|Replacement|Hand-over): the pod's container starts /,
   },
-  { title: "From the daemon's container to its Ready (s)", pattern: /^(New domain): from the daemon's/ },
+  { title: 'Until the last pod of a Job runs (s)', pattern: /^(Job of \d+), driver-managed: the last pod/ },
   { title: 'Release to Ready (s), cliques × daemons', pattern: /^Release to Ready, (\d+ × \d+) \(/ },
   { title: 'Clique writes per node', pattern: /^Clique writes per node, (\d+ × \d+)$/ },
   { title: 'API server CPU (s)', pattern: /^API server CPU, (\d+ × \d+) \(/ },

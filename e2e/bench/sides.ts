@@ -5,13 +5,13 @@ export class Sides {
   readonly #running = new Map<SideName, Side>();
   #owner: Suite<Side> | string | undefined;
 
-  async get(suite: Suite<Side>, name: SideName): Promise<Side> {
+  async get(suite: Suite<Side>, names: readonly SideName[]): Promise<Side[]> {
     const owner = suite.sharedCluster ?? suite;
     if (owner !== this.#owner) await this.stop();
     this.#owner = owner;
-    const side = this.#running.get(name) ?? (await suite.start(name));
-    this.#running.set(name, side);
-    return side;
+    const sides = await Promise.all(names.map((name) => this.#running.get(name) ?? suite.start(name)));
+    for (const side of sides) this.#running.set(side.name, side);
+    return sides;
   }
 
   async stop(): Promise<void> {

@@ -1,5 +1,6 @@
 import type { Entry } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
+import { hintMetadata } from '@compute-domains/api/hint';
 import {
   CLIQUE_LABEL,
   CLIQUES,
@@ -8,13 +9,16 @@ import {
   DOMAIN_LABEL,
   DOMAIN_NAME_ANNOTATION,
   DOMAINS,
-  daemonSetName,
   MEMBERS_ANNOTATION,
+  RESIDENT_DAEMON_SET,
 } from '@compute-domains/api/names';
-import { podTemplate } from '@compute-domains/controller/children/manifests/daemon-set';
+import type { PeerSettings } from '@compute-domains/api/peer-settings';
+import { podTemplate } from '@compute-domains/controller/daemons/manifests';
+import { placementTerms } from '@compute-domains/controller/daemons/placement';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM } from '@compute-domains/controller/flags';
-import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { NODES, type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { parseCommandLine } from '@compute-domains/service/flags';
+import type { V1PodTemplateSpec } from '@kubernetes/client-node';
 import { type Api, inParallel } from '../harness/control-plane/api.ts';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { parseMeta } from '../harness/history/recorder.ts';
@@ -31,8 +35,17 @@ const settings = parseCommandLine(CONTROLLER_PROGRAM, [], {
   IMAGE_NAME: 'compute-domains',
   CD_DAEMON_SERVICE_ACCOUNT_NAME: DAEMON_ACCOUNT,
 })?.read(CONTROLLER_FLAGS);
+if (!settings) throw new Error('the default settings are missing');
 
-/** A domain whose pods and cliques the benchmark writes itself, at sizes that no two cores could run daemons for. */
+/** As the controller makes them with its default settings. */
+export const DAEMON_POD: V1PodTemplateSpec = podTemplate(settings, 'holder', placementTerms(settings, [])).template;
+export const PEER_SETTINGS: PeerSettings = {
+  maxNodes: settings.maxNodes,
+  dnsNameFormat: settings.dnsNameFormat,
+  overrides: settings.overrides,
+};
+
+/** A domain whose Nodes, pods and cliques the benchmark writes itself, at sizes that no two cores could run daemons for. */
 export class SyntheticDomain {
   readonly uid: string;
   readonly ref: ObjectRef;
@@ -61,23 +74,27 @@ export class SyntheticDomain {
     );
   }
 
-  /** Adds Ready pods, with the DaemonSet's full spec, until there are so many. */
+  /** Adds nodes that have the domain's label and hint, each with a Ready daemon pod, until there are so many. */
   async addPods(total: number): Promise<void> {
-    if (!settings) throw new Error('the default settings are missing');
-    const template = podTemplate(this.uid, daemonSetName(this.uid), settings);
+    const hint = hintMetadata({ domainUID: this.uid, domain: `default/${this.ref.name}`, inUse: true, keepWarmMs: 0 });
     const numbers = Array.from({ length: total - this.nodes.length }, (_, offset) => this.nodes.length + offset);
     await inParallel(numbers, async (number) => {
-      const nodeName = `gpu-node-${String(number).padStart(5, '0')}`;
+      const nodeName = `${this.ref.name}-${String(number).padStart(5, '0')}`;
       const ipAddress = `10.244.${number >> 8}.${number & 255}`;
       const rack = cliqueID(Math.floor(number / this.#cliqueSize));
+      await this.#api.create(
+        { resource: NODES },
+        { metadata: { name: nodeName, labels: { [DOMAIN_LABEL]: this.uid } } },
+      );
+      await this.#api.merge({ resource: NODES, name: nodeName }, { metadata: hint });
       const metadata = {
-        name: `${daemonSetName(this.uid)}-${number}`,
-        labels: { ...template.metadata?.labels, [CLIQUE_LABEL]: rack },
+        name: `${RESIDENT_DAEMON_SET}-${nodeName}`,
+        labels: { ...DAEMON_POD.metadata?.labels, [DOMAIN_LABEL]: this.uid, [CLIQUE_LABEL]: rack },
       };
       const pod = parseMeta(
         await this.#api.create(
           { resource: PODS, namespace: DRIVER_NAMESPACE },
-          { metadata, spec: { ...template.spec, nodeName } },
+          { metadata, spec: { ...DAEMON_POD.spec, nodeName } },
         ),
       );
       const container = {

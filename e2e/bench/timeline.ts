@@ -7,7 +7,7 @@ import type { V1Pod } from '@kubernetes/client-node';
 import { Track } from '../harness/history/recorder.ts';
 
 export interface SeenPod extends KubeObject {
-  /** Only a daemon pod has it. */
+  /** Only a daemon pod has it, while it serves that domain. */
   readonly domainUID: string | undefined;
   readonly nodeName: string | undefined;
   readonly hasClaim: boolean;
@@ -79,6 +79,13 @@ export class Timeline {
       bound: first(({ nodeName }) => nodeName),
       running: first(({ containerID }) => containerID !== undefined),
     };
+  }
+
+  /** When a daemon's pod first had the domain's label. The incumbent's has it from its creation. */
+  assignedAt({ metadata }: SeenPod, domainUID: string): number {
+    const isAssigned = (pod: SeenPod | undefined): boolean =>
+      pod?.metadata.uid === metadata.uid && pod.domainUID === domainUID;
+    return this.#pods.changes.find(({ after }) => isAssigned(after))?.at ?? Number.NaN;
   }
 
   /** When the node's entry last turned Ready. */

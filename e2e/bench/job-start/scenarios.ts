@@ -1,5 +1,6 @@
 import { setTimeout as pause } from 'node:timers/promises';
 import { KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import type { ImexFaults } from '../../harness/nodes/imex-journal.ts';
 import { sinceBoot } from '../../harness/processes/proc.ts';
 import { labelledTemplate, podManifest } from '../../real-nodes/rig/manifests.ts';
 import type { Sample } from '../suite.ts';
@@ -15,9 +16,7 @@ export const CONTAINER_STARTS = "the pod's container starts";
 
 const STAGES: Readonly<Record<keyof Start, string>> = {
   bound: 'the pod is bound',
-  daemonCreated: 'the daemon pod is created',
-  daemonBound: 'the daemon pod is bound',
-  daemonStarted: "the daemon's container starts",
+  assigned: 'a daemon pod has the domain',
   ready: 'the entry is Ready',
   started: CONTAINER_STARTS,
 };
@@ -26,10 +25,10 @@ const ALL_STAGES = Object.keys(STAGES) as (keyof Start)[];
 /** The incumbent ignores it. */
 const KEEP_WARM = { [KEEP_WARM_ANNOTATION]: '10m' };
 /** For the work of the step before to drain. The kubelet looks at its containers once a second, so the phase varies. */
-const calm = (): Promise<void> => pause(2000 + Math.random() * 1000);
+const calm = (): Promise<void> => pause(1000 + Math.random() * 1000);
 /** Long enough for a daemon that is not kept warm to have gone. */
 const RESTART_GAP_MS = 5000;
-/** Longer than the plugin keeps trying. */
+/** Longer than the kubelet plugin keeps trying. */
 const HOLD_MS = 50_000;
 
 /** Seconds from a moment until each stage, on the node that reached it last. */
@@ -38,17 +37,13 @@ function stages(label: string, from: number, starts: readonly Start[], wanted = 
   return Object.fromEntries(wanted.map((stage) => [`${label}: ${STAGES[stage]} (s)`, (last(stage) - from) / 1000]));
 }
 
-async function newDomain(tenant: Tenant): Promise<Sample> {
+async function newDomain(tenant: Tenant, name: string, faults: ImexFaults = {}): Promise<Sample> {
   const domain = await tenant.createDomain();
+  tenant.setImexFaults(faults, domain);
   await calm();
   const createdAt = await tenant.createPods(domain);
-  const starts = await tenant.untilStarted(domain);
-  const label = tenant.nodeCount === 1 ? 'New domain' : `New domain on ${tenant.nodeCount} nodes`;
-  const daemonMs = Math.max(...starts.map(({ ready, daemonStarted }) => ready - daemonStarted));
-  return {
-    ...stages(label, createdAt, starts),
-    [`${label}: from the daemon's container to its Ready (s)`]: daemonMs / 1000,
-  };
+  const label = tenant.nodeCount === 1 ? name : `${name} on ${tenant.nodeCount} nodes`;
+  return stages(label, createdAt, await tenant.untilStarted(domain));
 }
 
 async function replacement(tenant: Tenant): Promise<Sample> {
@@ -75,11 +70,11 @@ async function handOver(tenant: Tenant, label: string, annotations?: typeof KEEP
 
 async function stranded(tenant: Tenant): Promise<Sample> {
   const domain = await tenant.createDomain();
-  tenant.setImexState(domain, 'INITIALIZING');
+  tenant.setImexFaults({ state: 'INITIALIZING' }, domain);
   await tenant.createPods(domain);
   await pause(HOLD_MS);
   await calm();
-  tenant.setImexState(domain, 'READY');
+  tenant.setImexFaults({}, domain);
   const readyAt = sinceBoot();
   return stages('After a hold of 50 s', readyAt, await tenant.untilStarted(domain), ['ready', 'started']);
 }
@@ -102,7 +97,8 @@ async function labelledJob(tenant: Tenant): Promise<Sample> {
 }
 
 export const SCENARIOS = {
-  new: newDomain,
+  new: (tenant: Tenant): Promise<Sample> => newDomain(tenant, 'New domain'),
+  'slow-imex': (tenant: Tenant): Promise<Sample> => newDomain(tenant, 'IMEX takes 1 s', { startDelay: 1 }),
   replacement,
   'hand-over': (tenant: Tenant): Promise<Sample> => handOver(tenant, 'Hand-over'),
   'warm-hand-over': (tenant: Tenant): Promise<Sample> => handOver(tenant, 'Hand-over from a warm domain', KEEP_WARM),

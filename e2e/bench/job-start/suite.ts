@@ -28,10 +28,11 @@ async function startSide(name: SideName, nodeCount: number): Promise<RealSide> {
   if (name === 'ours') {
     await operator.installDriver();
     await operator.follow('Install the chart');
+    await operator.untilIdle();
   } else {
     await operator.installIncumbent();
   }
-  await operator.shell('kubectl -n "$NAMESPACE" rollout status deployments,daemonsets --timeout=3m');
+  await operator.shell('kubectl -n "$NAMESPACE" rollout status deployments --timeout=3m');
   const side = { name, cluster, stop: () => cluster.stop() };
   // Not counted: the first pods on a node also pay for its pod network and for reading the images from disk.
   await runTrial(side, 'new');
@@ -56,7 +57,7 @@ export function jobStart(nodeCount: number, ...scenarios: readonly Scenario[]): 
           samples.push({ side, sample });
           return sample;
         });
-        // A start that misses one of the plugin's checks waits for the next, which a median would hide.
+        // A start that misses one of the kubelet plugin's checks waits for the next, which a median would hide.
         for (const contender of contenders) {
           const own = samples.filter(({ side }) => side === contender).map(({ sample }) => sample);
           const measure = Object.keys(own[0] ?? {}).find((key) => key.includes(CONTAINER_STARTS));

@@ -1,16 +1,17 @@
 import { randomUUID } from 'node:crypto';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { claimTemplates } from '@compute-domains/controller/cache/resources';
-import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import type { V1PodTemplateSpec } from '@kubernetes/client-node';
 import { type Api, JOBS } from '../../harness/control-plane/api.ts';
 import { parseMeta } from '../../harness/history/recorder.ts';
+import type { ImexFaults } from '../../harness/nodes/imex-journal.ts';
 import { sinceBoot } from '../../harness/processes/proc.ts';
 import { until } from '../../harness/wait.ts';
-import { imexFolder } from '../../real-nodes/rig/cluster.ts';
 import { domainManifest, podManifest } from '../../real-nodes/rig/manifests.ts';
+import { setImexFaults } from '../../real-nodes/rig/stand-in.ts';
 import type { SeenPod, Timeline } from '../timeline.ts';
 
 export interface Site {
@@ -27,9 +28,7 @@ export interface Domain {
 /** The steps of a start on one node, in milliseconds since boot. */
 export interface Start {
   readonly bound: number;
-  readonly daemonCreated: number;
-  readonly daemonBound: number;
-  readonly daemonStarted: number;
+  readonly assigned: number;
   readonly ready: number;
   readonly started: number;
 }
@@ -59,15 +58,12 @@ export class Tenant {
     return { name, uid: parseMeta(raw).metadata.uid };
   }
 
-  /** Resolves once the controller has made the domain's children. */
+  /** Resolves once the controller has made the domain's claim template. */
   async createDomain(annotations?: Readonly<Record<string, string>>): Promise<Domain> {
     const { name, uid } = await this.submitDomain(annotations);
-    const labelSelector = `${DOMAIN_LABEL}=${uid}`;
-    const children = [claimTemplates('resource.k8s.io/v1'), DAEMON_SETS];
-    await until('its children', async () => {
-      const lists = await Promise.all(children.map((resource) => this.#api.list({ resource, labelSelector })));
-      return lists.flat().length === 3;
-    });
+    await until('its template', () =>
+      this.#api.get({ resource: claimTemplates('resource.k8s.io/v1'), namespace, name }),
+    );
     return { name, uid };
   }
 
@@ -86,7 +82,7 @@ export class Tenant {
     await this.#api.create({ resource: JOBS, namespace }, job);
   }
 
-  /** The domain of the first daemon pod to appear. */
+  /** The first domain that a daemon serves. */
   untilDaemonPod(): Promise<string> {
     return until('a daemon pod', () => this.#timeline.daemons[0]?.domainUID, PATIENT);
   }
@@ -106,9 +102,7 @@ export class Tenant {
     );
     return pairs.map(({ worker, daemon }) => ({
       bound: timeline.timesOf(worker).bound,
-      daemonCreated: timeline.timesOf(daemon).created,
-      daemonBound: timeline.timesOf(daemon).bound,
-      daemonStarted: this.#containerStart(daemon),
+      assigned: timeline.assignedAt(daemon, uid),
       ready: timeline.readyAt(worker, uid),
       started: this.#containerStart(worker),
     }));
@@ -119,26 +113,24 @@ export class Tenant {
     await until('the pods to go', () => this.#timeline.workers.length === 0, { ...PATIENT, intervalMs: 5 });
   }
 
-  /** Sets what the stand-in IMEX of a domain answers on every node. */
-  setImexState({ uid }: Domain, state: 'INITIALIZING' | 'READY'): void {
-    for (const node of this.#site.nodes) {
-      const folder = imexFolder(this.#site.folder, node, uid);
-      mkdirSync(folder, { recursive: true });
-      writeFileSync(path.join(folder, 'stand-in.faults'), `state=${state}\n`);
-    }
+  /** For the stand-in IMEX on every node. */
+  setImexFaults(faults: ImexFaults, domain?: Domain): void {
+    for (const node of this.#site.nodes) setImexFaults(this.#site.folder, node, faults, domain?.uid);
   }
 
   async leave(): Promise<void> {
     for (const job of await this.#api.list({ resource: JOBS })) {
       await this.#api.delete(refTo(JOBS, parseMeta(job)), { propagationPolicy: 'Background' });
     }
+    this.setImexFaults({});
     await this.deletePods();
-    const domains = (): Promise<unknown[]> => this.#api.list({ resource: DOMAINS });
+    const domains = (): Promise<unknown[]> => this.#api.list({ resource: DOMAINS, namespace });
     for (const domain of await domains()) await this.#api.delete(refTo(DOMAINS, parseMeta(domain)));
     const isEmpty = async (): Promise<boolean> =>
       this.#timeline.daemons.length === 0 &&
       (await domains()).length === 0 &&
-      (await this.#api.list({ resource: NODES, labelSelector: DOMAIN_LABEL })).length === 0;
+      (await this.#api.list({ resource: NODES, labelSelector: `!${DOMAIN_LABEL},!${HINT_LABEL}` })).length ===
+        this.nodeCount;
     await until('the domains to go', isEmpty, { ...PATIENT, intervalMs: 200 });
   }
 
