@@ -1,29 +1,57 @@
-/** What matters of a controller that knows nothing of hints: NVIDIA's, or this project's first release. */
+/** What matters of a controller that gives each domain a DaemonSet: NVIDIA's, or this project's first release. */
 import { CLIQUES_GATE } from '@compute-domains/api/gates';
-import { DAEMON_CONTAINER, DOMAIN_LABEL, FINALIZER, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
-import { NODES, type ObjectRef, refTo } from '@compute-domains/kube/client/resource';
-import { CHILDREN, DAEMON_SET, DOMAIN, DOMAIN_UID, daemonPodsIn, MAX_NODES, ownedIn } from './fixtures.ts';
+import { hintMetadata } from '@compute-domains/api/hint';
+import { DAEMON_CONTAINER, DOMAIN_LABEL, daemonSetName, FINALIZER, TARGET_LABEL } from '@compute-domains/api/names';
+import { DAEMON_SETS, NODES, type ObjectRef, refTo } from '@compute-domains/kube/client/resource';
+import {
+  CHILDREN,
+  channelOf,
+  DOMAIN,
+  DOMAIN_UID,
+  DRIVER_NAMESPACE,
+  MAX_NODES,
+  ownedIn,
+  RESIDENTS,
+  TEMPLATES,
+} from './fixtures.ts';
 import type { ModelStore } from './model-store.ts';
 
-export type EarlierController = 'nvidia' | 'release';
-
-/** It makes a DaemonSet that follows only the plugin's label. The release also gives an idle one that shape. */
-export function setUpAs(controller: EarlierController, server: ModelStore): void {
-  const labels = { [DOMAIN_LABEL]: DOMAIN_UID };
-  const isRelease = controller === 'release';
+/** It makes the children that are missing. Its DaemonSet follows only the kubelet plugin's label. */
+export function setUpAsEarlierController(server: ModelStore, domainUID: string): void {
+  const labels = { [DOMAIN_LABEL]: domainUID };
+  const name = daemonSetName(domainUID);
+  const create = (target: ObjectRef, more: object, spec?: object): void => {
+    const metadata = { name: target.name, labels: { ...labels, ...more }, finalizers: [FINALIZER] };
+    server.write({ verb: 'create', target, body: { metadata, spec } });
+  };
   const env = [
     { name: 'MAX_NODES_PER_IMEX_DOMAIN', value: String(MAX_NODES) },
     { name: 'FEATURE_GATES', value: `${CLIQUES_GATE}=true,` },
-    ...(isRelease ? [{ name: 'DNS_NAME_FORMAT', value: 'plain' }] : []),
+    { name: 'DNS_NAME_FORMAT', value: 'plain' },
   ];
-  const template = { spec: { nodeSelector: labels, containers: [{ name: DAEMON_CONTAINER, env }] } };
-  const annotations = isRelease ? { [TEMPLATE_HASH_ANNOTATION]: 'of-the-release' } : undefined;
-  const spec = { updateStrategy: { type: isRelease ? 'OnDelete' : 'RollingUpdate' }, template };
-  const metadata = { name: DAEMON_SET.name, labels, annotations, finalizers: [FINALIZER] };
-  if (!server.get(DAEMON_SET)) server.write({ verb: 'create', target: DAEMON_SET, body: { metadata, spec } });
-  else if (isRelease && daemonPodsIn(server).length === 0) {
-    server.write({ verb: 'update', target: DAEMON_SET, body: { metadata: { annotations }, spec } });
-  }
+  const spec = {
+    nodeSelector: labels,
+    containers: [{ name: DAEMON_CONTAINER, env }],
+    resourceClaims: [{ resourceClaimTemplateName: name }],
+  };
+  create({ resource: TEMPLATES, namespace: DRIVER_NAMESPACE, name }, { [TARGET_LABEL]: 'Daemon' });
+  create(
+    { resource: DAEMON_SETS, namespace: DRIVER_NAMESPACE, name },
+    {},
+    { template: { metadata: { labels }, spec } },
+  );
+  create(
+    { resource: TEMPLATES, namespace: DOMAIN.namespace, name: channelOf(domainUID) },
+    { [TARGET_LABEL]: 'Workload' },
+  );
+}
+
+/** The operator's steps before the earlier controller starts: no new resident daemon, and none on a node without a job. */
+export function prepareRollback(server: ModelStore): void {
+  const nodeSelectorTerms = [{ matchExpressions: [{ key: DOMAIN_LABEL, operator: 'Exists' }] }];
+  const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
+  server.edit(RESIDENTS, { spec: { template: { spec: { affinity, schedulingGates: [{ name: 'rolled-back' }] } } } });
+  for (const node of server.list(NODES)) server.edit(refTo(NODES, node), { metadata: hintMetadata(undefined) });
 }
 
 /** It removes all that it knows of, and so leaves the hints. */
@@ -33,10 +61,10 @@ export function tearDownAsEarlierController(server: ModelStore): void {
     const finalizers = server.get(ref)?.metadata.finalizers?.filter((finalizer) => finalizer !== FINALIZER);
     if (finalizers) server.edit(ref, { metadata: { finalizers } });
   };
-  server.remove(DOMAIN);
-  for (const node of ownedIn(server, NODES)) {
+  removeForGood(DOMAIN);
+  for (const node of ownedIn(server, NODES, DOMAIN_UID)) {
     server.edit(refTo(NODES, node), { metadata: { labels: { [DOMAIN_LABEL]: null } } });
   }
-  for (const kind of CHILDREN.keys()) for (const child of ownedIn(server, kind)) removeForGood(refTo(kind, child));
-  removeForGood(DOMAIN);
+  for (const kind of CHILDREN.keys())
+    for (const child of ownedIn(server, kind, DOMAIN_UID)) removeForGood(refTo(kind, child));
 }

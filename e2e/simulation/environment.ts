@@ -2,6 +2,7 @@ import type { ApiError } from '@compute-domains/kube/client/api-error';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Random } from '@compute-domains/service/random';
 import type { Milestone } from './fixtures.ts';
+import type { ModelImex } from './imex.ts';
 import type { ModelStore, Stored } from './model-store.ts';
 import type { Sabotage } from './sabotage.ts';
 import type { VirtualTime } from './virtual-time.ts';
@@ -12,8 +13,8 @@ export type Author =
   | {
       readonly kind: 'daemon';
       readonly nodeName: string;
-      /** The node ID of its IMEX, if that was ready. */
-      readonly readyIndex: number | undefined;
+      /** Its IMEX, if that was ready. */
+      readonly ready: ModelImex | undefined;
     };
 
 /** A request as a fault sees it. */
@@ -31,11 +32,21 @@ export interface RequestFault {
   readonly until: number;
 }
 
+/** Hears what each IMEX process does. */
+export interface ImexJudge {
+  onStart(imex: ModelImex): void;
+  /** It may read its files now. */
+  onRead(imex: ModelImex): void;
+  /** Its daemon has told it to stop. */
+  onStop(imex: ModelImex): void;
+}
+
 /** What the simulated programs and nodes share. */
 export interface Environment {
   readonly time: VirtualTime;
   readonly random: Random;
   readonly server: ModelStore;
+  readonly imexJudge: ImexJudge;
   readonly sabotage: Sabotage | undefined;
   /** Faults of the server, which meet the requests of every program. */
   readonly requestFaults: RequestFault[];

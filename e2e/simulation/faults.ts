@@ -1,11 +1,26 @@
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_ANNOTATION, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import type { ControllerSettings } from '@compute-domains/controller/flags';
 import { DAEMON_SETS, EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { CALL_LIMIT_MS } from '../real-nodes/plugin/rules.ts';
-import { setUpAs, tearDownAsEarlierController } from './earlier-controller.ts';
+import { prepareRollback, setUpAsEarlierController, tearDownAsEarlierController } from './earlier-controller.ts';
 import type { RequestFault } from './environment.ts';
-import { ANOTHER_DOMAIN_UID, CHILDREN, CLAIMS, DOMAIN, DOMAIN_UID, KEEP_WARM_SECONDS, ownedIn } from './fixtures.ts';
+import {
+  ANOTHER_DOMAIN_UID,
+  CHILDREN,
+  CLAIMS,
+  DOMAIN,
+  DOMAIN_UID,
+  DOMAIN_UIDS,
+  domainWith,
+  GANG_NAMESPACE,
+  HOLDER,
+  KEEP_WARM_SECONDS,
+  POOL_LABEL,
+  RESIDENTS,
+} from './fixtures.ts';
 import { Machine } from './machine.ts';
 import type { Program } from './program.ts';
+import type { Workload } from './workload.ts';
 import type { World } from './world.ts';
 
 export interface Fault {
@@ -58,6 +73,37 @@ function replaceControllers(world: World): void {
   for (const number of [0, 1]) replaceController(world, number, (old) => old.terminate());
 }
 
+function upgrade(world: World, values: Partial<ControllerSettings>): void {
+  world.values = { ...world.values, ...values };
+  replaceControllers(world);
+}
+
+function newerImage({ values }: World): Partial<ControllerSettings> {
+  return { image: `${values.image ?? 'image'}-newer` };
+}
+
+/** For a fault whose later steps would otherwise come after the world has been taken for settled. */
+function later(world: World, ms: number, step: () => void): void {
+  world.time.after(ms, step);
+  world.faultsEndAt = Math.max(world.faultsEndAt, world.time.now + ms);
+}
+
+/** Ends a node's job, and calls back once its hint is no longer in use. */
+function afterJob(world: World, target: number, step: (workload: Workload, domainUID: string) => void): void {
+  const workload = pick(world.workloads, target);
+  const domainUID = workload?.placed?.domainUID;
+  if (!workload || !domainUID) return;
+  workload.end(true);
+  const unsubscribe = world.server.subscribe(NODES.plural, ({ after }) => {
+    const { name, labels, annotations } = after?.metadata ?? {};
+    if (name !== workload.nodeName || labels?.[DOMAIN_LABEL] || annotations?.[HINT_ANNOTATION]?.includes('true'))
+      return;
+    unsubscribe();
+    later(world, 10, () => step(workload, domainUID));
+  });
+  world.time.after(5000, unsubscribe);
+}
+
 function relabelNode(world: World, target: number): void {
   const { server, machines, shape } = world;
   replacePod(world, target, ANOTHER_DOMAIN_UID);
@@ -74,7 +120,6 @@ export const FAULTS = {
     const clock = pick(world.programs, target >> 1)?.clock;
     if (!clock) return;
     clock.wallOffsetMs += target % 2 ? 60_000 : -60_000;
-    world.hasClockAhead ||= clock.wallOffsetMs > 0;
   }),
   slowEvents: onRequests(2, 'hold', ({ plural }) => plural === EVENTS.plural),
   failingEvents: onRequests(1, 'fail', ({ plural }) => plural === EVENTS.plural),
@@ -93,6 +138,13 @@ export const FAULTS = {
       until,
     });
     world.cliquesHeldUntil = Math.max(world.cliquesHeldUntil, until);
+  }),
+  slowStatus: fault(3, (world, target, ms) => {
+    const until = world.time.now + ms;
+    const matches: RequestFault['matches'] = ({ verb, plural }) => verb !== 'list' && plural === DOMAINS.plural;
+    world.requestFaults.push({ matches, effect: 'hold', until });
+    world.statusHeldUntil = Math.max(world.statusHeldUntil, until);
+    if (target % 2) pick(world.workloads, target >> 1)?.end(false);
   }),
   crowd: fault(1, ({ server, requestFaults, time }, _, ms) => {
     requestFaults.push({ matches: ({ namespace }) => namespace === 'crowd', effect: 'hold', until: time.now + ms });
@@ -115,6 +167,9 @@ export const FAULTS = {
     const plural = pick([DOMAINS.plural, NODES.plural, DAEMON_SETS.plural, CLAIMS.plural], target >> 1) ?? '';
     stallWatch(world, pick(world.controllers, target), plural, ms);
   }),
+  stallDaemonWatch: fault(3, (world, target, ms) =>
+    stallWatch(world, pick(world.daemons, target >> 1), target % 2 ? NODES.plural : PODS.plural, ms),
+  ),
   freeze: fault(4, ({ programs, time }, target, ms) => {
     const program = pick(programs, target);
     if (program) program.clock.frozenUntil = Math.max(program.clock.frozenUntil, time.now + ms);
@@ -157,7 +212,7 @@ export const FAULTS = {
   killController: fault(2, (world, target) => replaceController(world, target, (old) => old.kill())),
   crashImex: fault(5, ({ daemons }, target) => pick(daemons, target)?.crashImex()),
   failFiles: fault(1, ({ daemons, time }, target, ms) =>
-    Object.assign(pick(daemons, target) ?? {}, { filesFailUntil: time.now + ms }),
+    Object.assign(pick(daemons, target)?.pod.workspace ?? {}, { failsUntil: time.now + ms }),
   ),
   throwInDaemon: fault(2, ({ daemons }, target) => Object.assign(pick(daemons, target) ?? {}, { throwsNext: true })),
   killDaemon: fault(3, ({ machines }, target) => pick(machines, target)?.killDaemon()),
@@ -177,15 +232,22 @@ export const FAULTS = {
     if (!first?.powered) return;
     const second = new Machine(machines.length, first.name, first.cliqueID, world);
     machines.push(second);
-    time.after(ms, () => Object.assign(second, { isRetired: true }).forceDeletePod(false));
+    time.after(ms, () => {
+      second.isRetired = true;
+      second.forceDeletePod(false);
+      second.notice();
+    });
   }),
   reuseAddresses: fault(2, ({ machines }) => {
     for (const machine of machines) machine.reusesAddress = true;
   }),
   moveNode: fault(2, ({ machines }, target) => {
     const machine = pick(machines, target);
-    if (machine) machine.cliqueID = machine.cliqueID === 'a' ? 'b' : 'a';
-    machine?.forceDeletePod(false);
+    if (!machine) return;
+    machine.cliqueID = machine.cliqueID === 'a' ? 'b' : 'a';
+    machine.setDiscoveryLabels(true);
+    // An idle daemon is left to notice by itself.
+    if (machine.pod?.domainUID) machine.forceDeletePod(false);
   }),
   eraseEntry: fault(3, ({ server }, target) => {
     const clique = pick(server.list(CLIQUES), target);
@@ -196,10 +258,31 @@ export const FAULTS = {
     const clique = pick(server.list(CLIQUES), target);
     if (clique) server.remove(refTo(CLIQUES, clique));
   }),
-  deleteChild: fault(1, ({ server }, target) => {
-    const children = [...CHILDREN.keys()].flatMap((kind) => ownedIn(server, kind).map((child) => refTo(kind, child)));
-    const child = pick(children, target);
-    if (child) server.remove(child);
+  deleteChild: fault(1, ({ server, machines }, target) => {
+    const children = [...CHILDREN].flatMap((kind) => server.list(kind).map((child) => refTo(kind, child)));
+    const child = pick(
+      children.filter(({ namespace }) => namespace !== GANG_NAMESPACE),
+      target,
+    );
+    if (!child) return;
+    // An adopted daemon has no other owner than its DaemonSet.
+    const uid = server.get(child)?.metadata.labels?.[DOMAIN_LABEL];
+    for (const pod of child.resource === DAEMON_SETS && uid ? machines.flatMap(({ pods }) => pods) : [])
+      pod.isDoomed ||= pod.fixedDomainUID === uid;
+    server.remove(child);
+  }),
+  deleteHolder: fault(1, ({ server }) => server.remove(HOLDER)),
+  deleteDaemonSet: fault(1, ({ server }) => server.remove(RESIDENTS)),
+  loseDiscoveryLabels: fault(2, (world, target, ms) => {
+    const machine = pick(world.machines, target);
+    machine?.setDiscoveryLabels(false);
+    if (target < 45) later(world, ms, () => machine?.setDiscoveryLabels(true));
+  }),
+  cordon: fault(2, (world, target, ms) => {
+    const machine = pick(world.machines, target >> 1);
+    machine?.setCordon(true);
+    if (target % 2) world.workloads.find(({ nodeName }) => nodeName === machine?.name)?.end(false);
+    if (target < 45) later(world, ms, () => machine?.setCordon(false));
   }),
   losePower: fault(1, ({ machines }, target) => pick(machines, target)?.losePower()),
   staleTakeover: fault(1, (world, target, ms) => {
@@ -212,6 +295,14 @@ export const FAULTS = {
   }),
   restartJob: fault(5, (world, target) => replacePod(world, target, DOMAIN_UID)),
   endJob: fault(3, ({ workloads }, target) => pick(workloads, target)?.end(target >= 45)),
+  returnToLeavingDaemon: fault(3, (world, target, ms) =>
+    afterJob(world, target, (workload, domainUID) => {
+      const daemon = world.daemons.find(({ pod }) => pod.self.nodeName === workload.nodeName);
+      stallWatch(world, daemon, NODES.plural, ms + 1500);
+      later(world, ms + 1500, () => {});
+      workload.submit(domainUID);
+    }),
+  ),
   changeKeepWarm: fault(1, ({ server }, target) => {
     server.edit(DOMAIN, {
       metadata: { annotations: { [KEEP_WARM_ANNOTATION]: `${pick(KEEP_WARM_SECONDS, target)}s` } },
@@ -225,21 +316,42 @@ export const FAULTS = {
     world.faultsEndAt = Math.max(world.faultsEndAt, world.time.now + CALL_LIMIT_MS + ms);
     replacePod(world, target, DOMAIN_UID);
   }),
-  upgrade: fault(1, (world) => {
-    world.image += '-newer';
-    replaceControllers(world);
-  }),
+  upgrade: fault(1, (world) => upgrade(world, newerImage(world))),
+  changePeerSettings: fault(2, (world, target) =>
+    upgrade(world, {
+      dnsNameFormat: target % 2 ? 'plain' : 'hashed',
+      overrides: new Map([['LOG_LEVEL', String(target % 3)]]),
+    }),
+  ),
+  changePlacement: fault(1, (world, target) =>
+    upgrade(world, { daemonNodeSelector: target % 3 === 2 ? {} : { [POOL_LABEL]: String(target % 3) } }),
+  ),
+  upgradeBeforeJob: fault(2, (world, target, ms) =>
+    afterJob(world, target, (workload) => {
+      const matches: RequestFault['matches'] = ({ verb, plural }) => verb === 'delete' && plural === PODS.plural;
+      world.requestFaults.push({ matches, effect: 'hold', until: world.time.now + 4000 + ms });
+      later(world, 4000 + ms, () => {});
+      upgrade(world, newerImage(world));
+      later(world, 2000 + ms / 2, () => workload.submit(pick(DOMAIN_UIDS, target >> 2) ?? DOMAIN_UID));
+    }),
+  ),
   rollBack: fault(4, (world, target, ms) => {
     const { controllers, server, time, shape } = world;
     if (!shape.job) return;
     for (const controller of controllers) controller.terminate();
     time.after(ms / 2, () => {
+      // Two controllers must never run at once, so the operator waits for ours to have gone.
+      if (world.programs.some((program) => controllers.some((controller) => controller === program))) return;
+      if (target % 4 > 0) prepareRollback(server);
       if (target % 3 === 0 || server.get(DOMAIN)?.metadata.deletionTimestamp) tearDownAsEarlierController(server);
-      else if (server.get(DOMAIN)) setUpAs(target % 2 ? 'nvidia' : 'release', server);
+      for (const uid of DOMAIN_UIDS) {
+        const domain = domainWith(server, uid);
+        if (domain && !domain.metadata.deletionTimestamp) setUpAsEarlierController(server, uid);
+      }
     });
     time.after(ms, () => replaceControllers(world));
   }),
-  relabelNode: fault(2, relabelNode),
+  relabelNode: fault(5, relabelNode),
   deleteUnderNewPod: fault(1, (world, target, ms) => {
     const { workloads, time, server } = world;
     if (workloads.length === 0) return;

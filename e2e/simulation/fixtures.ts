@@ -1,11 +1,12 @@
-import { DOMAIN_LABEL, DOMAINS, daemonSetName } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, DOMAINS, HOLDER_DOMAIN, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import { claimTemplates, resourceClaims } from '@compute-domains/controller/cache/resources';
-import { DAEMON_SETS, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, type ObjectRef, type Resource } from '@compute-domains/kube/client/resource';
 import type { ModelStore, Stored } from './model-store.ts';
 
 export const DOMAIN_UID = 'domain-uid';
-/** A live domain that takes nodes from the first. Its daemons are not run, and where there are no pods it has no spec. */
+/** It takes turns with the first on the nodes, and is never deleted. Where there are no pods it has no spec. */
 export const ANOTHER_DOMAIN_UID = 'another-domain';
+export const DOMAIN_UIDS = [DOMAIN_UID, ANOTHER_DOMAIN_UID] as const;
 export const DRIVER_NAMESPACE = 'driver';
 export const DOMAIN: ObjectRef = { resource: DOMAINS, namespace: 'team', name: 'training' };
 export const GANG_NAMESPACE = 'tenant';
@@ -13,16 +14,13 @@ export const CLAIM_API = 'resource.k8s.io/v1';
 export const TEMPLATES: Resource = claimTemplates(CLAIM_API);
 export const CLAIMS: Resource = resourceClaims(CLAIM_API);
 export const JOBS: Resource = { apiVersion: 'batch/v1', kind: 'Job', plural: 'jobs' };
-export const DAEMON_SET: ObjectRef = {
-  resource: DAEMON_SETS,
-  namespace: DRIVER_NAMESPACE,
-  name: daemonSetName(DOMAIN_UID),
-};
-/** The kinds of a domain's children, and how many it has of each. */
-export const CHILDREN: ReadonlyMap<Resource, number> = new Map([
-  [TEMPLATES, 2],
-  [DAEMON_SETS, 1],
-]);
+export const RESIDENTS: ObjectRef = { resource: DAEMON_SETS, namespace: DRIVER_NAMESPACE, name: RESIDENT_DAEMON_SET };
+export const HOLDER: ObjectRef = { resource: DOMAINS, namespace: DRIVER_NAMESPACE, name: HOLDER_DOMAIN };
+/** The kinds of a domain's children. Only an adopted domain has a DaemonSet. */
+export const CHILDREN: ReadonlySet<Resource> = new Set([TEMPLATES, DAEMON_SETS]);
+/** A label of GPU feature discovery, and one that every other node has for an operator to select by. */
+export const GPU_LABEL = 'nvidia.com/gpu.present';
+export const POOL_LABEL = 'pool';
 /** Few enough for a clique to overflow. */
 export const MAX_NODES = 3;
 /** Never, for less time than a world takes to settle, and for longer than any schedule. */
@@ -30,13 +28,25 @@ export const KEEP_WARM_SECONDS = [0, 4, 3600] as const;
 /** The message of every error that a fault causes. Any other error in a log is a bug. */
 export const INJECTED = 'injected';
 
-/** The objects of one kind that have the first domain's label. */
-export function ownedIn(server: ModelStore, resource: Resource): Stored[] {
-  return server.list(resource).filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID);
+/** The name of a domain's claim template. */
+export function channelOf(domainUID: string): string {
+  return `channel-of-${domainUID}`;
 }
 
-export function daemonPodsIn(server: ModelStore): Stored[] {
-  return ownedIn(server, PODS);
+export function domainWith(server: ModelStore, uid: string): Stored | undefined {
+  return server.get(uid === DOMAIN_UID ? DOMAIN : { resource: DOMAINS, name: uid });
+}
+
+/** The objects of one kind that have a domain's label. */
+export function ownedIn(server: ModelStore, resource: Resource, domainUID: string): Stored[] {
+  return server.list(resource).filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === domainUID);
+}
+
+/** The domains whose nodes the resident DaemonSet avoids. */
+export function adoptedDomainsIn(server: ModelStore): readonly string[] {
+  const affinity = server.get(RESIDENTS)?.spec?.template?.spec?.affinity?.nodeAffinity;
+  const [busy] = affinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
+  return busy?.matchExpressions?.find(({ operator }) => operator === 'NotIn')?.values ?? [];
 }
 
 /** The states that the schedules must reach for a clean run to mean anything. */
@@ -68,6 +78,15 @@ export const MILESTONES = [
   'teardown held',
   'dead hint swept',
   'busy DaemonSet updated',
+  'idle daemon replaced',
+  'daemon renewed its pod',
+  'daemon outlived its DaemonSet',
+  'node changed hands',
+  'job came back',
+  "peers' settings used",
+  'restart recorded',
+  'domain stayed adopted',
+  'adopted DaemonSet retired',
   'labelled pod has its domain',
   "user's domain had the name",
   'automatic domain deleted',

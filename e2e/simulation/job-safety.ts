@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { hasFinalizer } from '@compute-domains/api/children';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL, RESIDENT_LABEL, TARGET_LABEL } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Author } from './environment.ts';
-import { CHILDREN, DOMAIN, DOMAIN_UID, daemonPodsIn } from './fixtures.ts';
+import { CHILDREN, DOMAIN, DOMAIN_UID } from './fixtures.ts';
 import { type Change, isDeletion } from './model-store.ts';
 import { isProtected } from './shape.ts';
 import type { World } from './world.ts';
@@ -15,9 +15,8 @@ export class JobSafety {
 
   constructor(world: World) {
     this.#world = world;
-    world.server.subscribe(DOMAINS.plural, () => {
-      const change = world.server.history.at(-1);
-      const isOurs = change?.before?.metadata.uid === DOMAIN_UID;
+    world.server.subscribe(DOMAINS.plural, (change) => {
+      const isOurs = change.before?.metadata.uid === DOMAIN_UID;
       if (isOurs && isDeletion(change)) this.#deletedAt = world.time.now;
     });
   }
@@ -28,8 +27,29 @@ export class JobSafety {
     if (plural === NODES.plural) this.#checkNode(change);
     if (plural === DAEMON_SETS.plural) this.#checkDaemonSet(change);
     if (plural === PODS.plural) this.#require(before?.status?.phase !== 'Running', 'a running pod was changed');
-    if (isDeletion(change) && [CLIQUES, ...CHILDREN.keys()].some((resource) => resource.plural === plural)) {
-      this.#require(before?.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID, `another domain's ${plural} were deleted`);
+    if (isDeletion(change)) this.#checkDeletion(change);
+  }
+
+  /** Whether a pod that was placed before the domain's deletion holds it. One that is placed later may come just too late. */
+  get isHeld(): boolean {
+    const { server, shape, workloads } = this.#world;
+    const domain = server.get(DOMAIN);
+    const isUsed = workloads.some(
+      ({ placed }) => placed?.domainUID === DOMAIN_UID && placed.placedAt < this.#deletedAt,
+    );
+    return isUsed && isProtected(shape) && domain !== undefined && hasFinalizer(domain);
+  }
+
+  /** What the loss of an adopted domain's DaemonSet, or of a daemon's pod, does to a job is judged where its IMEX is. */
+  #checkDeletion({ plural, before }: Change): void {
+    const labels = before?.metadata.labels ?? {};
+    if (labels[RESIDENT_LABEL]) {
+      this.#require(plural === PODS.plural, `the resident daemons' ${plural} were deleted`);
+      if (!labels[DOMAIN_LABEL]) this.#world.reach('idle daemon replaced');
+    } else if (plural === DAEMON_SETS.plural || labels[TARGET_LABEL] === 'Daemon') {
+      if (!this.#world.server.get(DOMAIN)?.metadata.deletionTimestamp) this.#world.reach('adopted DaemonSet retired');
+    } else if ([CLIQUES, ...CHILDREN].some((resource) => resource.plural === plural)) {
+      this.#require(labels[DOMAIN_LABEL] === DOMAIN_UID, `another domain's ${plural} were deleted`);
       this.#checkTeardown(`${plural} were deleted`);
     }
   }
@@ -48,26 +68,17 @@ export class JobSafety {
     this.#checkTeardown('a node was unlabelled');
   }
 
-  /** A pod that is placed after the deletion may come just too late to hold it. */
   #checkTeardown(what: string): void {
-    const { server, shape, workloads } = this.#world;
-    const domain = server.get(DOMAIN);
+    const domain = this.#world.server.get(DOMAIN);
     if (!domain) return;
     this.#require(domain.metadata.deletionTimestamp !== undefined, `${what} while the domain was live`);
-    const isUsed = workloads.some(
-      ({ placed }) => placed?.domainUID === DOMAIN_UID && placed.placedAt < this.#deletedAt,
-    );
-    this.#require(
-      !(isUsed && isProtected(shape) && hasFinalizer(domain)),
-      `${what} while a pod holds the protected domain`,
-    );
+    this.#require(!this.isHeld, `${what} while a pod holds the protected domain`);
   }
 
   #checkDaemonSet({ before, after }: Change): void {
-    if (!before || !after || isDeepStrictEqual(before.spec?.template, after.spec?.template)) return;
+    if (!before || !after || isDeepStrictEqual(before.spec, after.spec)) return;
+    this.#require(!after.metadata.labels?.[DOMAIN_LABEL], "an adopted domain's DaemonSet was changed");
     this.#require(after.spec?.updateStrategy?.type === 'OnDelete', 'a DaemonSet was rolled');
-    if (after.metadata.labels?.[DOMAIN_LABEL] === DOMAIN_UID && daemonPodsIn(this.#world.server).length > 0) {
-      this.#world.reach('busy DaemonSet updated');
-    }
+    if (this.#world.daemons.some(({ serving }) => serving)) this.#world.reach('busy DaemonSet updated');
   }
 }

@@ -1,12 +1,12 @@
 import { CONTROLLER_NAME, DOMAINS } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client, List, Selection, WatchEnd, WatchOptions } from '@compute-domains/kube/client/client';
-import type { Collection, ObjectRef } from '@compute-domains/kube/client/resource';
+import { type Collection, NODES, type ObjectRef } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Clock } from '@compute-domains/service/clock';
 import type { Author, Environment, RequestFault, RequestInfo } from './environment.ts';
 import { INJECTED } from './fixtures.ts';
-import { type Stored, selects } from './model-store.ts';
+import { type Stored, selectorOf } from './model-store.ts';
 import { SKIPPED_READS, sabotaged } from './sabotage.ts';
 
 /** Each way. */
@@ -37,6 +37,8 @@ export class ModelClient implements Client {
   readonly #clock: Clock;
   readonly #author: () => Author;
   readonly #open = new Set<Cut>();
+  /** As a watch has last shown it. */
+  #lastNode: unknown;
 
   constructor(environment: Environment, clock: Clock, author: () => Author) {
     this.#environment = environment;
@@ -53,7 +55,9 @@ export class ModelClient implements Client {
   }
 
   getOrThrow(target: ObjectRef, options: CallOptions = {}): Promise<unknown> {
-    const { server } = this.#environment;
+    const { server, sabotage } = this.#environment;
+    if (sabotage === 'node-read' && target.resource === NODES && this.#lastNode && this.#author().kind === 'daemon')
+      return Promise.resolve(this.#lastNode);
     return this.#request(
       'get',
       target,
@@ -76,7 +80,7 @@ export class ModelClient implements Client {
     if (lane === 'status-reads') this.#environment.reach('takeover read');
     if (sabotage && lane && SKIPPED_READS[sabotage] === lane) return { items: [], resourceVersion: '0' };
     const { objects, resourceVersion } = await this.#request('list', selection, options, () => ({
-      objects: server.list(selection.resource).filter((object) => selects(selection, object)),
+      objects: server.list(selection.resource).filter(selectorOf(selection)),
       resourceVersion: server.version,
     }));
     return { items: objects.flatMap((object) => parse(object) ?? []), resourceVersion };
@@ -96,6 +100,7 @@ export class ModelClient implements Client {
   watch(selection: Selection, after: string, { signal, onEvent }: WatchOptions): Promise<WatchEnd> {
     const { server, time, sabotage } = this.#environment;
     const { plural } = selection.resource;
+    const selects = selectorOf(selection);
     return new Promise((resolve, reject) => {
       let position = Number(after);
       let cancelDelivery: (() => void) | undefined;
@@ -103,7 +108,7 @@ export class ModelClient implements Client {
         for (let change = server.history[position]; change; change = server.history[++position]) {
           if (change.plural !== plural) continue;
           const [before, now] = [change.before, change.after].map((object) =>
-            object && selects(selection, object) ? object : undefined,
+            object && selects(object) ? object : undefined,
           );
           const object = now ?? before;
           if (!object) continue;
@@ -117,6 +122,7 @@ export class ModelClient implements Client {
         const event = time.now >= (this.stalledWatches.get(plural) ?? 0) && nextEvent();
         if (event) {
           position++;
+          if (sabotage === 'node-read' && plural === NODES.plural) this.#lastNode = event.read().object;
           onEvent(event);
         }
         if (this.#open.has(cut)) schedule();

@@ -4,17 +4,33 @@ import type { Meta } from '@compute-domains/api/meta';
 import { DOMAINS } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
 import type { Selection } from '@compute-domains/kube/client/client';
-import { type Collection, NODES, type ObjectRef, PODS, type Resource } from '@compute-domains/kube/client/resource';
+import {
+  type Collection,
+  DAEMON_SETS,
+  NODES,
+  type ObjectRef,
+  PODS,
+  type Resource,
+} from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { V1DaemonSetSpec } from '@kubernetes/client-node';
 import { CLAIMS, JOBS } from './fixtures.ts';
 import { jsonPatch, mergePatch, overWire } from './patches.ts';
 
+export interface Owner {
+  readonly uid: string;
+  readonly kind: string;
+}
+
 export interface Stored {
-  readonly metadata: Meta & { readonly ownerReferences?: readonly { readonly uid: string }[] };
+  readonly metadata: Meta & { readonly ownerReferences?: readonly Owner[] };
   readonly daemons?: readonly Entry[];
-  /** A DaemonSet's, a pod's or a lease's. */
-  readonly spec?: Partial<V1DaemonSetSpec> & { readonly nodeName?: string; readonly holderIdentity?: string };
+  /** A DaemonSet's, a pod's, a Node's or a lease's. */
+  readonly spec?: Partial<V1DaemonSetSpec> & {
+    readonly nodeName?: string;
+    readonly unschedulable?: boolean;
+    readonly holderIdentity?: string;
+  };
   /** A domain's or a pod's. */
   readonly status?: Partial<DomainStatus> & { readonly podIP?: string; readonly phase?: string };
 }
@@ -32,24 +48,23 @@ export function isDeletion({ before, after }: Change): boolean {
   );
 }
 
+const FIELDS: Readonly<Record<string, (object: Stored) => string | undefined>> = {
+  'metadata.name': ({ metadata }) => metadata.name,
+  'metadata.namespace': ({ metadata }) => metadata.namespace,
+  'spec.nodeName': ({ spec }) => spec?.nodeName,
+  'status.phase': ({ status }) => status?.phase,
+};
+
 /** The selectors that the programs use: one label, with or without a value, and a few fields. */
-export function selects({ labelSelector, fieldSelector }: Selection, { metadata, spec, status }: Stored): boolean {
-  if (labelSelector) {
-    const [label = '', wanted] = labelSelector.split('=');
-    const value = metadata.labels?.[label];
-    if (value === undefined || (wanted ?? value) !== value) return false;
-  }
-  if (!fieldSelector) return true;
-  const fields: Record<string, string | undefined> = {
-    'metadata.name': metadata.name,
-    'metadata.namespace': metadata.namespace,
-    'spec.nodeName': spec?.nodeName,
-    'status.phase': status?.phase,
+export function selectorOf({ namespace, labelSelector, fieldSelector }: Selection): (object: Stored) => boolean {
+  const [label, wanted] = labelSelector?.split('=') ?? [];
+  const terms = (fieldSelector?.split(',') ?? []).map((term) => term.split(/(!?=)/));
+  return (object) => {
+    if (namespace && namespace !== object.metadata.namespace) return false;
+    const value = label && object.metadata.labels?.[label];
+    if (label && (value === undefined || (wanted ?? value) !== value)) return false;
+    return terms.every(([field = '', operator, text]) => (FIELDS[field]?.(object) === text) === (operator === '='));
   };
-  return fieldSelector.split(',').every((term) => {
-    const [field = '', operator, wanted] = term.split(/(!?=)/);
-    return (fields[field] === wanted) === (operator === '=');
-  });
 }
 
 /** The model's nodes cannot take back a job, a pod, a claim or a label, so a backup is never older than the last such change. */
@@ -57,7 +72,7 @@ function isIrreversible({ plural, before, after }: Change): boolean {
   if ([NODES, CLAIMS, JOBS].some((resource) => resource.plural === plural)) return true;
   if (plural !== PODS.plural) return plural === DOMAINS.plural && !before;
   const [was, is] = [before, after].map((pod) =>
-    JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp]),
+    JSON.stringify([pod?.metadata.labels, pod?.metadata.deletionTimestamp, pod?.spec?.nodeName]),
   );
   return was !== is;
 }
@@ -73,8 +88,9 @@ export class ModelStore {
   /** How often `rewind` has undone anything. */
   restores = 0;
   readonly #undoneVersions = new Set<string>();
+  readonly #uids = new Set<string>();
   readonly #flavor: CrdFlavor;
-  readonly #subscribers = new Map<string, Set<() => void>>();
+  readonly #subscribers = new Map<string, Set<(change: Change) => void>>();
   readonly #objects = new Map<string, Map<string, Stored>>();
 
   constructor(flavor: CrdFlavor) {
@@ -89,12 +105,16 @@ export class ModelStore {
     return this.#objects.get(resource.plural)?.get(name);
   }
 
+  hasUID(uid: string): boolean {
+    return this.#uids.has(uid);
+  }
+
   list({ plural }: Resource): Stored[] {
     return [...(this.#objects.get(plural)?.values() ?? [])];
   }
 
   /** Calls back after each change of one resource, until the returned function is called. */
-  subscribe(plural: string, onChange: () => void): () => void {
+  subscribe(plural: string, onChange: (change: Change) => void): () => void {
     const subscribers = this.#subscribers.get(plural) ?? new Set();
     this.#subscribers.set(plural, subscribers.add(onChange));
     return () => subscribers.delete(onChange);
@@ -108,6 +128,8 @@ export class ModelStore {
     for (const { plural, version, before, after } of undone.reverse()) {
       if (before) this.#objects.get(plural)?.set(before.metadata.name, before);
       else if (after) this.#objects.get(plural)?.delete(after.metadata.name);
+      if (before) this.#uids.add(before.metadata.uid);
+      else if (after) this.#uids.delete(after.metadata.uid);
       this.#undoneVersions.add(`${after?.metadata.name} ${version}`);
       this.journal.push({ plural, version, before: after, after: before });
     }
@@ -186,15 +208,19 @@ export class ModelStore {
     }
     const version = String(this.history.length + 1);
     const stored = { ...next, metadata: { ...next.metadata, resourceVersion: version } };
+    if (plural === DAEMON_SETS.plural && next.spec !== before?.spec)
+      stored.metadata.generation = (before?.metadata.generation ?? 0) + 1;
     const isGone = stored.metadata.deletionTimestamp && !stored.metadata.finalizers;
     const objects = this.#objects.get(plural) ?? new Map<string, Stored>();
     this.#objects.set(plural, objects);
     if (isGone) objects.delete(name);
     else objects.set(name, stored);
+    if (isGone) this.#uids.delete(stored.metadata.uid);
+    else this.#uids.add(stored.metadata.uid);
     const change = { plural, version, before, after: isGone ? undefined : stored };
     this.history.push(change);
     this.journal.push(change);
-    for (const onChange of this.#subscribers.get(plural) ?? []) onChange();
+    for (const onChange of this.#subscribers.get(plural) ?? []) onChange(change);
     return stored;
   }
 }

@@ -22,13 +22,21 @@ export function mergePatch(target: unknown, patch: unknown): unknown {
   return merged;
 }
 
+/** Stored objects are shared and never change, so a patch copies what lies on its path. */
+function copyOfChild(node: unknown, key: string): unknown {
+  const child = isTree(node) ? node[key] : undefined;
+  if (!isTree(node) || !isTree(child)) return undefined;
+  node[key] = Array.isArray(child) ? [...child] : { ...child };
+  return node[key];
+}
+
 /** RFC 6902, or undefined when it does not apply. As in the API server, a missing field passes a test for null. */
 export function jsonPatch(target: object, operations: readonly PatchOperation[]): object | undefined {
-  const root = overWire(target);
+  const root: Tree = { ...target };
   for (const operation of operations) {
     const path = operation.path.split('/').map((segment) => segment.replaceAll('~1', '/').replaceAll('~0', '~'));
     const key = path.pop() ?? '';
-    const parent = path.slice(1).reduce<unknown>((node, segment) => (isTree(node) ? node[segment] : undefined), root);
+    const parent = path.slice(1).reduce<unknown>(copyOfChild, root);
     if (!isTree(parent)) return undefined;
     if (operation.op === 'test') {
       if (JSON.stringify(parent[key] ?? null) !== JSON.stringify(operation.value)) return undefined;

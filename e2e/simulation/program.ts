@@ -6,7 +6,9 @@ import { ModelClient } from './model-client.ts';
 import { ProcessClock } from './virtual-time.ts';
 
 const MILESTONE_LINES: readonly (readonly [start: string, milestone: Milestone])[] = [
-  ['pruned the entry', 'entry pruned'],
+  ['pruned an entry', 'entry pruned'],
+  ['deleting this pod', 'daemon renewed its pod'],
+  ['IMEX on', 'restart recorded'],
   ['turned NotReady', 'entry withdrawn'],
   ['the clique is full', 'clique full'],
   ['another daemon pod', 'daemon yielded'],
@@ -30,6 +32,7 @@ export class Program {
   excusedUntil: number;
   onLine: (message: string, fields: Fields | undefined) => void = () => {};
   readonly #environment: Environment;
+  #isTerminated = false;
 
   constructor(name: string, environment: Environment, author: () => Author) {
     const { time, sabotage } = environment;
@@ -66,6 +69,8 @@ export class Program {
 
   /** A frozen program gets the signal when it wakes. */
   terminate(): void {
+    if (this.#isTerminated) return;
+    this.#isTerminated = true;
     this.clock.after(0, () => this.sigterm.abort(new Error(INJECTED)));
   }
 

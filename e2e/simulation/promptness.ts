@@ -1,7 +1,7 @@
 /** A job's start waits for nothing but the write of its hint, or of the annotation that wakes its pod. */
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
-import { DAEMON_SET, DOMAIN, DOMAIN_UID } from './fixtures.ts';
-import { fitsNode } from './placement.ts';
+import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
+import { adoptedDomainsIn, domainWith, ownedIn } from './fixtures.ts';
 import type { Workload, WorkloadPod } from './workload.ts';
 import type { World } from './world.ts';
 
@@ -15,20 +15,23 @@ const LATEST_SIGHT_MS = 14_000;
 export function watchPromptness(world: World, workload: Workload): void {
   const { server, time } = world;
   const { nodeName } = workload;
-  const isLive = (): boolean => server.get(DOMAIN) !== undefined && !server.get(DOMAIN)?.metadata.deletionTimestamp;
-  const wasCalmSince = (since: number): boolean => isLive() && world.controllersExcusedUntil() < since - CATCH_UP_MS;
-  const followsHints = (): boolean =>
-    fitsNode(server.get(DAEMON_SET)?.spec?.template?.spec ?? {}, { [HINT_LABEL]: DOMAIN_UID });
+  const wasCalmSince = ({ domainUID }: WorkloadPod, since: number): boolean => {
+    const domain = domainWith(server, domainUID);
+    const excusedUntil = Math.max(world.controllersExcusedUntil(), world.statusHeldUntil);
+    return domain !== undefined && !domain.metadata.deletionTimestamp && excusedUntil < since - CATCH_UP_MS;
+  };
 
   workload.onPlaced = (pod: WorkloadPod): void => {
     const isUnlabelled = (): boolean => workload.labels[DOMAIN_LABEL] === undefined;
     const hint = workload.labels[HINT_LABEL];
-    if (pod.domainUID !== DOMAIN_UID) {
-      if (hint === DOMAIN_UID) world.reach('warm daemon yielded');
-    } else if (hint === DOMAIN_UID && isUnlabelled() && workload.isNodeReady) world.reach('pod found a warm daemon');
-    if (!isUnlabelled() || (pod.domainUID === DOMAIN_UID && !followsHints())) return;
+    if (!isUnlabelled()) return;
+    if (hint !== undefined && hint !== pod.domainUID) world.reach('warm daemon yielded');
+    else if (hint !== undefined && workload.isNodeReady(hint)) world.reach('pod found a warm daemon');
+    // A domain that has its own DaemonSet gets no hints.
+    if (ownedIn(server, DAEMON_SETS, pod.domainUID).length > 0 || adoptedDomainsIn(server).includes(pod.domainUID))
+      return;
     time.after(BOUND_MS, () => {
-      if (workload.placed !== pod || pod.state !== 'preparing' || !isUnlabelled() || !wasCalmSince(pod.placedAt))
+      if (workload.placed !== pod || pod.state !== 'preparing' || !isUnlabelled() || !wasCalmSince(pod, pod.placedAt))
         return;
       if (workload.labels[HINT_LABEL] === pod.domainUID) world.reach('started early');
       else world.fail(`${nodeName} did not get the hint for ${pod.domainUID} within ${BOUND_MS} ms`);
@@ -38,12 +41,16 @@ export function watchPromptness(world: World, workload: Workload): void {
   let wasReady = false;
   const noticeReady = (): void => {
     const pod = workload.placed;
-    if (pod?.domainUID !== DOMAIN_UID || pod.state === 'running') return;
-    const hasTurnedReady = !wasReady && workload.isNodeReady;
-    wasReady = workload.isNodeReady;
+    if (!pod || pod.state === 'running') return;
+    const hasTurnedReady = !wasReady && workload.isStoredReady(pod.domainUID);
+    wasReady = workload.isStoredReady(pod.domainUID);
     if (!hasTurnedReady || pod.state !== 'stranded') return;
     time.after(BOUND_MS, () => {
-      if (pod.state === 'stranded' && workload.isNodeReady && wasCalmSince(pod.placedAt + LATEST_SIGHT_MS)) {
+      if (
+        pod.state === 'stranded' &&
+        workload.isStoredReady(pod.domainUID) &&
+        wasCalmSince(pod, pod.placedAt + LATEST_SIGHT_MS)
+      ) {
         world.fail(`the pod on ${nodeName} was not woken within ${BOUND_MS} ms`);
       }
     });

@@ -1,9 +1,9 @@
-import { CLIQUES } from '@compute-domains/api/names';
+import { CLIQUES, PEER_SETTINGS_ANNOTATION } from '@compute-domains/api/names';
 import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Stored } from './model-store.ts';
 
-/** A safeguard that is taken out, to show that the simulation notices. The client or clock does it, not the product. */
+/** A safeguard that is taken out, to show that the simulation notices. The model does it, not the product. */
 export type Sabotage =
   | 'claim-guard'
   | 'repair-guard'
@@ -15,6 +15,12 @@ export type Sabotage =
   | 'gang-read'
   | 'wake-guard'
   | 'yielding-affinity'
+  | 'node-read'
+  | 'status-wait'
+  | 'wipe'
+  | 'deletion-guard'
+  | 'node-owner'
+  | 'peer-settings'
   | 'relist'
   | 'monotonic-clock';
 
@@ -32,15 +38,15 @@ const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {
   'repair-guard': `merge ${CLIQUES.plural}`,
   'unlabel-guard': `patch ${NODES.plural}`,
   'wake-guard': `patch ${PODS.plural}`,
+  'deletion-guard': `delete ${PODS.plural}`,
 };
 
-/** Takes the resourceVersion, or the tests, or a part of the node affinity out of the writes that the sabotage is about. */
+/** Takes the resourceVersion, the tests or the peers' settings out of the writes that the sabotage is about. */
 export function sabotaged(write: Write, sabotage: Sabotage | undefined): Write {
-  if (sabotage === 'yielding-affinity') {
-    return JSON.parse(JSON.stringify(write).replace(/,\{"key":"[^"]+","operator":"DoesNotExist"\}/, ''));
-  }
+  if (sabotage === 'peer-settings') return JSON.parse(JSON.stringify(write).replace(PEER_SETTINGS_ANNOTATION, 'other'));
   if (!sabotage || GUARDED_WRITES[sabotage] !== `${write.verb} ${write.target.resource.plural}`) return write;
   if (write.verb === 'patch') return { ...write, body: write.body.filter(({ op }) => op !== 'test') };
+  if (write.verb === 'delete') return { ...write, body: { preconditions: { uid: write.body.preconditions.uid } } };
   if (write.verb !== 'update' && write.verb !== 'merge') return write;
   const { metadata } = write.body as Stored;
   return { ...write, body: { ...write.body, metadata: { ...metadata, resourceVersion: undefined } } };

@@ -3,8 +3,23 @@ import { describe, expect, test } from 'vitest';
 import { play, schedules } from './schedule.ts';
 
 /** Skips the schedules that cannot show a bug, to save time. */
+const has =
+  (pattern) =>
+  ({ moves }) =>
+    moves.some(({ fault }) => pattern.test(fault));
+const hasJobAnd = (pattern) => (schedule) => schedule.shape.job !== undefined && has(pattern)(schedule);
 const IS_RELEVANT = {
-  'monotonic-clock': ({ moves }) => moves.some(({ fault }) => /clock/i.test(fault)),
+  'monotonic-clock': has(/clock/i),
+  'unlabel-guard': has(/deleteDomain/),
+  'takeover-read': has(/staleTakeover/),
+  'claim-read': hasJobAnd(/deleteUnderNewPod/),
+  'wake-guard': ({ shape }) => shape.job !== undefined,
+  'yielding-affinity': ({ shape }) => shape.adoptedAfterMs !== undefined,
+  'node-read': hasJobAnd(/returnToLeavingDaemon/),
+  'status-wait': hasJobAnd(/slowStatus/),
+  'deletion-guard': hasJobAnd(/upgradeBeforeJob/),
+  'node-owner': has(/deleteDaemonSet/),
+  'peer-settings': has(/changePeerSettings/),
 };
 
 describe('the simulation finds the bug', () => {
@@ -17,7 +32,13 @@ describe('the simulation finds the bug', () => {
     ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
     ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],
     ["the test of a pod's phase", 'wake-guard', /a running pod was changed/],
-    ["the affinity's term about another domain's label", 'yielding-affinity', /the DaemonSet runs on/],
+    ["the affinity's term about adopted domains", 'yielding-affinity', /the DaemonSet runs on/],
+    ['the live read of the Node before IMEX stops', 'node-read', /stopped the IMEX on which a pod had been released/],
+    ["the hint's wait for the status", 'status-wait', /could still find the node Ready|its daemon had stopped/],
+    ['the wipe between domains', 'wipe', /has another domain's \w+ file/],
+    ["the pod's version in a rollout's deletion", 'deletion-guard', /was taken from its job/],
+    ['the Node as an owner of a busy pod', 'node-owner', /was taken from its job/],
+    ["the clique's record of its members' settings", 'peer-settings', /have different settings/],
     ['the list after a broken watch', 'relist', /was not withdrawn within/],
     ['a monotonic clock', 'monotonic-clock', /was not withdrawn within/],
   ])('without %s', async (_, sabotage, violation) => {

@@ -1,5 +1,5 @@
 import type { StatusNode } from '@compute-domains/api/domain';
-import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
 import { LEASES } from '@compute-domains/kube/client/resource';
 import type { Daemon } from './daemon.ts';
 import type { Author, Environment } from './environment.ts';
@@ -9,6 +9,7 @@ import { podBacks } from './readiness.ts';
 
 /** A leader has withdrawn this row, and its pod has not been Ready since. */
 interface Withdrawal {
+  readonly domainUID: string;
   readonly row: StatusNode;
   readonly by: string;
   readonly at: number;
@@ -19,7 +20,7 @@ export class Safety {
   readonly #environment: Environment;
   readonly #server: ModelStore;
   readonly #hasLeader: boolean;
-  /** `node address index` of every IMEX whose daemon has reported it ready. */
+  /** `domain node address index` of every IMEX whose daemon has reported it ready. */
   readonly #onceReady = new Set<string>();
   #withdrawals: Withdrawal[] = [];
 
@@ -31,7 +32,7 @@ export class Safety {
 
   /** Call it after anything has changed. */
   update(): void {
-    this.#withdrawals = this.#withdrawals.filter(({ row }) => !podBacks(this.#server, row));
+    this.#withdrawals = this.#withdrawals.filter(({ domainUID, row }) => !podBacks(this.#server, domainUID, row));
   }
 
   forgetWithdrawals(): void {
@@ -49,6 +50,7 @@ export class Safety {
   }
 
   #checkClique(author: Author, { before, after }: Change, daemons: readonly Daemon[]): void {
+    const uid = after?.metadata.labels?.[DOMAIN_LABEL];
     const [old, entries] = [before?.daemons ?? [], after?.daemons ?? []];
     this.#require(new Set(entries.map(({ index }) => index)).size === entries.length, 'two entries share an index');
     this.#require(new Set(entries.map(({ nodeName }) => nodeName)).size === entries.length, 'a node has two entries');
@@ -66,16 +68,17 @@ export class Safety {
         continue;
       }
       this.#require(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}`);
-      this.#require(status !== 'Ready' || author.readyIndex === index, `${nodeName} is Ready without a ready IMEX`);
-      if (status === 'Ready') this.#onceReady.add(`${nodeName} ${ipAddress} ${index}`);
+      const isBacked = author.ready?.nodeID === index && author.ready.self.domainUID === uid;
+      this.#require(status !== 'Ready' || isBacked, `${nodeName} is Ready without a ready IMEX`);
+      if (status === 'Ready') this.#onceReady.add(`${uid} ${nodeName} ${ipAddress} ${index}`);
     }
     for (const { nodeName, ipAddress } of old.filter((was) => !entries.some((e) => e.nodeName === was.nodeName))) {
       if (author.kind === 'daemon') {
         this.#require(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}: it is gone`);
         continue;
       }
-      const isAuthor = ({ self, pod }: Daemon): boolean =>
-        pod !== undefined &&
+      const isAuthor = ({ pod: { self, domainUID } }: Daemon): boolean =>
+        domainUID === uid &&
         self.podIP === ipAddress &&
         Boolean(before?.metadata.ownerReferences?.some((o) => o.uid === self.podUID));
       this.#require(!daemons.some(isAuthor), `the entry of the live daemon on ${nodeName} was pruned`);
@@ -83,18 +86,19 @@ export class Safety {
   }
 
   #checkStatus({ identity, sentAt }: Author & { kind: 'controller' }, { before, after }: Change): void {
+    const domainUID = after?.metadata.uid ?? '';
     const rows = after?.status?.nodes ?? [];
     this.#require(new Set(rows.map(({ name }) => name)).size === rows.length, 'the status lists a node twice');
     for (const { name, ipAddress, index, status } of rows) {
       if (status === 'Ready')
-        this.#require(this.#onceReady.has(`${name} ${ipAddress} ${index}`), `${name} was never ready`);
+        this.#require(this.#onceReady.has(`${domainUID} ${name} ${ipAddress} ${index}`), `${name} was never ready`);
       else this.#require(after?.status?.status !== 'Ready', `the domain is Ready while ${name} is not`);
     }
 
     const readyIn = (all: readonly StatusNode[] = []): string[] =>
       all.filter(({ status }) => status === 'Ready').map(({ ipAddress }) => ipAddress);
     const [were, are] = [readyIn(before?.status?.nodes), readyIn(rows)];
-    for (const { row, by, at } of this.#withdrawals) {
+    for (const { row, by, at } of this.#withdrawals.filter((each) => each.domainUID === domainUID)) {
       const isGrantedAgain =
         are.includes(row.ipAddress) && !were.includes(row.ipAddress) && by !== identity && sentAt > at;
       this.#require(!isGrantedAgain, `a new leader made ${row.name} Ready again from a stale cache`);
@@ -102,7 +106,7 @@ export class Safety {
     if (!this.#hasLeader || this.#server.list(LEASES)[0]?.spec?.holderIdentity !== identity) return;
     for (const row of before?.status?.nodes ?? []) {
       if (row.status === 'Ready' && !are.includes(row.ipAddress))
-        this.#withdrawals.push({ row, by: identity, at: this.#environment.time.now });
+        this.#withdrawals.push({ domainUID, row, by: identity, at: this.#environment.time.now });
     }
   }
 }

@@ -1,14 +1,10 @@
 import assert from 'node:assert';
-import { HINT_LABEL } from '@compute-domains/api/names';
-import { nodeRestartsOf } from '@compute-domains/api/restarts';
 import type { Random } from '@compute-domains/service/random';
 import * as fc from 'fast-check';
 import { checkConvergence, isHeld } from './convergence.ts';
 import { FAULTS, type FaultName } from './faults.ts';
 import { KEEP_WARM_SECONDS, type Milestone } from './fixtures.ts';
 import type { GangScript } from './gang.ts';
-import type { Machine } from './machine.ts';
-import type { Stored } from './model-store.ts';
 import type { Sabotage } from './sabotage.ts';
 import type { Shape } from './shape.ts';
 import { type Trace, World } from './world.ts';
@@ -36,6 +32,8 @@ export interface Outcome {
 }
 
 const LONGEST_FAULT_MS = 12_000;
+/** The daemon allows the kubelet plugin's cache a second. */
+const LONGEST_STATUS_LAG_MS = 900;
 const WEIGHTED_FAULTS = Object.entries(FAULTS).flatMap(([name, { weight }]) =>
   Array.from({ length: weight }, () => name as FaultName),
 );
@@ -69,11 +67,16 @@ export const schedules: fc.Arbitrary<Schedule> = fc.noBias(
       numNodes: fc.constantFrom(0, 3),
       held: fc.boolean(),
       leaderElection: fc.constantFrom(true, true, false),
+      adoptedAfterMs: fc.oneof(
+        { weight: 4, arbitrary: fc.constant(undefined) },
+        { weight: 1, arbitrary: fc.nat(3000) },
+      ),
       job: fc.option(
         fc.record({
           keepWarmSeconds: fc.constantFrom(...KEEP_WARM_SECONDS),
           protect: fc.boolean(),
-          setUpBy: fc.constantFrom(undefined, undefined, undefined, undefined, 'release', 'nvidia'),
+          statusLagMs: fc.oneof(fc.nat(20), fc.nat(LONGEST_STATUS_LAG_MS)),
+          othersNodes: fc.array(fc.nat(4), { maxLength: 2 }),
         }),
         { nil: undefined, freq: 2 },
       ),
@@ -101,11 +104,24 @@ const QUIET_MS = 31_000;
 const LONGEST_SETTLING_MS = 300_000;
 
 /** Plays a schedule, then lets the world settle. It throws the first invariant that breaks. */
-export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage, trace?: Trace): Promise<Outcome> {
+export async function play(schedule: Schedule, sabotage?: Sabotage, trace?: Trace): Promise<Outcome> {
+  // Every abort and every conflict makes an error. Their stacks are costly, and only a replay is read.
+  const { stackTraceLimit } = Error;
+  if (!trace) Error.stackTraceLimit = 0;
+  try {
+    return await playMoves(schedule, sabotage, trace);
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
+async function playMoves({ shape, seed, moves }: Schedule, sabotage?: Sabotage, trace?: Trace): Promise<Outcome> {
   const world = new World(shape, seededRandom(seed), sabotage, trace);
   const { time } = world;
+  if (shape.adoptedAfterMs) await world.advance(shape.adoptedAfterMs);
+  world.controllers.push(world.newController(), world.newController());
   // The first moves of a schedule should meet daemons that are joining, and these come only after the pods are placed.
-  if (shape.job) await world.advance(300);
+  await world.advance(shape.job ? 400 : 100);
   for (const { fault, target, lastsMs, pauseMs } of moves) {
     world.trace?.('FAULT', fault, { target, lastsMs });
     FAULTS[fault].inject(world, target, lastsMs);
@@ -115,14 +131,7 @@ export async function play({ shape, seed, moves }: Schedule, sabotage?: Sabotage
   await settle(world);
 
   // A controller that has forgotten everything must find nothing to do either.
-  const guesses = guessesIn(world);
-  let writes = await writesOfNewController(world);
-  // It may guess otherwise than its predecessor did, once. The next controller must then find nothing.
-  if (guessesIn(world) !== guesses) {
-    await settle(world);
-    writes = await writesOfNewController(world);
-  }
-  assert(writes === 0, 'a settled world still writes');
+  assert((await writesOfNewController(world)) === 0, 'a settled world still writes');
 
   // A pod that cannot be placed must not hold the teardown once the placed ones have gone.
   if (isHeld(world)) {
@@ -144,17 +153,6 @@ async function writesOfNewController(world: World): Promise<number> {
   world.controllers.push(world.newController());
   await world.advance(6000);
   return world.writes - before;
-}
-
-/** What depends on how much of the past a leader has seen. */
-function guessesIn({ server, machines, hasClockAhead }: World): string {
-  const metadataOf = ({ ref }: Machine): Stored['metadata'] | undefined => server.get(ref)?.metadata;
-  return JSON.stringify([
-    // A new leader has only the node's clock to tell whether IMEX restarted before a job came, or under it.
-    hasClockAhead && machines.map((machine) => nodeRestartsOf(metadataOf(machine)?.annotations)),
-    // A claim without the plugin's label is either about to start or about to go. On a node without power it does neither.
-    machines.filter(({ powered }) => !powered).map((machine) => metadataOf(machine)?.labels?.[HINT_LABEL]),
-  ]);
 }
 
 async function settle(world: World): Promise<void> {

@@ -24,19 +24,16 @@ test.each([12_000, 60_000])(
   },
 );
 
-test("a warm daemon's restart that a fast clock dates under the next job is recorded by one leader only", async () => {
-  const job = { keepWarmSeconds: 0, protect: false };
-  const moves = [
-    move('slowChildren', 790, 870),
-    move('secondPod', 0, 46),
-    move('upgrade', 628),
-    move('stepClock', 935, 0, 53),
-    move('restartJob', 1297),
-    move('crashImex', 0),
-  ];
-  const lines = [];
-  await play({ shape: { ...shape, job }, seed: 4, moves }, undefined, (line) => lines.push(line));
-  expect(lines.filter((line) => line.includes('IMEX on node-0 restarted'))[0]).toContain('controller-4');
-  expect(lines.filter((line) => /controller-5: (apply|merge|patch) /.test(line))).toEqual([]);
-  expect(lines).toContainEqual(expect.stringContaining('controller-5: leading'));
+test("a restart of IMEX is recorded once if it hit a job, and never on a warm node, whatever the node's clock says", async () => {
+  const job = { keepWarmSeconds: 3600, protect: false };
+  const restartsIn = async (moves) => {
+    const lines = [];
+    const start = [move('nothing', 3000), move('stepClock', 0, 0, 5)];
+    await play({ shape: { ...shape, job }, seed: 4, moves: [...start, ...moves] }, undefined, (line) =>
+      lines.push(line),
+    );
+    return lines.filter((line) => line.includes('IMEX on node-0 restarted')).length;
+  };
+  expect(await restartsIn([move('crashImex', 0)])).toBe(1);
+  expect(await restartsIn([move('endJob', 4000), move('crashImex', 1000), move('restartJob', 0)])).toBe(0);
 });

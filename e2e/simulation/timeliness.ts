@@ -1,8 +1,8 @@
 /** Invariant 9: withdrawing a Ready waits for nothing but its own write. */
-import { CLIQUES } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL } from '@compute-domains/api/names';
 import type { Daemon } from './daemon.ts';
 import type { Environment } from './environment.ts';
-import { DOMAIN } from './fixtures.ts';
+import { DOMAIN_UIDS, domainWith } from './fixtures.ts';
 import { entryBacks, podBacks, podWith } from './readiness.ts';
 
 /** Enough for a watch event, a write that is already under way, a few conflicts and the withdrawal's own write. */
@@ -21,6 +21,8 @@ export interface Suspects {
   controllersExcusedUntil(): number;
   /** Until when the server itself holds writes to cliques. */
   readonly cliquesHeldUntil: number;
+  /** The same for the status of domains. */
+  readonly statusHeldUntil: number;
 }
 
 /** Notices each Ready that must be withdrawn, and fails the run if it stands longer than the faults in force explain. */
@@ -62,25 +64,28 @@ export class Timeliness {
 
   *#rowObligations(): Iterable<Obligation> {
     const { server } = this.#environment;
-    for (const row of server.get(DOMAIN)?.status?.nodes ?? []) {
-      if (row.status !== 'Ready' || (podBacks(server, row) && entryBacks(server, row))) continue;
-      yield {
-        what: `the Ready row of ${row.name} at ${row.ipAddress}`,
-        excusedUntil: () => this.#suspects.controllersExcusedUntil(),
-      };
+    const suspects = this.#suspects;
+    for (const uid of DOMAIN_UIDS) {
+      for (const row of domainWith(server, uid)?.status?.nodes ?? []) {
+        if (row.status !== 'Ready' || (podBacks(server, uid, row) && entryBacks(server, uid, row))) continue;
+        yield {
+          what: `the Ready row of ${row.name} at ${row.ipAddress} in ${uid}`,
+          excusedUntil: () => Math.max(suspects.controllersExcusedUntil(), suspects.statusHeldUntil),
+        };
+      }
     }
   }
 
   *#entryObligations(): Iterable<Obligation> {
     const { server } = this.#environment;
     const suspects = this.#suspects;
+    const { daemons } = suspects;
     for (const clique of server.list(CLIQUES)) {
-      for (const { nodeName, ipAddress, index, status } of clique.daemons ?? []) {
+      const uid = clique.metadata.labels?.[DOMAIN_LABEL];
+      for (const { nodeName, ipAddress, cliqueID, index, status } of clique.daemons ?? []) {
         if (status !== 'Ready') continue;
-        const daemon = suspects.daemons.find(
-          ({ self }) => self.podIP === ipAddress && self.cliqueID === clique.daemons?.[0]?.cliqueID,
-        );
-        if (daemon?.pod && daemon.isWorking && daemon.readyIndex !== index) {
+        const daemon = daemons.find(({ pod: { self } }) => self.podIP === ipAddress && self.cliqueID === cliqueID);
+        if (daemon && daemon.readyIndexIn(uid) !== index && daemon.pod.domainUID === uid && daemon.isWorking) {
           const excusedUntil = (): number => Math.max(daemon.excusedUntil, suspects.cliquesHeldUntil);
           yield { what: `the Ready entry of ${daemon.name}, whose IMEX is not ready,`, excusedUntil };
         }

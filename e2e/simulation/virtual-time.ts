@@ -13,6 +13,8 @@ export class VirtualTime {
   now = 0;
   /** How many timers have run. */
   steps = 0;
+  /** A program has run since promises were last left to settle. The models themselves wait on none. */
+  hasPromises = false;
   /** Latest first. Of two timers for the same moment, the one that was set first runs first. */
   readonly #timers: Timer[] = [];
 
@@ -40,7 +42,8 @@ export class VirtualTime {
       this.now = next.at;
       this.steps++;
       next.callback();
-      await settlePromises();
+      if (this.hasPromises) await settlePromises();
+      this.hasPromises = false;
       afterEachStep();
     }
     this.now = end;
@@ -59,12 +62,15 @@ export class ProcessClock implements Clock {
   frozenUntil = 0;
   isKilled = false;
   wallOffsetMs = 0;
+  /** Called whenever the process runs, since all that it does begins with a timer. */
+  onTimer: (() => void) | undefined;
   readonly #time: VirtualTime;
   readonly #followsWallClock: boolean;
 
   constructor(time: VirtualTime, followsWallClock: boolean) {
     this.#time = time;
     this.#followsWallClock = followsWallClock;
+    time.hasPromises = true;
   }
 
   now(): number {
@@ -79,7 +85,11 @@ export class ProcessClock implements Clock {
     const fire = (): void => {
       if (this.isKilled) return;
       if (this.#time.now < this.frozenUntil) cancel = this.#time.after(this.frozenUntil - this.#time.now, fire);
-      else callback();
+      else {
+        this.#time.hasPromises = true;
+        this.onTimer?.();
+        callback();
+      }
     };
     // Like the system's timers, which round up to whole milliseconds.
     let cancel = this.#time.after(Math.ceil(ms), fire);

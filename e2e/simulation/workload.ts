@@ -1,10 +1,12 @@
+import type { StatusNode } from '@compute-domains/api/domain';
+import { hintMetadata } from '@compute-domains/api/hint';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, WAKE_ANNOTATION } from '@compute-domains/api/names';
-import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { timestamp } from '@compute-domains/service/clock';
 import { CALL_LIMIT_MS, decideChannel, isNodeReady, pauseBeforeAttemptMs } from '../real-nodes/plugin/rules.ts';
 import { allocationOn, claimSpecFor } from './claims.ts';
 import type { Environment } from './environment.ts';
-import { CLAIMS, DOMAIN, DOMAIN_UID, daemonPodsIn, TEMPLATES } from './fixtures.ts';
+import { CLAIMS, channelOf, DOMAIN, DOMAIN_UID, DOMAIN_UIDS, domainWith, ownedIn, TEMPLATES } from './fixtures.ts';
 import type { Machine } from './machine.ts';
 import { EPOCH } from './virtual-time.ts';
 
@@ -30,33 +32,61 @@ export class Workload {
   /** The pod that the node's one channel is allocated to. */
   placed: WorkloadPod | undefined;
   onPlaced: (pod: WorkloadPod) => void = () => {};
+  onReleased: (pod: WorkloadPod) => void = () => {};
+  readonly #statusLagMs: number;
+  /** By domain, each change of this node's row in the status, oldest first. */
+  readonly #rows = new Map<string, { readonly at: number; readonly row: StatusNode | undefined }[]>();
   readonly #environment: Environment;
   readonly #machine: Machine;
   #next: WorkloadPod | undefined;
   /** The pod that the plugin has begun to prepare the channel for, and has not unprepared. It may have been force-deleted. */
   #holder: WorkloadPod | undefined;
   #pods = 0;
-  #isCordoned = false;
+  #isDrained = false;
 
-  constructor(machine: Machine, environment: Environment) {
+  constructor(machine: Machine, statusLagMs: number, environment: Environment) {
+    this.#statusLagMs = statusLagMs;
     this.nodeName = machine.name;
     this.#machine = machine;
     this.#environment = environment;
     environment.server.subscribe(TEMPLATES.plural, () => this.#scheduleSoon());
     environment.server.subscribe(PODS.plural, () => this.#noticeWake());
+    environment.server.subscribe(DOMAINS.plural, () => this.followStatus());
+    environment.server.subscribe(NODES.plural, ({ before, after }) => {
+      if (after?.metadata.name === this.nodeName && before?.spec?.unschedulable) this.#scheduleSoon();
+    });
   }
 
   get labels(): Readonly<Record<string, string>> {
-    return this.#environment.server.get(this.#machine.ref)?.metadata.labels ?? {};
+    return this.#machine.labels;
   }
 
-  get isNodeReady(): boolean {
-    const { server } = this.#environment;
-    const entries = server.list(CLIQUES).flatMap(({ daemons = [] }) => daemons);
+  /** As the kubelet plugin sees it: it reads the status from a cache that lags. */
+  isNodeReady(domainUID: string): boolean {
+    const seenUpTo = this.#environment.time.now - this.#statusLagMs;
+    const row = this.#rows.get(domainUID)?.findLast(({ at }) => at <= seenUpTo)?.row;
+    return this.#isReadyBy(domainUID, row ? [row] : []);
+  }
+
+  isStoredReady(domainUID: string): boolean {
+    return this.#isReadyBy(domainUID, domainWith(this.#environment.server, domainUID)?.status?.nodes);
+  }
+
+  followStatus(): void {
+    const { server, time } = this.#environment;
+    for (const uid of DOMAIN_UIDS) {
+      const row = domainWith(server, uid)?.status?.nodes?.find(({ name }) => name === this.nodeName);
+      const rows = this.#rows.get(uid) ?? [];
+      if (rows.at(-1)?.row?.status !== row?.status) this.#rows.set(uid, [...rows, { at: time.now, row }]);
+    }
+  }
+
+  #isReadyBy(domainUID: string, rows: readonly StatusNode[] | undefined): boolean {
+    const entries = ownedIn(this.#environment.server, CLIQUES, domainUID).flatMap(({ daemons = [] }) => daemons);
     return isNodeReady(
       this.nodeName,
-      entries.filter(({ nodeName, status }) => nodeName === this.nodeName && status === 'Ready'),
-      server.get(DOMAIN)?.status?.nodes,
+      entries.filter(({ status }) => status === 'Ready'),
+      rows,
     );
   }
 
@@ -91,7 +121,7 @@ export class Workload {
 
   /** Deletes the placed pod by force, and leaves one that is never placed. */
   drain(): void {
-    this.#isCordoned = true;
+    this.#isDrained = true;
     this.end(true);
     this.submit(DOMAIN_UID);
   }
@@ -108,7 +138,7 @@ export class Workload {
     const { name, domainUID } = pod;
     const claim = refOf(CLAIMS, name);
     if (!server.get(claim)) {
-      if (!server.list(TEMPLATES).some(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === domainUID)) return;
+      if (!server.get(refOf(TEMPLATES, channelOf(domainUID)))) return;
       const creationTimestamp = timestamp(new Date(EPOCH + time.now));
       server.write({
         verb: 'create',
@@ -118,10 +148,11 @@ export class Workload {
       this.#scheduleSoon();
       return;
     }
-    if (this.placed || this.#isCordoned || !this.#machine.powered) return;
+    if (this.placed || this.#isDrained || this.#machine.isCordoned || !this.#machine.powered) return;
     const scheduler = { time: timestamp(new Date(EPOCH + time.now)), fieldsV1: { 'f:status': { 'f:allocation': {} } } };
     server.edit(claim, { metadata: { managedFields: [scheduler] }, status: allocationOn(this.nodeName, name) });
     [this.placed, this.#next] = [pod, undefined];
+    this.#environment.trace?.(name, 'placed', domainUID);
     pod.placedAt = time.now;
     pod.state = 'preparing';
     pod.cancel = time.after(random() * LONGEST_KUBELET_DELAY_MS, () => this.#callPlugin(pod));
@@ -153,14 +184,10 @@ export class Workload {
     const { action } = decideChannel({
       claimNamespace: DOMAIN.namespace ?? '',
       domainUID,
-      domainNamespace: server.list(DOMAINS).find(({ metadata }) => metadata.uid === domainUID)?.metadata.namespace,
+      domainNamespace: domainWith(server, domainUID)?.metadata.namespace,
       deviceHolder: this.#holder === pod ? undefined : this.#holder?.name,
       nodeLabel: this.labels[DOMAIN_LABEL],
-      // The other domain's daemon is not run. It counts as Ready once ours has given up the node's daemon device.
-      nodeReady:
-        domainUID === DOMAIN_UID
-          ? this.isNodeReady
-          : !daemonPodsIn(server).some(({ spec }) => spec?.nodeName === this.nodeName),
+      nodeReady: this.isNodeReady(domainUID),
     });
     if (action === 'label') {
       this.#holder = pod;
@@ -170,6 +197,8 @@ export class Workload {
     if (action !== 'release') return false;
     this.#holder = pod;
     pod.state = 'running';
+    this.#environment.trace?.(pod.name, 'released');
+    this.onReleased(pod);
     server.edit(refOf(PODS, pod.name), { metadata: { labels: { phase: 'Running' } }, status: { phase: 'Running' } });
     return true;
   }
@@ -189,6 +218,9 @@ export class Workload {
   #deleteObjects(pod: WorkloadPod): void {
     for (const resource of [PODS, CLAIMS]) this.#environment.server.remove(refOf(resource, pod.name));
     if (this.placed === pod) this.placed = undefined;
+    // This is what a controller would do that did not wait for the status.
+    if (this.#environment.sabotage === 'status-wait' && !this.placed && !this.labels[DOMAIN_LABEL])
+      this.#environment.server.edit(this.#machine.ref, { metadata: hintMetadata(undefined) });
     this.#scheduleSoon();
   }
 

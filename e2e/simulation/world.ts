@@ -1,14 +1,26 @@
-import { CLIQUES, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_ANNOTATION } from '@compute-domains/api/names';
+import type { ControllerSettings } from '@compute-domains/controller/flags';
 import { ApiError, isConflict } from '@compute-domains/kube/client/api-error';
-import { DAEMON_SETS, EVENTS, LEASES, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, EVENTS, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Random } from '@compute-domains/service/random';
 import { Controller } from './controller.ts';
 import type { Daemon } from './daemon.ts';
+import { syncStatus } from './daemon-set-controller.ts';
 import type { Author, Environment, RequestFault } from './environment.ts';
-import { CLAIMS, DOMAIN_UID, type Milestone } from './fixtures.ts';
+import {
+  ANOTHER_DOMAIN_UID,
+  CLAIMS,
+  DOMAIN_UID,
+  GPU_LABEL,
+  type Milestone,
+  POOL_LABEL,
+  TEMPLATES,
+} from './fixtures.ts';
 import { Gang } from './gang.ts';
 import { GangSafety } from './gang-safety.ts';
+import { collectGarbage } from './garbage-collector.ts';
+import { ImexSafety } from './imex-safety.ts';
 import { JobSafety } from './job-safety.ts';
 import { Machine } from './machine.ts';
 import { ModelStore, type Stored } from './model-store.ts';
@@ -29,7 +41,10 @@ const CONFLICT_MILESTONES: Readonly<Record<string, Milestone>> = {
   merge: 'repair conflict',
 };
 
-/** One domain, its nodes and their pods, perhaps some labelled pods, and two controllers. */
+/** Twice the longest way of a request that meets no fault. */
+const LATE_MS = 25;
+
+/** Two domains, their nodes and their pods, perhaps some labelled pods, and two controllers. */
 export class World implements Environment {
   readonly shape: Shape;
   readonly time = new VirtualTime();
@@ -43,7 +58,8 @@ export class World implements Environment {
   readonly workloads: Workload[];
   readonly gangs: Gang[];
   readonly gangSafety: GangSafety;
-  readonly controllers: Controller[];
+  readonly imexJudge: ImexSafety;
+  readonly controllers: Controller[] = [];
   readonly reached = new Set<Milestone>();
   /** By the programs, leases and events apart. */
   writes = 0;
@@ -51,16 +67,18 @@ export class World implements Environment {
   activeAt = 0;
   cliquesHeldUntil = 0;
   faultsEndAt = 0;
-  /** Whether a program's wall clock has ever been ahead of the others. */
-  hasClockAhead = false;
-  /** For the next controller that starts. */
-  image = 'image';
+  statusHeldUntil = 0;
+  /** When a controller's write last landed that a fault had delayed. */
+  lateWriteAt = -Infinity;
+  /** The chart's values, for the next controller that starts. */
+  values: Partial<ControllerSettings> = {};
   readonly #jobSafety: JobSafety;
   readonly #safety: Safety;
   readonly #timeliness: Timeliness;
   #violation: string | undefined;
   #isTouched = false;
-  #isCollecting = false;
+  readonly #collectGarbageSoon = this.#soon(() => collectGarbage(this));
+  readonly #countPodsSoon = this.#soon(() => syncStatus(this, this.machines.slice(0, this.shape.nodes.length)));
   #controllerRuns = 0;
 
   constructor(shape: Shape, random: Random, sabotage?: Sabotage, print?: Trace) {
@@ -76,21 +94,34 @@ export class World implements Environment {
     this.#jobSafety = new JobSafety(this);
     this.gangSafety = new GangSafety(this);
     createObjects(shape, this.server);
+    if (this.trace) traceChanges(this.server, this.trace);
+    this.imexJudge = new ImexSafety(this);
     this.gangs = shape.gangs?.map((script, number) => new Gang(`gang-${number}`, script, this)) ?? [];
     this.faultsEndAt = Math.max(0, ...this.gangs.map(({ endsAt }) => endsAt));
-    this.controllers = [this.newController(), this.newController()];
     this.machines = shape.nodes.map((cliqueID, number) => new Machine(number, `node-${number}`, cliqueID, this));
-    this.workloads = shape.job ? this.machines.map((machine) => new Workload(machine, this)) : [];
-    for (const workload of this.workloads) {
+    this.workloads = shape.job
+      ? this.machines.map((machine) => new Workload(machine, shape.job?.statusLagMs ?? 0, this))
+      : [];
+    for (const [number, workload] of this.workloads.entries()) {
       watchPromptness(this, workload);
-      workload.submit(DOMAIN_UID);
+      workload.onReleased = (pod) => this.imexJudge.onRelease(workload, pod);
+      workload.submit(shape.job?.othersNodes?.includes(number) ? ANOTHER_DOMAIN_UID : DOMAIN_UID);
     }
-    for (const { plural } of [PODS, NODES, DAEMON_SETS]) {
-      this.server.subscribe(plural, () => {
-        for (const machine of this.machines) machine.wake();
+    for (const { plural } of [PODS, NODES, DAEMON_SETS, TEMPLATES]) {
+      this.server.subscribe(plural, ({ before, after }) => {
+        if (before?.status !== after?.status && before?.spec === after?.spec && plural === DAEMON_SETS.plural) return;
+        // The name of a daemon's pod begins with that of its node.
+        const name = plural === PODS.plural || plural === NODES.plural ? (after ?? before)?.metadata.name : undefined;
+        const machines = this.machines.filter((machine) => name?.startsWith(machine.name) ?? true);
+        for (const machine of machines) machine.notice();
+        if (machines.length > 0) this.#countPodsSoon();
       });
     }
-    for (const { plural } of [PODS, CLIQUES]) this.server.subscribe(plural, () => this.#collectGarbageSoon());
+    for (const { plural } of [PODS, CLIQUES, DAEMON_SETS, DOMAINS, TEMPLATES]) {
+      this.server.subscribe(plural, ({ before, after }) => {
+        if (!after || before?.metadata.ownerReferences !== after.metadata.ownerReferences) this.#collectGarbageSoon();
+      });
+    }
     for (const { plural } of [PODS, CLIQUES, DOMAINS, NODES, CLAIMS]) this.server.subscribe(plural, () => this.touch());
   }
 
@@ -102,10 +133,20 @@ export class World implements Environment {
     return [...this.controllers, ...this.daemons].filter(({ hasExited }) => !hasExited);
   }
 
+  get isHeldSinceDeletion(): boolean {
+    return this.#jobSafety.isHeld;
+  }
+
+  /** Whether the chart's values give the node a daemon while it has no job. */
+  isChosen({ labels }: Machine): boolean {
+    const pool = this.values.daemonNodeSelector?.[POOL_LABEL];
+    return pool === undefined ? GPU_LABEL in labels : labels[POOL_LABEL] === pool;
+  }
+
   newController(): Controller {
     const settings = {
       leaderElection: this.shape.leaderElection,
-      image: this.image,
+      ...this.values,
       automaticDomains: this.gangs.length > 0,
     };
     const controller = new Controller(`controller-${this.#controllerRuns++}`, settings, this);
@@ -156,8 +197,13 @@ export class World implements Environment {
     const position = this.server.journal.length;
     const reply = this.server.write(write);
     if (plural === LEASES.plural) return reply;
-    const outcome = reply instanceof ApiError ? reply.message : (reply.daemons ?? reply.status ?? reply.metadata.name);
-    this.trace?.(author.kind === 'daemon' ? author.nodeName : author.identity, `${write.verb} ${plural}`, outcome);
+    if (author.kind === 'controller' && this.time.now > author.sentAt + LATE_MS && plural === DOMAINS.plural)
+      this.lateWriteAt = this.time.now;
+    this.trace?.(
+      author.kind === 'daemon' ? author.nodeName : author.identity,
+      `${write.verb} ${plural}`,
+      reply instanceof ApiError ? reply.message : summaryOf(reply),
+    );
     if (plural !== EVENTS.plural) this.writes++;
     this.activeAt = this.time.now;
     const conflict = plural === CLIQUES.plural && isConflict(reply) && CONFLICT_MILESTONES[write.verb];
@@ -177,25 +223,57 @@ export class World implements Environment {
     if (!this.server.rewind(changes)) return;
     this.reach('etcd restored');
     for (const { client } of this.programs) client.cutConnections(false);
-    for (const machine of this.machines) machine.reportAgain();
+    for (const machine of this.machines) {
+      machine.pod?.forgetReport();
+      machine.notice();
+    }
+    for (const workload of this.workloads) workload.followStatus();
+    this.imexJudge.followCliques();
+    this.#countPodsSoon();
     this.#safety.forgetWithdrawals();
     this.#collectGarbageSoon();
     this.touch();
   }
 
-  #collectGarbageSoon(): void {
-    if (this.#isCollecting) return;
-    this.#isCollecting = true;
-    this.time.after(this.random() * 300, () => {
-      this.#isCollecting = false;
-      const exists = ({ uid }: { uid: string }): boolean =>
-        this.server.get({ resource: PODS, name: uid }) !== undefined;
-      for (const clique of this.server.list(CLIQUES)) {
-        const ownerReferences = clique.metadata.ownerReferences?.filter(exists) ?? [];
-        if (ownerReferences.length === 0) this.server.remove(refTo(CLIQUES, clique));
-        else if (ownerReferences.length !== clique.metadata.ownerReferences?.length)
-          this.server.edit(refTo(CLIQUES, clique), { metadata: { ownerReferences } });
-      }
+  /** For one of Kubernetes' controllers, which does its work once for all the changes of a moment. */
+  #soon(work: () => void): () => void {
+    let isDue = false;
+    return () => {
+      if (isDue) return;
+      isDue = true;
+      this.time.after(this.random() * 300, () => {
+        isDue = false;
+        work();
+      });
+    };
+  }
+}
+
+/** The changes that no program's write shows: those of the kubelet plugin, the kubelet and Kubernetes' controllers. */
+function traceChanges(server: ModelStore, trace: NonNullable<Environment['trace']>): void {
+  const describe = (object: Stored | undefined): string => {
+    const { labels, deletionTimestamp } = object?.metadata ?? {};
+    const isReady = object?.status?.conditions?.[0]?.status === 'True';
+    const facts = [
+      labels?.[DOMAIN_LABEL],
+      object?.spec?.nodeName && 'bound',
+      isReady && 'Ready',
+      deletionTimestamp && 'terminating',
+    ];
+    return object ? facts.filter(Boolean).join(', ') : 'gone';
+  };
+  for (const { plural } of [NODES, PODS, DAEMON_SETS]) {
+    server.subscribe(plural, ({ before, after }) => {
+      if (describe(before) !== describe(after))
+        trace((after ?? before)?.metadata.name ?? '', `is now [${describe(after)}]`);
     });
   }
+}
+
+function summaryOf({ metadata: { name, labels, annotations }, daemons, status }: Stored): unknown[] {
+  const entries = daemons?.map(
+    ({ nodeName, ipAddress, index, status }) => `${nodeName} ${ipAddress} ${index} ${status}`,
+  );
+  const rows = status?.nodes?.map((row) => `${row.name} ${row.status}`);
+  return [name, entries ?? rows ?? { label: labels?.[DOMAIN_LABEL], hint: annotations?.[HINT_ANNOTATION] }];
 }
