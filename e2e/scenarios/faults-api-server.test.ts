@@ -1,4 +1,5 @@
 import { readFileSync, writeFileSync } from 'node:fs';
+import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { CONTROLLER_ACCOUNT, DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { isWrite, times } from '../harness/network/interceptor.ts';
@@ -13,6 +14,7 @@ async function formed(world, env = {}) {
   const controller = await world.startController({ env });
   const [first, second] = await world.addNodes(2);
   const domain = await world.formDomain([first], { numNodes: 0 });
+  await world.untilIdle([second]);
   return { controller, first, second, domain };
 }
 
@@ -68,11 +70,12 @@ scenario('connections go silent without closing: they are replaced within 30 s',
 scenario('429 with Retry-After is honoured', async (world) => {
   const { controller, first, second, domain } = await formed(world);
   await world.settle();
+  const isCliqueWatch = ({ path, isWatch }) => isWatch && path.includes('cliques');
   const targets = [
     [controller, ({ path }) => path.includes('/status')],
     [second, ({ method, path }) => method !== 'GET' && path.includes('cliques')],
-    [second, ({ path, isWatch }) => path.includes('limit=') && !isWatch],
-    [second, ({ isWatch }) => isWatch],
+    [second, ({ path, isWatch }) => path.includes('cliques?') && !isWatch],
+    [second, isCliqueWatch],
   ];
   for (const [{ link }, matches] of targets)
     link.http.intercept(times(1, matches, { answer: 429, retryAfterSeconds: 2 }));
@@ -80,7 +83,9 @@ scenario('429 with Retry-After is honoured', async (world) => {
   await domain.add([second]);
 
   await domain.untilReady([first, second]);
-  await until('the watch', () => second.link.http.requests.some(({ isWatch, code }) => isWatch && code === 200));
+  await until('the watch', () =>
+    second.link.http.requests.some((request) => isCliqueWatch(request) && request.code === 200),
+  );
   for (const [{ link }, matches] of targets) {
     const requests = link.http.requests.filter(matches);
     const refused = requests.findIndex(({ code }) => code === 429);
@@ -92,8 +97,8 @@ scenario('429 with Retry-After is honoured', async (world) => {
 scenario('5xx: retries back off, with jitter, and nothing is blanked meanwhile', async (world) => {
   const { controller, first, domain } = await formed(world);
   const joiners = [world.simulator.nodes.get('rack1-node02'), ...(await world.addNodes(2))];
-  const isLabelling = ({ method, path }) => method === 'PATCH' && path.includes('/pods/');
-  for (const { link } of joiners) link.http.intercept(times(4, isLabelling, { answer: 503 }));
+  const isJoining = (request) => isWrite(request) && request.path.includes('cliques');
+  for (const { link } of joiners) link.http.intercept(times(4, isJoining, { answer: 503 }));
   controller.link.http.intercept(times(4, isWrite, { answer: 500 }));
   const from = world.recorder.domains.changes.length;
 
@@ -101,7 +106,7 @@ scenario('5xx: retries back off, with jitter, and nothing is blanked meanwhile',
 
   await domain.untilReady([first, ...joiners]);
   const gaps = joiners.flatMap(({ link }) => {
-    const tries = link.http.requests.filter(isLabelling);
+    const tries = link.http.requests.filter(isJoining).slice(0, 5);
     return tries.slice(1).map(({ at }, position) => (at - tries[position].at) / (200 * 2 ** position));
   });
   expect(gaps).toHaveLength(12);
@@ -122,9 +127,9 @@ scenario('every write lands but its first reply is lost: no duplicate', async (w
       return { loseReply: true };
     });
   };
-  await world.startController({ prepare: loseFirstReplies });
   const nodes = await world.addNodes(3);
   for (const { link } of nodes) loseFirstReplies(link);
+  await world.startController({ prepare: loseFirstReplies });
 
   const domain = await world.formDomain(nodes);
 
@@ -133,7 +138,8 @@ scenario('every write lands but its first reply is lost: no duplicate', async (w
     [world.recorder.daemonSets.changes, world.recorder.templates.changes].map(
       (changes) => changes.filter(({ before }) => !before).length,
     ),
-  ).toEqual([1, 2]);
+  ).toEqual([0, 1]);
+  expect(await world.api.list({ resource: DAEMON_SETS })).toHaveLength(1);
   expect((await world.api.get(domain.ref)).metadata.finalizers).toHaveLength(1);
   expect(world.errors()).toEqual([]);
   expectNoRestart(world);
@@ -152,7 +158,9 @@ scenario('a stream is refused unread: it is sent again, without a complaint', as
 });
 
 scenario('the token rotates: it is used without a restart', async (world) => {
-  const { controller, first, domain } = await formed(world);
+  const controller = await world.startController();
+  const [first] = await world.addNodes(1);
+  const domain = await world.formDomain([first]);
   const { pod } = first;
   const rotations = [
     [controller, `${controller.kubeconfig}.token`, await world.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT)],

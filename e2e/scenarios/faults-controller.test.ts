@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import { DOMAIN_LABEL, DOMAINS, FINALIZER } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, DOMAINS, FINALIZER, HINT_LABEL } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { inParallel } from '../harness/control-plane/api.ts';
+import { OF_JOBS } from '../harness/history/recorder.ts';
 import { isWrite, times } from '../harness/network/interceptor.ts';
 import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
 import { useCluster } from '../harness/scenario.ts';
@@ -15,7 +16,7 @@ const never = new Promise(() => {});
 scenario(
   'the controller is killed at every step of set-up and teardown: the next one finishes, with no duplicate',
   async (world) => {
-    const { daemonSets, templates, cliques, nodes: labelled } = world.recorder;
+    const { daemonSets, templates, cliques, hints, nodes: labelled } = world.recorder;
     /** Each controller gets one write through, and dies before it hears the reply. */
     async function limpUntil(isDone) {
       let deaths = 0;
@@ -38,15 +39,18 @@ scenario(
     const domain = await world.createDomain({ numNodes: 2 });
     await domain.add(nodes);
 
-    expect(await limpUntil(() => domain.object?.status?.status === 'Ready')).toBeGreaterThanOrEqual(5);
+    // The holder, its template, the DaemonSet, and then the domain's finalizer, template and status.
+    expect(await limpUntil(() => domain.object?.status?.status === 'Ready')).toBeGreaterThanOrEqual(6);
     await world.api.delete(domain.ref);
     const isAllGone = () =>
-      !domain.object && [daemonSets, templates, cliques, labelled].every(({ current }) => current.length === 0);
-    expect(await limpUntil(isAllGone)).toBeGreaterThanOrEqual(9);
+      !domain.object && [templates, cliques, hints, labelled].every(({ current }) => current.length === 0);
+    // The template and its finalizer, the two labels, the clique, and the domain's finalizer.
+    expect(await limpUntil(isAllGone)).toBeGreaterThanOrEqual(6);
 
     expect([daemonSets, templates].map(({ changes }) => changes.filter(({ before }) => !before).length)).toEqual([
-      1, 2,
+      0, 1,
     ]);
+    expect(await world.api.list({ resource: DAEMON_SETS })).toHaveLength(1);
   },
 );
 
@@ -67,10 +71,11 @@ scenario('50 domains are created and deleted at once: nothing is left, and reque
   await world.settle();
   expect((await world.requestsDuringSilence()).filter(({ isWatch }) => !isWatch)).toEqual([]);
   expect([
-    ...(await world.api.list({ resource: DAEMON_SETS })),
-    ...(await world.api.list({ resource: world.templates })),
+    ...(await world.api.list({ resource: DAEMON_SETS, ...OF_JOBS })),
+    ...(await world.api.list({ resource: world.templates, ...OF_JOBS })),
   ]).toEqual([]);
-  expect(await controller.metrics()).toContain('compute_domains_queue_depth 0\n');
+  const depths = (await controller.metrics()).matchAll(/^compute_domains_queue_depth\{.*\} (\d+)$/gm);
+  expect(new Set([...depths].map(([, depth]) => depth))).toEqual(new Set(['0']));
   expect(world.errors()).toEqual([]);
 });
 
@@ -88,7 +93,7 @@ scenario('a domain has no spec, or a malformed field: it is reported, and all ot
 
   expect((await bare.untilReason('InvalidSpec')).message).toBe('spec: missing');
   expect((await malformed.untilReason('InvalidSpec')).message).toContain('spec.channel.resourceClaimTemplate.name');
-  expect(world.recorder.daemonSets.current).toHaveLength(1);
+  expect(world.recorder.templates.current).toHaveLength(1);
   expect(world.errors()).toEqual([]);
 });
 
@@ -121,6 +126,7 @@ scenario("a node is relabelled between the controller's read and its write: the 
   await world.settle();
   expect((await world.api.get({ resource: NODES, name: 'reused' })).metadata.labels).toEqual({
     [DOMAIN_LABEL]: domain.uid,
+    [HINT_LABEL]: domain.uid,
   });
 });
 
@@ -137,7 +143,7 @@ scenario("the controller's domain watch lags while a node is labelled: the label
   await until('the controller to look twice for the domain', () => lists() > 2);
   resume();
   await domain.untilReason('NoNodesRequired');
-  expect(world.recorder.nodes.changes).toHaveLength(1);
+  expect(world.recorder.nodes.changes.filter(({ before, after }) => !before || !after)).toHaveLength(1);
 });
 
 scenario('100 nodes are labelled for 100 dead domains: a few lists of the domains serve all', async (world) => {
@@ -171,7 +177,9 @@ scenario(
     const { http } = standby.link;
     const allowTakeover = http.intercept(({ path }) => (path.includes('/leases') ? { answer: 503 } : undefined));
     await leader.stop();
-    await world.api.merge({ ...left.ref, subresource: 'status' }, { status: { status: 'NotReady', conditions: null } });
+    // With no reason, or that of a fault, the new leader would take the silent node to be overdue and grant nothing.
+    const conditions = [{ ...left.condition(), status: 'False', reason: 'NoNodesJoined' }];
+    await world.api.merge({ ...left.ref, subresource: 'status' }, { status: { status: 'NotReady', conditions } });
     const isListOfNodes = ({ path, isWatch }) => path.includes('/nodes?') && !isWatch;
     const earlierLists = http.requests.filter(isListOfNodes).length;
     const { promise: released, resolve: release } = Promise.withResolvers();

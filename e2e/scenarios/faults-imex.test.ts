@@ -20,9 +20,9 @@ async function lone(world) {
 
 /** A domain whose one node has started under the given faults. */
 async function startUnder(world, prepare) {
-  await world.startController();
   const [node] = await world.addNodes(1);
   prepare(node);
+  await world.startController();
   const domain = await world.createDomain({ numNodes: 1 });
   await domain.add([node]);
   return { node, domain };
@@ -73,9 +73,9 @@ scenario(
 );
 
 scenario('a peer joins while IMEX is starting: the signal waits until it is up', async (world) => {
+  const [peer] = await world.addNodes(1);
   const { node, domain } = await startUnder(world, (slow) => slow.setImexFaults({ startDelay: 4 }));
   await until('IMEX to have read the hosts file', () => node.imex()?.addresses.length);
-  const [peer] = await world.addNodes(1);
   await domain.add([peer]);
 
   await domain.untilReady([node, peer]);
@@ -102,10 +102,13 @@ scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world)
     .poll(() => restartsOf(world, node))
     .toMatchObject({ count: 1, cause: 'nvidia-imex was killed by SIGKILL' });
 
-  // The next container goes on counting, and a record that the server holds up delays neither the entry nor IMEX.
+  // The next container counts the IMEX that ended with this one, and goes on from there.
   await node.pod.endContainer('SIGTERM');
   await until('the next IMEX', () => node.imexRuns()[2]?.upAt);
   await domain.untilReady([node]);
+  await expect.poll(() => restartsOf(world, node)).toMatchObject({ count: 2 });
+
+  // A record that the server holds up delays neither the entry nor IMEX.
   const { promise: held, resolve: release } = Promise.withResolvers();
   let podWrites = 0;
   // The record is the first write to the pod. The second is the check that comes before a Ready.
@@ -115,15 +118,15 @@ scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world)
   const again = entries().length;
   node.killImex();
   await expect.poll(() => entries().slice(again)).toMatchObject([{ status: 'NotReady' }, { status: 'Ready' }]);
-  expect(await restartsOf(world, node)).toMatchObject({ count: 1 });
+  expect(await restartsOf(world, node)).toMatchObject({ count: 2 });
   release();
-  await expect.poll(() => restartsOf(world, node)).toMatchObject({ count: 2 });
+  await expect.poll(() => restartsOf(world, node)).toMatchObject({ count: 3 });
 });
 
 scenario('IMEX answers READY, but logs an error and refuses a peer: the entry says both', async (world) => {
-  await world.startController();
   const [node, odd] = await world.addNodes(2);
   node.env.PEER_CHECK_INTERVAL = '200ms';
+  await world.startController();
   odd.setImexFaults({ nodeList: 'another' });
   const domain = await world.formDomain([node, odd]);
 
@@ -261,7 +264,10 @@ scenario(
     sick.setImexFaults({ state: 'WAITING_FOR_RECOVERY' });
     const domain = await world.createDomain();
     await domain.add([sick, sound]);
-    await until('both to answer', () => domain.entry(sick)?.reason === 'IMEXNotReady' && sound.pod?.isReady);
+    await until(
+      'both to answer',
+      () => domain.entry(sick)?.reason === 'IMEXNotReady' && domain.entry(sound)?.status === 'Ready',
+    );
     const file = `${sick.imexDir}/imexd.cfg`;
     const config = readFileSync(file, 'utf8');
 
@@ -279,9 +285,9 @@ scenario(
 );
 
 // The tests may run as root, whom permissions do not stop. A directory in the file's place stops everyone.
-for (const [what, pathOf] of [
-  ['config directory', (node) => `${node.imexDir}/imexd.cfg`],
-  ['hosts file', (node) => node.hostsFile],
+for (const [what, verb, pathOf] of [
+  ['config directory', 'read', (node) => `${node.imexDir}/imexd.cfg`],
+  ['hosts file', 'write', (node) => node.hostsFile],
 ]) {
   scenario(
     `the ${what} is not writable at start: a non-zero exit naming the path, and no Ready entry left`,
@@ -299,7 +305,7 @@ for (const [what, pathOf] of [
       node.startsContainers = false;
 
       expect(await child.exited).toMatchObject({ code: 1 });
-      expect(child.lines.at(-1)).toContain(`compute-domain-daemon: cannot write ${pathOf(node)}: `);
+      expect(child.lines.at(-1)).toContain(`compute-domain-daemon: cannot ${verb} ${pathOf(node)}: `);
       await until('the entry to go', () => !domain.entry(node));
       await world.startController();
       expect((await domain.untilReason('DaemonPodFailing')).message).toContain(pathOf(node));
@@ -386,9 +392,9 @@ scenario(
 
 /** A Ready node whose daemon writes its log into a pipe that nobody reads. */
 async function unheard(world) {
-  await world.startController();
   const [node] = await world.addNodes(1);
   const pipe = await clogLogPipe(node);
+  await world.startController();
   return { node, pipe, domain: await world.formDomain([node]) };
 }
 

@@ -85,7 +85,8 @@ scenario(
     const { domain, nodes, ref } = await formed(world, 2);
     await domain.remove([nodes[0]]);
     await domain.untilReady([nodes[1]]);
-    await until('the garbage collector', () => domain.cliques[0].metadata.ownerReferences.length === 1);
+    await until('the other entry to go', () => !domain.entry(nodes[0]));
+    await world.settle();
     const states = follow(world, nodes[1]);
 
     await world.tamper(ref, erase(nodes[1]));
@@ -135,6 +136,7 @@ scenario("a daemon's container restarts: not Ready while it is down, the same in
   await domain.remove([nodes[0]]);
   const node = nodes[1];
   await domain.untilReady([node]);
+  await until('the lower index to be free', () => !domain.entry(nodes[0]));
 
   node.startsContainers = false;
   await node.pod.endContainer('SIGKILL');
@@ -149,6 +151,7 @@ scenario("a daemon's container restarts: not Ready while it is down, the same in
 scenario("the controller's pod watch lags while a daemon joins: the entry survives", async (world) => {
   const { controller, domain, nodes } = await formed(world, 1);
   const [joiner] = await world.addNodes(1);
+  await world.untilIdle([joiner]);
   const states = follow(world, joiner);
   const resume = controller.link.http.stallWatches(/\/pods/);
   const podLists = () =>
@@ -185,14 +188,12 @@ scenario('a node returns in another domain: the old entry goes, and the node is 
 
   mover.startsContainers = false;
   await mover.pod.endContainer('SIGKILL');
-  const oldPod = mover.pod;
   await other.add([mover]);
-  await oldPod.done;
   mover.startsContainers = true;
 
   await other.untilReady([mover]);
   await domain.untilReady([stayer]);
-  expect(domain.entry(mover)).toBeUndefined();
+  await until('the old entry to go', () => !domain.entry(mover));
 });
 
 scenario(
@@ -424,7 +425,7 @@ async function addSecondPod(world, node) {
   return { pod: node.pod, imexRuns: () => files.imexRuns(), hostsFile: files.hostsFile };
 }
 
-scenario('two live daemon pods on one node: the newcomer yields, and joins once the older has gone', async (world) => {
+scenario('two live daemon pods on one node: the newcomer yields, and joins once the older has left', async (world) => {
   const { domain, nodes } = await formed(world, 1);
   const [node] = nodes;
   const older = node.pod;
@@ -447,9 +448,9 @@ scenario('two live daemon pods on one node: the newcomer yields, and joins once 
   expect(handovers().length).toBeLessThanOrEqual(2);
   expect(node.imex().pid).toBe(pid);
 
-  await domain.remove([node]);
+  node.startsContainers = false;
+  await older.endContainer('SIGTERM');
 
-  await older.done;
   node.hostsFile = newcomer.hostsFile;
   await domain.untilReady([node]);
   expect(domain.entry(node).ipAddress).toBe(newcomer.pod.ip);
