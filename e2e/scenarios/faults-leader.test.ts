@@ -58,11 +58,14 @@ scenario(
   'the leader is frozen past its lease: a standby takes over, and the deposed one starts no write',
   async (world) => {
     const { leader, standby } = await pair(world);
+    await world.settle();
+    const from = leader.link.http.requests.length;
+    const writes = () => leader.link.http.requests.slice(from).filter(isWrite);
     // Frozen in mid-reconcile, with the reply that would lead to its next write waiting in its socket.
     const { promise: delivered, resolve: deliver } = Promise.withResolvers();
     leader.link.http.intercept(times(1, isWrite, { replyAfter: delivered }));
     const domain = await world.createDomain();
-    await until('its first write', () => leader.link.http.requests.some((request) => isWrite(request) && request.code));
+    await until('its first write', () => writes()[0]?.code);
     leader.signal('SIGSTOP');
     const frozenAt = Date.now();
     deliver();
@@ -73,7 +76,7 @@ scenario(
 
     await until('it to stand down', () => leader.lines.some((line) => line.includes('lost the lease')));
     await world.settle();
-    expect(leader.link.http.requests.filter(isWrite)).toHaveLength(1);
+    expect(writes()).toHaveLength(1);
     expect([await leader.isLeader(), await standby.isLeader()]).toEqual([false, true]);
   },
 );
@@ -111,14 +114,22 @@ scenario('a new controller grants Ready from its first lists, and lists nothing 
   const [node] = await world.addNodes(1);
   const domain = await world.createDomain({ numNodes: 1 });
   await domain.untilReason('NoNodesJoined');
+  await world.untilIdle([node]);
   await first.stop();
   await domain.add([node]);
-  await until('the pod to be Ready', () => world.recorder.pods.current[0]?.ready && domain.entry(node));
+  await until(
+    'the pod to be Ready',
+    () => world.recorder.pods.current[0]?.ready && domain.entry(node)?.status === 'Ready',
+  );
 
   const second = await world.startController();
 
   await domain.untilReady([node]);
-  expect(second.link.http.requests.filter(({ path, isWatch }) => path.includes('/pods') && !isWatch)).toHaveLength(1);
+  const lists = second.link.http.requests.filter(
+    ({ path, isWatch }) => path.includes(`${DRIVER_NAMESPACE}/pods`) && !isWatch,
+  );
+  // One list of the daemons that serve a domain, and one of the resident daemons.
+  expect(lists).toHaveLength(2);
 });
 
 scenario('a new controller may not read the CRD: the Ready condition still follows the status', async (world) => {

@@ -137,7 +137,7 @@ scenario(
 
     await domain.add([node]);
 
-    await until('IMEX to be ready', () => node.pod?.isReady);
+    await until('IMEX to be up', () => node.imex()?.upAt);
     await expectBackOff(writes, node.pod.daemon);
     relent();
     await domain.untilReady([node]);

@@ -193,9 +193,9 @@ describe('with a real daemon', () => {
 
   scenario("a daemon's wall clock steps back 60 s and its IMEX dies: it withdraws its entry", async (world) => {
     const clock = new WallClock(world.plane.dir);
-    await world.startController();
     const [node] = await world.addNodes(1);
     node.env = clock.env();
+    await world.startController();
     const domain = await world.formDomain([node]);
 
     await clock.step(-60_000);

@@ -1,6 +1,5 @@
 import { readFileSync } from 'node:fs';
 import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { PODS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { clientFor } from '../harness/control-plane/api.ts';
 import { BASE_PATH, DAEMON, STAND_IN } from '../harness/paths.ts';
@@ -13,9 +12,9 @@ import { cliqueID } from '../harness/world.ts';
 const scenario = useCluster();
 
 scenario('18 daemons released together get 18 distinct indices and identical name files', async (world) => {
-  await world.startController();
   const nodes = await world.addNodes(18);
   for (const node of nodes) node.link.tcp.hold();
+  await world.startController();
   const domain = await world.createDomain({ numNodes: 18 });
   await domain.add(nodes);
   await until('all daemons to connect', () => nodes.every((node) => node.link.tcp.held > 0));
@@ -65,7 +64,9 @@ scenario(
     const byDaemons = world.requests().filter(({ source }) => !source.startsWith('controller'));
     expect(byDaemons.filter(({ path }) => /\/computedomains\b/.test(path))).toEqual([]);
     const watches = fabric[0].link.http.requests.filter(({ isWatch }) => isWatch);
-    expect(watches.map(({ path }) => path)).toEqual([
+    expect(watches.map(({ path }) => path).sort()).toEqual([
+      expect.stringContaining(`metadata.name=${fabric[0].pod.ref.name}`),
+      expect.stringContaining(`metadata.name=${fabric[0].name}`),
       expect.stringContaining(`metadata.name=${domain.uid}.${cliqueID(1)}`),
     ]);
     const managers = (await world.api.get(domain.ref)).metadata.managedFields.filter(({ subresource }) => subresource);
@@ -79,13 +80,14 @@ scenario('deletion leaves nothing', async (world) => {
   const nodes = await world.addNodes(3);
   const domain = await world.formDomain(nodes);
   const daemons = nodes.map(({ pod }) => pod.daemon);
-  expect([world.recorder.daemonSets.current.length, world.recorder.templates.current.length]).toEqual([1, 2]);
+  expect([world.recorder.daemonSets.current.length, world.recorder.templates.current.length]).toEqual([0, 1]);
 
   await domain.delete();
 
   const kinds = 'computedomains,computedomaincliques,daemonsets,resourceclaimtemplates,pods,nodes';
   await expect.poll(() => world.plane.mustKubectl(['get', kinds, '-A', '-l', DOMAIN_LABEL, '-o', 'name'])).toBe('');
-  expect(await Promise.all(daemons.map(async ({ exited }) => (await exited).code))).toEqual([0, 0, 0]);
+  await world.untilIdle(nodes);
+  expect(daemons.map(({ exit }) => exit)).toEqual([undefined, undefined, undefined]);
   expect(nodes.map((node) => node.imex())).toEqual([undefined, undefined, undefined]);
   expect(world.errors()).toEqual([]);
 });
@@ -101,8 +103,8 @@ scenario('an emptied node list really empties, and lastTransitionTime moves only
   await domain.remove(nodes);
   await domain.untilReason('NoNodesJoined');
   expect(domain.rows).toEqual([]);
-  await expect.poll(() => world.api.list({ resource: PODS })).toEqual([]);
-  await expect.poll(() => domain.cliques).toEqual([]);
+  await world.untilIdle(nodes);
+  await expect.poll(() => domain.cliques.flatMap(({ daemons }) => daemons)).toEqual([]);
 });
 
 scenario("a condition applied by another field manager survives the controller's writes", async (world) => {
