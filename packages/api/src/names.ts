@@ -118,3 +118,6 @@ export function isDnsLabel(text: string): boolean {
 export function isDnsSubdomain(text: string): boolean {
   return text.length <= 253 && text.split('.').every((part) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(part));
 }
+
+/** The scheduling gate that a rollback gives the resident daemons' template, so that no new pod takes a node's device. */
+export const ROLLBACK_GATE = 'compute-domains/rolled-back';

@@ -1,6 +1,13 @@
 import * as v from 'valibot';
 import { type Meta, metaSchema } from './meta.ts';
-import { CLIQUE_LABEL, DAEMON_CONTAINER, DOMAIN_LABEL, RESIDENT_LABEL, TEMPLATE_HASH_ANNOTATION } from './names.ts';
+import {
+  CLIQUE_LABEL,
+  DAEMON_CONTAINER,
+  DOMAIN_LABEL,
+  RESIDENT_LABEL,
+  ROLLBACK_GATE,
+  TEMPLATE_HASH_ANNOTATION,
+} from './names.ts';
 import type { BlockedReason } from './reasons.ts';
 import { type Assignment, assignmentOf } from './resident.ts';
 import { type PodRestarts, podRestartsOf, recordTime } from './restarts.ts';
@@ -73,6 +80,7 @@ const podSchema = v.object({
   spec: v.object({
     nodeName: text,
     containers: v.optional(v.array(v.object({ name: v.string() })), []),
+    schedulingGates: v.optional(v.array(v.object({ name: v.string() })), []),
     affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })),
   }),
   status: v.optional(
@@ -94,11 +102,13 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
   const container = status?.containerStatuses?.find(({ name }) => name === DAEMON_CONTAINER);
   const [term] = spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
   const { name, namespace, uid, resourceVersion } = metadata;
+  // A rollback changes the template but not its hash. A pod from that time never starts, so it must count as outdated.
+  const isRolledBack = spec.schedulingGates.some((gate) => gate.name === ROLLBACK_GATE);
   return {
     metadata: { name, namespace, uid, resourceVersion },
     domainUID: metadata.labels?.[DOMAIN_LABEL],
     resident: metadata.labels?.[RESIDENT_LABEL] !== undefined,
-    templateHash: metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
+    templateHash: isRolledBack ? undefined : metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
     assignment: assignmentOf(metadata.annotations),
     scheduled: spec.nodeName !== undefined,
     nodeName: spec.nodeName ?? term?.matchFields?.[0]?.values?.[0] ?? '',
