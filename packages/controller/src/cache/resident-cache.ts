@@ -53,7 +53,8 @@ export class ResidentCache {
     });
     this.templates = new Informer({
       ...options,
-      selection: { resource: claimTemplates, namespace, labelSelector: RESIDENT_LABEL, metadataOnly: true },
+      // The namespace has few. If ours were chosen by a label and lost it, it could be neither seen nor made again.
+      selection: { resource: claimTemplates, namespace, metadataOnly: true },
       parse: parseMetadata,
       indexBy: () => '',
       onChange: options.onTemplateChange,
