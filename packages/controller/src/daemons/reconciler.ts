@@ -3,7 +3,7 @@ import type { ComputeDomain } from '@compute-domains/api/domain';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAINS, HOLDER_DOMAIN, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import type { ResidentDaemonSet } from '@compute-domains/api/resident';
-import { isRefusal } from '@compute-domains/kube/client/api-error';
+import { ApiError, isRefusal } from '@compute-domains/kube/client/api-error';
 import {
   DAEMON_SETS,
   describeRef,
@@ -76,8 +76,8 @@ export class DaemonsReconciler implements Reconciler {
     try {
       const steps = this.#context.settings.imexMode === 'hostManaged' ? this.#planRemoval() : await this.#plan(request);
       const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
-      const refused = failed.find(({ error }) => isRefusal(error));
-      if (refused && isRefusal(refused.error)) {
+      const refused = failed.find(({ error }) => isRefusal(error) || isWebhookFailure(error));
+      if (refused?.error instanceof ApiError) {
         throw new UsageError(`${describeRef(refused.step.subject)} was refused: ${refused.error.message}`);
       }
       if (failed.length === 0) this.#noteRefusal(undefined, request);
@@ -178,6 +178,11 @@ export class DaemonsReconciler implements Reconciler {
     if (resource === PODS) return residents.pods;
     return resource === DAEMON_SETS ? residents.daemonSets : residents.templates;
   }
+}
+
+/** The API server answers 500 for a webhook that it cannot reach. Like a refusal, that lasts until someone mends it. */
+function isWebhookFailure(error: unknown): boolean {
+  return error instanceof ApiError && error.message.includes('failed calling webhook');
 }
 
 /** It tests the generation and not the version, which changes with every pod. The strategy is set too, in case someone changed it. */
