@@ -46,7 +46,7 @@ runProgram('chaos', async () => {
     `Time to recover: median ${seconds(median(recoveriesMs))}, 95th percentile ${seconds(percentile(recoveriesMs, 0.95))}, longest ${seconds(Math.max(...recoveriesMs))}`,
   );
   console.log(
-    `Pods of the short jobs: ${starts.warm} on a warm daemon, ${starts.early} on an early one, ${starts.afterLabel} on one that followed the plugin's label; ${starts.woken} woken`,
+    `Pods of the short jobs: ${starts.warm} on a warm IMEX, ${starts.early} on an early one, ${starts.afterLabel} on one that followed the kubelet plugin's label; ${starts.woken} woken`,
   );
   console.table(
     trends.map(({ name, start, end, isFlat }) => ({

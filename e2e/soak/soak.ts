@@ -56,14 +56,14 @@ export async function soak(world: World, { faults, seed, kinds = FAULTS, onRound
   };
   const startMortalController = (): Promise<unknown> =>
     world.startController({ env: clockOf('mortal').env(SHORT_LEASE) });
-  const elder = await world.startController({ env: clockOf('elder').env({ ...SHORT_LEASE, ...HEAP_PROBE }) });
-  await startMortalController();
   const racks: SimNode[][] = [];
   for (let rack = 1; rack <= CLIQUES; rack++) racks.push(await world.addNodes(NODES_PER_CLIQUE, rack));
   const nodes = racks.flat();
   const mortals = racks.flatMap((rack) => rack.slice(1));
   const immortals = nodes.filter((node) => !mortals.includes(node));
   for (const node of nodes) node.env = clockOf(node.name).env(immortals.includes(node) ? HEAP_PROBE : {});
+  const elder = await world.startController({ env: clockOf('elder').env({ ...SHORT_LEASE, ...HEAP_PROBE }) });
+  await startMortalController();
   const domain = await world.createDomain({ templateName: 'channel' });
   const job = await world.startJob({ templateName: 'channel', count: nodes.length, nodes });
   const tenants = await Tenants.start(world, await world.addNodes(TENANT_NODES, CLIQUES + 1));
@@ -173,5 +173,5 @@ function hasRecovered(world: World, domain: DomainHandle, nodes: readonly SimNod
   if (lagging.length > 0)
     throw new Error(`${lagging.join(', ')} not back; the domain says: ${domain.condition()?.message}`);
   const templates = world.recorder.templates.current.filter(({ metadata }) => !metadata.deletionTimestamp);
-  return domain.object?.status?.status === 'Ready' && templates.length === 2 * world.recorder.domains.current.length;
+  return domain.object?.status?.status === 'Ready' && templates.length === world.recorder.domains.current.length;
 }

@@ -1,14 +1,16 @@
-import { HINT_LABEL, KEEP_WARM_ANNOTATION, WAKE_ANNOTATION } from '@compute-domains/api/names';
+import { hintOf } from '@compute-domains/api/hint';
+import { KEEP_WARM_ANNOTATION, WAKE_ANNOTATION } from '@compute-domains/api/names';
 import type { DomainHandle } from '../harness/domain-handle.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { REAL_TIMING } from '../harness/nodes/sim-plugin.ts';
+import { sinceBoot } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
 import type { Workload } from '../harness/workload.ts';
 import type { World } from '../harness/world.ts';
 
 type Tenant = 'warm' | 'cold';
 
-/** How each pod of the tenants found its daemon, and how many of them the controller woke. */
+/** How each pod of the tenants found its IMEX, and how many of them the controller woke. */
 export interface Starts {
   warm: number;
   early: number;
@@ -103,12 +105,13 @@ export class Tenants {
     });
   }
 
-  /** Until the controller has no hint left to take back, which would be a write in a settled system. */
+  /** Until the controller has no hint left to change, which would be a write in a settled system. */
   async untilQuiet(): Promise<void> {
-    const kept = this.#tenant === 'warm' ? this.#domains.warm.uid : undefined;
-    await until('the hints to go', () =>
-      this.#world.recorder.hints.current.every(({ metadata }) => metadata.labels?.[HINT_LABEL] === kept),
-    );
+    const isSettled = ({ name }: SimNode): boolean => {
+      const hint = hintOf(this.#world.recorder.hints.cache.get({ name })?.metadata ?? {});
+      return hint?.inUse === true && hint.domainUID === this.#domains[this.#tenant].uid;
+    };
+    await until('the hints to name the running job', () => this.#nodes.every(isSettled));
   }
 
   #keepWarm(duration: string): Promise<unknown> {
@@ -118,21 +121,21 @@ export class Tenants {
 
   async #vacate(): Promise<void> {
     await this.#job?.delete();
-    await until('the daemons to go', () => this.#nodes.every(({ pod }) => !pod), { timeoutMs: START_TIMEOUT_MS });
+    await until('IMEX to stop', () => this.#nodes.every((node) => !node.imex()), { timeoutMs: START_TIMEOUT_MS });
   }
 
   async #runJob(whilePending?: (job: Workload) => Promise<unknown>): Promise<void> {
     const [world, nodes] = [this.#world, this.#nodes];
-    const earlierPods = new Set(nodes.map(({ pod }) => pod));
+    const submittedAt = sinceBoot();
     const job = await world.startJob({ templateName: this.#tenant, count: nodes.length, nodes });
     this.#job = job;
     await whilePending?.(job);
     await job.untilRunning(START_TIMEOUT_MS);
     await this.#domains[this.#tenant].untilReady(nodes, START_TIMEOUT_MS);
     for (const { node, times } of job.admitted) {
-      const created = world.recorder.pods.changes.find(({ after }) => after?.metadata.uid === node.pod?.uid);
-      const isEarly = (created?.at ?? Infinity) < (times.labelledAt ?? -Infinity);
-      this.starts[earlierPods.has(node.pod) ? 'warm' : isEarly ? 'early' : 'afterLabel']++;
+      const startedAt = node.imex()?.startedAt ?? Infinity;
+      const isEarly = startedAt < (times.labelledAt ?? -Infinity);
+      this.starts[startedAt < submittedAt ? 'warm' : isEarly ? 'early' : 'afterLabel']++;
     }
     this.starts.woken += job.pods.filter(({ metadata }) => metadata.annotations?.[WAKE_ANNOTATION]).length;
   }
