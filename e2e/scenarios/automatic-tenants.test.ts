@@ -42,7 +42,7 @@ scenario("the end of a job reads none of its neighbours' pods", async (world) =>
   await world.api.delete({ ...pods, name: 'ending' });
   await expect.poll(() => domains(world)).toHaveLength(1);
   const lists = controller.link.http.requests.filter(({ path }) => path.startsWith('/api/v1/namespaces/default/pods?'));
-  const listed = await Promise.all(lists.map(({ path }) => world.api.client.getPath(path)));
+  const listed = await Promise.all(lists.map(({ path }) => world.api.client.getPath(encodeURI(path))));
   expect(listed).toEqual([expect.objectContaining({ items: [] })]);
 });
 

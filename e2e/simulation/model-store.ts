@@ -32,12 +32,12 @@ export function isDeletion({ before, after }: Change): boolean {
   );
 }
 
-/** The selectors that the programs use: one label, with or without a value, and a few fields. */
+/** The selectors that the programs use: one label, with or without values, and a few fields. */
 export function selects({ labelSelector, fieldSelector }: Selection, { metadata, spec, status }: Stored): boolean {
   if (labelSelector) {
-    const [label = '', wanted] = labelSelector.split('=');
+    const [label = '', wanted] = labelSelector.split(/=| in \(|\)/);
     const value = metadata.labels?.[label];
-    if (value === undefined || (wanted ?? value) !== value) return false;
+    if (value === undefined || !(wanted ?? value).split(',').includes(value)) return false;
   }
   if (!fieldSelector) return true;
   const fields: Record<string, string | undefined> = {

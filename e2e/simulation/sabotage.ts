@@ -23,7 +23,7 @@ export const SKIPPED_READS: Partial<Record<Sabotage, string>> = {
   'live-read': 'pod-reads',
   'takeover-read': 'status-reads',
   'claim-read': 'claim-lists',
-  'gang-read': 'automatic',
+  'gang-read': 'gang-lists',
 };
 
 const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {

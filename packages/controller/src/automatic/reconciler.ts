@@ -1,5 +1,5 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
-import { AUTOMATIC_LABEL, CLOSING_ANNOTATION, DOMAINS, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
+import { CLOSING_ANNOTATION, DOMAINS, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { oneLine } from '@compute-domains/api/text';
 import { isRefusal } from '@compute-domains/kube/client/api-error';
 import { type ObjectRef, PODS, refTo } from '@compute-domains/kube/client/resource';
@@ -15,9 +15,10 @@ import type { Context } from '../context.ts';
 import { Executor, type Step } from '../executor.ts';
 import { isClosing } from './closing.ts';
 import type { Lookups } from './lookups.ts';
-import { type MemberPod, projectMemberPod } from './member-pod.ts';
+import type { MemberPod } from './member-pod.ts';
 import { hasOwnerSucceeded, isAbandoned } from './owners.ts';
 import { domainManifest, isIdle, isOutcomeInDoubt, type Plan, planDomain } from './plan.ts';
+import { PodChecks } from './pod-checks.ts';
 
 export interface AutomaticInputs {
   /** Indexed by `keyOf` their domain. */
@@ -59,9 +60,11 @@ export class AutomaticReconciler implements Reconciler {
   readonly name = 'automatic';
   readonly workers = 8;
   readonly watches: readonly Source[];
+  readonly helpers: readonly Reconciler[];
   readonly #context: Context;
   readonly #inputs: AutomaticInputs;
   readonly #executor: Executor;
+  readonly #podChecks: PodChecks;
   readonly #memories = new Map<string, GangMemory>();
   #hasSaidWhyItWaits = false;
 
@@ -69,7 +72,9 @@ export class AutomaticReconciler implements Reconciler {
     this.#context = context;
     this.#inputs = inputs;
     this.#executor = new Executor(context);
-    this.watches = [inputs.podChanges, this.#domainChanges()];
+    this.#podChecks = new PodChecks(context.client);
+    this.watches = [inputs.podChanges, this.#domainChanges(), this.#podChecks.news];
+    this.helpers = [this.#podChecks.lists];
   }
 
   async reconcile(request: Request): Promise<Result> {
@@ -81,19 +86,20 @@ export class AutomaticReconciler implements Reconciler {
     const pods = this.#inputs.pods.byIndex(key);
     if (!domain && pods.length === 0) {
       this.#memories.delete(key);
+      this.#podChecks.forget(key);
       return {};
     }
     const memory = this.#memories.get(key) ?? {};
     this.#memories.set(key, memory);
 
     const plan = await this.#plan(domain, pods, memory, request);
+    if (plan.action !== 'delete') this.#podChecks.forget(key);
     const earlier = memory.refusal?.action === plan.action ? memory.refusal : undefined;
+    memory.refusal = earlier;
     // A gang's pods change often, and no change of theirs lifts a quota.
     if (earlier && clock.now() < earlier.retryAt) return { requeueAfterMs: earlier.retryAt - clock.now() };
     try {
-      const result = await this.#carryOut(plan, ref, memory, request);
-      memory.refusal = undefined;
-      return result;
+      return await this.#carryOut(plan, ref, memory, request);
     } catch (error) {
       if (!isRefusal(error)) throw error;
       const count = (earlier?.count ?? 0) + 1;
@@ -155,10 +161,16 @@ export class AutomaticReconciler implements Reconciler {
       case 'reopen':
         return this.#run(annotate(plan.domain, CLOSING_ANNOTATION, null), request);
       case 'delete':
-        if (!(await this.#hasPodsNow(plan.domain, request))) return this.#run(removeUnchanged(plan.domain), request);
-        memory.idleSince = undefined;
-        return { requeueAfterMs: 0 };
+        return this.#delete(plan.domain, memory, request);
     }
+  }
+
+  async #delete(domain: CachedDomain, memory: GangMemory, request: Request): Promise<Result> {
+    const hasPods = this.#podChecks.hasPods(request.key, domain);
+    if (hasPods === undefined) return {};
+    if (!hasPods && isIdle(this.#inputs.pods.byIndex(request.key))) return this.#run(removeUnchanged(domain), request);
+    memory.idleSince = undefined;
+    return { requeueAfterMs: 0 };
   }
 
   /** The garbage collector may take a deleted job's domain before its pods, which must not bring the domain back. */
@@ -181,18 +193,6 @@ export class AutomaticReconciler implements Reconciler {
 
   async #run(step: Step, request: Request): Promise<Result> {
     return { requeueAfterMs: await this.#executor.run(step, request) };
-  }
-
-  /** The cache may be behind, and a pod whose domain is deleted before it is placed keeps a claim that can never work. */
-  async #hasPodsNow({ metadata }: ComputeDomain, { key, call }: Request): Promise<boolean> {
-    const selection = {
-      resource: PODS,
-      namespace: metadata.namespace,
-      labelSelector: `${AUTOMATIC_LABEL}=${metadata.name}`,
-      fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
-    };
-    const { items } = await this.#context.client.list(selection, projectMemberPod, call);
-    return items.some(({ domainName }) => domainName === metadata.name) || !isIdle(this.#inputs.pods.byIndex(key));
   }
 
   #warn(memory: GangMemory, pods: readonly MemberPod[], message: string): void {
