@@ -55,14 +55,15 @@ const FIELDS: Readonly<Record<string, (object: Stored) => string | undefined>> =
   'status.phase': ({ status }) => status?.phase,
 };
 
-/** The selectors that the programs use: one label, with or without a value, and a few fields. */
+/** The selectors that the programs use: one label, with or without values, and a few fields. */
 export function selectorOf({ namespace, labelSelector, fieldSelector }: Selection): (object: Stored) => boolean {
-  const [label, wanted] = labelSelector?.split('=') ?? [];
+  const [label, values] = labelSelector?.split(/=| in \(|\)/) ?? [];
+  const wanted = values?.split(',');
   const terms = (fieldSelector?.split(',') ?? []).map((term) => term.split(/(!?=)/));
   return (object) => {
     if (namespace && namespace !== object.metadata.namespace) return false;
     const value = label && object.metadata.labels?.[label];
-    if (label && (value === undefined || (wanted ?? value) !== value)) return false;
+    if (label && (value === undefined || wanted?.includes(value) === false)) return false;
     return terms.every(([field = '', operator, text]) => (FIELDS[field]?.(object) === text) === (operator === '='));
   };
 }
