@@ -106,7 +106,7 @@ async function startController(plane: ControlPlane, service: WebhookService): Pr
 async function peakAtStart(plane: ControlPlane, service: WebhookService): Promise<number> {
   const controller = await startController(plane, service);
   const isWatchingPods = async (): Promise<boolean> =>
-    /verb="watch",resource="pods",code="200"} 2/.test(await controller.metrics());
+    /verb="watch",resource="pods",code="200"} 3/.test(await controller.metrics());
   await until('the lists of daemon pods and labelled pods', isWatchingPods, PATIENCE);
   const { peakRssMiB } = footprintOf(controller.pid);
   await controller.stop();

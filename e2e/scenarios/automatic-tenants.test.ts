@@ -1,4 +1,4 @@
-import { DRIVER_NAME, GROUP_LABEL } from '@compute-domains/api/names';
+import { AUTOMATIC_LABEL, DRIVER_NAME, GROUP_LABEL } from '@compute-domains/api/names';
 import { PODS } from '@compute-domains/kube/client/resource';
 import type { V1Pod } from '@kubernetes/client-node';
 import { expect } from 'vitest';
@@ -29,7 +29,7 @@ scenario("a claim for GPUs is no channel, even with a channel's config", async (
   expect([stderr, domainOf(JSON.parse(stdout))]).toEqual(['', expect.stringMatching(/^nvl-/)]);
 });
 
-scenario("the end of a job reads none of its neighbours' pods", async (world) => {
+scenario("the end of a job reads none of its neighbours' pods or claims", async (world) => {
   const { controller } = await serve(world, { AUTOMATIC_DOMAINS_LINGER: '200ms' });
   for (const gang of ['queued', 'ending']) {
     const pod = named(gang, template({}));
@@ -44,6 +44,16 @@ scenario("the end of a job reads none of its neighbours' pods", async (world) =>
   const lists = controller.link.http.requests.filter(({ path }) => path.startsWith('/api/v1/namespaces/default/pods?'));
   const listed = await Promise.all(lists.map(({ path }) => world.api.client.getPath(encodeURI(path))));
   expect(listed).toEqual([expect.objectContaining({ items: [] })]);
+
+  const [queued] = await world.api.list({ resource: world.claims, namespace });
+  expect(queued.metadata.labels).toEqual({
+    [AUTOMATIC_LABEL]: domainOf(await world.api.get({ ...pods, name: 'queued' })),
+  });
+  const checks = controller.link.http.requests.filter(({ path }) =>
+    /\/resourceclaims\?.*metadata\.namespace/.test(path),
+  );
+  const checked = await Promise.all(checks.map(({ path }) => world.api.client.getPath(encodeURI(path))));
+  expect(new Set(checked.map(({ items }) => items.length))).toEqual(new Set([0]));
 });
 
 scenario("a namespace whose pods need many reads delays no other namespace's pod", async (world) => {

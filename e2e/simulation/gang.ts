@@ -197,7 +197,10 @@ export class Gang {
     if (pod.domainUID === undefined) {
       pod.domainUID = server.get(refOf(TEMPLATES, pod.domainName))?.metadata.labels?.[DOMAIN_LABEL];
       if (pod.domainUID === undefined) return;
-      const body = { metadata: { name: pod.name }, spec: claimSpecFor(pod.domainUID) };
+      const body = {
+        metadata: { name: pod.name, labels: { [AUTOMATIC_LABEL]: pod.domainName } },
+        spec: claimSpecFor(pod.domainUID),
+      };
       server.write({ verb: 'create', target: claim, body });
       this.#soon(() => this.#schedule());
     } else if (!pod.isGated) {

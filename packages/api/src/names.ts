@@ -55,7 +55,7 @@ export const GROUP_LABEL = `${PREFIX}/group`;
 export const GANG_ANNOTATION = `${PREFIX}/gang`;
 /** On a pod, `preferred` or `required`. */
 export const SAME_RACK_ANNOTATION = `${PREFIX}/same-rack`;
-/** The name of an automatic domain: on that domain, and on its pods. */
+/** The name of an automatic domain: on that domain, on its claims, and on its pods. */
 export const AUTOMATIC_LABEL = `${PREFIX}/automatic`;
 /** On an automatic domain, the job that it was made for, such as `Job/train`. */
 export const OWNER_ANNOTATION = `${PREFIX}/owner`;

@@ -1,4 +1,5 @@
 import { isAutomatic } from '@compute-domains/api/gangs';
+import { AUTOMATIC_LABEL } from '@compute-domains/api/names';
 import type { CallOptions } from '@compute-domains/kube/client/client';
 import { fieldEquals } from '@compute-domains/kube/client/resource';
 import { BackgroundTasks } from '@compute-domains/kube/runtime/background-tasks';
@@ -9,11 +10,15 @@ import type { DomainView } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 
 const SHORTEST_PAUSE_MS = 250;
+/** More would make the URL too long for some proxies, and so many domains may as well share a whole list. */
+const MOST_NAMES = 100;
 /** A watch that breaks is back in moments, which is not worth a Warning. */
 const PATIENCE_MS = 5000;
 
 interface Check {
   readonly namespace: string;
+  /** Set for an automatic domain, whose claims have its name in a label. */
+  readonly automaticName: string | undefined;
   readonly isFinal: boolean;
   /** Set once it is done: how often the claims' informer had listed by then. */
   informerLists?: number;
@@ -55,8 +60,10 @@ export class ClaimChecks {
   request(view: DomainView): void {
     const namespace = view.domain?.metadata.namespace ?? '';
     const check = this.#checkOf(view);
-    if (!check || check.informerLists !== undefined)
-      this.#checks.set(view.uid, { namespace, isFinal: needsFinalCheck(view) });
+    if (!check || check.informerLists !== undefined) {
+      const automaticName = view.domain && isAutomatic(view.domain) ? view.domain.metadata.name : undefined;
+      this.#checks.set(view.uid, { namespace, automaticName, isFinal: needsFinalCheck(view) });
+    }
     // The live read is refused while the informer is not watching.
     const { isWatching } = this.#context.cache.claims.informerIn();
     if (isWatching) this.lists.submit(namespace, (call) => this.#list(namespace, call));
@@ -101,7 +108,8 @@ export class ClaimChecks {
     const [asked, informerLists, startedAt] = [waiting(), informer.lists, clock.now()];
     if (asked.length === 0) return {};
     try {
-      await informer.refreshSome({ fieldSelector: fieldEquals('metadata.namespace', namespace) }, call);
+      const labelSelector = selectorFor(asked.map(([, check]) => check));
+      await informer.refreshSome({ fieldSelector: fieldEquals('metadata.namespace', namespace), labelSelector }, call);
     } catch (error) {
       for (const wait of asked.flatMap(([uid]) => this.#waits.get(uid) ?? [])) wait.fault ??= error;
       throw error;
@@ -110,6 +118,14 @@ export class ClaimChecks {
     for (const [, check] of asked) check.informerLists = informerLists;
     return { cooldownMs: Math.max(SHORTEST_PAUSE_MS, clock.now() - startedAt) };
   }
+}
+
+/** The end of a job must not cost a list of all other jobs' claims. Only those of a domain that a user wrote may lack a label. */
+function selectorFor(checks: readonly Check[]): string | undefined {
+  const names = checks.flatMap(({ automaticName }) => automaticName ?? []);
+  return names.length === checks.length && names.length <= MOST_NAMES
+    ? `${AUTOMATIC_LABEL} in (${names.join(',')})`
+    : undefined;
 }
 
 /**

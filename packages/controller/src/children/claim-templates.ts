@@ -1,6 +1,7 @@
 import { domainOfTemplate, originalOf, originOf } from '@compute-domains/api/children';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import { isTerminating } from '@compute-domains/api/meta';
-import { DOMAIN_LABEL, ORIGIN_ANNOTATION, TARGET_LABEL } from '@compute-domains/api/names';
+import { AUTOMATIC_LABEL, DOMAIN_LABEL, ORIGIN_ANNOTATION, TARGET_LABEL } from '@compute-domains/api/names';
 import { refTo } from '@compute-domains/kube/client/resource';
 import { parseMetadata } from '../cache/projections.ts';
 import { claimTemplates } from '../cache/resources.ts';
@@ -21,7 +22,8 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
     metadataOnly: true,
     parse: (raw) => ({ resource, ...parseMetadata(raw) }),
     domainOf: domainOfTemplate,
-    desired(view, { metadata: { namespace } }, { channel }): DesiredChild[] {
+    desired(view, domain, { channel }): DesiredChild[] {
+      const { namespace } = domain.metadata;
       const { name } = channel.resourceClaimTemplate;
       const mode = isHostManaged ? 'Single' : channel.allocationMode;
       const workload: DesiredChild = {
@@ -32,6 +34,7 @@ export function claimTemplateKind({ settings, claimApiVersion: apiVersion }: Chi
             { apiVersion, domainUID: view.uid, name },
             mode,
             originOf(view.uid, { namespace, name }),
+            isAutomatic(domain) ? { [AUTOMATIC_LABEL]: domain.metadata.name } : undefined,
           ),
       };
       // A DaemonSet in an additional namespace has its template there, where nothing is created.

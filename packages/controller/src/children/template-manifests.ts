@@ -28,10 +28,16 @@ export function workloadClaimTemplate(
   identity: TemplateIdentity,
   allocationMode: DomainSpec['channel']['allocationMode'],
   origin: string,
+  claimLabels?: Readonly<Record<string, string>>,
 ): object {
   const config = { kind: 'ComputeDomainChannelConfig', allocationMode };
   const template = claimTemplate(identity, 'Workload', 'channel', CHANNEL_DEVICE_CLASS, config);
-  return { ...template, metadata: { ...template.metadata, annotations: { [ORIGIN_ANNOTATION]: origin } } };
+  const metadata = { ...template.metadata, annotations: { [ORIGIN_ANNOTATION]: origin } };
+  return {
+    ...template,
+    metadata,
+    spec: { ...template.spec, ...(claimLabels && { metadata: { labels: claimLabels } }) },
+  };
 }
 
 function claimTemplate(
@@ -40,7 +46,7 @@ function claimTemplate(
   request: string,
   deviceClassName: string,
   config: object,
-): Record<string, unknown> & { metadata: object } {
+): Record<string, unknown> & { metadata: object; spec: object } {
   const device = apiVersion === 'resource.k8s.io/v1beta1' ? { deviceClassName } : { exactly: { deviceClassName } };
   // NVIDIA's plugin refuses any parameter that it does not know.
   const parameters = { apiVersion: API_VERSION, ...config, domainID: domainUID };
