@@ -49,8 +49,9 @@ export class ChildrenReconciler implements Reconciler {
     this.#executor = new Executor(context);
     this.#deadDomains = new DeadDomains(context);
     this.#claimChecks = new ClaimChecks(context);
-    const { kinds: cached, claims, claimFaults } = context.cache;
-    this.watches = [...cached, claims, claimFaults, this.#deadDomains.news, this.#claimChecks.news];
+    const { kinds: cached, claims, claimFaults, residentChanges } = context.cache;
+    // The resident DaemonSet says when an adopted domain's own can be retired.
+    this.watches = [...cached, claims, claimFaults, residentChanges, this.#deadDomains.news, this.#claimChecks.news];
     this.helpers = [this.#deadDomains.lists, this.#claimChecks.lists];
   }
 
