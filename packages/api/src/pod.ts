@@ -48,6 +48,11 @@ export interface DaemonPod {
   readonly containerExit?: { readonly time: string | undefined; readonly cause: string } | undefined;
 }
 
+/** Its node has stopped reporting, so Kubernetes has turned the pod NotReady over the kubelet's last word. */
+export function isSilent({ ready, container }: DaemonPod): boolean {
+  return !ready && container === 'ready';
+}
+
 const text = v.optional(v.string());
 const stateSchema = v.object({
   waiting: v.optional(v.object({ reason: text, message: text })),

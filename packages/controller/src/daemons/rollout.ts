@@ -1,4 +1,4 @@
-import type { DaemonPod } from '@compute-domains/api/pod';
+import { type DaemonPod, isSilent } from '@compute-domains/api/pod';
 
 export interface RolloutInput {
   readonly pods: readonly DaemonPod[];
@@ -14,16 +14,12 @@ export function planRollout({ pods, templateHash, desiredPods, maxUnavailable, i
   const live = pods.filter(({ terminating }) => !terminating);
   const outdated = live.filter((pod) => pod.templateHash !== templateHash);
   if (outdated.length === 0) return [];
+  // A pod on a silent node says nothing about its template.
   const isStarting = (pod: DaemonPod): boolean =>
     pod.templateHash === templateHash && !pod.ready && !isSilent(pod) && pod.domainUID === undefined;
   const unavailable = Math.max(0, desiredPods - live.length) + live.filter(isStarting).length;
   const idle = outdated.filter((pod) => pod.ready && pod.domainUID === undefined && isIdle(pod.nodeName));
   return [...outdated.filter(runsNothing), ...idle.slice(0, Math.max(0, maxUnavailable - unavailable))];
-}
-
-/** Its node has stopped reporting, so it says nothing about its template. */
-function isSilent({ ready, container }: DaemonPod): boolean {
-  return !ready && container === 'ready';
 }
 
 /** It has no IMEX to lose, and the new template may be what mends it. */

@@ -3,6 +3,7 @@
  * to the pod cuts that short. The controller does not watch workload pods, so it goes by their claims and by the time.
  */
 import { WAKE_ANNOTATION } from '@compute-domains/api/names';
+import { isSilent } from '@compute-domains/api/pod';
 import { isInUse } from '@compute-domains/api/protection';
 import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/client/write';
@@ -64,11 +65,13 @@ function followPod(record: PodRecord, isReady: boolean, now: number): PodRecord 
 }
 
 /** The plugin takes a Ready from either place. A node without a fabric is only in the status. */
-function readyNodes({ domain, cliques }: DomainView): Set<string> {
+function readyNodes({ domain, cliques, pods }: DomainView): Set<string> {
   const ready = new Set<string>();
   for (const { name, status } of domain?.status?.nodes ?? []) if (status === 'Ready') ready.add(name);
   for (const { daemons } of cliques)
     for (const { nodeName, status } of daemons) if (status === 'Ready') ready.add(nodeName);
+  // A node that has gone silent keeps its Ready entry. No kubelet is there to wake, and every new leader would try again.
+  for (const pod of pods) if (isSilent(pod)) ready.delete(pod.nodeName);
   return ready;
 }
 
