@@ -82,6 +82,12 @@ function checkHint(world: World, machine: Machine): void {
   }
 }
 
+/** After a rollback a job can have daemons of both kinds. Each DaemonSet then has pods that wait for the other's devices. */
+function isMixed({ server, machines }: World, uid: string | undefined): boolean {
+  if (uid === undefined || adoptedDomainsIn(server).includes(uid)) return false;
+  return machines.some(({ pod }) => pod?.fixedDomainUID === uid);
+}
+
 function checkNode(world: World, machine: Machine): void {
   const { name, labels, daemon, pod } = machine;
   const wanted = labels[DOMAIN_LABEL] ?? labels[HINT_LABEL];
@@ -90,7 +96,8 @@ function checkNode(world: World, machine: Machine): void {
   if (user && isRunning(world, user)) assert(served === user, `the job of ${user} is blocked on ${name}`);
   assert(served === wanted, `${name} serves ${served}, and not ${wanted}`);
   assert(pod?.domainUID === served, `the daemon pod on ${name} has the label of ${pod?.domainUID}`);
-  assert(machine.pods.filter(({ stored }) => stored).length <= 1, `a second daemon pod waits on ${name}`);
+  const isSecond = machine.pods.filter(({ stored }) => stored).length > 1;
+  assert(!isSecond || isMixed(world, served), `a second daemon pod waits on ${name}`);
   assert(daemon || !world.isChosen(machine), `${name} has no daemon`);
   if (daemon && served) checkDaemon(daemon);
   else if (daemon) checkIdleDaemon(world, daemon, user !== undefined);
@@ -136,7 +143,7 @@ function checkChildren(world: World, uid: string, members: readonly Machine[]): 
   const isKept = world.machines.some(({ powered, pod }) => !powered && pod?.fixedDomainUID === uid);
   const isRight = isAdopted
     ? daemonSets.length === 1 && templates.length === 2 && (members.length > 0 || isKept)
-    : isKept || (daemonSets.length === 0 && templates.length === 1);
+    : isMixed(world, uid) || (daemonSets.length === 0 && templates.length === 1);
   assert(isRight, `${uid} has ${daemonSets.length} DaemonSets and ${templates.length} claim templates`);
   assert(![...daemonSets, ...templates].some(({ metadata }) => metadata.deletionTimestamp), 'a child is half deleted');
   if (isAdopted) world.reach('domain stayed adopted');
