@@ -5,6 +5,7 @@ import { type DaemonPod, referenceTo } from './daemon-pod.ts';
 import type { Environment } from './environment.ts';
 import { adoptedDomainsIn } from './fixtures.ts';
 import type { Stored } from './model-store.ts';
+import { isSameJson } from './patches.ts';
 import { fitsNode } from './placement.ts';
 
 /** A node as this controller sees it. */
@@ -67,7 +68,7 @@ export function syncStatus(environment: Environment, sites: readonly Site[]): vo
       currentNumberScheduled: pods.length,
       numberReady: pods.filter(({ stored }) => stored?.status?.conditions?.[0]?.status === 'True').length,
     };
-    if (JSON.stringify(status) !== JSON.stringify(daemonSet.status))
+    if (!isSameJson(status, daemonSet.status))
       environment.server.edit(refTo(DAEMON_SETS, daemonSet), { status });
   }
 }

@@ -15,7 +15,7 @@ import {
 import type { Write } from '@compute-domains/kube/client/write';
 import type { V1DaemonSetSpec } from '@kubernetes/client-node';
 import { CLAIMS, JOBS } from './fixtures.ts';
-import { jsonPatch, mergePatch, overWire } from './patches.ts';
+import { isSameJson, jsonPatch, mergePatch, overWire } from './patches.ts';
 
 export interface Owner {
   readonly uid: string;
@@ -188,7 +188,7 @@ export class ModelStore {
       return new ApiError(422, 'Invalid', 'no new finalizers can be added if the object is being deleted');
     }
     const next = this.#prune(wanted);
-    return JSON.stringify(next) === JSON.stringify(current) ? current : this.#commit(target, current, next);
+    return isSameJson(next, current) ? current : this.#commit(target, current, next);
   }
 
   #prune(object: Stored): Stored {

@@ -8,7 +8,20 @@ function isTree(value: unknown): value is Tree {
 
 /** As it crosses the wire: a copy without the undefined fields. */
 export function overWire<T>(value: T): T {
-  return JSON.parse(JSON.stringify(value));
+  if (!isTree(value)) return value;
+  if (Array.isArray(value)) return value.map(overWire) as T;
+  const copy: Tree = {};
+  for (const key in value) if (value[key] !== undefined) copy[key] = overWire(value[key]);
+  return copy as T;
+}
+
+/** Whether two values are the same on the wire. Two versions of an object share most of their parts, which makes it quick. */
+export function isSameJson(a: unknown, b: unknown): boolean {
+  if (a === b) return true;
+  if (!isTree(a) || !isTree(b) || Array.isArray(a) !== Array.isArray(b)) return false;
+  for (const key in a) if (!isSameJson(a[key], b[key])) return false;
+  for (const key in b) if (a[key] === undefined && b[key] !== undefined) return false;
+  return true;
 }
 
 /** RFC 7386. */
@@ -39,7 +52,7 @@ export function jsonPatch(target: object, operations: readonly PatchOperation[])
     const parent = path.slice(1).reduce<unknown>(copyOfChild, root);
     if (!isTree(parent)) return undefined;
     if (operation.op === 'test') {
-      if (JSON.stringify(parent[key] ?? null) !== JSON.stringify(operation.value)) return undefined;
+      if (!isSameJson(parent[key] ?? null, operation.value)) return undefined;
     } else if (operation.op !== 'add' && !(key in parent)) return undefined;
     else if (operation.op !== 'remove') parent[key] = operation.value;
     else if (Array.isArray(parent)) parent.splice(Number(key), 1);
