@@ -38,6 +38,8 @@ export interface DaemonPod {
   readonly finished: boolean;
   /** The kubelet's last word on the daemon's container. Unlike `ready`, it stays put when the node goes silent. */
   readonly container: 'unknown' | 'down' | 'unready' | 'ready';
+  /** The container has exited, and the kubelet is not backing off. It may be running again already. */
+  readonly hasJustExited?: boolean | undefined;
   /** Changes whenever the container restarts or the pod's readiness flips. */
   readonly lastChange: string;
   readonly blocked: { readonly reason: BlockedReason; readonly message: string } | undefined;
@@ -124,6 +126,7 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     ownerless: !metadata.ownerReferences?.length && spec.containers.some(({ name }) => name === DAEMON_CONTAINER),
     finished: status?.phase === 'Failed' || status?.phase === 'Succeeded',
     container: containerState(container),
+    hasJustExited: container?.state?.terminated && true,
     lastChange: [container?.restartCount, condition('Ready')?.lastTransitionTime].join('/'),
     blocked: whyBlocked(condition('PodScheduled'), container),
     createdAt: metadata.creationTimestamp,

@@ -55,6 +55,11 @@ describe('a rollout of two at a time', () => {
     ['takes two idle nodes', [old(0), ...rest], [0, 1]],
     ['leaves a node that serves a domain', [old(0, serving), ...rest], [1, 2]],
     ['leaves a node whose IMEX is starting', [old(0, { ...serving, ...starting }), ...rest], [1, 2]],
+    [
+      'leaves a daemon that is being restarted',
+      [old(0, { ...serving, ...blocked, hasJustExited: true }), ...rest],
+      [1, 2],
+    ],
     ['leaves a node that a job is about to have', [old(9), ...rest], [1, 2]],
     ['counts a pod that is terminating', [old(0, { terminating: true }), ...rest], [1]],
     ['counts a pod that is missing', rest, [1]],

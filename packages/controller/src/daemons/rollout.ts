@@ -23,8 +23,8 @@ export function planRollout({ pods, templateHash, desiredPods, maxUnavailable, i
 }
 
 /** It has no IMEX to lose, and the new template may be what mends it. */
-function runsNothing({ ready, blocked, domainUID, container }: DaemonPod): boolean {
+function runsNothing({ ready, blocked, domainUID, container, hasJustExited }: DaemonPod): boolean {
   if (ready || container === 'ready') return false;
   // A daemon labels its pod before it starts IMEX. One that has done so is given up only when the kubelet cannot start it.
-  return domainUID === undefined || (blocked !== undefined && container === 'down');
+  return domainUID === undefined || (blocked !== undefined && container === 'down' && !hasJustExited);
 }
