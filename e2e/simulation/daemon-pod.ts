@@ -57,7 +57,7 @@ export class DaemonPod {
     const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
     const body = {
       metadata: { ...metadata, name, uid: name, ownerReferences: [referenceTo(daemonSet)] },
-      spec: { affinity },
+      spec: { affinity, schedulingGates: spec?.schedulingGates },
     };
     environment.server.write({ verb: 'create', target: this.ref, body });
   }
@@ -118,7 +118,8 @@ export class DaemonPod {
     if (ready !== this.#isReady) this.#flips++;
     this.#isReady = ready;
     const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: String(this.#flips) }];
-    const state = isRunning ? {} : { terminated: { exitCode: 137 } };
+    const exit = this.starts > 1 ? { waiting: { reason: 'CrashLoopBackOff' } } : { terminated: { exitCode: 137 } };
+    const state = isRunning ? {} : exit;
     const containerStatuses = [{ name: DAEMON_CONTAINER, ready, restartCount: this.starts - 1, state }];
     const status = { conditions, ...(isPowered && { podIP: this.self.podIP, containerStatuses }) };
     server.edit(this.ref, { status });

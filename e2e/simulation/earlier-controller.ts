@@ -1,7 +1,14 @@
 /** What matters of a controller that gives each domain a DaemonSet: NVIDIA's, or this project's first release. */
 import { CLIQUES_GATE } from '@compute-domains/api/gates';
 import { hintMetadata } from '@compute-domains/api/hint';
-import { DAEMON_CONTAINER, DOMAIN_LABEL, daemonSetName, FINALIZER, TARGET_LABEL } from '@compute-domains/api/names';
+import {
+  DAEMON_CONTAINER,
+  DOMAIN_LABEL,
+  daemonSetName,
+  FINALIZER,
+  ROLLBACK_GATE,
+  TARGET_LABEL,
+} from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, type ObjectRef, refTo } from '@compute-domains/kube/client/resource';
 import {
   CHILDREN,
@@ -50,7 +57,7 @@ export function setUpAsEarlierController(server: ModelStore, domainUID: string):
 export function prepareRollback(server: ModelStore): void {
   const nodeSelectorTerms = [{ matchExpressions: [{ key: DOMAIN_LABEL, operator: 'Exists' }] }];
   const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
-  server.edit(RESIDENTS, { spec: { template: { spec: { affinity, schedulingGates: [{ name: 'rolled-back' }] } } } });
+  server.edit(RESIDENTS, { spec: { template: { spec: { affinity, schedulingGates: [{ name: ROLLBACK_GATE }] } } } });
   for (const node of server.list(NODES)) server.edit(refTo(NODES, node), { metadata: hintMetadata(undefined) });
 }
 

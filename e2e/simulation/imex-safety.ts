@@ -143,6 +143,10 @@ export class ImexSafety implements ImexJudge {
   }
 
   #checkDeletion({ before }: Change): void {
+    // A rollout replaces a pod in a crash loop, since the new template may mend it. The kubelet's word on that can be old.
+    if (before?.status?.containerStatuses?.[0]?.state?.waiting) {
+      for (const { pod } of this.#world.machines) if (pod?.ref.name === before.metadata.name) pod.isDoomed = true;
+    }
     const life = this.#lives.find(({ imex }) => imex.isRunning && imex.pod.ref.name === before?.metadata.name);
     if (life && !life.imex.pod.isDoomed && this.#hasJob(life))
       this.#world.fail(`the daemon pod on ${life.imex.self.nodeName} was taken from its job`);

@@ -13,7 +13,7 @@ import {
   type Resource,
 } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
-import type { V1DaemonSetSpec } from '@kubernetes/client-node';
+import type { V1DaemonSetSpec, V1PodStatus } from '@kubernetes/client-node';
 import { CLAIMS, JOBS } from './fixtures.ts';
 import { isSameJson, jsonPatch, mergePatch, overWire } from './patches.ts';
 
@@ -32,7 +32,7 @@ export interface Stored {
     readonly holderIdentity?: string;
   };
   /** A domain's or a pod's. */
-  readonly status?: Partial<DomainStatus> & { readonly podIP?: string; readonly phase?: string };
+  readonly status?: Partial<DomainStatus> & Pick<V1PodStatus, 'podIP' | 'phase' | 'containerStatuses'>;
 }
 
 export interface Change {
