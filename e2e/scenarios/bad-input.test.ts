@@ -131,6 +131,8 @@ describe('the controller', () => {
     [['--leader-election-enabled', '--leader-election-renew-deadline=20s'], /lease-duration must be longer/],
     [['--cd-daemon-resources={requests'], '--cd-daemon-resources'],
     [['--cd-daemon-resources={"requests":{"cpu":"lots"}}'], /--cd-daemon-resources.*requests.cpu/],
+    [['--cd-daemon-node-selector=pool=a'], '--cd-daemon-node-selector'],
+    [['--cd-daemon-affinity={"podAffinity":{}}'], /--cd-daemon-affinity.*heeds only/],
     [['run'], 'too many arguments'],
   ])('refuses the arguments %j', async (args, cause) => {
     await expectRefusal(box.controller({}, args), cause);

@@ -12,10 +12,11 @@ import {
   MAX_NODES_LIMIT,
   RESTARTS_ANNOTATION,
 } from '@compute-domains/api/names';
-import { claimTemplates, workloadClaimTemplate } from '@compute-domains/controller/children/manifests/claim-template';
+import { claimTemplates } from '@compute-domains/controller/cache/resources';
+import { workloadClaimTemplate } from '@compute-domains/controller/children/template-manifests';
 import { DAEMON_POD_LABELS } from '@compute-domains/controller/daemon-pod-settings';
 import { DAEMON_SETS, EVENTS, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Api, clientFor } from '../harness/control-plane/api.ts';
 import {
   CONTROLLER_ACCOUNT,
@@ -107,10 +108,10 @@ describe('of DaemonSets, the controller', () => {
     };
   }
 
-  test.each([
-    ["a domain's", OWN],
-    ['the one for every node', { name: 'compute-domain-daemon' }],
-  ])("creates, changes and deletes %s, with what the chart's values grant", async (_, metadata) => {
+  const RESIDENT = { name: 'compute-domain-daemon' };
+
+  test("creates, changes and deletes the one for every node, with what the chart's values grant", async () => {
+    const metadata = RESIDENT;
     const body = daemonSet({ metadata, container: { env: [FROM_SECRET], securityContext: GRANTED } });
     const ref = { ...daemonSets, name: body.metadata.name };
     await controller.create(daemonSets, body);
@@ -119,10 +120,16 @@ describe('of DaemonSets, the controller', () => {
     expect(await plane.api.get(ref)).toBeUndefined();
   });
 
-  test("releases one that it adopted, but cannot change what runs under NVIDIA's account", async () => {
-    const ref = await existing(daemonSets, daemonSet({ pod: { serviceAccountName: 'nvidia' } }));
+  test('releases one that it adopted, but can neither make nor change one for a domain', async () => {
+    await expectRefusal(controller.create(daemonSets, daemonSet()), 'only the DaemonSets of daemons');
+    const ref = await existing(daemonSets, daemonSet());
     const containers = [{ name: DAEMON_CONTAINER, image: 'other' }];
-    await expectRefusal(controller.merge(ref, { spec: { template: { spec: { containers } } } }), 'service account');
+    for (const patch of [
+      { spec: { template: { spec: { containers } } } },
+      { spec: { minReadySeconds: 1 } },
+      { metadata: FOREIGN_OWNER },
+    ])
+      await expectRefusal(controller.merge(ref, patch), 'only release and delete');
     await expectRefusal(controller.merge(ref, { metadata: FOREIGN_FINALIZER }), 'no finalizer but its own');
     await controller.delete(ref);
     await controller.merge(ref, { metadata: { finalizers: null } });
@@ -166,9 +173,10 @@ describe('of DaemonSets, the controller', () => {
     ['no AppArmor, by annotation', { annotations: appArmor }, 'no privilege'],
     ['a sysctl', { pod: { securityContext: { sysctls: [{ name: 'kernel.msgmax', value: '1' }] } } }, 'no privilege'],
   ])('cannot give its own %s', async (_, parts, reason) => {
-    const body = daemonSet(parts);
+    const body = daemonSet({ ...parts, metadata: RESIDENT });
     await expectRefusal(controller.create(daemonSets, body), reason);
-    const target = await existing(daemonSets, daemonSet());
+    const target = await existing(daemonSets, daemonSet({ metadata: RESIDENT }));
+    onTestFinished(() => plane.api.delete(target));
     const patch = [{ op: 'replace', path: '/spec/template', value: body.spec.template }];
     await expectRefusal(controller.client.write({ verb: 'patch', target, body: patch }), reason);
   });

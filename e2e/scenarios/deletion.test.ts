@@ -1,5 +1,5 @@
-import { DOMAIN_LABEL, FINALIZER, HINT_LABEL, KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
-import { EVENTS, NODES, refTo } from '@compute-domains/kube/client/resource';
+import { DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
+import { EVENTS, refTo } from '@compute-domains/kube/client/resource';
 import { FORBIDDEN_GRACE_MS } from '@compute-domains/kube/informer/informer';
 import { expect } from 'vitest';
 import { NAMESPACES } from '../harness/control-plane/api.ts';
@@ -16,13 +16,13 @@ const untilGone = (world, ref) => until(`${ref.name} to go`, async () => !(await
 const eventsOf = (world, { uid }, reason) =>
   world.api.list({ resource: EVENTS, fieldSelector: `involvedObject.uid=${uid},reason=${reason}` });
 
-async function runJob(world, { namespace, name = 'job', annotations } = {}) {
+async function runJob(world, { namespace, annotations } = {}) {
   const [node] = await world.addNodes(1);
   const domain = await world.createDomain({ namespace, annotations });
   const job = await world.startPods({
     templateName: `${domain.ref.name}-channel`,
     count: 1,
-    name,
+    name: 'job',
     namespace,
     nodes: [node],
   });
@@ -76,33 +76,23 @@ scenario('a controller that may not list claims tears no protected domain down, 
   await untilGone(world, domain.ref);
 });
 
-scenario(
-  'while the claims fail to list, a warm daemon stays, and a held deletion says that it is in doubt',
-  async (world) => {
-    const { link } = await world.startController();
-    const warm = await runJob(world, { name: 'warm', annotations: { [KEEP_WARM_ANNOTATION]: '1h' } });
-    const held = await runJob(world, { annotations: { 'compute-domains/protect': 'true' } });
-    await warm.job.delete();
-    await world.api.delete(held.domain.ref);
-    await held.domain.untilReason('Deleting');
-    const hint = async () =>
-      (await world.api.get({ resource: NODES, name: warm.node.name })).metadata.labels[HINT_LABEL];
+scenario('while the claims fail to list, a held deletion says that it is in doubt', async (world) => {
+  const { link } = await world.startController();
+  const held = await runJob(world, { annotations: { 'compute-domains/protect': 'true' } });
+  await world.api.delete(held.domain.ref);
+  await held.domain.untilReason('Deleting');
 
-    const relent = link.http.intercept((request) => (isClaims(request) ? { answer: 503 } : undefined));
-    link.http.failWatches(/resourceclaims\?/, 500);
-    const failures = () => link.http.requests.filter(({ code }) => code === 503).length;
-    await until('a list to fail', failures);
-    await world.api.merge(warm.domain.ref, { metadata: { annotations: { [KEEP_WARM_ANNOTATION]: '0s' } } });
-    await held.job.finish();
+  const relent = link.http.intercept((request) => (isClaims(request) ? { answer: 503 } : undefined));
+  link.http.failWatches(/resourceclaims\?/, 500);
+  const failures = () => link.http.requests.filter(({ code }) => code === 503).length;
+  await until('a list to fail', failures);
+  await held.job.finish();
 
-    await until('more lists to fail', () => failures() >= 5);
-    expect(await hint()).toBe(warm.domain.uid);
-    await expect.poll(() => held.domain.condition('DeletionWaiting')?.reason).toBe('ClaimsUnknown');
-    relent();
-    await expect.poll(hint).toBeUndefined();
-    await untilGone(world, held.domain.ref);
-  },
-);
+  await until('more lists to fail', () => failures() >= 5);
+  await expect.poll(() => held.domain.condition('DeletionWaiting')?.reason).toBe('ClaimsUnknown');
+  relent();
+  await untilGone(world, held.domain.ref);
+});
 
 scenario("copies of a domain's templates are neither deleted with it nor waited for", async (world) => {
   await world.startController();

@@ -1,8 +1,10 @@
-import { DOMAINS } from '@compute-domains/api/names';
+import { DOMAINS, HOLDER_DOMAIN, RESIDENT_LABEL } from '@compute-domains/api/names';
+import { refTo } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished, test } from 'vitest';
-import { startCluster } from '../harness/control-plane/cluster.ts';
+import { DRIVER_NAMESPACE, startCluster } from '../harness/control-plane/cluster.ts';
 import { claimVersions } from '../harness/control-plane/version.ts';
 import { ControllerProcess } from '../harness/processes/controller-process.ts';
+import { until } from '../harness/wait.ts';
 
 const VERSIONS = claimVersions();
 const serving = (...served) => [
@@ -36,7 +38,12 @@ test('the controller uses the newest resource.k8s.io, and follows upgrades that 
     );
     await expect.poll(async () => (await plane.api.get(ref(version))).status?.status).toBe('Ready');
     const labelSelector = `resource.nvidia.com/computeDomain=${metadata.uid}`;
-    const templates = await plane.api.list({ resource: templatesIn(version), labelSelector });
+    const resource = templatesIn(version);
+    const ofResidents = async () => (await plane.api.list({ resource, labelSelector: RESIDENT_LABEL }))[0];
+    // The daemons' template is made once, so it must be deleted to be made in this version.
+    await plane.api.delete(refTo(resource, await until("the daemons' template", ofResidents)));
+    const templates = [...(await plane.api.list({ resource, labelSelector })), await until('a new one', ofResidents)];
+    const holder = await plane.api.get({ resource: DOMAINS, namespace: DRIVER_NAMESPACE, name: HOLDER_DOMAIN });
     const config = (request, kind, more) => ({
       requests: [request],
       opaque: {
@@ -50,7 +57,7 @@ test('the controller uses the newest resource.k8s.io, and follows upgrades that 
     ]);
     expect(templates.map(({ spec }) => spec.spec.devices.config)).toEqual([
       [config('channel', 'ComputeDomainChannelConfig', { allocationMode: 'Single' })],
-      [config('daemon', 'ComputeDomainDaemonConfig')],
+      [config('daemon', 'ComputeDomainDaemonConfig', { domainID: holder.metadata.uid })],
     ]);
     for (const { metadata } of templates)
       expect(metadata.managedFields).toMatchObject([{ apiVersion: `resource.k8s.io/${version}` }]);
@@ -70,10 +77,10 @@ test('the controller uses the newest resource.k8s.io, and follows upgrades that 
     await expectChildrenIn(served[0], (deviceClassName) => ({ exactly: { deviceClassName } }));
   }
 
-  expect(await plane.api.list({ resource: templatesIn(VERSIONS[0]) })).toHaveLength(2 * VERSIONS.length);
+  expect(await plane.api.list({ resource: templatesIn(VERSIONS[0]) })).toHaveLength(VERSIONS.length + 1);
   for (const version of VERSIONS) await plane.api.delete(ref(version));
-  await expect.poll(() => plane.api.list({ resource: DOMAINS })).toEqual([]);
-  expect(await plane.api.list({ resource: templatesIn(VERSIONS[0]) })).toEqual([]);
+  await expect.poll(() => plane.api.list({ resource: DOMAINS, namespace: 'default' })).toEqual([]);
+  expect(await plane.api.list({ resource: templatesIn(VERSIONS[0]), namespace: 'default' })).toEqual([]);
   expect(controller.exit).toBeUndefined();
   expect(controller.lines.filter((line) => line.includes('no longer served'))).toHaveLength(upgrades.length);
 });

@@ -159,13 +159,13 @@ scenario("the daemon takes NVIDIA's settings as flags before its command, with n
   const names = [
     ...['compute-domain-uuid', 'compute-domain-name', 'compute-domain-namespace', 'node-name'],
     ...['pod-ip', 'pod-uid', 'pod-name', 'pod-namespace', 'max-nodes-per-imex-domain', 'imex-config-overrides'],
-    ...['feature-gates', 'logging-format', 'kubeconfig', 'http-endpoint'],
+    ...['feature-gates', 'logging-format', 'kubeconfig', 'http-endpoint', 'work-dir', 'imex-state-dir'],
   ];
   node.launcher = ({ command, args, env }) => {
     const flags = names.flatMap((name) => [`--${name}`, env[name.toUpperCase().replaceAll('-', '_')]]);
     const unused = ['-vmodule=main=4', '--log-flush-frequency', '5s', '--log-text-split-stream'];
     const { PATH, IMEX_DIR, HOSTS_FILE } = env;
-    const all = [...flags, '-cliqueid', env.CLIQUE_ID, ...unused, ...args];
+    const all = [...flags, '--resident', '-cliqueid', env.CLIQUE_ID, ...unused, ...args];
     return { command, args: all, env: { PATH, IMEX_DIR, HOSTS_FILE } };
   };
 

@@ -1,16 +1,18 @@
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, refTo } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
 import { inParallel } from '../harness/control-plane/api.ts';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { installWebhook } from '../harness/control-plane/webhook.ts';
 import { isWrite } from '../harness/network/interceptor.ts';
+import { processesOf } from '../harness/nodes/node-processes.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { plugin } from '../operator/plugin.ts';
 
 const scenario = useCluster();
 const QUOTAS = { apiVersion: 'v1', kind: 'ResourceQuota', plural: 'resourcequotas' };
+const RESIDENTS = { resource: DAEMON_SETS, namespace: DRIVER_NAMESPACE, name: RESIDENT_DAEMON_SET };
 const isChildCreate = ({ method, path }) => method === 'POST' && /daemonsets|resourceclaimtemplates/.test(path);
 
 async function forbidByQuota(world, name, counted) {
@@ -28,35 +30,30 @@ async function lone(world) {
   return { controller, node, domain: await world.formDomain([node]) };
 }
 
-scenario('a DaemonSet or claim template is deleted by hand: it is made again', async (world) => {
-  await world.startController();
-  const nodes = await world.addNodes(1);
-  const domain = await world.formDomain(nodes);
-  const { daemonSets, templates } = world.recorder;
-  const children = [
-    ...templates.current.map((object) => [world.templates, templates, object]),
-    [DAEMON_SETS, daemonSets, daemonSets.current[0]],
-  ];
-  const oldPod = nodes[0].pod;
+const templatesOf = async (world) =>
+  (await world.api.list({ resource: world.templates })).map((object) => refTo(world.templates, object));
 
-  for (const [resource, track, object] of children) {
-    await world.api.delete(refTo(resource, object));
-    await until(
-      `a new ${object.metadata.name}`,
-      () => ![undefined, object.metadata.uid].includes(track.cache.get(object.metadata)?.metadata.uid),
-    );
+scenario('the DaemonSet or a claim template is deleted by hand: it is made again, and IMEX runs on', async (world) => {
+  const { node, domain } = await lone(world);
+  const children = [...(await templatesOf(world)), RESIDENTS];
+  const before = processesOf([node]);
+
+  for (const ref of children) {
+    const { uid } = (await world.api.get(ref)).metadata;
+    await world.api.delete(ref);
+    await until(`a new ${ref.name}`, async () => ![undefined, uid].includes((await world.api.get(ref))?.metadata.uid));
   }
 
-  expect(children).toHaveLength(3);
-  await oldPod.done;
-  await domain.untilReady(nodes);
+  await world.untilIdle(await world.addNodes(1));
+  await domain.untilReady([node]);
+  expect([children.length, processesOf([node])]).toEqual([3, before]);
 });
 
 scenario(
   'a quota refuses the DaemonSet: the status says so, the domain can be deleted, and it recovers',
   async (world) => {
-    await world.startController();
     const quota = await forbidByQuota(world, 'no-daemonsets', 'count/daemonsets.apps');
+    await world.startController();
     const [doomed, patient] = [await world.createDomain(), await world.createDomain()];
 
     for (const domain of [doomed, patient])
@@ -102,9 +99,9 @@ scenario(
 scenario(
   'admission refuses the DaemonSet, or fails: the status says so, and the domain can be deleted',
   async (world) => {
-    await world.startController();
     let answer = { allowed: false, status: { code: 403, message: 'not on a Friday' } };
     await installWebhook(world.plane, { operation: 'CREATE', plural: 'daemonsets' }, () => answer);
+    await world.startController();
 
     const refused = await world.createDomain();
     expect((await refused.untilReason('ChildRefused')).message).toContain('not on a Friday');
@@ -136,7 +133,7 @@ scenario("a quota refuses a labelled node's pod: the domain does not stay Ready,
   });
   await world.api.delete(quota);
   // Kubernetes has backed off by now, and any change of the DaemonSet makes it try again.
-  await world.api.merge(refTo(DAEMON_SETS, world.recorder.daemonSets.current[0]), { metadata: { labels: { a: 'b' } } });
+  await world.api.merge(RESIDENTS, { metadata: { labels: { a: 'b' } } });
   await domain.untilReady([node]);
 });
 
@@ -148,7 +145,7 @@ scenario(
     controller.link.http.intercept((request) => (isChildCreate(request) ? { sendAfter: admitted } : undefined));
     await inParallel(Array(40).keys(), () => world.createDomain());
     const hanging = () => controller.link.http.requests.filter((request) => isChildCreate(request) && !request.code);
-    await until('the creates to pile up', () => hanging().length >= 18);
+    await until('the creates to pile up', () => hanging().length >= 6);
 
     await world.cutPower(node);
 
@@ -178,20 +175,18 @@ scenario('every create of a child gets 429: the status keeps up all the same', a
 
 scenario('a child loses its labels: it gets them back, and IMEX runs on', async (world) => {
   const { node, domain } = await lone(world);
-  const { daemonSets, templates } = world.recorder;
-  const children = [
-    ...templates.current.map((object) => [refTo(world.templates, object), object]),
-    ...daemonSets.current.map((object) => [refTo(DAEMON_SETS, object), object]),
-  ];
+  const workload = { resource: world.templates, namespace: 'default', name: `${domain.ref.name}-channel` };
+  const { uid, labels } = (await world.api.get(workload)).metadata;
 
-  for (const [ref] of children) await world.api.merge(ref, { metadata: { labels: null } });
+  for (const ref of [...(await templatesOf(world)), RESIDENTS])
+    await world.api.merge(ref, { metadata: { labels: null } });
 
-  for (const [ref, { metadata }] of children) {
-    const { uid, labels } = metadata;
-    await expect.poll(async () => (await world.api.get(ref)).metadata).toMatchObject({ uid, labels });
-  }
+  await expect.poll(async () => (await world.api.get(workload)).metadata).toMatchObject({ uid, labels });
+  // The residents' objects are known by name, so the DaemonSet is still kept.
+  await world.api.delete(RESIDENTS);
+  await expect.poll(() => world.api.get(RESIDENTS)).toHaveProperty('metadata.labels');
   await domain.untilReady([node]);
-  expect([children.length, node.imexRuns().length]).toEqual([3, 1]);
+  expect(node.imexRuns()).toHaveLength(1);
 });
 
 scenario("someone else's DaemonSet carries the domain's label: it is neither changed nor deleted", async (world) => {
@@ -214,30 +209,6 @@ scenario("someone else's DaemonSet carries the domain's label: it is neither cha
   world.protect(DAEMON_SETS, await world.api.get(ref));
   await domain.delete();
   expect((await world.api.get(ref)).spec.template).toMatchObject(template);
-});
-
-scenario('a DaemonSet is deleted without its pods, and then the domain: the pods go too', async (world) => {
-  const { controller, node, domain } = await lone(world);
-  const { pod } = node;
-  await controller.kill();
-  const [{ metadata }] = world.recorder.daemonSets.current;
-  await world.plane.mustKubectl([
-    'delete',
-    'daemonset',
-    '-n',
-    DRIVER_NAMESPACE,
-    metadata.name,
-    '--cascade=orphan',
-    '--wait=false',
-  ]);
-  await until('the pod to lose its owner', () => world.recorder.pods.current[0].ownerless);
-
-  await world.api.delete(domain.ref);
-  await world.startController();
-
-  await until('the pod and its clique to go', () => world.recorder.pods.current.length + domain.cliques.length === 0);
-  await pod.done;
-  expect(node.imex()).toBeUndefined();
 });
 
 scenario("admission puts a node's label back: the teardown backs off, says why, and finishes later", async (world) => {

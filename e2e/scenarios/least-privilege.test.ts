@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import path from 'node:path';
 import {
+  ASSIGNMENT_ANNOTATION,
   AUTOMATIC_LABEL,
   CLIQUE_LABEL,
   CLIQUES,
@@ -8,13 +9,16 @@ import {
   DOMAIN_LABEL,
   DOMAINS,
   daemonSetName,
+  HOLDER_DOMAIN,
   KEEP_WARM_ANNOTATION,
   MAX_NODES_LIMIT,
   MEMBERS_ANNOTATION,
+  PEER_SETTINGS_ANNOTATION,
+  RESIDENT_DAEMON_SET,
   RESTARTS_ANNOTATION,
   WAKE_ANNOTATION,
 } from '@compute-domains/api/names';
-import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { render } from '../chart/render.ts';
 import { Api, clientFor } from '../harness/control-plane/api.ts';
@@ -112,7 +116,7 @@ describe.each([
     await peer.api.edit(ref, (object) => {
       object.daemons.push(entry('theirs', 1));
       object.metadata.ownerReferences.push(peer.owner);
-      object.metadata.annotations = { [MEMBERS_ANNOTATION]: '2' };
+      object.metadata.annotations = { [MEMBERS_ANNOTATION]: '2', [PEER_SETTINGS_ANNOTATION]: '{}' };
     });
     await me.api.edit(ref, ({ daemons }) => Object.assign(daemons[0], { status: 'Ready' }));
     await me.api.edit(ref, ({ daemons }) => daemons.shift());
@@ -171,11 +175,14 @@ describe.each([
     await expectRefusal(me.api.create(cliques, newClique([entry('mine', 0)], [], randomUUID())), 'its own domain');
   });
 
-  test('whose pod has a generated name is still held to its own entry', async () => {
-    const { api } = await daemonOn('mine', { namespace, prefix: 'training-x7k2p' });
-    await api.edit(clique, ({ daemons }) => Object.assign(daemons[1], { status: 'Ready' }));
-    await expectRefusal(api.merge(clique, { daemons: [] }), 'entry of its own node');
-  });
+  test.each(['training-x7k2p', RESIDENT_DAEMON_SET])(
+    'named after %s is still held to its own entry',
+    async (prefix) => {
+      const { api } = await daemonOn('mine', { namespace, prefix });
+      await api.edit(clique, ({ daemons }) => Object.assign(daemons[1], { status: 'Ready' }));
+      await expectRefusal(api.merge(clique, { daemons: [] }), 'entry of its own node');
+    },
+  );
 
   test('writes nothing with a token that is bound to no pod', async () => {
     const api = await apiWith(await plane.api.token(namespace, DAEMON_ACCOUNT));
@@ -200,13 +207,22 @@ describe.each([
   });
 
   test.each([
-    ['domain label', { metadata: { labels: { [DOMAIN_LABEL]: null } } }],
     ['other labels', { metadata: { labels: { app: 'x' } } }],
     ['annotations', { metadata: { annotations: { a: 'x' } } }],
     ['finalizers', { metadata: { finalizers: ['example.test/x'] } }],
     ['spec', { spec: { activeDeadlineSeconds: 1 } }],
   ])("cannot change its pod's %s", async (_, patch) => {
-    await expectRefusal(me.api.merge(me.pod, patch), 'only the clique label');
+    await expectRefusal(me.api.merge(me.pod, patch), 'that say what it serves');
+  });
+
+  test('says on its own pod which domain it serves', async () => {
+    for (const value of [null, domainUID]) {
+      const patch = {
+        metadata: { labels: { [DOMAIN_LABEL]: value }, annotations: { [ASSIGNMENT_ANNOTATION]: value } },
+      };
+      expect((await me.api.merge(me.pod, patch)).metadata.labels?.[DOMAIN_LABEL]).toBe(value ?? undefined);
+      await expectRefusal(me.api.merge(peer.pod, patch), 'its own pod');
+    }
   });
 
   test('alone is held to the policies', async () => {
@@ -214,6 +230,64 @@ describe.each([
     expect((await controller.merge(clique, { daemons: [] })).daemons).toEqual([]);
     expect((await plane.api.merge(me.pod, { metadata: { labels: { by: 'admin' } } })).metadata.labels.by).toBe('admin');
   });
+});
+
+describe('a resident daemon', () => {
+  // Of a kind that the garbage collector cannot look up, so that it leaves it in place.
+  const set = { apiVersion: 'example.test/v1', kind: 'DaemonSet', name: 'set', uid: 'set' };
+  const nodes = {};
+  let me: Awaited<ReturnType<typeof daemonOn>>;
+  const setOwners = (ownerReferences) => me.api.merge(me.pod, { metadata: { ownerReferences } });
+
+  beforeAll(async () => {
+    for (const name of ['own', 'other']) {
+      const { metadata } = await plane.api.create({ resource: NODES }, { metadata: { name } });
+      nodes[name] = { apiVersion: 'v1', kind: 'Node', name, uid: metadata.uid };
+    }
+    me = await daemonOn('own', { prefix: RESIDENT_DAEMON_SET });
+    await plane.api.merge(me.pod, { metadata: { ownerReferences: [set] } });
+  });
+  afterAll(() => Promise.all(Object.keys(nodes).map((name) => plane.api.delete({ resource: NODES, name }))));
+
+  test('adds its own Node to the owners of its pod, and removes it', async () => {
+    for (const owners of [[set, nodes.own], [set]])
+      expect((await setOwners(owners)).metadata.ownerReferences).toEqual(owners);
+  });
+
+  test.each([
+    ['add another Node', () => [set, nodes.other]],
+    ['add a Node of another API', () => [set, { ...nodes.own, apiVersion: set.apiVersion }]],
+    ['add another kind', () => [set, me.owner]],
+    ['drop its DaemonSet', () => [nodes.own]],
+  ])('cannot %s as an owner', (_, owners) =>
+    expectRefusal(setOwners(owners()), 'no owner to its pod but its own Node'),
+  );
+
+  test('deletes its own pod, and no other', async () => {
+    const neighbour = await daemonOn('own', { prefix: RESIDENT_DAEMON_SET });
+    await expectRefusal(me.api.delete(neighbour.pod), 'its own pod');
+    await neighbour.api.delete(neighbour.pod, { gracePeriodSeconds: 0 });
+    expect(await plane.api.get(neighbour.pod)).toBeUndefined();
+  });
+
+  test('reads its own DaemonSet, and no other', async () => {
+    const ref = { resource: DAEMON_SETS, namespace: DRIVER_NAMESPACE };
+    expect(await me.api.get({ ...ref, name: RESIDENT_DAEMON_SET })).toBeUndefined();
+    await expectRefusal(me.api.get({ ...ref, name: 'kubelet-plugin' }), 'cannot get');
+  });
+});
+
+test("the controller creates and deletes the daemons' holder, and no other domain", async () => {
+  const controller = await apiWith(await plane.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT));
+  const domains = { resource: DOMAINS, namespace: DRIVER_NAMESPACE };
+  const domain = (name) => ({ metadata: { name }, spec: { channel: { resourceClaimTemplate: { name } } } });
+  await controller.create(domains, domain(HOLDER_DOMAIN));
+  await controller.delete({ ...domains, name: HOLDER_DOMAIN });
+  await expectRefusal(controller.create({ ...domains, namespace: 'default' }, domain(HOLDER_DOMAIN)), 'cannot create');
+  await expectRefusal(controller.create(domains, domain('theirs')), "the daemons' holder");
+  await plane.api.create(domains, domain('theirs'));
+  await expectRefusal(controller.delete({ ...domains, name: 'theirs' }), "the daemons' holder");
+  await plane.api.delete({ ...domains, name: 'theirs' });
 });
 
 describe("on a tenant's pod, the controller", () => {
@@ -286,15 +360,24 @@ describe('RBAC', () => {
   }
   const account = (name) => `system:serviceaccount:${DRIVER_NAMESPACE}:${name}`;
 
-  test('gives the daemon nothing on domains, nodes or other namespaces', async () => {
-    const granted = [`watch computedomaincliques ${DRIVER_NAMESPACE}`, `patch pods ${DRIVER_NAMESPACE}`];
+  test('gives the daemon nothing on domains, no write to a Node, and nothing in other namespaces', async () => {
+    const granted = [
+      `watch computedomaincliques ${DRIVER_NAMESPACE}`,
+      `patch pods ${DRIVER_NAMESPACE}`,
+      `watch pods ${DRIVER_NAMESPACE}`,
+      'watch nodes',
+    ];
     const refused = [
       ...['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'].flatMap((verb) =>
-        ['computedomains', 'computedomains/status', 'nodes', 'secrets'].map(
-          (kind) => `${verb} ${kind} ${DRIVER_NAMESPACE}`,
-        ),
+        ['computedomains', 'computedomains/status', 'secrets'].map((kind) => `${verb} ${kind} ${DRIVER_NAMESPACE}`),
       ),
-      ...['list pods', 'create pods', 'delete pods', 'patch pods/status'].map((what) => `${what} ${DRIVER_NAMESPACE}`),
+      ...['create', 'update', 'patch', 'delete'].map((verb) => `${verb} nodes`),
+      'get nodes/proxy',
+      'list pods default',
+      `delete pods ${OLD_NAMESPACE}`,
+      ...['list daemonsets', 'create pods', 'deletecollection pods', 'patch pods/status'].map(
+        (what) => `${what} ${DRIVER_NAMESPACE}`,
+      ),
       'patch pods default',
       'list computedomaincliques',
       `patch computedomaincliques ${OLD_NAMESPACE}`,
@@ -312,7 +395,7 @@ describe('RBAC', () => {
     const refused = [
       `create daemonsets ${OLD_NAMESPACE}`,
       'patch daemonsets kube-system',
-      'list pods',
+      'watch pods',
       'delete pods default',
       `get secrets ${DRIVER_NAMESPACE}`,
       'patch resourceclaims default',
@@ -391,9 +474,7 @@ describe('with automatic domains, the controller', () => {
   let controller: Api;
 
   beforeAll(async () => {
-    const items = render({}, { namespace: DRIVER_NAMESPACE }).filter(({ metadata }) =>
-      /-(webhook|controller-domains)$/.test(metadata.name),
-    );
+    const items = render({}, { namespace: DRIVER_NAMESPACE }).filter(({ metadata }) => /-webhook$/.test(metadata.name));
     await plane.mustKubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
     controller = await apiWith(await plane.api.token(DRIVER_NAMESPACE, CONTROLLER_ACCOUNT));
     const user = `system:serviceaccount:${DRIVER_NAMESPACE}:${CONTROLLER_ACCOUNT}`;

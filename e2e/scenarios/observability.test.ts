@@ -123,11 +123,11 @@ scenario(
       'compute_domains_nodes{state="ready"}': 1,
       'compute_domains_nodes{state="not_ready"}': 1,
       'compute_domains_nodes{state="joining"}': 0,
-      compute_domains_queue_depth: 0,
+      'compute_domains_queue_depth{controller="status"}': 0,
     };
     expect(before).toMatchObject({ ...state, compute_domains_time_to_ready_seconds_count: 1 });
-    expect(before['compute_domains_api_requests_total{verb="create",resource="daemonsets",code="201"}']).toBe(2);
-    expect(before.compute_domains_reconcile_duration_seconds_count).toBeGreaterThan(0);
+    expect(before['compute_domains_api_requests_total{verb="create",resource="daemonsets",code="201"}']).toBe(1);
+    expect(before['compute_domains_reconcile_duration_seconds_count{controller="status"}']).toBeGreaterThan(0);
     expect(Object.keys(before).join()).not.toContain(node.name);
 
     await first.kill();

@@ -1,7 +1,11 @@
 import { readFileSync, readlinkSync } from 'node:fs';
-import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
+import { DOMAINS, HOLDER_DOMAIN } from '@compute-domains/api/names';
+import { DAEMON_SETS, PODS } from '@compute-domains/kube/client/resource';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { installCrds, readCrds } from '../harness/control-plane/crds.ts';
+import { rollBack } from '../harness/control-plane/stock-objects.ts';
+import { OF_JOBS } from '../harness/history/recorder.ts';
 import { connectionsOf, processesOf } from '../harness/nodes/node-processes.ts';
 import { installPeerAccounts, PEER_DIR, peerLauncher, startPeerController } from '../harness/peer/peer.ts';
 import { useCluster } from '../harness/scenario.ts';
@@ -87,60 +91,101 @@ describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
     expect(world.errors()).toEqual([]);
   });
 
-  for (const [kind, FEATURE_GATES] of [
-    ['a live domain', undefined],
-    ['a live domain without cliques', 'ComputeDomainCliques=false'],
-  ]) {
-    scenario(`our controller takes ${kind} over from theirs`, async (world) => {
-      const theirs = await startTheirs(world, { FEATURE_GATES });
-      const nodes = await addTheirNodes(world, 2);
-      const [late] = await addTheirNodes(world, 1, 2);
-      const domain = await world.createDomain({ numNodes: 2 });
-      await joinInTurn(domain, nodes);
-      await domain.untilReady(nodes);
-      expect(domain.cliques).toHaveLength(FEATURE_GATES ? 0 : 1);
-      const before = processesOf(nodes);
-      await theirs.stop();
-      const found = await world.api.get(domain.ref);
+  const waitingPods = (world) => world.api.list({ resource: PODS, fieldSelector: 'status.phase=Pending' });
 
-      const ours = await world.startController();
-      await until('its first report', () => ours.lines.some((line) => line.includes('reason=PodsRunning')));
-
-      expect((await world.api.get(domain.ref)).status).toEqual(found.status);
-      await domain.add([late]);
-      await domain.untilReady([...nodes, late]);
-      await domain.remove([late]);
-      await domain.untilReady(nodes);
-      expect(processesOf(nodes)).toEqual(before);
-      expect(nodes.map(runsTheirDaemon)).toEqual([true, true]);
-      expect(await world.api.list({ resource: DAEMON_SETS })).toMatchObject([{ metadata: { generation: 1 } }]);
-      // The invariants about a running IMEX look for its clique, which a domain without cliques lacks.
-      if (FEATURE_GATES) await world.deleteDomains();
-      expect(world.errors()).toEqual([]);
-    });
-  }
-
-  scenario('their controller takes a live domain back from ours, with our CRDs left in place', async (world) => {
-    await installCrds(world.api, 'ours');
-    onTestFinished(() => installCrds(world.api, crds));
-    const ours = await world.startController();
-    const nodes = await world.addNodes(3);
-    const early = nodes.slice(0, 2);
-    const domain = await world.formDomain(early);
-    await domain.untilReason('AllNodesReady');
-    const before = processesOf(early);
-    await ours.stop();
-
-    await startTheirs(world);
-    await domain.add(nodes);
-
+  scenario('our controller takes a live domain over from theirs, and the residents follow it', async (world) => {
+    const theirs = await startTheirs(world);
+    const nodes = await addTheirNodes(world, 2);
+    const [late] = await addTheirNodes(world, 1, 2);
+    const domain = await world.createDomain({ numNodes: 2 });
+    await joinInTurn(domain, nodes);
     await domain.untilReady(nodes);
-    expect(domain.object.status.conditions).toBeUndefined();
-    await expect.poll(() => connectionsOf(nodes)).toEqual([3, 3, 3]);
-    await world.settle();
-    expect(processesOf(early)).toEqual(before);
-    expect([world.recorder.daemonSets.current.length, world.recorder.templates.current.length]).toEqual([1, 2]);
+    const before = processesOf(nodes);
+    await theirs.stop();
+    const found = await world.api.get(domain.ref);
+
+    await world.startController();
+    await world.untilIdle([late]);
+
+    expect((await world.api.get(domain.ref)).status).toEqual(found.status);
+    await domain.add([late]);
+    await domain.untilReady([...nodes, late]);
+    expect([...nodes, late].map(runsTheirDaemon)).toEqual([true, true, true]);
+    await expect.poll(() => waitingPods(world)).toEqual([]);
+    await domain.remove([late]);
+    await domain.untilReady(nodes);
+    expect(processesOf(nodes)).toEqual(before);
+    expect(await world.api.list({ resource: DAEMON_SETS, ...OF_JOBS })).toMatchObject([
+      { metadata: { generation: 1 } },
+    ]);
+
+    await domain.remove(nodes);
+    await world.untilIdle([...nodes, late]);
+    await expect.poll(() => world.recorder.daemonSets.current).toEqual([]);
+    await domain.add(nodes);
+    await domain.untilReady(nodes);
+    expect(nodes.map(runsTheirDaemon)).toEqual([false, false]);
+    expect(world.errors()).toEqual([]);
+  });
+
+  scenario('our controller refuses their live domain without cliques by name, and lets it run', async (world) => {
+    const theirs = await startTheirs(world, { FEATURE_GATES: 'ComputeDomainCliques=false' });
+    const nodes = await addTheirNodes(world, 2);
+    const domain = await world.createDomain({ numNodes: 2 });
+    await joinInTurn(domain, nodes);
+    await domain.untilReady(nodes);
+    const [before, { rows }] = [processesOf(nodes), domain];
+    await theirs.stop();
+
+    const ours = await world.startController();
+    await until('its report', () => ours.lines.some((line) => line.includes('reason=UnsupportedDaemons')));
+    await world.untilIdle(await world.addNodes(1));
+
+    expect([processesOf(nodes), domain.rows, domain.cliques]).toEqual([before, rows, []]);
+    // The invariants about a running IMEX look for its clique, which a domain without cliques lacks.
     await world.deleteDomains();
     expect(world.errors()).toEqual([]);
   });
+
+  scenario(
+    'their controller takes a live domain back, with our CRDs left in place, and ours returns',
+    async (world) => {
+      await installCrds(world.api, 'ours');
+      onTestFinished(() => installCrds(world.api, crds));
+      const env = { DNS_NAME_FORMAT: 'plain' };
+      const ours = await world.startController({ env });
+      const nodes = await addTheirNodes(world, 3);
+      const [early, late] = [nodes.slice(0, 2), nodes[2]];
+      const domain = await world.formDomain(early);
+      await domain.untilReason('AllNodesReady');
+      await world.untilIdle([late]);
+      const before = processesOf(early);
+      await ours.stop();
+
+      await rollBack(world);
+      const theirs = await startTheirs(world);
+      await until('the idle daemon to go', () => !late.pod);
+      await domain.add(nodes);
+
+      await domain.untilReady(nodes);
+      expect(domain.object.status.conditions).toBeUndefined();
+      expect(nodes.map(runsTheirDaemon)).toEqual([false, false, true]);
+      await expect.poll(() => connectionsOf(nodes)).toEqual([3, 3, 3]);
+      expect(processesOf(early)).toEqual(before);
+      const holder = () => world.api.get({ resource: DOMAINS, namespace: DRIVER_NAMESPACE, name: HOLDER_DOMAIN });
+      await expect.poll(holder).toHaveProperty('metadata.finalizers');
+      const rolledBack = processesOf(nodes);
+      await theirs.stop();
+
+      await world.startController({ env });
+      await domain.untilReason('AllNodesReady');
+      await expect.poll(holder).not.toHaveProperty('metadata.finalizers');
+      await world.settle();
+      expect(processesOf(nodes)).toEqual(rolledBack);
+      await domain.remove(nodes);
+      await world.untilIdle(nodes);
+      await expect.poll(async () => [world.recorder.daemonSets.current, await waitingPods(world)]).toEqual([[], []]);
+      expect(world.errors()).toEqual([]);
+    },
+  );
 });

@@ -1,5 +1,5 @@
 /** The chart's defaults on full nodes, and under the admission rules of OpenShift and of GKE. One cluster has both. */
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
 import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
 import { render } from '../chart/render.ts';
@@ -41,18 +41,18 @@ async function apply(world, items) {
 /** Rolls out the chart's own pods. They run no program here, but are admitted, counted and scheduled. */
 async function rollOut(world, tag) {
   const objects = render({ image: { tag } }, { namespace: DRIVER_NAMESPACE });
-  const workloads = objects.filter(({ kind }) => kind === 'Deployment' || kind === 'DaemonSet');
-  await apply(world, workloads);
-  for (const { kind, metadata } of workloads) {
-    await inDriver(world, ['rollout', 'status', `${kind}/${metadata.name}`, '--timeout=90s']);
-  }
+  const deployment = objects.find(({ kind }) => kind === 'Deployment');
+  await apply(world, [deployment]);
+  await inDriver(world, ['rollout', 'status', `deployment/${deployment.metadata.name}`, '--timeout=90s']);
 }
 
 /** With the chart's priority class and requests for its daemons, which a quota counts and the scheduler weighs. */
-function startController(world) {
+function startController(world, more = {}) {
   const [container] = render().find(({ kind }) => kind === 'Deployment').spec.template.spec.containers;
   const variables = container.env.filter(({ name }) => /^CD_DAEMON_(PRIORITY_CLASS_NAME|RESOURCES)$/.test(name));
-  return world.startController({ env: Object.fromEntries(variables.map(({ name, value }) => [name, value])) });
+  return world.startController({
+    env: { ...Object.fromEntries(variables.map(({ name, value }) => [name, value])), ...more },
+  });
 }
 
 async function allowCriticalPods(world, count) {
@@ -68,18 +68,28 @@ async function nodesOf(world, labelSelector) {
   return pods.filter(({ metadata }) => !metadata.deletionTimestamp).map(({ spec }) => spec.nodeName);
 }
 
-scenario('OpenShift: every daemon joins as an owner of its clique, and none can delete it', async (world) => {
-  await world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'compute-domains-non-preempting' } });
-  const domain = await world.formDomain(await world.addNodes(2));
-  const [{ metadata }] = domain.cliques;
-  expect(metadata.ownerReferences).toHaveLength(2);
+scenario(
+  'OpenShift: every daemon joins as an owner of its clique, has its Node as an owner, and can delete no clique',
+  async (world) => {
+    await world.startController({ env: { CD_DAEMON_PRIORITY_CLASS_NAME: 'compute-domains-non-preempting' } });
+    const nodes = await world.addNodes(2);
+    const domain = await world.formDomain(nodes);
+    const ownersOf = async ({ pod }) => (await world.api.get(pod.ref)).metadata.ownerReferences.map(({ kind }) => kind);
+    expect(await ownersOf(nodes[0])).toEqual(['DaemonSet', 'Node']);
+    const [{ metadata }] = domain.cliques;
+    expect(metadata.ownerReferences).toHaveLength(2);
 
-  const asDaemon = ['-n', DRIVER_NAMESPACE, `--as=system:serviceaccount:${DRIVER_NAMESPACE}:${DAEMON_ACCOUNT}`];
-  const one = await world.plane.kubectl([...asDaemon, 'delete', 'computedomaincliques', metadata.name]);
-  expect(one.stderr).toContain('a daemon cannot delete a clique');
-  const all = await world.plane.kubectl([...asDaemon, 'auth', 'can-i', 'deletecollection', 'computedomaincliques']);
-  expect(all.stdout).toBe('no\n');
-});
+    const asDaemon = ['-n', DRIVER_NAMESPACE, `--as=system:serviceaccount:${DRIVER_NAMESPACE}:${DAEMON_ACCOUNT}`];
+    const one = await world.plane.kubectl([...asDaemon, 'delete', 'computedomaincliques', metadata.name]);
+    expect(one.stderr).toContain('a daemon cannot delete a clique');
+    const all = await world.plane.kubectl([...asDaemon, 'auth', 'can-i', 'deletecollection', 'computedomaincliques']);
+    expect(all.stdout).toBe('no\n');
+
+    await domain.remove(nodes);
+    await world.untilIdle(nodes);
+    expect([await ownersOf(nodes[0]), world.errors()]).toEqual([['DaemonSet'], []]);
+  },
+);
 
 scenario("GKE without a quota: the controller starts, and the status quotes the daemons' refusal", async (world) => {
   const nodes = await world.addNodes(1);
@@ -100,12 +110,17 @@ scenario("GKE with a quota of 2N+1: a full rack fits beside NVIDIA's plugin, thr
   await apply(world, [{ apiVersion: 'apps/v1', kind: 'DaemonSet', metadata: { name: 'plugin' }, spec }]);
 
   await rollOut(world, '2');
-  await startController(world);
-  await world.formDomain(nodes);
+  const old = await startController(world);
+  await world.untilIdle(nodes);
+  const outdated = nodes.map(({ pod }) => pod.done);
+  await old.stop();
   await rollOut(world, '3');
+  await startController(world, { IMAGE_NAME: 'compute-domains:3' });
+  await Promise.all(outdated);
+  await world.formDomain(nodes);
 
-  expect(await criticalPods(world)).toBe(`${2 * nodes.length}`);
-  for (const selector of ['app=plugin', DOMAIN_LABEL, 'app.kubernetes.io/component=pre-pull']) {
+  await expect.poll(() => criticalPods(world)).toBe(`${2 * nodes.length}`);
+  for (const selector of ['app=plugin', DOMAIN_LABEL, RESIDENT_LABEL]) {
     expect((await nodesOf(world, selector)).sort(), selector).toEqual(nodes.map(({ name }) => name));
   }
   expect(await inDriver(world, ['get', 'events', '-o', 'jsonpath={..message}'])).not.toContain('exceeded quota');

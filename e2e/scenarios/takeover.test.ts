@@ -1,12 +1,12 @@
 import { originalOf } from '@compute-domains/api/children';
-import { DOMAIN_LABEL, DOMAINS } from '@compute-domains/api/names';
-import { DAEMON_SETS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
+import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { clientFor } from '../harness/control-plane/api.ts';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
-import { addStockDaemonSet, provisionAsStock, STOCK_GATES } from '../harness/control-plane/stock-objects.ts';
+import { addStockDaemonSet, provisionAsStock, rollBack, STOCK_GATES } from '../harness/control-plane/stock-objects.ts';
 import { isWrite } from '../harness/network/interceptor.ts';
-import { processesOf } from '../harness/nodes/node-processes.ts';
+import { connectionsOf, processesOf } from '../harness/nodes/node-processes.ts';
 import { installPeerAccounts } from '../harness/peer/peer.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
@@ -35,11 +35,14 @@ async function updateAsStock(world, target, change) {
 }
 
 const statusOf = (domain) => ({ ...domain.ref, subresource: 'status' });
-/** Leaves out the patch of a workload template, which notes its origin. */
+/** The changes to what exists, but for the resident DaemonSet, and the origin that a workload template gets. */
 const childWrites = (controller) =>
   controller.link.http.requests
     .filter((request) => isWrite(request) && /daemonsets|resourceclaimtemplates/.test(request.path))
-    .filter(({ method, path }) => !(method === 'PATCH' && /-channel(\?|$)/.test(path)))
+    .filter(
+      ({ method, path }) =>
+        method !== 'POST' && !(method === 'PATCH' && /(-channel|\/compute-domain-daemon)(\?|$)/.test(path)),
+    )
     .map(({ method, path }) => `${method} ${path}`);
 
 /** With no controller running, so that the daemons alone have made their entries Ready. */
@@ -51,48 +54,102 @@ async function runStockDomain(world, nodes, options) {
   return { domain, ...children };
 }
 
-scenario(
-  'a live domain with generated names is adopted, reported as outdated, and updated once empty',
-  async (world) => {
-    const nodes = await world.addNodes(2);
-    const { domain, daemonSet, template } = await runStockDomain(world, nodes, { generateNames: true });
-    const before = processesOf(nodes);
+const runPod = async (world, domain, node) => {
+  const workload = await world.startPods({ templateName: `${domain.ref.name}-channel`, count: 1, nodes: [node] });
+  await workload.untilRunning();
+  return workload;
+};
+const waitingPods = async (world) =>
+  (await world.api.list({ resource: PODS, namespace: DRIVER_NAMESPACE, fieldSelector: 'status.phase=Pending' })).map(
+    ({ metadata }) => metadata.name,
+  );
+const areResident = (nodes) => nodes.map(({ pod }) => pod?.isResident);
 
-    const controller = await world.startController();
-    await domain.untilReady(nodes);
-    await world.settle();
+/** How the DaemonSets of this project's earlier releases differ from NVIDIA's. */
+function asEarlierRelease(uid, followsHints) {
+  const names = (key) => ({ key, operator: 'In', values: [uid] });
+  const nodeSelectorTerms = [
+    { matchExpressions: [names(DOMAIN_LABEL)] },
+    { matchExpressions: [names(HINT_LABEL), { key: DOMAIN_LABEL, operator: 'DoesNotExist' }] },
+  ];
+  const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
+  const spec = { serviceAccountName: DAEMON_ACCOUNT, ...(followsHints && { nodeSelector: null, affinity }) };
+  return { spec: { updateStrategy: { type: 'OnDelete', rollingUpdate: null }, template: { spec } } };
+}
 
-    expect(processesOf(nodes)).toEqual(before);
-    expect(childWrites(controller)).toEqual([]);
-    await expect
-      .poll(() => world.recorder.templates.current.flatMap((each) => originalOf(each) ?? []))
-      .toEqual([domain.uid]);
-    expect(domain.condition('DaemonSetOutdated')).toMatchObject({
-      status: 'True',
-      reason: 'PodsRunning',
-      message: expect.stringContaining(`${DRIVER_NAMESPACE}/${daemonSet.name}`),
-    });
+for (const [maker, followsHints] of [
+  ["NVIDIA's controller, with generated names,", undefined],
+  ['the first release', false],
+  ['release 0.1.0', true],
+]) {
+  scenario(
+    `a live domain of ${maker} keeps its DaemonSet until it is empty, and the residents follow`,
+    async (world) => {
+      const nodes = await world.addNodes(2);
+      const [early, late] = nodes;
+      const domain = await world.createDomain();
+      const { daemonSet } = await provisionAsStock(world, domain, { generateNames: followsHints === undefined });
+      if (followsHints !== undefined) await world.api.merge(daemonSet, asEarlierRelease(domain.uid, followsHints));
+      const first = await runPod(world, domain, early);
+      if (followsHints)
+        await world.api.merge(
+          { resource: NODES, name: early.name },
+          { metadata: { labels: { [HINT_LABEL]: domain.uid } } },
+        );
+      const before = processesOf([early]);
 
-    await domain.remove([nodes[0]]);
-    await expect.poll(() => [nodes[0].pod, domain.rows.length]).toEqual([undefined, 1]);
-    await world.settle();
-    expect(processesOf([nodes[1]])).toEqual([before[1]]);
-    expect(childWrites(controller)).toEqual([]);
+      const controller = await world.startController();
+      await domain.untilReady([early]);
+      await world.untilIdle([late]);
 
-    await domain.remove([nodes[1]]);
-    await expect.poll(async () => (await world.api.get(daemonSet)).spec.updateStrategy.type).toBe('OnDelete');
-    await expect.poll(() => domain.condition('DaemonSetOutdated')).toBeUndefined();
-    expect((await world.api.get(daemonSet)).spec.template.spec).toMatchObject({
-      serviceAccountName: DAEMON_ACCOUNT,
-      containers: [{ image: 'compute-domains:local' }],
-      resourceClaims: [{ resourceClaimTemplateName: template.name }],
-    });
-    await domain.add(nodes);
-    await domain.untilReady(nodes);
-    expect([world.recorder.daemonSets.current.length, world.recorder.templates.current.length]).toEqual([1, 2]);
-    expect(world.errors()).toEqual([]);
-  },
-);
+      await expect
+        .poll(() => world.recorder.templates.current.flatMap((each) => originalOf(each) ?? []))
+        .toEqual([domain.uid]);
+      expect(domain.condition('DaemonSetOutdated')).toMatchObject({
+        status: 'True',
+        reason: 'PodsRunning',
+        message: expect.stringContaining(`${DRIVER_NAMESPACE}/${daemonSet.name}`),
+      });
+
+      const second = await runPod(world, domain, late);
+      await domain.untilReady(nodes);
+      expect([areResident(nodes), late.imexRuns().length]).toEqual([[false, false], 1]);
+      await expect.poll(() => connectionsOf(nodes)).toEqual([2, 2]);
+      await expect.poll(() => waitingPods(world)).toEqual([]);
+
+      await second.delete();
+      await world.untilIdle([late]);
+      expect([processesOf([early]), childWrites(controller)]).toEqual([before, []]);
+
+      await first.delete();
+      await world.untilIdle(nodes);
+      await expect
+        .poll(() => [world.recorder.daemonSets.current.length, world.recorder.templates.current.length])
+        .toEqual([0, 1]);
+      await runPod(world, domain, early);
+      await domain.untilReady([early]);
+      expect([areResident(nodes), await waitingPods(world)]).toEqual([[true, true], []]);
+      expect(domain.condition('DaemonSetOutdated')).toBeUndefined();
+      expect(world.errors()).toEqual([]);
+    },
+  );
+}
+
+scenario('an adopted DaemonSet is deleted without its pods, and then the domain: the pods go too', async (world) => {
+  const [node] = await world.addNodes(1);
+  const { domain, daemonSet } = await runStockDomain(world, [node]);
+  const { pod } = node;
+  await world.api.delete(daemonSet, { propagationPolicy: 'Orphan' });
+  await until('the pod to lose its owner', () => world.recorder.pods.current[0].ownerless);
+
+  await world.api.delete(domain.ref);
+  await world.startController();
+
+  await until('the pod and its clique to go', () => world.recorder.pods.current.length + domain.cliques.length === 0);
+  await pod.done;
+  await world.untilIdle([node]);
+  expect(node.imex()).toBeUndefined();
+});
 
 scenario('duplicate children get no third, stop no IMEX, and all go with the domain', async (world) => {
   const nodes = await world.addNodes(1);
@@ -154,55 +211,54 @@ for (const [age, gates] of [
   ['has the clique gate off', STOCK_GATES.replace('ComputeDomainCliques=true', 'ComputeDomainCliques=false')],
   ['predates the gate', ''],
 ]) {
-  scenario(`a domain whose DaemonSet ${age} keeps the rows that its daemons write`, async (world) => {
-    const domain = await world.createDomain({ numNodes: 2 });
-    await provisionAsStock(world, domain, { gates });
-    const rows = [0, 1].map((index) => ({
-      name: `old-node-${index}`,
-      ipAddress: `127.9.0.${index + 1}`,
-      cliqueID: cliqueID(1),
-      index,
-      status: 'Ready',
-    }));
-    const join = async (row) => {
-      const pod = await addPreCliquePod(world, domain, row.name, row.ipAddress);
-      await updateAsStock(world, statusOf(domain), (object) => {
-        object.status = { status: 'NotReady', nodes: [...(object.status?.nodes ?? []), row] };
-      });
-      return pod;
-    };
-    const end = async (position) => {
-      await domain.remove([rows[position]]);
-      await until('its deletion', async () => (await world.api.get(pods[position])).metadata.deletionTimestamp);
-      await world.api.delete(pods[position], { gracePeriodSeconds: 0 });
-    };
-    const pods = [await join(rows[0])];
+  scenario(
+    `a domain whose DaemonSet ${age} is refused by name, and keeps its rows until it is empty`,
+    async (world) => {
+      const domain = await world.createDomain({ numNodes: 2 });
+      await provisionAsStock(world, domain, { gates });
+      const rows = [0, 1].map((index) => ({
+        name: `old-node-${index}`,
+        ipAddress: `127.9.0.${index + 1}`,
+        cliqueID: cliqueID(1),
+        index,
+        status: 'Ready',
+      }));
+      const join = async (row) => {
+        const pod = await addPreCliquePod(world, domain, row.name, row.ipAddress);
+        await updateAsStock(world, statusOf(domain), (object) => {
+          object.status = { status: 'NotReady', nodes: [...(object.status?.nodes ?? []), row] };
+        });
+        return pod;
+      };
+      const end = async (position) => {
+        await domain.remove([rows[position]]);
+        await until('its deletion', async () => (await world.api.get(pods[position])).metadata.deletionTimestamp);
+        await world.api.delete(pods[position], { gracePeriodSeconds: 0 });
+      };
+      const pods = [await join(rows[0])];
 
-    const controller = await world.startController();
-    await domain.untilReason('WaitingForNodes');
-    pods.push(await join(rows[1]));
-    await domain.untilReason('AllNodesReady');
+      const controller = await world.startController();
+      expect((await domain.untilReason('UnsupportedDaemons')).message).toContain(`computedomain-daemon-${domain.uid}`);
+      pods.push(await join(rows[1]));
+      await expect.poll(() => domain.rows).toEqual(rows);
+      await domain.untilReason('UnsupportedDaemons');
 
-    expect(domain.object.status).toMatchObject({ status: 'Ready', nodes: rows });
-    const versions = world.recorder.domains.changes.flatMap(({ after }) => (after?.status ? [after.status.nodes] : []));
-    expect(versions.map((nodes) => nodes[0])).toEqual(versions.map(() => rows[0]));
-    await end(0);
-    await expect.poll(() => domain.rows).toEqual([rows[1]]);
-    expect(childWrites(controller)).toEqual([]);
+      const versions = world.recorder.domains.changes.flatMap(({ after }) =>
+        after?.status ? [after.status.nodes] : [],
+      );
+      expect(versions.map((nodes) => nodes[0])).toEqual(versions.map(() => rows[0]));
+      await end(0);
+      expect(childWrites(controller)).toEqual([]);
 
-    await end(1);
-    await expect.poll(() => [domain.rows, domain.condition('DaemonSetOutdated')]).toEqual([[], undefined]);
-    // The condition goes as soon as the update can be made. A node that came before it had landed would get the old pod.
-    await until('Kubernetes to have taken up the new template', async () => {
-      const [{ metadata, status }] = await world.api.list({ resource: DAEMON_SETS });
-      return metadata.generation > 1 && status.observedGeneration === metadata.generation;
-    });
-    const nodes = await world.addNodes(2);
-    await domain.add(nodes);
-    await domain.untilReady(nodes);
-    expect(domain.cliques).toHaveLength(1);
-    expect(world.errors()).toEqual([]);
-  });
+      await end(1);
+      await expect.poll(() => [domain.rows, world.recorder.daemonSets.current]).toEqual([[], []]);
+      const nodes = await world.addNodes(2);
+      await domain.add(nodes);
+      await domain.untilReady(nodes);
+      expect(domain.cliques).toHaveLength(1);
+      expect(world.errors()).toEqual([]);
+    },
+  );
 }
 
 scenario(
@@ -215,17 +271,11 @@ scenario(
     const controller = await world.startController({ env: { ADDITIONAL_NAMESPACES: OLD_NAMESPACE } });
     await domain.untilReady(nodes);
     expect(domain.cliques).toMatchObject([{ metadata: { namespace: OLD_NAMESPACE } }]);
-    const fresh = await world.createDomain();
-    await fresh.untilReason('NoNodesRequired');
+    await world.untilIdle(await world.addNodes(1));
 
-    expect(processesOf(nodes)).toEqual(before);
-    expect(childWrites(controller).sort()).toEqual(
-      [
-        `POST /apis/apps/v1/namespaces/${DRIVER_NAMESPACE}/daemonsets`,
-        `POST /apis/${world.templates.apiVersion}/namespaces/default/resourceclaimtemplates`,
-        `POST /apis/${world.templates.apiVersion}/namespaces/${DRIVER_NAMESPACE}/resourceclaimtemplates`,
-      ].map((write) => expect.stringContaining(write)),
-    );
+    expect([processesOf(nodes), childWrites(controller), await waitingPods(world)]).toEqual([before, [], []]);
+    const creates = controller.link.http.requests.filter(({ method }) => method === 'POST');
+    expect(creates.filter(({ path }) => path.includes(OLD_NAMESPACE))).toEqual([]);
     await domain.delete();
     const kinds = 'computedomaincliques,daemonsets,resourceclaimtemplates,pods';
     await expect.poll(() => world.plane.mustKubectl(['get', kinds, '-n', OLD_NAMESPACE, '-o', 'name'])).toBe('');
@@ -276,6 +326,47 @@ scenario("the daemon shares a clique with entries and writes in the style of NVI
   expect(world.errors()).toEqual([]);
 });
 
+scenario(
+  'a rollback and a return both leave running jobs their daemons, and no pod waits afterwards',
+  async (world) => {
+    const controller = await world.startController({ env: { KEEP_WARM: '1h' } });
+    const nodes = await world.addNodes(3);
+    const [busy, late, other] = nodes;
+    const domain = await world.createDomain();
+    const jobs = [await runPod(world, domain, busy)];
+    await (await runPod(world, domain, other)).delete();
+    await expect.poll(() => domain.object.status.warmNodes).toBe(1);
+    await world.untilIdle([late]);
+    const before = processesOf([busy]);
+    await controller.stop();
+
+    await rollBack(world);
+    await addStockDaemonSet(world, domain);
+    await until('the idle and the warm daemon to go', () => !late.pod && !other.pod);
+    const theirs = await world.createDomain();
+    await provisionAsStock(world, theirs);
+    jobs.push(await runPod(world, domain, late), await runPod(world, theirs, other));
+
+    expect([processesOf([busy]), areResident(nodes)]).toEqual([before, [true, false, false]]);
+    await expect.poll(() => connectionsOf([busy, late])).toEqual([2, 2]);
+    const rolledBack = processesOf(nodes);
+
+    await world.startController();
+    await Promise.all([domain.untilReady([busy, late]), theirs.untilReady([other])]);
+    await until('no pod to have the gate', async () => {
+      const pods = await world.api.list({ resource: PODS, namespace: DRIVER_NAMESPACE });
+      return pods.every(({ spec }) => !spec.schedulingGates);
+    });
+    await world.settle();
+    expect(processesOf(nodes)).toEqual(rolledBack);
+
+    await Promise.all(jobs.map((job) => job.delete()));
+    await world.untilIdle(nodes);
+    await expect.poll(async () => [world.recorder.daemonSets.current, await waitingPods(world)]).toEqual([[], []]);
+    expect(world.errors()).toEqual([]);
+  },
+);
+
 scenario("after a rollback, writers that know only NVIDIA's fields can keep and delete a domain", async (world) => {
   const controller = await world.startController();
   const nodes = await world.addNodes(2);
@@ -298,17 +389,10 @@ scenario("after a rollback, writers that know only NVIDIA's fields can keep and 
 
   expect(Object.keys(written.status).sort()).toEqual(['nodes', 'status']);
   expect(processesOf([nodes[0]])).toEqual(before);
-  // NVIDIA's controller finds them by these labels, refuses a second of any, and releases only this finalizer.
-  const child = (name, target) => ({
-    name,
-    labels: { [DOMAIN_LABEL]: domain.uid, ...(target && { 'resource.nvidia.com/computeDomainTarget': target }) },
-    finalizers: ['resource.nvidia.com/computeDomain'],
-  });
-  const children = [...world.recorder.daemonSets.current, ...world.recorder.templates.current];
-  expect(children.map(({ metadata }) => metadata).sort((a, b) => a.name.localeCompare(b.name))).toMatchObject([
-    child(`computedomain-daemon-${domain.uid}`),
-    child(`computedomain-daemon-${domain.uid}`, 'Daemon'),
-    child(`${domain.ref.name}-channel`, 'Workload'),
+  // NVIDIA's controller finds it by these labels, and releases only this finalizer.
+  const labels = { [DOMAIN_LABEL]: domain.uid, 'resource.nvidia.com/computeDomainTarget': 'Workload' };
+  expect(world.recorder.templates.current).toMatchObject([
+    { metadata: { name: `${domain.ref.name}-channel`, labels, finalizers: ['resource.nvidia.com/computeDomain'] } },
   ]);
 
   await world.api.delete(domain.ref);
@@ -316,7 +400,7 @@ scenario("after a rollback, writers that know only NVIDIA's fields can keep and 
     asKnown(object);
     object.metadata.finalizers = object.metadata.finalizers.filter((finalizer) => finalizer !== DOMAIN_LABEL);
   });
-  expect(await world.api.list({ resource: DOMAINS })).toEqual([]);
+  expect(await world.api.list({ resource: DOMAINS, namespace: 'default' })).toEqual([]);
   // It sweeps the children that the stand-in for NVIDIA's controller has left.
   await world.startController();
 });

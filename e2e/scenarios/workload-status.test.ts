@@ -47,7 +47,7 @@ scenario('a job is waited for, ends without a Warning, and leaves its node warm'
   await queued.delete();
   await first.finish();
   await expect.poll(() => domain.object.status).toMatchObject({ nodes: [], expectedNodes: 0, pendingPods: 0 });
-  await until('the daemon to go', () => !node.pod);
+  await world.untilIdle([node]);
   expect(verdictsOf(world)).toEqual(['Ready', 'NotReady', 'Ready']);
 
   await world.api.merge(domain.ref, { metadata: { annotations: { [KEEP_WARM_ANNOTATION]: '1h' } } });
@@ -56,9 +56,9 @@ scenario('a job is waited for, ends without a Warning, and leaves its node warm'
   await second.finish();
   await expect
     .poll(() => domain.object.status)
-    .toMatchObject({ status: 'Ready', warmNodes: 1, readyNodes: 0, nodes: [{ status: 'Ready' }] });
+    .toMatchObject({ status: 'Ready', warmNodes: 1, readyNodes: 0, nodes: [] });
   node.killImex();
-  await until('the next IMEX', () => node.imexRuns().length === 3 && domain.row(node)?.status === 'Ready');
+  await until('the next IMEX', () => node.imexRuns().length === 3 && domain.entry(node)?.status === 'Ready');
   await world.settle();
   expect(verdictsOf(world)).toEqual(['Ready', 'NotReady', 'Ready', 'NotReady', 'Ready']);
   expect([await warningsOf(world, domain), await recordsOn(world, node)]).toEqual([[], []]);
@@ -101,7 +101,7 @@ scenario('each restart under a job is told once, whichever leader finishes telli
   await world.api.delete(node.pod.ref);
   await expect.poll(() => recordsOn(world, node)).toHaveLength(3);
   await expect.poll(causes).toHaveLength(3);
-  expect(causes().join()).toMatch(/container ended with exit code 137/);
+  expect(causes().join()).toContain("the daemon's container ended");
   expect(causes()).toContain('the daemon pod was replaced');
   expect([(await told()).length, samplesOf(await second.metrics())[RESTARTS]]).toEqual([3, 2]);
 

@@ -2,7 +2,7 @@
  * What NVIDIA's controller leaves in a cluster, for tests that run without its executables. The names are spelled out
  * and not imported from the product, so that a change there cannot go unnoticed.
  */
-import { DAEMON_SETS, type ObjectRef, refTo } from '@compute-domains/kube/client/resource';
+import { DAEMON_SETS, NODES, type ObjectRef, refTo } from '@compute-domains/kube/client/resource';
 import type { DomainHandle } from '../domain-handle.ts';
 import { parseMeta } from '../history/recorder.ts';
 import { PEER_DAEMON_ACCOUNT } from '../peer/peer-accounts.ts';
@@ -33,6 +33,22 @@ export interface StockOptions {
 export interface StockDaemonSet {
   readonly daemonSet: ObjectRef;
   readonly template: ObjectRef;
+}
+
+/** The steps of a rollback between stopping our controller and starting NVIDIA's. */
+export async function rollBack({ api, recorder }: World): Promise<void> {
+  const nodeSelectorTerms = [{ matchExpressions: [{ key: LABEL, operator: 'Exists' }] }];
+  const spec = {
+    schedulingGates: [{ name: 'compute-domains/rolled-back' }],
+    affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } },
+  };
+  await api.merge(
+    { resource: DAEMON_SETS, namespace: DRIVER_NAMESPACE, name: DAEMON },
+    { spec: { template: { spec } } },
+  );
+  const noHint = { 'compute-domains/hint': null };
+  for (const { metadata } of recorder.hints.current)
+    await api.merge({ resource: NODES, name: metadata.name }, { metadata: { labels: noHint, annotations: noHint } });
 }
 
 /** The finalizer and all three children. */

@@ -74,9 +74,12 @@ export async function startPeerController(plane: ControlPlane, options: PeerCont
   return new Child(contain(plane, container, command), options.onLine);
 }
 
-/** For `SimNode.launcher`: the node's containers and exec probes run the incumbent's daemon. */
+/** For `SimNode.launcher`: the node's containers and exec probes run the incumbent's daemon, but for our resident one. */
 export function peerLauncher(plane: ControlPlane): Launcher {
-  return ({ command, args, env: { KUBECONFIG, IMEX_DIR, HOSTS_FILE, ...env } }, node) => {
+  return (ours, node) => {
+    if (ours.env.RESIDENT) return ours;
+    const { command, args } = ours;
+    const { KUBECONFIG, IMEX_DIR, HOSTS_FILE, ...env } = ours.env;
     const container = {
       root: path.join(node.dir, `peer-root-${env.POD_UID}`),
       server: node.server,
