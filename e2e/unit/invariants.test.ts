@@ -1,4 +1,5 @@
 import { hintMetadata } from '@compute-domains/api/hint';
+import { dnsNames } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import { labelWritesOf } from '../harness/history/label-writes.ts';
 import { needsOf, servicesOf } from '../harness/history/services.ts';
@@ -497,13 +498,14 @@ test("invariant 4: no program deletes the daemon's pod under a job", () => {
   expect(allMessages(history)).toEqual(['/pods/daemon-0 was deleted while worker ran']);
 });
 
-const lookup = (at, addresses, nameStems = ['daemon-u-']) => ({ lookups: [{ at, addresses, nameStems }] });
+const stemOf = (uid) => dnsNames(uid, 'hashed', 1)[0].slice(0, -4);
+const lookup = (at, addresses, nameStems = [stemOf('u')]) => ({ lookups: [{ at, addresses, nameStems }] });
 
 test.each([
   ['its own peers', lookup(60, IPS), undefined],
   ['the record of an earlier IMEX of its own domain', { recoveredFrom: 8 }, undefined],
   ["the last domain's record", { recoveredFrom: 7 }, 'the persist.dat'],
-  ["the last domain's names", lookup(60, IPS, ['daemon-last-', 'daemon-u-']), 'the name daemon-last-'],
+  ["the last domain's names", lookup(60, IPS, [stemOf('last'), stemOf('u')]), `the name ${stemOf('last')}`],
   ['a peer of the last domain that has yet to join this one', lookup(15, IPS), `the address ${IPS[1]}`],
 ])('invariant 8: an IMEX finds %s', (_, found, leak) => {
   const { history } = healthy();

@@ -1,4 +1,5 @@
 /** Invariant 8, between tenants: no IMEX holds a name, an address or a file of another domain. */
+import { dnsNames } from '@compute-domains/api/names';
 import type { DaemonRecord, History } from '../history/history.ts';
 import { type ImexRun, TICK_MS } from '../nodes/imex-journal.ts';
 import { isCliqueOf } from './reading.ts';
@@ -21,7 +22,8 @@ function* foreignHoldings(history: History, daemon: DaemonRecord, imex: ImexRun)
   if (isInherited) yield 'the persist.dat';
   for (const { at, addresses, nameStems } of imex.lookups) {
     for (const stem of nameStems)
-      if (others.some(({ domainUID }) => stem.includes(domainUID))) yield `the name ${stem}`;
+      if (others.some(({ domainUID }) => dnsNames(domainUID, 'hashed', 1).includes(`${stem}0000`)))
+        yield `the name ${stem}`;
     for (const address of new Set(addresses))
       if (isForeignAddress(history, daemon, address, at)) yield `the address ${address}`;
   }
