@@ -66,7 +66,7 @@ up: build ## Keep the demo's cluster running until Ctrl-C
 	@exec node e2e/demo/up.ts
 
 simulate: deps ## More schedules of the simulation; ARGS="--schedules 100000 --seed 2"
-	@exec node e2e/simulation/main.ts $(ARGS)
+	@exec node --min-semi-space-size=64 --import ./e2e/simulation/parse-once.ts e2e/simulation/main.ts $(ARGS)
 
 chaos: build ## Seeded fault soak; ARGS="--faults 500 --seed 1"
 	@exec node e2e/soak/main.ts $(ARGS)

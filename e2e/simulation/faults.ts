@@ -342,7 +342,11 @@ export const FAULTS = {
     time.after(ms / 2, () => {
       // Two controllers must never run at once, so the operator waits for ours to have gone.
       if (world.programs.some((program) => controllers.some((controller) => controller === program))) return;
-      if (target % 4 > 0) prepareRollback(server);
+      if (target % 4 > 0) {
+        // The operator's patch evicts these pods, and no controller is there to take their Ready out of the status.
+        for (const { pod, labels } of world.machines) if (pod && !labels[DOMAIN_LABEL]) pod.isDoomed = true;
+        prepareRollback(server);
+      }
       if (target % 3 === 0 || server.get(DOMAIN)?.metadata.deletionTimestamp) tearDownAsEarlierController(server);
       for (const uid of DOMAIN_UIDS) {
         const domain = domainWith(server, uid);
