@@ -45,14 +45,19 @@ export function planHint(input: HintInput): HintPlan {
 }
 
 function wantedHint({ view: { node, claim, pods }, earlyStart, hintable }: HintInput): Hint | undefined {
+  const pod = pods.find(({ resident, terminating }) => resident && !terminating);
   const use = nodeUseOf({
     labelledFor: node?.domainUID,
     claimedFor: claim?.domainUID,
-    daemonServes: pods.find(({ resident, terminating }) => resident && !terminating)?.domainUID,
+    daemonServes: pod?.domainUID,
     hint: node?.hint && hintable(node.hint.domainUID),
   });
   const domain = use.domainUID === undefined ? undefined : hintable(use.domainUID);
-  if (!domain || use.state === 'leaving') return undefined;
+  if (!domain) return undefined;
+  // On a node outside the placement, only the hint keeps the daemon's pod. Were that deleted while the daemon is leaving, IMEX
+  // would stop before the kubelet plugin has lost the node's Ready.
+  if (use.state === 'leaving')
+    return pod?.ready && node?.hint?.domainUID === domain.domainUID ? { ...domain, inUse: false } : undefined;
   if (use.state === 'assigned' && !earlyStart && node?.hintUID !== domain.domainUID) return undefined;
   return { ...domain, inUse: use.state !== 'warm' };
 }
