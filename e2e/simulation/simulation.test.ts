@@ -24,6 +24,15 @@ test.each([12_000, 60_000])(
   },
 );
 
+test('a job that returns to a node without discovery labels, just as its daemon leaves, finds IMEX running', async () => {
+  const job = { keepWarmSeconds: 0, protect: false, statusLagMs: 890 };
+  const moves = [move('nothing', 3000), move('loseDiscoveryLabels', 100, 0, 50), move('returnToLeavingDaemon', 3000)];
+  for (let seed = 0; seed < 16; seed++) {
+    const { reached } = await play({ shape: { ...shape, nodes: ['a'], job }, seed, moves });
+    expect(reached).toContain('job came back');
+  }
+});
+
 test("a restart of IMEX is recorded once if it hit a job, and never on a warm node, whatever the node's clock says", async () => {
   const job = { keepWarmSeconds: 3600, protect: false };
   const restartsIn = async (moves) => {
