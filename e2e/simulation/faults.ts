@@ -32,6 +32,8 @@ export interface Fault {
 /** The longest back-offs: of a list after a broken watch or a daemon's write, and of a reconcile. */
 const RETRY_MS = 5000;
 const RECONCILE_RETRY_MS = 10_000;
+/** Enough for a pod to end and its daemon to leave. */
+const DRAIN_MS = 4000;
 /** More than the status reconciler has workers. */
 const CROWD = 17;
 
@@ -282,7 +284,7 @@ export const FAULTS = {
     const machine = pick(world.machines, target >> 1);
     machine?.setCordon(true);
     if (target % 2) world.workloads.find(({ nodeName }) => nodeName === machine?.name)?.end(false);
-    if (target < 45) later(world, ms, () => machine?.setCordon(false));
+    if (target < 45) later(world, (target % 2) * DRAIN_MS + ms, () => machine?.setCordon(false));
   }),
   losePower: fault(1, ({ machines }, target) => pick(machines, target)?.losePower()),
   staleTakeover: fault(1, (world, target, ms) => {
