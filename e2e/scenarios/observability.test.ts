@@ -134,8 +134,8 @@ scenario(
     const second = await world.startController({ env: { LOGGING_FORMAT: 'json' } });
     const after = async () => samplesOf(await second.metrics());
     await expect.poll(after).toMatchObject({ ...state, compute_domains_time_to_ready_seconds_count: 0 });
-    await until('a watch of pods to fail', () => second.link.http.failWatches(/\/pods/, 410) > 0);
-    await expect.poll(after).toMatchObject({ 'compute_domains_watch_restarts_total{resource="pods"}': 1 });
+    const failed = await until('the watches of pods to fail', () => second.link.http.failWatches(/\/pods/, 410));
+    await expect.poll(after).toMatchObject({ 'compute_domains_watch_restarts_total{resource="pods"}': failed });
     expect([await eventsOf(world.api, sound.uid), await eventsOf(world.api, broken.uid)]).toEqual(events);
 
     // The time counts from when the first controller saw it NotReady, which is over two settlings ago.

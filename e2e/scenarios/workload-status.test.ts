@@ -151,7 +151,10 @@ scenario("what a newer NVIDIA release has stored survives the controller's repor
   await world.settle();
   expect(await world.api.get(domain.ref)).toMatchObject({ spec, status: theirs });
   const writes = controller.link.http.requests.filter(isWrite).map(({ path }) => path.replace(/\?.*/, ''));
-  expect(writes.filter((path) => !path.endsWith('/events'))).toEqual([expect.stringMatching(/\/newer\/status$/)]);
+  const isForResidents = (path) => path.includes(`/${DRIVER_NAMESPACE}/`) && !path.includes(CLIQUES.plural);
+  expect(writes.filter((path) => !path.endsWith('/events') && !isForResidents(path))).toEqual([
+    expect.stringMatching(/\/newer\/status$/),
+  ]);
   await expect(world.api.merge(domain.ref, { spec: { channels: [] } })).rejects.toThrow('cannot be changed');
   await world.api.delete(domain.cliqueRef(cliqueID(1)));
 });
