@@ -227,8 +227,8 @@ scenario("admission puts a node's label back: the teardown backs off, says why, 
   await until('three tries', () => complaints() >= 3);
   const tries = () =>
     controller.link.http.requests.filter((request) => isWrite(request) && request.path.includes('/nodes/'));
-  // A try shows in the proxy before its complaint shows in the log.
-  await expect.poll(() => tries().length - complaints()).toBeLessThanOrEqual(1);
+  // A try shows in the proxy before its complaint shows in the log. Two more writes set and remove the node's hint.
+  await expect.poll(() => tries().length - 2 - complaints()).toBeLessThanOrEqual(1);
   answer = { allowed: true };
   await until('the domain to go', () => !domain.object);
 });
