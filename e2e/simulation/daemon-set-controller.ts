@@ -68,7 +68,6 @@ export function syncStatus(environment: Environment, sites: readonly Site[]): vo
       currentNumberScheduled: pods.length,
       numberReady: pods.filter(({ stored }) => stored?.status?.conditions?.[0]?.status === 'True').length,
     };
-    if (!isSameJson(status, daemonSet.status))
-      environment.server.edit(refTo(DAEMON_SETS, daemonSet), { status });
+    if (!isSameJson(status, daemonSet.status)) environment.server.edit(refTo(DAEMON_SETS, daemonSet), { status });
   }
 }
