@@ -49,6 +49,8 @@ export interface ResidentDaemonSet {
   readonly adoptedDomains: readonly string[];
   /** How many nodes should have a pod. Undefined while the status is that of an earlier template. */
   readonly desiredPods: number | undefined;
+  /** By its counts, some pod of its current template is ready. */
+  readonly isTemplateProven: boolean;
 }
 
 const nodeAffinitySchema = v.object({
@@ -66,7 +68,12 @@ const daemonSetSchema = v.object({
     }),
   }),
   status: v.optional(
-    v.object({ observedGeneration: v.optional(v.number()), desiredNumberScheduled: v.optional(v.number()) }),
+    v.object({
+      observedGeneration: v.optional(v.number()),
+      desiredNumberScheduled: v.optional(v.number()),
+      updatedNumberScheduled: v.optional(v.number(), 0),
+      numberUnavailable: v.optional(v.number(), 0),
+    }),
     {},
   ),
 });
@@ -78,12 +85,14 @@ export function parseResidentDaemonSet(raw: unknown): ResidentDaemonSet {
   const exclusion = terms[0]?.matchExpressions?.find(
     ({ key, operator }) => key === DOMAIN_LABEL && operator === 'NotIn',
   );
+  const isCounted = status.observedGeneration === metadata.generation;
   return {
     metadata,
+    isTemplateProven: isCounted && status.updatedNumberScheduled > status.numberUnavailable,
     templateHash: spec.template.metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
     terms,
     isRolledBack: schedulingGates.length > 0,
     adoptedDomains: exclusion?.values ?? [],
-    desiredPods: status.observedGeneration === metadata.generation ? status.desiredNumberScheduled : undefined,
+    desiredPods: isCounted ? status.desiredNumberScheduled : undefined,
   };
 }

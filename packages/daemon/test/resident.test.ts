@@ -44,7 +44,8 @@ describe('which domain a daemon serves', () => {
 });
 
 describe('when an idle daemon deletes its pod', () => {
-  const fresh = { cliqueID: 'one', firstRack: 'one', wasDrained: false, hasDaemonSet: true, ageMs: 1000 };
+  const pod = { owners: [{ kind: 'DaemonSet' }], templateHash: 'old' };
+  const fresh = { cliqueID: 'one', firstRack: 'one', wasDrained: false, runsForMs: 1000, pod };
   const why = (facts, more) => whyRenew({ ...fresh, node: node(facts), ...more });
 
   test('its rack label moves, but not when that only goes', () => {
@@ -57,9 +58,25 @@ describe('when an idle daemon deletes its pod', () => {
 
   test('a label that never matched renews an old pod for a job, and so cannot loop', () => {
     const born = { firstRack: 'two' };
-    expect(why({ rack: 'two' }, { ...born, ageMs: 1e9 })).toBeUndefined();
+    expect(why({ rack: 'two' }, { ...born, runsForMs: 1e9 })).toBeUndefined();
     expect(why({ rack: 'two', label: 'a' }, born)).toBeUndefined();
-    expect(why({ rack: 'two', label: 'a' }, { ...born, ageMs: 61_000 })).toContain('clique two');
+    expect(why({ rack: 'two', label: 'a' }, { ...born, runsForMs: 61_000 })).toContain('clique two');
+  });
+
+  test('a pod is not new because its container is', () => {
+    const restarted = { firstRack: 'two', pod: { ...pod, containerExit: { cause: 'a reboot' } } };
+    expect(why({ rack: 'two', label: 'a' }, restarted)).toContain('clique two');
+  });
+
+  test('between two jobs, once a new template has worked elsewhere', () => {
+    const daemonSet = (templateHash, isTemplateProven) => ({ daemonSet: { templateHash, isTemplateProven } });
+    expect(why({ label: 'a' }, daemonSet('new', true))).toContain('new template');
+    const stays = [
+      why({ label: 'a' }, daemonSet('new', false)),
+      why({ label: 'a' }, daemonSet('old', true)),
+      why({}, daemonSet('new', true)),
+    ];
+    expect(stays).toEqual([undefined, undefined, undefined]);
   });
 
   test('after a drain, once the node is uncordoned or gets a job', () => {
@@ -69,7 +86,7 @@ describe('when an idle daemon deletes its pod', () => {
     expect(why({ cordoned: true, label: 'a' }, drained)).toContain('drained');
   });
 
-  test('its DaemonSet is gone', () => expect(why({}, { hasDaemonSet: false })).toContain('DaemonSet'));
+  test('its DaemonSet is gone', () => expect(why({}, { pod: { ...pod, owners: [] } })).toContain('DaemonSet'));
 });
 
 describe("a daemon's pod", () => {

@@ -17,7 +17,7 @@ const PATIENCE_MS = 5000;
 
 interface Check {
   readonly namespace: string;
-  /** Set for an automatic domain, whose claims have its name in a label. */
+  /** Set for an automatic domain whose claims are known to have its name in a label. */
   readonly automaticName: string | undefined;
   readonly isFinal: boolean;
   /** Set once it is done: how often the claims' informer had listed by then. */
@@ -61,7 +61,8 @@ export class ClaimChecks {
     const namespace = view.domain?.metadata.namespace ?? '';
     const check = this.#checkOf(view);
     if (!check || check.informerLists !== undefined) {
-      const automaticName = view.domain && isAutomatic(view.domain) ? view.domain.metadata.name : undefined;
+      // The final check comes when the template has gone.
+      const automaticName = claimLabelOf(view) ?? this.#checks.get(view.uid)?.automaticName;
       this.#checks.set(view.uid, { namespace, automaticName, isFinal: needsFinalCheck(view) });
     }
     // The live read is refused while the informer is not watching.
@@ -120,7 +121,13 @@ export class ClaimChecks {
   }
 }
 
-/** The end of a job must not cost a list of all other jobs' claims. Only those of a domain that a user wrote may lack a label. */
+/** A template that labels its claims has that label itself. Those of release 0.1.0 do neither. */
+function claimLabelOf({ domain, children }: DomainView): string | undefined {
+  const name = domain && isAutomatic(domain) ? domain.metadata.name : undefined;
+  return children.some(({ metadata }) => metadata.labels?.[AUTOMATIC_LABEL] === name) ? name : undefined;
+}
+
+/** The end of a job must not cost a list of all other jobs' claims. */
 function selectorFor(checks: readonly Check[]): string | undefined {
   const names = checks.flatMap(({ automaticName }) => automaticName ?? []);
   return names.length === checks.length && names.length <= MOST_NAMES

@@ -32,7 +32,8 @@ export function workloadClaimTemplate(
 ): object {
   const config = { kind: 'ComputeDomainChannelConfig', allocationMode };
   const template = claimTemplate(identity, 'Workload', 'channel', CHANNEL_DEVICE_CLASS, config);
-  const metadata = { ...template.metadata, annotations: { [ORIGIN_ANNOTATION]: origin } };
+  const labels = { ...template.metadata.labels, ...claimLabels };
+  const metadata = { ...template.metadata, labels, annotations: { [ORIGIN_ANNOTATION]: origin } };
   return {
     ...template,
     metadata,
@@ -46,7 +47,7 @@ function claimTemplate(
   request: string,
   deviceClassName: string,
   config: object,
-): Record<string, unknown> & { metadata: object; spec: object } {
+): Record<string, unknown> & { metadata: { labels: object } & Record<string, unknown>; spec: object } {
   const device = apiVersion === 'resource.k8s.io/v1beta1' ? { deviceClassName } : { exactly: { deviceClassName } };
   // NVIDIA's plugin refuses any parameter that it does not know.
   const parameters = { apiVersion: API_VERSION, ...config, domainID: domainUID };

@@ -37,7 +37,7 @@ import {
   podTemplate,
 } from './manifests.ts';
 import { placementTerms } from './placement.ts';
-import { planRollout } from './rollout.ts';
+import { planRollout, STUCK_AFTER_MS } from './rollout.ts';
 
 const SERVICE_ACCOUNTS: Resource = { apiVersion: 'v1', kind: 'ServiceAccount', plural: 'serviceaccounts' };
 /** Every change on any node brings a pass, and no job waits for one. */
@@ -56,6 +56,7 @@ export class DaemonsReconciler implements Reconciler {
   readonly #claimApiVersion: ClaimApiVersion;
   readonly #executor: Executor;
   #refusal: string | undefined;
+  #isRollingOut = false;
 
   constructor(context: Context, claimApiVersion: ClaimApiVersion) {
     const { cache } = context;
@@ -83,7 +84,11 @@ export class DaemonsReconciler implements Reconciler {
       if (failed.length === 0) this.#noteRefusal(undefined, request);
       const error = gravest(failed.map(({ error }) => error));
       const isRollout = steps.every(({ subject }) => subject.resource === PODS);
-      return { requeueAfterMs: done.length > 0 ? 0 : heldForMs, cooldownMs: isRollout ? COOLDOWN_MS : 0, error };
+      return {
+        requeueAfterMs: done.length > 0 ? 0 : Math.min(heldForMs, this.#isRollingOut ? STUCK_AFTER_MS / 4 : Infinity),
+        cooldownMs: isRollout ? COOLDOWN_MS : 0,
+        error,
+      };
     } catch (error) {
       if (!(error instanceof UsageError) && !isRefusal(error)) throw error;
       this.#noteRefusal(error.message, request);
@@ -121,7 +126,8 @@ export class DaemonsReconciler implements Reconciler {
       return [replaceTemplate(daemonSet, template)];
     }
     if (daemonSet.desiredPods === undefined) return [];
-    const due = planRollout({
+    const { replace, isUnfinished } = planRollout({
+      now: this.#context.clock.date(),
       pods: cache.residents.allPods,
       templateHash: hash,
       desiredPods: daemonSet.desiredPods,
@@ -132,7 +138,8 @@ export class DaemonsReconciler implements Reconciler {
       },
     });
     // A daemon labels its pod before it serves a domain, so a deletion that names the pod's version loses to that.
-    return due.map((pod) => removeUnchanged(PODS, pod));
+    this.#isRollingOut = isUnfinished;
+    return replace.map((pod) => removeUnchanged(PODS, pod));
   }
 
   /** Daemons that serve a domain outlast their DaemonSet. */

@@ -7,19 +7,42 @@ export interface RolloutInput {
   readonly maxUnavailable: number;
   /** No job has the node, is about to, or keeps it warm. */
   readonly isIdle: (nodeName: string) => boolean;
+  readonly now: Date;
 }
 
+export interface RolloutPlan {
+  readonly replace: readonly DaemonPod[];
+  /** Some pods are still outdated. */
+  readonly isUnfinished: boolean;
+}
+
+/** Where other pods of its template are ready, a pod that is not after this long has a fault of its node's. */
+export const STUCK_AFTER_MS = 120_000;
+
 /** The outdated pods to delete now. A bad template stops the rollout after the first few, since their successors stay unready. */
-export function planRollout({ pods, templateHash, desiredPods, maxUnavailable, isIdle }: RolloutInput): DaemonPod[] {
+export function planRollout({
+  pods,
+  templateHash,
+  desiredPods,
+  maxUnavailable,
+  isIdle,
+  now,
+}: RolloutInput): RolloutPlan {
   const live = pods.filter(({ terminating }) => !terminating);
   const outdated = live.filter((pod) => pod.templateHash !== templateHash);
-  if (outdated.length === 0) return [];
-  // A pod on a silent node says nothing about its template.
-  const isStarting = (pod: DaemonPod): boolean =>
-    pod.templateHash === templateHash && !pod.ready && !isSilent(pod) && pod.domainUID === undefined;
-  const unavailable = Math.max(0, desiredPods - live.length) + live.filter(isStarting).length;
+  if (outdated.length === 0) return { replace: [], isUnfinished: false };
+  const current = live.filter((pod) => pod.templateHash === templateHash);
+  const isProven = current.some(({ ready }) => ready);
+  // Nodes that are dead, or can run no daemon, must not keep the upgrade from all others.
+  const isStuck = (pod: DaemonPod): boolean =>
+    isSilent(pod) || (isProven && now.getTime() - Date.parse(pod.createdAt ?? '') > STUCK_AFTER_MS);
+  const starting = current.filter((pod) => !pod.ready && pod.domainUID === undefined && !isStuck(pod));
+  const missing = desiredPods - live.length - pods.filter((pod) => pod.terminating && isSilent(pod)).length;
+  const room = Math.max(0, maxUnavailable - Math.max(0, missing) - starting.length);
   const idle = outdated.filter((pod) => pod.ready && pod.domainUID === undefined && isIdle(pod.nodeName));
-  return [...outdated.filter(runsNothing), ...idle.slice(0, Math.max(0, maxUnavailable - unavailable))];
+  // A pod that does not run may be on such a node, and its successor would count against the template. So it goes later.
+  const broken = isProven || idle.length === 0 ? outdated.filter(runsNothing) : [];
+  return { replace: [...broken, ...idle.slice(0, room)], isUnfinished: true };
 }
 
 /** It has no IMEX to lose, and the new template may be what mends it. */

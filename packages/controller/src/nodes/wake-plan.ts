@@ -1,5 +1,5 @@
 /**
- * NVIDIA's plugin waits 45 s for a node to turn Ready, and the kubelet then waits 70 s or more before it asks again. Any change
+ * NVIDIA's kubelet plugin waits 45 s for a node to turn Ready, and the kubelet then waits 70 s or more before it asks again. Any change
  * to the pod cuts that short. The controller does not watch workload pods, so it goes by their claims and by the time.
  */
 import { WAKE_ANNOTATION } from '@compute-domains/api/names';
@@ -9,9 +9,9 @@ import { type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { type PatchOperation, pointer, type Write } from '@compute-domains/kube/client/write';
 import type { DomainView } from '../cache/view.ts';
 
-/** Well short of the plugin's 45 s, because the controller may have seen the claim late. */
+/** Well short of the kubelet plugin's 45 s, because the controller may have seen the claim late. */
 export const MAY_HAVE_GIVEN_UP_MS = 30_000;
-/** The plugin looks every 3 s, so a pod whose node has been Ready this long has been let through. */
+/** The kubelet plugin looks every 3 s, so a pod whose node has been Ready this long has been let through. */
 const RELEASED_AFTER_MS = 10_000;
 
 export interface PodRecord {
@@ -64,7 +64,7 @@ function followPod(record: PodRecord, isReady: boolean, now: number): PodRecord 
   return { ...record, nodeReadySince: undefined, state: isReleased ? 'released' : 'waiting' };
 }
 
-/** The plugin takes a Ready from either place. A node without a fabric is only in the status. */
+/** The kubelet plugin takes a Ready from either place. A node without a fabric is only in the status. */
 function readyNodes({ domain, cliques, pods }: DomainView): Set<string> {
   const ready = new Set<string>();
   for (const { name, status } of domain?.status?.nodes ?? []) if (status === 'Ready') ready.add(name);

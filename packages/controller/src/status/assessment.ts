@@ -2,6 +2,7 @@ import { whyPreClique } from '@compute-domains/api/children';
 import { claimedNodesOf, countPendingPods } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { findHindrance } from '@compute-domains/api/hindrance';
+import type { Hint } from '@compute-domains/api/hint';
 import { FINALIZER } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { describeHold, describeUnknownClaims, teardownHold } from '@compute-domains/api/protection';
@@ -78,19 +79,23 @@ export function assessDomain(
   const roster =
     hostManaged || keepsRows
       ? []
-      : buildRoster({
-          cliques: view.cliques,
-          pods: view.pods,
-          labelledNodes,
+      : withHintedGrants(
+          domain,
           hints,
-          claimedNodes: claimedNodesOf(view.claims),
-          residentOn: view.isAdopted ? undefined : circumstances.residentOn,
-          refusal: refusal && {
-            message: refusal.message,
-            nodes: refusedNodes(memory.waits, [...labelledNodes, ...hints.keys()], memory.refusal, now),
-          },
-          maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
-        });
+          buildRoster({
+            cliques: view.cliques,
+            pods: view.pods,
+            labelledNodes,
+            hints,
+            claimedNodes: claimedNodesOf(view.claims),
+            residentOn: view.isAdopted ? undefined : circumstances.residentOn,
+            refusal: refusal && {
+              message: refusal.message,
+              nodes: refusedNodes(memory.waits, [...labelledNodes, ...hints.keys()], memory.refusal, now),
+            },
+            maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
+          }),
+        );
   const isBehind = ({ resident, templateHash }: DaemonPod): boolean =>
     resident === true && templateHash !== residentDaemonSet?.templateHash;
   const outdated = [
@@ -124,6 +129,28 @@ export function assessDomain(
     keepsRows,
     memory: { ...memory, waits: nextWaits(memory.waits, roster, now) },
   };
+}
+
+/**
+ * A resident daemon may stop IMEX whenever its hint is not in use, and cannot take a Ready out of the status first. So the
+ * status calls its node Ready only once the hint is in use. No job waits for that, since the clique releases its pod.
+ */
+function withHintedGrants(
+  { status }: ComputeDomain,
+  hints: ReadonlyMap<string, Hint | undefined>,
+  roster: RosterNode[],
+): RosterNode[] {
+  const lacksHint = ({ name, pod, problem, warm, leaving }: RosterNode): boolean =>
+    !problem && pod?.resident === true && pod.cliqueID !== '' && !warm && !leaving && !hints.get(name)?.inUse;
+  if (!roster.some(lacksHint)) return roster;
+  // A rollback removes the hints. A node that is listed already stays so while it gets its hint back.
+  const listed = new Set(status?.nodes?.flatMap((row) => (row.status === 'Ready' ? row.name : [])));
+  const problem = { reason: 'DaemonPodStarting', message: 'the controller has yet to give the node its hint' } as const;
+  return roster.map((node) =>
+    lacksHint(node) && !listed.has(node.name)
+      ? { ...node, problem, row: node.row && { ...node.row, status: 'NotReady' } }
+      : node,
+  );
 }
 
 function deletionWaitOf(

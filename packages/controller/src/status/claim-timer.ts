@@ -9,7 +9,7 @@ interface Allocation {
   readonly seenAt: number;
   /** False once it is in the histogram, and for one from before this term, whose start is not known. */
   isTimed: boolean;
-  /** The node has been Ready with the plugin's label on it, which is all that the plugin waits for. */
+  /** The node has been Ready with the kubelet plugin's label on it, which is all that the kubelet plugin waits for. */
   isServed: boolean;
 }
 

@@ -1,4 +1,6 @@
+import type { ResidentDaemonSet } from '@compute-domains/api/resident';
 import type { OwnNode } from './own-node.ts';
+import type { StoredPod } from './pod-metadata.ts';
 
 /** The domain that a job on the node needs. The kubelet plugin's label always wins, and the hint only comes earlier. */
 export function neededDomain({ labelledFor, hint }: OwnNode): string | undefined {
@@ -30,8 +32,10 @@ export interface RenewalFacts {
   readonly firstRack: string | undefined;
   /** This daemon has seen the node cordoned with no job on it. */
   readonly wasDrained: boolean;
-  readonly hasDaemonSet: boolean;
-  readonly ageMs: number;
+  /** Since this container started. */
+  readonly runsForMs: number;
+  readonly pod: Pick<StoredPod, 'owners' | 'templateHash' | 'containerExit'>;
+  readonly daemonSet: Pick<ResidentDaemonSet, 'templateHash' | 'isTemplateProven'> | undefined;
 }
 
 /** A pod this young has the kubelet plugin's current clique ID, so a new one would get the same. */
@@ -41,20 +45,18 @@ const FRESH_MS = 60_000;
  * Why an idle daemon must delete its pod. The kubelet plugin injects the clique ID and the driver's programs once for each
  * pod, so only a new pod gets new ones.
  */
-export function whyRenew({
-  node,
-  cliqueID,
-  firstRack,
-  wasDrained,
-  hasDaemonSet,
-  ageMs,
-}: RenewalFacts): string | undefined {
-  if (!hasDaemonSet) return 'its DaemonSet has been deleted';
+export function whyRenew(facts: RenewalFacts): string | undefined {
+  const { node, pod, daemonSet, cliqueID, firstRack, wasDrained, runsForMs } = facts;
+  if (!pod.owners.some(({ kind }) => kind === 'DaemonSet')) return 'its DaemonSet has been deleted';
   const hasJob = neededDomain(node) !== undefined;
-  // A label that differs from the start may never match, so it is acted on only for a job, and an idle node stays quiet.
-  const hasMoved = node.rack !== firstRack || (hasJob && ageMs > FRESH_MS);
+  // The label and the kubelet plugin can disagree for good, and an idle daemon would then delete one pod after another. So a
+  // label that has differed from the start counts only when a job comes, and only for a pod that is not new.
+  const isNew = runsForMs < FRESH_MS && !pod.containerExit;
+  const hasMoved = node.rack !== firstRack || (hasJob && !isNew);
   if (node.rack !== undefined && node.rack !== cliqueID && hasMoved) return `the node has moved to clique ${node.rack}`;
   if (wasDrained && (hasJob || !node.isCordoned))
     return 'the node was drained, so its GPU driver or its clique may be new';
-  return undefined;
+  // The controller replaces only idle pods, and a node on which one job follows another is never idle.
+  const isOutdated = daemonSet?.isTemplateProven && daemonSet.templateHash !== pod.templateHash;
+  return hasJob && isOutdated ? 'its DaemonSet has a new template' : undefined;
 }

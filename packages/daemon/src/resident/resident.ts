@@ -10,9 +10,9 @@ import type { PodStanding } from '../membership/own-pod.ts';
 import { RestartRecord } from '../restart-record.ts';
 import { type ServeOptions, serveDomain } from '../serve-domain.ts';
 import type { Daemon, Service } from '../service.ts';
-import { AdoptedDomains } from './adopted-domains.ts';
 import { untilFreeToLeave } from './departure.ts';
 import { JobLosses } from './job-losses.ts';
+import { OwnDaemonSet } from './own-daemon-set.ts';
 import { type OwnNode, parseOwnNode } from './own-node.ts';
 import { neededDomain, whyRenew } from './plan.ts';
 import type { ServedDomain } from './pod-metadata.ts';
@@ -33,7 +33,7 @@ export class Resident implements Daemon {
   readonly #options: ResidentOptions;
   readonly #nodes: Informer<OwnNode>;
   readonly #pod: ResidentPod;
-  readonly #adopted: AdoptedDomains;
+  readonly #daemonSet: OwnDaemonSet;
   readonly #restarts: RestartRecord;
   readonly #losses: JobLosses;
   readonly #changed: Wakeup;
@@ -60,7 +60,7 @@ export class Resident implements Daemon {
       onChange,
       onSync: onChange,
     });
-    this.#adopted = new AdoptedDomains(client, self.podNamespace);
+    this.#daemonSet = new OwnDaemonSet(client, self.podNamespace);
     this.#restarts = new RestartRecord({ ...options, earlierCount: () => this.#pod.stored?.imexRestart?.count ?? 0 });
     this.#losses = new JobLosses({ ...options, restarts: this.#restarts, podUID: self.podUID });
   }
@@ -113,7 +113,12 @@ export class Resident implements Daemon {
   async #serveDomains(resumed: ServedDomain | undefined, shutdown: AbortSignal): Promise<PodStanding> {
     const { self, clock } = this.#options;
     const [startedAt, firstRack] = [clock.now(), this.#node?.rack];
-    let [wasDrained, mayRenew, hasReadAdopted] = [false, true, false];
+    const daemonSet = this.#daemonSet;
+    const readDaemonSet = (): Promise<void> =>
+      retryUntilAborted({ ...this.#options, signal: shutdown, task: 'read the DaemonSet' }, () =>
+        daemonSet.read(shutdown),
+      );
+    let [wasDrained, mayRenew] = [false, true];
     let standing = resumed ? await this.#serve(resumed, shutdown) : this.#pod.standing;
     this.#enter('working');
 
@@ -121,32 +126,28 @@ export class Resident implements Daemon {
       const [node, pod] = [this.#node, this.#pod.stored];
       const needed = node && neededDomain(node);
       wasDrained ||= node?.isCordoned === true && needed === undefined;
-      const hasDaemonSet = pod?.owners.some(({ kind }) => kind === 'DaemonSet') ?? true;
-      const ageMs = clock.now() - startedAt;
-      const why = node && whyRenew({ node, cliqueID: self.cliqueID, firstRack, wasDrained, hasDaemonSet, ageMs });
+      const facts = { cliqueID: self.cliqueID, firstRack, wasDrained, runsForMs: clock.now() - startedAt };
+      const why = node && pod && whyRenew({ ...facts, node, pod, daemonSet: daemonSet.stored });
+      if (needed === undefined) this.#pod.assign(undefined);
       if (why && mayRenew) {
         if (await this.#deletePod(why, shutdown)) return 'terminating';
         mayRenew = false;
+      } else if (!daemonSet.isRead) {
+        // An idle daemon reads it too, so that its next job need not wait for that.
+        await readDaemonSet();
       } else if (needed === undefined) {
-        this.#pod.assign(undefined);
-        // It is read now so that no job has to wait for it. A rollback and a new migration can change it under a busy daemon.
-        if (!hasReadAdopted) void this.#adopted.read(shutdown).catch(() => undefined);
-        hasReadAdopted = true;
         await this.#changed.wait(Infinity, shutdown);
-      } else if (await this.#isAdopted(needed, shutdown)) {
+      } else if (daemonSet.givesWayTo(needed)) {
         this.#pod.assign(undefined);
-        await this.#changed.wait(ADOPTED_RECHECK_MS, shutdown);
-      } else if (this.#node && neededDomain(this.#node) === needed) {
+        await readDaemonSet();
+        if (daemonSet.givesWayTo(needed)) await this.#changed.wait(ADOPTED_RECHECK_MS, shutdown);
+      } else {
         standing = await this.#serve(this.#assignmentTo(needed), shutdown);
-        hasReadAdopted = false;
+        // An upgrade, or a rollback and a new migration, may have changed it during the job.
+        daemonSet.forget();
       }
     }
     return standing;
-  }
-
-  async #isAdopted(domainUID: string, signal: AbortSignal): Promise<boolean> {
-    const retrying = { ...this.#options, signal, task: 'read the DaemonSet' };
-    return (await retryUntilAborted(retrying, () => this.#adopted.includes(domainUID, signal))) ?? true;
   }
 
   #assignmentTo(domainUID: string): ServedDomain {
