@@ -50,6 +50,8 @@ describe('a rollout of two at a time', () => {
   const rest = [old(1), old(2), old(3)];
   const [starting, serving] = [{ ready: false, container: 'unready' }, { domainUID: 'a' }];
   const blocked = { ready: false, container: 'down', blocked: { reason: 'DaemonImagePullFailed' } };
+  const now = new Date('2026-01-01T01:00:00Z');
+  const stuck = (n) => updated(n, { ...blocked, createdAt: '2026-01-01T00:50:00Z' });
 
   test.each([
     ['takes two idle nodes', [old(0), ...rest], [0, 1]],
@@ -67,15 +69,20 @@ describe('a rollout of two at a time', () => {
     ['is not held by a silent node', [updated(0, { ready: false }), ...rest], [1, 2]],
     ["is not held by a job's trouble", [updated(0, { ...serving, ...starting }), ...rest], [1, 2]],
     [
-      'replaces pods that cannot start at once',
-      [old(0, blocked), old(4, { ...serving, ...blocked }), old(1), old(2)],
-      [0, 4, 1, 2],
+      'replaces pods that cannot start at once, when the template has run',
+      [old(0, blocked), old(4, { ...serving, ...blocked }), old(1), updated(2)],
+      [0, 4, 1],
     ],
+    ['tries the template on sound nodes first', [old(0, blocked), ...rest], [1, 2]],
+    ['mends a fleet in which nothing runs', [0, 1, 2, 3].map((n) => old(n, blocked)), [0, 1, 2, 3]],
+    ['passes nodes that can run no daemon', [stuck(0), stuck(4), updated(2), old(1)], [1]],
+    ['stays stopped when no new pod has ever run', [stuck(0), stuck(4), old(2), old(1)], []],
+    ['is not held by a pod that ends on a dead node', [old(0, { terminating: true, ready: false }), ...rest], [1, 2]],
     ['ends', [0, 1, 2, 3].map((n) => updated(n)), []],
   ])('%s', (_, pods, nodes) => {
     const isIdle = (name) => name !== 'node-9';
-    const due = planRollout({ pods, templateHash: 'new', desiredPods: 4, maxUnavailable: 2, isIdle });
-    expect(due.map(({ nodeName }) => nodeName)).toEqual(nodes.map((n) => `node-${n}`));
+    const { replace } = planRollout({ pods, templateHash: 'new', desiredPods: 4, maxUnavailable: 2, isIdle, now });
+    expect(replace.map(({ nodeName }) => nodeName)).toEqual(nodes.map((n) => `node-${n}`));
   });
 });
 
