@@ -31,7 +31,7 @@ lint: deps ## Lint all code, tests too
 format: deps ## Apply the formatter and safe lint fixes
 	biome check --write .
 
-docs: deps ## Rewrite the tables of docs/reference.md from the code
+docs: deps ## Rewrite the tables of docs/reference.md and docs/operations.md from the code
 	@node hack/reference/main.ts
 
 typecheck: deps ## Type-check the source

@@ -151,7 +151,7 @@ scenario(
       'compute_domains_clique_members{status="Ready"}': 1,
       'compute_domains_imex_restarts_total{cause="exited"}': 0,
     });
-    const manual = readFileSync(path.join(ROOT, 'docs/operations.md'), 'utf8');
+    const manual = readFileSync(path.join(ROOT, 'docs/monitoring.md'), 'utf8');
     const served = [...`${await second.metrics()}${await daemonMetrics(node)}`.matchAll(/^# TYPE (\S+)/gm)];
     const documented = [...manual.matchAll(/^\| `((?:compute_domains|nvidia_dra|process)_\w+)/gm)];
     expect(new Set(documented.map(([, name]) => name))).toEqual(new Set(served.map(([, name]) => name)));

@@ -51,7 +51,7 @@ beforeAll(async () => {
   await installCrds(plane.api, 'ours');
   kubelet.setSecureContext({ cert: readFileSync(plane.caFile), key: readFileSync(plane.keyFile) });
   await once(kubelet.listen(0, plane.subnet.host), 'listening');
-  for (const name of ['team', 'driver']) {
+  for (const name of ['team', 'driver', 'replicas']) {
     await create(NAMESPACES, undefined, { metadata: { name } });
     await create(SERVICE_ACCOUNTS, name, { metadata: { name: 'default' } });
   }
@@ -159,7 +159,7 @@ test('racks tells held, busy, warm and crashed nodes apart, and names the job', 
   );
   expect(await run('racks --as=tenant')).toMatchObject({
     code: 2,
-    stderr: expect.stringMatching(/cannot list resource "nodes"/),
+    stderr: expect.stringMatching(/access refused: .*nodes/),
   });
 });
 
@@ -206,6 +206,34 @@ test("a bundle has the domain's objects, events and logs, and no secret", async 
     'log of /containerLogs/driver/plugin-0/kubelet-plugin with <redacted>\n',
   );
   expect(files['why.txt']).toContain('team/train');
+});
+
+test('status, racks and bundle take a node, and a job that has several domains', async () => {
+  const labels = { 'leaderworkerset.sigs.k8s.io/name': 'serve' };
+  for (const name of ['serve-0', 'serve-1']) {
+    const spec = { channel: { resourceClaimTemplate: { name } } };
+    await create(DOMAINS, 'replicas', { metadata: { name }, spec });
+    const resourceClaims = [{ name: 'c', resourceClaimTemplateName: name }];
+    await createPod(
+      'replicas',
+      { name, labels },
+      { nodeName: 'gpu-3', containers: [container('main')], resourceClaims },
+    );
+  }
+  const { kind, items } = load((await run('status lws/serve -n replicas -o yaml')).stdout);
+  expect([kind, ...items.map(({ name }) => name)]).toEqual(['DomainReportList', 'serve-0', 'serve-1']);
+  expect((await run('status node/gpu-0')).stdout).toMatch(/^team\/train of Job\/train is /);
+  expect(load((await run('racks lws/serve -n replicas -o yaml')).stdout).items).toMatchObject([{ id: 'two.1' }]);
+
+  const bundleOf = async (subject) =>
+    unpack(path.join((await inFolder(`plugin bundle ${subject} --file out`)).folder, 'out'));
+  const namesIn = (text) => load(text).items.map(({ metadata }) => metadata.name);
+  const ofJob = await bundleOf('lws/serve -n replicas');
+  expect(namesIn(ofJob['namespaces/replicas/computedomains.yaml'])).toEqual(['serve-0', 'serve-1']);
+  const ofNode = await bundleOf('node/gpu-0');
+  expect(namesIn(ofNode['cluster/nodes.yaml'])).toEqual(['gpu-0']);
+  expect(ofNode['why.txt']).toMatch(/^node gpu-0 /);
+  expect(ofNode).toHaveProperty(['logs/driver/plugin-0/kubelet-plugin.log']);
 });
 
 test('a bundle that has to leave something out says so, also in the archive', async () => {

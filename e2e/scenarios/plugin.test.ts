@@ -1,14 +1,14 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
-import { DAEMON_DEVICE_CLASS, DOMAIN_LABEL, GROUP } from '@compute-domains/api/names';
-import { CRDS, NODES } from '@compute-domains/kube/client/resource';
+import { DAEMON_DEVICE_CLASS, DOMAIN_LABEL, GROUP, RACK_LABEL } from '@compute-domains/api/names';
+import { CRDS, EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { load, YAML11_SCHEMA } from 'js-yaml';
-import { expect } from 'vitest';
-import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { expect, onTestFinished } from 'vitest';
+import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { installCrds } from '../harness/control-plane/crds.ts';
 import { DEVICE_TYPES } from '../harness/control-plane/dra.ts';
 import { writeKubeconfig } from '../harness/control-plane/kubeconfig.ts';
-import { openRelay } from '../harness/network/link.ts';
+import { openLink, openRelay } from '../harness/network/link.ts';
 import { CHART, tool } from '../harness/paths.ts';
 import { outputOf } from '../harness/processes/child.ts';
 import { SHORT_LEASE } from '../harness/processes/controller-process.ts';
@@ -102,7 +102,7 @@ scenario('wait ends when enough nodes are ready, and with the causes when time i
   expect(timedOut.stdout).toContain(
     `\r${ESCAPE}[K[${'█'.repeat(20)}${'·'.repeat(20)}] 1/2 nodes ready, WaitingForNodes`,
   );
-  expect(timedOut.stdout).toMatch(/timed out waiting for default\/train.*✗ WaitingForNodes\s+- 1 of 2 nodes joined/s);
+  expect(timedOut.stdout).toMatch(/timed out waiting for default\/train.*○ WaitingForNodes\s+- 1 of 2 nodes joined/s);
 
   const doomed = await world.createDomain({ name: 'doomed', numNodes: 1 });
   const relay = await openRelay(plane);
@@ -173,6 +173,70 @@ scenario(
   },
 );
 
+scenario('wait sends nothing while nothing changes, and why reads no more when the fleet grows', async (world) => {
+  const { api, plane } = world;
+  await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.createDomain({ name: 'train' });
+  node.setImexFaults({ state: 'WAITING_FOR_RECOVERY' });
+  const job = await world.startJob({ name: 'work', templateName: 'train-channel', count: 1 });
+  await until('the entry', () => domain.entry(node)?.reason === 'IMEXNotReady');
+  const link = await openLink(plane);
+  onTestFinished(() => link.close());
+  const env = throughRelay(plane, link.tcp);
+
+  const objectsRead = async () => {
+    const from = link.http.requests.length;
+    expect((await plugin(plane, ['why', 'job/work'], env)).stdout).toContain('IMEXNotReady');
+    const paths = link.http.requests
+      .slice(from)
+      .map(({ path }) => path)
+      .filter((path) => !path.includes('/default/'));
+    const replies = await Promise.all(paths.map((path) => api.client.getPath(path).catch(() => ({}))));
+    return replies
+      .flatMap(({ items = [] }) => items.map(({ metadata }) => metadata.name))
+      .filter((name) => name.startsWith('crowd'));
+  };
+  const { dra } = world.simulator;
+  await api.create(
+    { resource: NODES },
+    { metadata: { name: 'crowd', labels: { [RACK_LABEL]: 'other.1', [DOMAIN_LABEL]: 'other' } } },
+  );
+  await api.create({ resource: dra.slices }, dra.slice('crowd', 'crowd', DEVICE_TYPES));
+  const inDriver = (resource, body) =>
+    api.create({ resource, namespace: DRIVER_NAMESPACE }, { metadata: { name: 'crowd' }, ...body });
+  await inDriver(dra.claims, { spec: {} });
+  await inDriver(EVENTS, { involvedObject: { kind: 'Pod', namespace: DRIVER_NAMESPACE, name: 'crowd' } });
+  await inDriver(PODS, {
+    spec: {
+      serviceAccountName: DAEMON_ACCOUNT,
+      schedulingGates: [{ name: 'x' }],
+      containers: [{ name: 'x', image: 'x' }],
+    },
+  });
+  expect(await objectsRead()).toEqual([]);
+
+  const waiting = startPlugin(plane, ['wait', 'job/work'], env);
+  await until('the first line', () => waiting.lines.length > 0);
+  const reads = () => link.http.requests.filter(({ path }) => !path.includes('watch=')).length;
+  const before = reads();
+  node.setImexFaults({ exitAtStart: 'no GPU' });
+  node.killImex();
+  await until('the next reason', () => waiting.lines.some((line) => line.includes('IMEXExited')));
+  expect(reads()).toBe(before);
+  node.setImexFaults();
+  expect((await waiting.exited).code).toBe(0);
+  await job.delete();
+  await plane.mustKubectl([
+    'delete',
+    'pod,resourceclaim,event,resourceslice,node',
+    'crowd',
+    '-n',
+    DRIVER_NAMESPACE,
+    '--ignore-not-found',
+  ]);
+});
+
 scenario('doctor finds what is missing, a second controller and stale labels', async (world) => {
   const { api, plane } = world;
   const results = async (env) => {
@@ -189,7 +253,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   expect(ill).toMatchObject({
     code: 1,
     brief:
-      'CRDs Pass, DeviceClasses Fail, Devices Fail, Leader Fail, SingleController Pass, NodeLabels Fail, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, Leader Fail, SingleController Pass, NodeLabels Fail, AutomaticDomains Pass',
   });
   for (const name of ['Leader', 'NodeLabels']) {
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
@@ -204,7 +268,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   expect(await results()).toMatchObject({
     code: 0,
     brief:
-      'CRDs Pass, DeviceClasses Pass, Devices Pass, Leader Pass, SingleController Pass, NodeLabels Pass, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, Leader Pass, SingleController Pass, NodeLabels Pass, AutomaticDomains Pass',
   });
 
   await plane.mustKubectl([
@@ -243,7 +307,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
 
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
-    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
+    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
   );
 });
 

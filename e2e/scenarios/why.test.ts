@@ -1,8 +1,9 @@
 /** The incidents that people are paged about, with the words of the real scheduler and controller manager. */
-import { DOMAIN_LABEL, GROUP_LABEL } from '@compute-domains/api/names';
+import { DAEMON_DEVICE_CLASS, DOMAIN_LABEL, DRIVER_NAME, GROUP_LABEL } from '@compute-domains/api/names';
 import { EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect, onTestFinished } from 'vitest';
 import { JOBS } from '../harness/control-plane/api.ts';
+import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
@@ -163,13 +164,68 @@ scenario('wait does not succeed for a job that is deleted, or that lacks most of
       stdout: expect.stringMatching(/PyTorchJob torch has 1 of 8 pods; .*exceeded quota: gpus/),
     });
   }
-  await expectWhy(
-    world,
-    'pytorchjob/torch',
-    0,
-    ['size of PyTorchJob torch is unknown'],
-    await viewerOf(plane, ['default']),
+  await expectWhy(world, 'pytorchjob/torch', 1, ['1 of 8 pods'], await viewerOf(plane, ['default']));
+});
+
+scenario('a queue, a cordon, a priority and a claim that is left over', async (world) => {
+  const { api, plane } = world;
+  await world.startController();
+  const [taken, cordoned] = await world.addNodes(2);
+  await Promise.all(['train', 'low'].map((name) => world.createDomain({ name })));
+  const low = await world.startPods({ name: 'low', templateName: 'low-channel', count: 1, nodes: [taken] });
+  await plane.mustKubectl(['cordon', cordoned.name]);
+  await plane.mustKubectl(['create', 'priorityclass', 'urgent', '--value=1000']);
+  const resource = await installKind(api, 'kueue.x-k8s.io/v1beta1', 'Workload');
+  const spec = { priorityClassName: 'urgent' };
+  const job = await world.startJob({
+    name: 'urgent',
+    templateName: 'train-channel',
+    count: 1,
+    spec,
+    job: { suspend: true },
+  });
+  const ref = { resource: JOBS, namespace: 'default', name: 'urgent' };
+  const ownerReferences = [
+    { apiVersion: 'batch/v1', kind: 'Job', name: 'urgent', uid: (await api.get(ref)).metadata.uid },
+  ];
+  const conditions = [{ type: 'QuotaReserved', status: 'False', reason: 'Pending', message: 'insufficient quota' }];
+  const workload = {
+    metadata: { name: 'job-urgent', ownerReferences },
+    spec: { queueName: 'gpu' },
+    status: { conditions },
+  };
+  await api.create({ resource, namespace: 'default' }, workload);
+  const queued = ['is Queued (NotAdmitted)', 'waits in queue gpu: insufficient quota'];
+  await expectWhy(world, 'job/urgent', 0, queued, await viewerOf(plane, ['default']));
+
+  await low.untilRunning();
+  await api.merge(ref, { spec: { suspend: false } });
+  await expectWhy(world, 'job/urgent', 1, ['is Stuck (NodeCordoned)', `${cordoned.name}: the node is cordoned`]);
+  await plane.mustKubectl(['taint', 'node', cordoned.name, 'repair:NoSchedule']);
+  await expectWhy(world, 'job/urgent', 1, ['is Stuck (NotPreempted)', 'pod default/low-0, at priority 0']);
+
+  // kube-controller-manager releases at once the claim of a pod that it knows has gone, but not one that is reserved for nothing.
+  const { claims } = world.simulator.dra;
+  const claim = { resource: claims, namespace: DRIVER_NAMESPACE, name: 'left-over' };
+  await api.create(
+    { resource: claims, namespace: DRIVER_NAMESPACE },
+    {
+      metadata: { name: claim.name },
+      spec: { devices: { requests: [world.claimRequest('daemon', DAEMON_DEVICE_CLASS)] } },
+    },
   );
+  const results = [{ request: 'daemon', driver: DRIVER_NAME, pool: cordoned.name, device: 'daemon-0' }];
+  const nodeSelectorTerms = [{ matchFields: [{ key: 'metadata.name', operator: 'In', values: [cordoned.name] }] }];
+  await api.merge(
+    { ...claim, subresource: 'status' },
+    { status: { allocation: { devices: { results }, nodeSelector: { nodeSelectorTerms } } } },
+  );
+  const { causes } = JSON.parse(await expectWhy(world, `node/${cordoned.name} -o json`, 1, ['left-over']));
+  expect(causes).toMatchObject([{ reason: 'ClaimLeftOver' }]);
+  await plane.mustKubectl(causes[0].nextStep.command.slice(1));
+  await plane.mustKubectl(['taint', 'node', cordoned.name, 'repair-']);
+  await plane.mustKubectl(['uncordon', cordoned.name]);
+  await job.untilRunning();
 });
 
 scenario('a link that is down, and a restart that is over', async (world) => {
@@ -235,7 +291,7 @@ scenario('a labelled job, before the webhook answers and after', async (world) =
   await expectWhy(world, 'train', 2, ['did you mean job/train?']);
   expect((await plugin(plane, ['list'])).stdout).toMatch(/^train-nvl-.* Job\/train$/m);
   await world.addNodes(1, 2);
-  const split = /SplitOverRacks: .*2 nodes are split over 2 racks.*\.2 has room/;
+  const split = /SplitOverRacks: .*2 nodes are split over 2 racks.*\.2 has 2 nodes/;
   expect((await plugin(plane, ['status', 'job/train'])).stdout).toMatch(split);
 
   await controller.stop();

@@ -2,12 +2,18 @@ import { readFileSync } from 'node:fs';
 import { CONTROLLER_FLAGS } from '@compute-domains/controller/flags';
 import { DAEMON_FLAGS } from '@compute-domains/daemon/flags';
 import { expect, test } from 'vitest';
+import { OPERATIONS, refreshCauses } from '../../hack/reference/causes.ts';
 import { REFERENCE, refresh } from '../../hack/reference/page.ts';
 
 const page = readFileSync(REFERENCE, 'utf8');
 
 test('docs/reference.md is in step with the flags, the chart and the CRDs', () => {
   expect(page, 'run `make docs`').toBe(refresh(page));
+});
+
+test('the table of causes is in step with the analyzers', () => {
+  const operations = readFileSync(OPERATIONS, 'utf8');
+  expect(operations, 'run `make docs`').toBe(refreshCauses(operations));
 });
 
 test('it names every flag of both programs', () => {

@@ -17,6 +17,15 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
     verbs: [get, list, watch]
+  # `why` takes a job's size and conditions from its owner.
+  - apiGroups: [batch.volcano.sh, jobset.x-k8s.io, kubeflow.org, leaderworkerset.x-k8s.io, ray.io, trainer.kubeflow.org]
+    resources:
+      [jaxjobs, jobs, jobsets, leaderworkersets, mpijobs, paddlejobs, pytorchjobs, rayclusters, rayjobs, tfjobs, trainjobs, xgboostjobs]
+    verbs: [get, list, watch]
+  # And from its queue, why it has not been admitted.
+  - apiGroups: [kueue.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups, workloads]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-/** Condition types and reasons. They are API: docs/operations.md explains each, and none is ever renamed. */
+/** Condition types and reasons. They are API: the manual explains each, and none is ever renamed. */
 
 /** Every type but Ready is present only while something is amiss. */
 export const CONDITION_TYPES = [

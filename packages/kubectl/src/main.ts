@@ -1,11 +1,14 @@
 import path from 'node:path';
 import { runProgram } from '@compute-domains/service/program';
-import { parseArguments } from './arguments.ts';
-import { EXIT, runCommand } from './commands.ts';
-import { COMPLETER_NAME, complete } from './completion.ts';
+import { COMPLETER_NAME, complete } from './commands/completion.ts';
+import { parseArguments } from './commands/program.ts';
 import { describeFailure } from './failure.ts';
 import { OutputStream } from './output.ts';
+import { Printer } from './render/printer.ts';
 import { openSession, type Session } from './session.ts';
+
+/** The exit codes follow grep and diff, so that a script can tell a negative answer from a failure to get one. */
+const EXIT = { yes: 0, no: 1, error: 2 } as const;
 
 runProgram('kubectl-computedomain', async () => {
   const stdout = new OutputStream('stdout', process.stdout);
@@ -22,7 +25,9 @@ runProgram('kubectl-computedomain', async () => {
         session = await openSession(invocation.options, process.env, true);
         return session;
       };
-      code = await runCommand(invocation, connect, { stdout, stderr });
+      const [out, notes] = [new Printer(stdout, invocation.options.output), new Printer(stderr, undefined)];
+      const context = { connect, streams: { stdout, stderr }, out, notes };
+      code = (await invocation.command.run(invocation.flags as never, context)) ? EXIT.yes : EXIT.no;
     }
     await Promise.all([stdout.flush(), stderr.flush()]);
     return code;

@@ -6,10 +6,29 @@ import { HttpClient } from '@compute-domains/kube/client/http-client';
 import { proxyFromEnvironment } from '@compute-domains/kube/client/proxy-environment';
 import { systemClock } from '@compute-domains/service/clock';
 import type { Environment } from '@compute-domains/service/flags';
-import type { Options } from './arguments.ts';
+import type { Reader } from './load/access.ts';
+
+/** The flags that every command takes. */
+export interface Options {
+  readonly namespace?: string;
+  readonly allNamespaces?: boolean;
+  readonly kubeconfig?: string;
+  readonly context?: string;
+  readonly cluster?: string;
+  readonly user?: string;
+  readonly as?: string;
+  readonly asGroup?: readonly string[];
+  readonly asUid?: string;
+  readonly output?: 'json' | 'yaml' | 'wide' | 'name';
+  readonly driverNamespace?: string;
+  /** In milliseconds. */
+  readonly requestTimeout?: number;
+}
 
 export interface Session {
   readonly client: HttpClient;
+  /** The client itself, or what watches through it. */
+  readonly reader: Reader;
   readonly server: string;
   /** Where to look for domains; undefined means everywhere. */
   readonly namespace: string | undefined;
@@ -39,8 +58,10 @@ export async function openSession(options: Options, env: Environment, attended: 
   const podNamespace = !kubeconfig && existsSync(POD_NAMESPACE_FILE) && readFileSync(POD_NAMESPACE_FILE, 'utf8').trim();
   const homeNamespace = options.namespace ?? (credentials.namespace || podNamespace || 'default');
   const flags = Object.entries({ kubeconfig: options.kubeconfig, context, cluster, user, as, 'as-uid': asUid });
+  const client = new HttpClient({ credentials, clock: systemClock, name: 'kubectl-computedomain', requestTimeoutMs });
   return {
-    client: new HttpClient({ credentials, clock: systemClock, name: 'kubectl-computedomain', requestTimeoutMs }),
+    client,
+    reader: client,
     server: credentials.server.origin,
     namespace: options.allNamespaces ? undefined : homeNamespace,
     homeNamespace,

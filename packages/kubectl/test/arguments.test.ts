@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
-import { declareProgram, parseArguments } from '../src/arguments.ts';
-import { complete } from '../src/completion.ts';
-import { EXAMPLES } from '../src/examples.ts';
+import { complete } from '../src/commands/completion.ts';
+import { COMMANDS, parseArguments } from '../src/commands/program.ts';
 
 const parse = (line) => parseArguments(line.split(' '), () => {});
 
@@ -9,7 +8,8 @@ test.each(['why a -n team -o json', '-n=team why -o=json a', 'why -nteam -ojson 
   "kubectl's spellings are read: %s",
   (line) => {
     expect(parse(line)).toEqual({
-      request: { command: 'why', subject: { kind: 'domain', name: 'a' } },
+      command: expect.objectContaining({ name: 'why' }),
+      flags: { subject: { kind: 'domain', name: 'a' } },
       options: { namespace: 'team', output: 'json' },
     });
   },
@@ -18,7 +18,7 @@ test.each(['why a -n team -o json', '-n=team why -o=json a', 'why -nteam -ojson 
 test.each(['list -l a=b -w --no-headers', 'ls -l=a=b --watch=true --no-headers=true', 'list -wla=b --no-headers'])(
   'the flags of list are read: %s',
   (line) => {
-    expect(parse(line).request).toEqual({ command: 'list', selector: 'a=b', watch: true, headers: false });
+    expect(parse(line).flags).toEqual({ selector: 'a=b', watch: true, headers: false });
   },
 );
 
@@ -38,9 +38,8 @@ test('--as-group may be repeated, and a comma is part of a name', () => {
   });
 });
 
-test('wait has a time-out unless it is negative', () => {
-  expect(parse('wait a').request).toMatchObject({ nodes: 0, timeoutMs: 300_000 });
-  expect(parse('wait a --nodes 3 --timeout=-1s').request).toMatchObject({ nodes: 3, timeoutMs: Infinity });
+test('the flags of wait are read', () => {
+  expect(parse('wait a --nodes 3 --timeout=-1s').flags).toMatchObject({ nodes: 3, timeout: -1000 });
 });
 
 test.each([
@@ -62,17 +61,15 @@ test.each([
   expect(() => parse(line)).not.toThrow('\n');
 });
 
-test.each(declareProgram().commands.map((command) => command.name()))(
-  'the help of %s has examples that parse',
-  (name) => {
-    let help = '';
-    parseArguments([name, '--help'], (text) => {
-      help += text;
-    });
-    const examples = [...help.matchAll(/^ {2}kubectl computedomain (.+)$/gm)].map(([, line]) => line);
-    expect(examples.map((line) => parse(line).request.command)).toEqual(EXAMPLES[name].map(() => name));
-  },
-);
+test.each(COMMANDS)('the help of $name has examples that parse', ({ name, examples: declared }) => {
+  let help = '';
+  parseArguments([name, '--help'], (text) => {
+    help += text;
+  });
+  const examples = [...help.matchAll(/^ {2}kubectl computedomain (.+)$/gm)].map(([, line]) => line);
+  expect(examples.map((line) => parse(line).command.name)).toEqual(declared.map(() => name));
+  expect(Math.max(...help.split('\n').map(({ length }) => length))).toBeLessThanOrEqual(80);
+});
 
 test.each([
   ['w', ['why', 'wait', ':4']],

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { parseControllerDeployment, parseControllerLease } from '../src/read/objects.ts';
-import { diagnose } from '../src/report/diagnosis.ts';
+import { diagnose } from '../src/doctor/checks.ts';
+import { parseControllerDeployment, parseControllerLease } from '../src/state/controllers.ts';
 
 const metadata = (name) => ({ name, namespace: 'driver', uid: name, resourceVersion: '1' });
 const NOW = new Date('2026-01-01T00:01:00Z');

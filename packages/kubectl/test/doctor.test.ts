@@ -1,6 +1,6 @@
 import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, WEBHOOK_NAME } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
-import { diagnose } from '../src/report/diagnosis.ts';
+import { diagnose } from '../src/doctor/checks.ts';
 import { node } from './workload-fixtures.ts';
 
 const controller = (hostManaged) => ({
@@ -8,7 +8,7 @@ const controller = (hostManaged) => ({
   leases: [],
   exhaustive: true,
 });
-const publishing = (types, ...names) => new Map(names.map((name) => [name, types]));
+const publishing = (types, ...names) => new Map(names.map((name) => [name, new Set(types)]));
 const SOUND = {
   domainCrd: 'extended',
   cliqueCrd: 'extended',
@@ -44,6 +44,7 @@ test.each([
     { nodes: [node('a'), node('b', { spec: { unschedulable: true } })] },
     [/^Warn Devices .*cordoned node: b$/],
   ],
+  ['no node has a rack label', { nodes: [node('a', { labels: {} })] }, [/^Warn RackLabels .*nvidia.com\/gpu.clique/]],
   ['slices cannot be read', { devices: undefined }, [/^Unknown Devices/]],
 ])('%s', (_, change, expected) => {
   const { checks } = diagnose({ ...SOUND, ...change }, ['kubectl']);

@@ -2,9 +2,12 @@ import { parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
 import { CLIQUE_LABEL, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
-import { NOT_ALLOWED } from '../src/report/controllers.ts';
-import { reportDomain } from '../src/report/domain-report.ts';
-import { statusOnly } from '../src/report/snapshot.ts';
+import { ANALYZERS } from '../src/analyzers/all.ts';
+import { unseenIn } from '../src/documents.ts';
+import { answer, reportList } from '../src/report/answer.ts';
+import { NOT_ALLOWED } from '../src/state/controllers.ts';
+import { domainStateOf, statusOnly } from '../src/state/domain.ts';
+import { objectsOfDomain, stateOf } from '../src/state/state.ts';
 
 const meta = (name, labels = {}) => ({
   name,
@@ -52,7 +55,6 @@ export function seen({ size = 2, slots = 18, numNodes = size, entries = {}, stat
     labelledNodes: daemons.map(({ nodeName }) => nodeName),
     template: { ...meta('channel'), finalizers: [FINALIZER] },
     events: [],
-    workload: undefined,
     controller: { state: 'Live', message: 'it leads' },
     ...rest,
   };
@@ -63,4 +65,34 @@ export function byTenant({ domain, template, events }) {
 }
 
 export const exited = (message = 'no GPU') => ({ status: 'NotReady', reason: 'IMEXExited', message });
-export const report = (snapshot, minNodes = 0) => reportDomain(snapshot, { kubectl: ['kubectl'], minNodes });
+
+const EXTRAS = {
+  fleet: ['nodes', 'devices', 'deviceClasses', 'domains', 'claims', 'pods'],
+  jobNodes: ['nodes', 'devices'],
+  holders: ['domains', 'claims', 'pods'],
+  rackSizes: ['rackSizes'],
+  queues: ['queued'],
+  daemonEvents: ['daemonEvents'],
+};
+
+/** Of `cluster`, the analyzers get only what they declare that they need. */
+export function answerAbout(subject, { local, cluster = {}, ...daemons }, { minNodes = 0, withDomain = true } = {}) {
+  const alone = objectsOfDomain(daemons, minNodes);
+  const unseen = local ? unseenIn({ workload: local.pods, domains: local.domains }) : [];
+  const objects = {
+    ...alone,
+    ...(subject && { subject }),
+    ...(local && { local }),
+    ...(!withDomain && { domains: [] }),
+    unseen,
+  };
+  for (let round = 0; round < 3; round++) {
+    const state = stateOf(objects);
+    for (const part of ANALYZERS.flatMap(({ needs }) => EXTRAS[needs?.(state)] ?? []))
+      objects.extras[part] = cluster[part];
+  }
+  return answer(stateOf(objects), ['kubectl']);
+}
+
+export const report = (objects, minNodes = 0) => answerAbout(undefined, objects, { minNodes });
+export const listOf = (...all) => reportList(all.map((objects) => domainStateOf(objects)));

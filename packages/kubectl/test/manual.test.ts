@@ -1,50 +1,32 @@
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import * as reasons from '@compute-domains/api/reasons';
 import { expect, test } from 'vitest';
-import { declareProgram } from '../src/arguments.ts';
-import { diagnose } from '../src/report/diagnosis.ts';
-import { ADVICE_REASONS, PLUGIN_REASONS, WORKLOAD_REASONS } from '../src/report/documents.ts';
-import { reportList } from '../src/report/domain-report.ts';
-import { explain } from '../src/report/explanation.ts';
-import { exited, report, seen } from './fixtures.ts';
-import { around, pod } from './workload-fixtures.ts';
+import { ANALYZERS, MEANINGS } from '../src/analyzers/all.ts';
+import { COMMANDS } from '../src/commands/program.ts';
+import { diagnose } from '../src/doctor/checks.ts';
 
-const manual = readFileSync(new URL('../../../docs/operations.md', import.meta.url), 'utf8');
-const between = (from, to) => manual.slice(manual.indexOf(`# ${from}\n`), manual.indexOf(`# ${to}\n`));
+const page = (name) => readFileSync(new URL(`../../../docs/${name}.md`, import.meta.url), 'utf8');
 
-test('the manual explains every reason, each once, and no other', () => {
+test('the manual explains every reason and condition of the API', () => {
   const lists = Object.entries(reasons).filter(([name]) => name.endsWith('_REASONS'));
-  const all = new Set([
-    ...lists.flatMap(([, list]) => list),
-    ...PLUGIN_REASONS,
-    ...ADVICE_REASONS,
-    ...WORKLOAD_REASONS,
-  ]);
-  const rows = [...between('Reasons', 'The plugin').matchAll(/^\| `(\w+)` \| [^|]+ \| [^|]+ \|$/gm)];
-  expect(rows.map(([, reason]) => reason).sort()).toEqual([...all].sort());
-  for (const type of reasons.CONDITION_TYPES) expect(manual).toContain(`\`${type}\``);
+  const unexplained = lists.flatMap(([, list]) => list).filter((reason) => !MEANINGS.has(reason));
+  for (const reason of unexplained) expect(page('monitoring')).toContain(`\n| \`${reason}\` | `);
+  for (const type of reasons.CONDITION_TYPES) expect(page('monitoring')).toContain(`\`${type}\``);
 });
 
 test('the manual has a row for every command and every check', () => {
-  const commands = declareProgram().commands.map((command) => command.name());
   const { checks } = diagnose({ controllers: { deployments: [], leases: [] }, webhook: {} }, []);
-  for (const name of [...commands, ...checks.map((check) => check.name)]) {
-    expect(between('The plugin', 'Events')).toMatch(new RegExp(`^\\| \`${name}[\` ]`, 'm'));
-  }
+  for (const { name } of [...COMMANDS, ...checks])
+    expect(page('kubectl')).toMatch(new RegExp(`^\\| \`${name}[\` ]`, 'm'));
 });
 
-test('the manual names every field of the documents', () => {
-  const snapshot = seen({ entries: [exited()] });
-  const controllers = { deployments: [], leases: [], exhaustive: true };
-  const withJob = around({ pods: [pod('a')], daemons: { status: { restarts: [{ time: '', node: '', cause: '' }] } } });
-  const parts = [{ surroundings: withJob.workload, selected: withJob.workload.local, reports: [report(withJob)] }];
-  const explanation = explain({ subject: { kind: 'job', namespace: '', name: '' }, parts, kubectl: [] });
-  const json = JSON.stringify([
-    report(snapshot),
-    explanation,
-    reportList([snapshot]),
-    diagnose({ controllers, webhook: {} }, []),
-  ]);
-  const section = between('JSON and YAML', 'Events');
-  for (const [, field] of json.matchAll(/"(\w+)":/g)) expect(section).toMatch(new RegExp(`\`${field}[\`:]`));
+test('every analyzer is listed, has a place of its own, and gives only reasons that are explained once', () => {
+  const folder = new URL('../src/analyzers/', import.meta.url);
+  const source = readdirSync(folder)
+    .map((file) => readFileSync(new URL(file, folder), 'utf8'))
+    .join('');
+  const orders = [...source.matchAll(/^ {2}order: (\d+),$/gm)].map(([, order]) => Number(order));
+  expect([...new Set(ANALYZERS.map(({ order }) => order))]).toEqual(orders.sort((a, b) => a - b));
+  expect([...source.matchAll(/reason: '(\w+)'/g)].filter(([, reason]) => !MEANINGS.has(reason))).toEqual([]);
+  expect(ANALYZERS.flatMap((analyzer) => Object.keys(analyzer.reasons ?? {}))).toEqual([...MEANINGS.keys()]);
 });

@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest';
-import { redact } from '../src/report/redaction.ts';
-import { scrubber, secretsIn } from '../src/report/scrubbing.ts';
+import { redact } from '../src/bundle/redaction.ts';
+import { scrubber, secretsIn } from '../src/bundle/scrubbing.ts';
 
 const inContainer = (fields) => ({ spec: { template: { spec: { initContainers: [{ name: 'main', ...fields }] } } } });
 

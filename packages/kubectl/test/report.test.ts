@@ -3,7 +3,7 @@ import { FINALIZER, PROTECT_ANNOTATION } from '@compute-domains/api/names';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
-import { kubectlCommand } from '../src/report/next-steps.ts';
+import { nextStepOf } from '../src/report/causes.ts';
 import { byTenant, condition, DOWN, exited, report, seen } from './fixtures.ts';
 import { around, claim, pod, running } from './workload-fixtures.ts';
 
@@ -80,7 +80,7 @@ describe('the verdict', () => {
     return holds(
       input,
       ({ failed, numNodes, stored, said, hidden }) => {
-        const { status, causes } = report(
+        const { status, causes, healthy } = report(
           seen({
             size: failed.length,
             numNodes,
@@ -90,7 +90,7 @@ describe('the verdict', () => {
           }),
         );
         if (stored === 'NotReady' || failed.includes(true)) expect(status).toBe('NotReady');
-        expect(causes.some(({ blocking }) => blocking)).toBe(status !== 'Ready');
+        expect([causes.some(({ blocking }) => blocking), !healthy]).toEqual([status !== 'Ready', status !== 'Ready']);
       },
       1000,
     );
@@ -161,6 +161,7 @@ describe('causes', () => {
 
   test('flags that choose the cluster stand after a plugin’s name and before --', () => {
     const kubectl = ['kubectl', '--context=x'];
+    const kubectlCommand = (start, args) => nextStepOf('', args, start).command;
     expect(kubectlCommand(kubectl, ['computedomain', 'doctor']).join(' ')).toBe(
       'kubectl computedomain doctor --context=x',
     );
@@ -198,6 +199,9 @@ test('the document keeps its shape', () => {
         blocking: true,
         holdsPods: false,
         failsJob: false,
+        effect: 'fault',
+        final: false,
+        rank: 1,
         evidence: [{ message: 'no GPU', nodes: ['node-0'], pods: [] }],
         nextStep: { text: expect.any(String), command: expect.any(Array) },
       },

@@ -8,13 +8,12 @@ import {
   RESTARTS_ANNOTATION,
 } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
-import { parseSubject } from '../src/read/subject.ts';
-import { explain } from '../src/report/explanation.ts';
-import { progressOf } from '../src/report/workload/progress.ts';
-import { partsOfWorkload } from '../src/report/workload/selection.ts';
-import { styleFor } from '../src/view/style.ts';
-import { drawWhy } from '../src/view/why.ts';
-import { exited, rackID, report } from './fixtures.ts';
+import { endOf } from '../src/commands/wait.ts';
+import { styleFor } from '../src/render/style.ts';
+import { drawWhy } from '../src/render/why.ts';
+import { select } from '../src/state/selection.ts';
+import { parseSubject } from '../src/state/subject.ts';
+import { answerAbout, exited, rackID, report } from './fixtures.ts';
 import { around, claim, domain, event, node, ownedBy, owner, pod, running } from './workload-fixtures.ts';
 
 test.each([
@@ -70,21 +69,11 @@ describe('the pods of a workload', () => {
     ['deployment', ['replica']],
     ['leaderworkerset', ['leader', 'worker']],
     ['statefulset', []],
-  ])('%s/w', (kind, names) => expect(partsOfWorkload(kind, 'w', local).pods.map(({ name }) => name)).toEqual(names));
+  ])('%s/w', (kind, names) => expect(select({ kind, name: 'w' }, local).pods.map(({ name }) => name)).toEqual(names));
 });
 
 function ask(text, situation, { withDomain = true } = {}) {
-  const subject = { ...parseSubject(text), namespace: text.startsWith('node/') ? null : 'team' };
-  const snapshot = around(situation);
-  const { workload } = snapshot;
-  const pods = workload.local.pods.filter(
-    (one) => (subject.kind === 'node' ? one.nodeName : one.name) === subject.name,
-  );
-  const selected = ['pod', 'node'].includes(subject.kind)
-    ? { pods, owners: [] }
-    : partsOfWorkload(subject.kind, subject.name, workload.local);
-  const parts = [{ surroundings: workload, selected, reports: withDomain ? [report(snapshot)] : [] }];
-  const document = explain({ subject, parts, kubectl: ['kubectl'] });
+  const document = answerAbout(parseSubject(text), around(situation), { withDomain });
   const reasons = document.causes.map(({ reason }) => reason);
   return { ...document, reasons, text: drawWhy(document, styleFor({}, {}, false)).join('\n') };
 }
@@ -118,7 +107,7 @@ describe('a pod', () => {
   test('that asks for more GPUs than a node has is told so, and not who holds them', () => {
     const containers = [{ resources: { limits: { 'nvidia.com/gpu': '8' } } }];
     const pods = [running('a', 'node-0'), pod('b', { spec: { containers }, says: '1 Insufficient nvidia.com/gpu.' })];
-    const { text } = ask('pod/b', { size: 1, pods, nodes: [{ ...node('node-0'), gpus: 4 }] });
+    const { text } = ask('pod/b', { size: 1, pods, nodes: [node('node-0')] });
     expect(text).toContain('asks for 8 GPUs, and no node that it may use has more than 4');
     expect(text).not.toContain('held by');
   });
@@ -307,14 +296,14 @@ describe('a workload', () => {
     for (const owners of [[], [owner('Job', 'w', { metadata: gone })]]) {
       for (const text of ['job/w', 'pod/a']) {
         const answer = ask(text, { size: 1, pods, owners });
-        expect([progressOf(answer, 0).end, answer.text]).toEqual(['hopeless', expect.stringContaining('was deleted')]);
+        expect([endOf(answer, 0), answer.text]).toEqual(['hopeless', expect.stringContaining('was deleted')]);
       }
     }
   });
 
   test('without any pod has not started', () => {
     const owners = [owner('StatefulSet', 'w', { spec: { replicas: 0 } })];
-    expect(progressOf(ask('statefulset/w', { owners }), 0).end).toBeUndefined();
+    expect(endOf(ask('statefulset/w', { owners }), 0)).toBeUndefined();
   });
 });
 
@@ -363,7 +352,7 @@ test.each([
   ['is suspended', {}, { spec: { suspend: true } }, 0],
   ['has failed', {}, { status: { conditions: [{ type: 'Failed', status: 'True' }] } }, 0, 'hopeless'],
 ])('the wait for a job that %s', (_, situation, job, minNodes, end = undefined) => {
-  expect(progressOf(ask('job/w', { ...situation, owners: [owner('Job', 'w', job)] }), minNodes).end).toBe(end);
+  expect(endOf(ask('job/w', { ...situation, owners: [owner('Job', 'w', job)] }), minNodes)).toBe(end);
 });
 
 test('a keep-warm that is no duration is pointed out', () => {

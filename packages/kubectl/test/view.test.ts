@@ -4,15 +4,15 @@ import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
-import { reportList } from '../src/report/domain-report.ts';
-import { shellLine, shortDuration, widthOf } from '../src/view/layout.ts';
-import { drawList } from '../src/view/list.ts';
-import { drawPicture } from '../src/view/picture.ts';
-import { drawBar, ProgressDisplay } from '../src/view/progress.ts';
-import { drawStatus } from '../src/view/status.ts';
-import { styleFor } from '../src/view/style.ts';
-import { drawWhy } from '../src/view/why.ts';
-import { byTenant, condition, exited, rackID, report, seen } from './fixtures.ts';
+import { shellLine, shortDuration, widthOf } from '../src/render/layout.ts';
+import { drawList } from '../src/render/list.ts';
+import { drawNextStep } from '../src/render/parts.ts';
+import { drawPicture } from '../src/render/picture.ts';
+import { drawBar, ProgressDisplay } from '../src/render/progress.ts';
+import { drawStatus } from '../src/render/status.ts';
+import { styleFor } from '../src/render/style.ts';
+import { drawWhy } from '../src/render/why.ts';
+import { byTenant, condition, exited, listOf, rackID, report, seen } from './fixtures.ts';
 import { claim } from './workload-fixtures.ts';
 
 const pipe = styleFor({}, {}, false);
@@ -47,18 +47,40 @@ test('list, status and why show what a Ready domain has been through, and whose 
     conditions: [condition('PodsRunning', 'older settings', 'DaemonSetOutdated')],
   };
   const entries = [{ peerReason: 'PeersDisconnected' }, { advice: 'out of memory' }];
-  const snapshot = seen({ entries, status, split: 'it would fit in one rack' });
+  const snapshot = seen({ entries, status });
   snapshot.domain.metadata.annotations = { [OWNER_ANNOTATION]: 'Job/train' };
-  expect(drawList(reportList([snapshot]), pipe, false, new Date())[1]).toMatch(
+  expect(drawList(listOf(snapshot), pipe, false, new Date())[1]).toMatch(
     / PeersDisconnected,restarts=1,DaemonsOutdated +Job\/train$/,
   );
   for (const draw of [drawStatus, drawWhy]) {
     const text = draw(report(snapshot), pipe).join('\n');
     expect(text).toMatch(/^team\/train of Job\/train is Ready/);
-    for (const words of ['node-1: at noon, nvidia-imex was killed', 'out of memory', 'would fit', 'older settings']) {
+    for (const words of ['node-1: at noon, nvidia-imex was killed', 'out of memory', 'older settings']) {
       expect(text).toContain(words);
     }
   }
+});
+
+test.each([
+  ['default', 'train-nvlink-3f9a1c07be', ['NAMESPACE', 'REASON']],
+  ['foundation-models', 'llama-pretraining-nvlink-3f9a1c07be', ['NAMESPACE', 'NODES']],
+])('list -A fits 80 columns with %s/%s, and keeps its reason and its notes', (namespace, name, titles) => {
+  const objects = seen({ entries: [{ peerReason: 'PeersDisconnected' }], status: { pendingPods: 2 } });
+  Object.assign(objects.domain.metadata, { namespace, name, annotations: { [OWNER_ANNOTATION]: 'JobSet/train' } });
+  const text = drawList(listOf(objects), terminal(80, { NO_COLOR: '1' }), true, new Date()).join('\n');
+  expect(Math.max(...text.split('\n').map(widthOf))).toBeLessThanOrEqual(80);
+  for (const words of [...titles, name, 'AllNodesReady', 'PeersDisconnected,pending=2']) expect(text).toContain(words);
+});
+
+test('a command that is too long for the terminal can still be copied', () => {
+  const words = Array.from({ length: 12 }, (_, n) => `it's word ${n}`);
+  const lines = drawNextStep(
+    { text: '', command: ['printf', '%s\\n', ...words] },
+    '  ',
+    terminal(80, { NO_COLOR: '1' }),
+  ).slice(1);
+  expect(Math.max(...lines.map(widthOf))).toBeLessThanOrEqual(80);
+  expect(execFileSync('sh', ['-c', lines.join('\n')], { encoding: 'utf8' })).toBe(`${words.join('\n')}\n`);
 });
 
 test('colour adds nothing to the text, and NO_COLOR removes it', () => {
@@ -137,15 +159,18 @@ test.each([20, 60, 80, 200])('the bar stays inside %i columns', (columns) => {
 
 test('in a pipe, progress is a line for each new reason and now and then for new counts', () => {
   const lines = [];
-  const display = new ProgressDisplay({ write: (line) => lines.push(line) }, pipe);
+  const clock = { time: 0, now: () => clock.time, after: () => () => {} };
+  const display = new ProgressDisplay({ write: (line) => lines.push(line) }, pipe, clock);
   for (const step of [
     [1, 0],
     [2, 100],
     [3, 2000],
     [3, 9000],
     [3, 9100, 'CliqueFull'],
-  ])
+  ]) {
+    clock.time = step[1];
     display.show(progress(...step));
+  }
   display.end();
   expect(lines).toEqual([
     '0s: 1/10 nodes ready, WaitingForNodes\n',

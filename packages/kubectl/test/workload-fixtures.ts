@@ -1,10 +1,10 @@
 /** Objects as the API server gives them, put through the plugin's own parsers. */
 import { parseDomain } from '@compute-domains/api/domain';
 import { CHANNEL_DEVICE_CLASS, DOMAIN_LABEL, DRIVER_NAME, RACK_LABEL } from '@compute-domains/api/names';
-import { parseClaim } from '../src/read/devices.ts';
-import { parseNode } from '../src/read/nodes.ts';
-import { parsePod } from '../src/read/pods.ts';
-import { namespacedResource, parsePodOwner } from '../src/read/workloads.ts';
+import { parseNode } from '@compute-domains/api/room';
+import { parseClaim } from '../src/state/claim.ts';
+import { namespacedResource, parsePodOwner } from '../src/state/owner.ts';
+import { parsePod } from '../src/state/pod.ts';
 import { byTenant, rackID, seen } from './fixtures.ts';
 
 const CREATED = '2026-01-01T00:00:00Z';
@@ -65,7 +65,7 @@ export function claim(
     },
     status: on && {
       allocation: {
-        devices: { results: [{ driver: DRIVER_NAME, device }] },
+        devices: { results: [{ driver: device.startsWith('gpu') ? 'gpu.nvidia.com' : DRIVER_NAME, device }] },
         nodeSelector: { nodeSelectorTerms: [{ matchFields }] },
       },
       reservedFor: users.map((user) => ({ resource: 'pods', name: user, uid: `uid-${user}` })),
@@ -78,11 +78,14 @@ export function owner(kind, name, { template = 'channel', metadata, spec, status
   return parsePodOwner(raw, namespacedResource(kind.toLowerCase()));
 }
 
-export function node(name, { domain, labels = { [RACK_LABEL]: rackID(0) }, spec, down, annotations } = {}) {
+export function node(name, { domain, labels = { [RACK_LABEL]: rackID(0) }, spec, down, annotations, gpus = 4 } = {}) {
   return parseNode({
     metadata: meta(name, { labels: { ...labels, ...(domain && { [DOMAIN_LABEL]: domain }) }, annotations }),
     spec,
-    status: { conditions: [{ type: 'Ready', status: down ? 'Unknown' : 'True', message: down }] },
+    status: {
+      allocatable: gpus ? { 'nvidia.com/gpu': gpus } : {},
+      conditions: [{ type: 'Ready', status: down ? 'Unknown' : 'True', message: down }],
+    },
   });
 }
 
@@ -118,19 +121,25 @@ export function around({ pods = [], events = [], owners = [], size = 0, tenant, 
     domains: [snapshot.domain, ...domains.filter(({ metadata }) => metadata.namespace === 'team')],
     pods,
     owners,
-    ownerKinds: new Set(given.ownerKinds ?? ['Job', 'ReplicaSet', 'StatefulSet']),
+    ownerKinds: new Set(given.ownerKinds ?? ['job', 'replicaset', 'statefulset']),
     claims,
-    templates: given.templates ?? [{ name: 'channel', domainUID: 'uid-train' }],
+    templates: [{ metadata: meta(given.templateName ?? 'channel'), domainUID: 'uid-train' }],
     events: Map.groupBy(events, ({ object }) => object.uid),
     ...Object.fromEntries(hidden.map((part) => [part, undefined])),
   };
   const cluster = {
     nodes: new Map(nodes.map((one) => [one.name, one])),
-    devices: new Map(publishing.map((name) => [name, ['channel', 'daemon']])),
-    deviceClasses: given.deviceClasses ?? [CHANNEL_DEVICE_CLASS, 'gpu.nvidia.com'],
+    devices: new Map(publishing.map((name) => [name, published(...(given.gpuDevices ?? []))])),
+    deviceClasses: given.deviceClasses ?? [CHANNEL_DEVICE_CLASS, 'gpu.nvidia.com'].map((name) => ({ name })),
     domains: [snapshot.domain, ...domains],
     claims: [...claims, ...foreignClaims],
-    gpuPods: given.gpuPods,
+    pods: [...pods, ...(given.foreignPods ?? [])],
+    ...given.cluster,
   };
-  return { ...(tenant ? byTenant(snapshot) : snapshot), workload: { local, cluster: tenant ? {} : cluster } };
+  return { ...(tenant ? byTenant(snapshot) : snapshot), local, cluster: tenant ? {} : cluster };
+}
+
+export function published(...gpus) {
+  const ofPlugin = ['channel-0', 'daemon-0'].map((device) => ({ driver: DRIVER_NAME, device, taints: [] }));
+  return [...ofPlugin, ...gpus.map((device) => ({ driver: 'gpu.nvidia.com', device, taints: [] }))];
 }

@@ -1,8 +1,8 @@
 import { CHANNEL_DEVICE_CLASS, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
 import { describe, expect, test } from 'vitest';
-import { styleFor } from '../src/view/style.ts';
-import { drawWhy } from '../src/view/why.ts';
+import { styleFor } from '../src/render/style.ts';
+import { drawWhy } from '../src/render/why.ts';
 import { condition, exited, report } from './fixtures.ts';
 import { around, claim, domain, event, meta, node, ownedBy, owner, pod, running } from './workload-fixtures.ts';
 
@@ -20,6 +20,8 @@ const NOT_REGISTERED = prepareFailed(
   'Failed to prepare dynamic resources: prepare dynamic resources: DRA driver compute-domain.nvidia.com is not registered',
 );
 const TIMED_OUT = prepareFailed('rpc error: code = DeadlineExceeded desc = context deadline exceeded');
+const FROM_PLUGIN =
+  "Failed to prepare dynamic resources: prepare dynamic resources: NodePrepareResources failed for ResourceClaim a: error preparing devices for claim 'team/a:4914da61': prepare devices failed: error applying config: ";
 const NO_TEMPLATE = (name) =>
   event(
     'a',
@@ -186,12 +188,17 @@ describe('each step from a creation to a start', () => {
     [
       'the only free node is cordoned',
       { pods: [unplaced()], ...rival, nodes: [node('node-0'), node('node-2', { spec: { unschedulable: true } })] },
-      'NoFreeChannel',
-      'node-2: the channel is free, but a taint, a cordon',
+      'NodeCordoned',
+      'node-2: the node is cordoned',
     ],
     [
       'a pod without a domain has the GPUs',
-      { pods: [unplaced({ says: NO_GPUS })], gpuPods: [running('hog', 'node-1')] },
+      {
+        pods: [unplaced({ says: NO_GPUS })],
+        foreignPods: [
+          running('hog', 'node-1', { spec: { containers: [{ resources: { limits: { 'nvidia.com/gpu': 4 } } }] } }),
+        ],
+      },
       'Unschedulable',
       'node-1: GPUs are held by 1 pod: team/hog',
     ],
@@ -202,7 +209,7 @@ describe('each step from a creation to a start', () => {
         claims: [claim('a'), gpuClaim('gpu'), gpuClaim('hog', { on: 'node-1' })],
       },
       'Unschedulable',
-      'node-1: devices of class gpu.nvidia.com are held by pod team/hog',
+      'node-1: GPUs are claimed by pod team/hog',
     ],
     [
       'a shared claim ties it to a node',
@@ -223,18 +230,62 @@ describe('each step from a creation to a start', () => {
       'PrepareFailed',
       "a on node-0: the kubelet's last attempt failed: DRA driver compute-domain.nvidia.com is not registered",
     ],
-    ['it may be registered again', { ...held, events: [NOT_REGISTERED] }, 'PrepareFailed', 'the plugin may be back'],
+    [
+      'it may be registered again',
+      { ...held, events: [NOT_REGISTERED] },
+      'PrepareFailed',
+      'the kubelet plugin may be back',
+    ],
     [
       'a dead claim has channel 0',
       { ...held, events: [prepareFailed('channel 0 already allocated by claim gone')] },
       'PrepareFailed',
-      'channel no longer exists',
+      'device no longer exists',
     ],
     [
       'a live claim has channel 0',
       { ...held, ...rival, events: [prepareFailed('channel 0 already allocated by claim claim-secret-0')] },
       'PrepareFailed',
       'is that of pod rival/secret-0',
+    ],
+    [
+      'the same, in the words of the check that runs first',
+      {
+        ...held,
+        ...rival,
+        events: [
+          prepareFailed(
+            `${FROM_PLUGIN}requested device channel-0 is already allocated to different claim claim-secret-0`,
+          ),
+        ],
+      },
+      'PrepareFailed',
+      'failed: requested device channel-0 is already allocated to different claim claim-secret-0\n  - node-0: the claim that had the device is that of pod rival/secret-0',
+    ],
+    [
+      'the kubelet plugin only says that the node is not ready',
+      {
+        ...held,
+        daemons: { entries: [exited()] },
+        events: [
+          prepareFailed(`${FROM_PLUGIN}error asserting ComputeDomain Ready: current node not ready in ComputeDomain`),
+        ],
+      },
+      'WaitingForDaemon',
+      '(IMEXExited)',
+    ],
+    [
+      'an older one says so without quoting its claim',
+      {
+        ...held,
+        events: [
+          prepareFailed(
+            'error preparing devices for claim e311e8ef: prepare devices failed: error applying config: error asserting ComputeDomain Ready: ComputeDomain not Ready',
+          ),
+        ],
+      },
+      'PrepareTimedOut',
+      'attempt failed: error asserting ComputeDomain Ready',
     ],
     [
       'another domain has left its label',
@@ -396,8 +447,10 @@ test('a refusal is not quoted once a pod has been created after it', () => {
 
 test('a pod is found through a hand-made claim, and through a template of another name', () => {
   const pods = [pod('a', { spec: byName('mine'), says: NO_CLAIMS }), pod('b', { template: 'adopted', made: false })];
-  const templates = [{ name: 'adopted', domainUID: 'uid-train' }];
-  expect(why({ pods, claims: [claim('mine')], templates }).pods.map(({ name }) => name)).toEqual(['a', 'b']);
+  expect(why({ pods, claims: [claim('mine')], templateName: 'adopted' }).pods.map(({ name }) => name)).toEqual([
+    'a',
+    'b',
+  ]);
 });
 
 test('a node that the pod cannot use, or that has no GPUs, is not blamed', () => {
@@ -418,10 +471,10 @@ test('a label that is in use is never suggested for removal', () => {
 });
 
 test('a tenant learns what their own pods hold, and is told what they cannot see', () => {
-  const { text, unseen } = why({ size: 1, pods: [unplaced(), running('b', 'node-0')], tenant: true });
+  const { text } = why({ size: 1, pods: [unplaced(), running('b', 'node-0')], tenant: true });
   expect(text).toContain('node-0: the channel is held by this domain: pod team/b');
   expect(text).not.toContain('publishes no');
-  expect(unseen).toEqual(expect.arrayContaining(['devices', 'otherClaims']));
+  expect(text).toContain('an administrator can see');
 });
 
 test('with the hosts running IMEX, a pod waits for no daemon and no label', () => {
@@ -448,18 +501,31 @@ describe("a daemon's pod", () => {
 
   test('is explained by its events', () => {
     const daemonEvents = new Map([['uid-daemon', [event('daemon', 'FailedCreatePodSandBox', 'no IP')]]]);
-    expect(why({ pods: held.pods, daemons: withDaemon({}, { daemonEvents }) }).text).toMatch(
+    expect(why({ pods: held.pods, daemons: withDaemon({}), cluster: { daemonEvents } }).text).toMatch(
       /node-0: .*daemon pod failed: no IP/,
     );
   });
 
-  test('names the holder of the daemon device', () => {
+  const unplaceable = (foreignPods) => {
     const daemons = withDaemon({ conditions: [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable' }] });
-    const foreignClaims = [claim('old-daemon', { domain: '', namespace: 'driver', on: 'node-0', device: 'daemon-0' })];
-    expect(why({ pods: held.pods, daemons, foreignClaims }).text).toContain(
-      'daemon device is held by pod driver/old-daemon',
-    );
+    const foreignClaims = [claim('old', { domain: '', namespace: 'driver', on: 'node-0', device: 'daemon-0' })];
+    return why({ pods: held.pods, daemons, foreignClaims, foreignPods }).text;
+  };
+
+  test('names the pod that holds the daemon device, and never offers to release its claim', () => {
+    const text = unplaceable([running('old', 'node-0', { metadata: { deletionTimestamp: 'now' } })]);
+    expect(text).toContain('daemon device is held by pod driver/old (terminating)');
+    expect(text).not.toContain('patch');
   });
+
+  test.each([[[]], [[pod('old', { on: 'node-0', status: { phase: 'Failed' } })]]])(
+    'names the claim that a dead pod has left (%#)',
+    (pods) => {
+      expect(unplaceable(pods)).toMatch(
+        /\n\nX ClaimLeftOver.*held by claim driver\/old, whose pod old is dead.*patch -n driver resourceclaim\/old/s,
+      );
+    },
+  );
 });
 
 test('5,000 unschedulable pods fit a screen', () => {

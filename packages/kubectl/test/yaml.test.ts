@@ -1,6 +1,6 @@
 import { load, YAML11_SCHEMA } from 'js-yaml';
 import { expect, test } from 'vitest';
-import { toYaml } from '../src/view/yaml.ts';
+import { toYaml } from '../src/render/yaml.ts';
 import { exited, report, seen } from './fixtures.ts';
 
 test.each([

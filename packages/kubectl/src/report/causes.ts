@@ -1,110 +1,122 @@
-import { findCondition } from '@compute-domains/api/domain';
-import { meaningOf, NODE_REASONS, nodeStateOf } from '@compute-domains/api/reasons';
-import { countOf } from '@compute-domains/api/text';
-import { adviceCauses } from './advice.ts';
-import { daemonEvidence } from './daemon-evidence.ts';
-import type { Cause } from './documents.ts';
-import { type CauseInput, type Found, ofNodes, whole } from './found.ts';
-import { linkCauses } from './links.ts';
-import { nextStepFor } from './next-steps.ts';
-import { templateNameOf } from './workload/channels.ts';
+/** From findings to causes: the one ranking, and the one rule for what is healthy. */
+import { ANALYZERS, MEANINGS } from '../analyzers/all.ts';
+import type { Finding } from '../analyzers/analyzer.ts';
+import type { Cause, Effect, NextStep, PodReport } from '../documents.ts';
+import { groupBy } from '../group.ts';
+import type { JobPod, Stage } from '../state/job-pod.ts';
+import { isLive } from '../state/pod.ts';
+import type { State } from '../state/state.ts';
 
-/** Everything that is amiss with a domain's daemons: first what keeps it from being Ready, then advice. */
-export function findCauses(input: CauseInput): Cause[] {
-  const { snapshot, summary, kubectl } = input;
-  const ofMembers = nodeCauses(input);
-  const found = [
-    ...domainCauses(input, ofMembers),
-    ...ofMembers,
-    ...linkCauses(input).map((cause) => ({ ...cause, failsJob: cause.reason !== 'PeerLinksUnknown' })),
-    ...adviceCauses(input),
-    ...controllerCauses(input),
-  ];
-  const rank = ({ reason, blocking }: Found): number => {
-    if (!blocking) return 3;
-    if (reason === summary.reason) return 0;
-    // What has failed says more than what is merely starting.
-    return nodeStateOf(reason) === 'starting' ? 2 : 1;
-  };
-  return found
-    .sort((a, b) => rank(a) - rank(b))
-    .map(({ reason, blocking, failsJob = false, evidence, example, nextStep }) => ({
-      reason,
-      blocking,
-      holdsPods: false,
-      failsJob,
-      evidence,
-      nextStep: { ...nextStepFor(reason, { snapshot, kubectl, node: example }), ...nextStep },
-    }));
-}
+type Judged = Finding & { readonly effect: Effect };
 
-/** The domain's own reason, unless the causes of its nodes say the same in more detail. */
-function domainCauses(input: CauseInput, ofMembers: readonly Found[]): Found[] {
-  const { snapshot, summary, minNodes, pods } = input;
-  const { status, reason, message, joinedNodes, expectedNodes, source } = summary;
-  if (status === 'Ready' || reason === 'ControllerDown' || ofMembers.some((cause) => cause.reason === reason))
-    return [];
-  if (meaningOf(reason)?.about === 'nodeCount') {
-    const wanted = Math.max(minNodes, snapshot.domain.spec?.numNodes ?? 0);
-    const count = `${joinedNodes} of ${countOf(wanted > joinedNodes ? wanted : expectedNodes, 'node')} joined`;
-    const cause = whole(reason, true, source === 'status' ? message : count, ...workloadEvidence(input));
-    const isExplained = input.hasWorkloadCauses || pods?.some((pod) => pod.status === 'Starting');
-    return [isExplained ? { ...cause, nextStep: { text: JOINS_WITH_ITS_POD, command: null } } : cause];
-  }
-  // The condition's message quotes one node's error, which is all that a tenant can learn of it.
-  const addsNothing = source !== 'status' || !findCondition(snapshot.domain.status, 'Ready');
-  return reason === 'NodesNotReady' && ofMembers.length > 0 && addsNothing ? [] : [whole(reason, true, message)];
-}
+const EFFECTS: readonly Effect[] = ['fault', 'fatal', 'wait', 'note'];
+const REASONS = [...MEANINGS.keys()];
 
-const JOINS_WITH_ITS_POD = 'A node joins when a pod of the domain is prepared on it, so see to what holds the pods.';
-
-function workloadEvidence({ snapshot: { domain }, pods }: CauseInput): string[] {
-  if (!pods) return [];
-  const live = pods.filter(({ status }) => !['Terminating', 'Succeeded', 'Failed'].includes(status));
-  if (live.length === 0) {
-    return [`no live pod in namespace ${domain.metadata.namespace} claims the template ${templateNameOf(domain)}`];
-  }
-  const placed = new Set(live.flatMap(({ nodeName }) => nodeName ?? []));
-  return [`it has ${countOf(live.length, 'pod')}, placed on ${countOf(placed.size, 'node')}`];
-}
-
-function nodeCauses(input: CauseInput): Found[] {
-  const { snapshot, summary, nodes } = input;
-  const isShort = meaningOf(summary.reason)?.about === 'nodeCount';
-  return NODE_REASONS.flatMap((reason) => {
-    const alike = nodes.filter((node) => node.reason === reason && node.role === 'Member');
-    // With enough nodes, one more that is on its way does not hold the domain back.
-    const counts =
-      isShort ||
-      reason === summary.reason ||
-      nodeStateOf(reason) === 'blocked' ||
-      alike.some(({ status }) => status === 'NotReady');
-    return ofNodes(reason, summary.status !== 'Ready' && counts, alike, ({ message }) => message).map((found) => {
-      const cause = { ...found, evidence: [...found.evidence, ...daemonEvidence(alike, input)] };
-      // The DaemonSet makes no pod for a node that has neither the label nor the hint, so it is not at fault.
-      const name = found.example?.name ?? '';
-      const isUnasked = [snapshot.labelledNodes, snapshot.hintedNodes].every(
-        (names) => names?.includes(name) === false,
-      );
-      if (reason !== 'DaemonPodMissing' || !isUnasked) return cause;
-      return { ...cause, nextStep: { text: JOINS_WITH_ITS_POD, command: null } };
-    });
+/** Runs every analyzer. A pod stops at the first step that it has not passed, so only the first finding about it counts. */
+export function analyze(state: State): Judged[] {
+  const seen = new Set<JobPod>();
+  const findings = ANALYZERS.flatMap(({ run }) => run(state)).flatMap((finding) => {
+    if (finding.pod && seen.has(finding.pod)) return [];
+    if (finding.pod) seen.add(finding.pod);
+    return { ...finding, effect: finding.effect ?? MEANINGS.get(finding.reason)?.[0] ?? 'fault' };
   });
+  const { kind, name } = state.subject;
+  if (kind === 'node') return findings.filter(({ nodes }) => !nodes || nodes.includes(name));
+  if (kind !== 'pod') return findings;
+  const isOwn = ({ pod, owner }: Finding): boolean => !owner && (!pod || pod.name === name);
+  // A pod that runs still hangs while the rest of its job cannot start.
+  const isPlaced = state.pods.some((pod) => pod.name === name && pod.nodeName && isLive(pod));
+  const hangsOnOthers = isPlaced && isHealthy(findings.filter(isOwn));
+  return findings.filter((finding) => isOwn(finding) || (hangsOnOthers && holdsUp(finding)));
 }
 
-function controllerCauses({ snapshot, summary, nodes, minNodes }: CauseInput): Found[] {
-  const { domain, controller } = snapshot;
-  const found: Found[] = [];
-  if (controller.state === 'Down') {
-    const needsController = ['ControllerDown', 'StatusMissing', 'StatusStale', 'Provisioning', 'Deleting'];
-    found.push(whole('ControllerDown', needsController.includes(summary.reason), controller.message));
-  }
-  const wantsMore = minNodes > (domain.spec?.numNodes ?? 0);
-  if (domain.status?.status === 'Ready' && summary.status === 'NotReady' && !wantsMore) {
-    const unready = new Set(nodes.filter(({ status }) => status !== 'Ready').map(({ name }) => name));
-    const isHarmful = domain.status.nodes?.some(({ name, status }) => status === 'Ready' && unready.has(name));
-    const harm = isHarmful ? ', and may release workloads that will fail' : '';
-    found.push(whole('StatusStale', false, `its status still says Ready${harm}`));
-  }
-  return found;
+/** `why` exits with 0 exactly when this holds, and `wait` only when this holds. */
+export function isHealthy(found: readonly { readonly effect: Effect }[]): boolean {
+  return found.every(({ effect }) => effect === 'note');
+}
+
+function holdsUp({ effect }: Judged): boolean {
+  return effect === 'fault' || effect === 'wait';
+}
+
+/** One cause for each reason. The document lists blocking ones first, as it always has; `rank` is the order to read them in. */
+export function causesOf(findings: readonly Judged[], kubectl: readonly string[]): Cause[] {
+  const causes = [...groupBy(findings, ({ reason }) => reason).values()].flatMap((alike) => causeOf(alike, kubectl));
+  // A pod's own fault is the root of whatever its domain then lacks, and a pod that only waits is the end of the chain.
+  const isLastInChain = ({ effect, reason, blocking }: Omit<Cause, 'rank'>): number =>
+    Number(effect === 'wait' && !blocking && reason !== 'NotAdmitted');
+  return causes
+    .sort(
+      (a, b) =>
+        byEffect(a, b) || isLastInChain(a) - isLastInChain(b) || REASONS.indexOf(a.reason) - REASONS.indexOf(b.reason),
+    )
+    .map((cause, position) => ({ ...cause, rank: position + 1 }))
+    .sort((a, b) => Number(b.blocking) - Number(a.blocking));
+}
+
+function byEffect(a: { readonly effect: Effect }, b: { readonly effect: Effect }): number {
+  return EFFECTS.indexOf(a.effect) - EFFECTS.indexOf(b.effect);
+}
+
+/** Findings with the same words share one line of evidence. The gravest and commonest come first, and give the next step. */
+function causeOf(alike: readonly Judged[], kubectl: readonly string[]): Omit<Cause, 'rank'>[] {
+  const lines = [...groupBy(alike, ({ message }) => message).values()].sort((a, b) => b.length - a.length);
+  const ordered = lines.flat().sort(byEffect);
+  const [first] = ordered;
+  if (!first) return [];
+  const { reason, effect, pod, owner, nextStep = MEANINGS.get(reason)?.[2] ?? '' } = first;
+  // Pods of one template share their details, which may list thousands of nodes.
+  const details = [...new Set(ordered.flatMap((finding) => finding.details ?? []))];
+  const evidence = [
+    ...groupBy<Omit<Finding, 'reason'>, string>([...ordered, ...details], ({ message }) => message),
+  ].map(([message, same]) => ({
+    message,
+    nodes: [...new Set(same.flatMap((each) => each.nodes ?? each.pod?.nodeName ?? []))],
+    pods: same.flatMap((each) => (each.pod ? { name: each.pod.name, nodeName: each.pod.nodeName ?? null } : [])),
+  }));
+  const object = pod ? { ...pod, kind: 'pod' } : owner;
+  const args =
+    first.command ?? (object && ['describe', '-n', object.namespace, `${object.kind.toLowerCase()}/${object.name}`]);
+  const flags = {
+    blocking: alike.some((finding) => holdsUp(finding) && finding.domain && finding.domain.summary.status !== 'Ready'),
+    holdsPods: alike.some((finding) => holdsUp(finding) && !finding.domain),
+    failsJob: alike.some((finding) => finding.effect === 'fatal'),
+    final: alike.some((finding) => finding.final),
+  };
+  return [{ reason, effect, ...flags, evidence, nextStep: nextStepOf(nextStep, args, kubectl) }];
+}
+
+/** kubectl finds a plugin only by its first argument, and gives whatever follows `--` to the container. */
+export function nextStepOf(
+  text: string,
+  args: readonly string[] | undefined,
+  [program = 'kubectl', ...flags]: readonly string[],
+): NextStep {
+  if (!args) return { text, command: null };
+  const end = args.includes('--') ? args.indexOf('--') : args.length;
+  return { text, command: [program, ...args.slice(0, end), ...flags, ...args.slice(end)] };
+}
+
+const STATUSES: Readonly<Partial<Record<Stage, PodReport['status']>>> = {
+  gated: 'Gated',
+  failed: 'Failed',
+  succeeded: 'Succeeded',
+  terminating: 'Terminating',
+};
+
+export function reportPods(pods: readonly JobPod[], findings: readonly Judged[]): PodReport[] {
+  const findingOf = new Map(findings.map((finding) => [finding.pod, finding]));
+  return pods.map((pod) => {
+    const { namespace, name, nodeName = null, stage, phase } = pod;
+    const { reason = null, message = null, effect } = findingOf.get(pod) ?? {};
+    const held = effect === 'fault' ? 'Stuck' : effect === 'wait' ? 'Waiting' : undefined;
+    return {
+      namespace,
+      name,
+      nodeName,
+      status: STATUSES[stage] ?? held ?? (phase === 'Running' ? phase : 'Starting'),
+      reason,
+      message,
+    };
+  });
 }

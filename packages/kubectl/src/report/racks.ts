@@ -1,28 +1,18 @@
 /** What `racks` prints: every NVLink partition, and who uses each of its nodes. The document is API, as the others are. */
-import type { ComputeDomain } from '@compute-domains/api/domain';
-import { DOMAIN_LABEL, GPU_DEVICE_CLASSES, HINT_LABEL, OWNER_ANNOTATION, RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { type NodeReason, nodeStateOf, type PeerReason } from '@compute-domains/api/reasons';
 import type { NodeRestart } from '@compute-domains/api/restarts';
+import type { NodeRoom, RoomReason } from '@compute-domains/api/room';
 import { firstFew } from '@compute-domains/api/text';
 import { UsageError } from '@compute-domains/service/errors';
-import { type DomainReport, type Envelope, type NodeReport, OUTPUT_VERSION, withCleanText } from './documents.ts';
-import { groupBy } from './group.ts';
-import type { Claim, ClusterObjects, Node } from './workload/surroundings.ts';
+import { documentOf, type Envelope, unseenIn } from '../documents.ts';
+import { groupBy } from '../group.ts';
+import type { DomainState } from '../state/domain.ts';
+import { roomsOf } from '../state/holders.ts';
+import type { Extras } from '../state/state.ts';
 
 /** How long a restart of IMEX counts against its node. */
 export const RECENT_HOURS = 24;
-
-/** A part is undefined when the user may not read it. */
-export interface Fleet {
-  readonly nodes: readonly Node[];
-  readonly domains: readonly ComputeDomain[];
-  /** False when `domains` has only those of some namespaces. */
-  readonly hasAllDomains: boolean;
-  readonly claims: readonly Claim[] | undefined;
-  readonly devices: ClusterObjects['devices'];
-  /** The nodes on which a pod that has not ended asks for GPUs. */
-  readonly gpuNodes: ReadonlySet<string> | undefined;
-}
 
 export interface Holder {
   readonly uid: string;
@@ -34,7 +24,7 @@ export interface Holder {
 }
 
 export interface NodeProblem {
-  readonly reason: 'NodeNotReady' | 'Cordoned' | 'NoChannel' | 'StaleLabel' | NodeReason | PeerReason;
+  readonly reason: RoomReason | 'StaleLabel' | NodeReason | PeerReason;
   readonly message: string;
 }
 
@@ -67,95 +57,89 @@ export interface RackList extends Envelope<'RackList'> {
 
 const byName = new Intl.Collator('en', { numeric: true });
 
-/** `reports` tell the faults of each domain's daemons. With `only`, the list has just the rack that it names. */
-export function reportRacks(fleet: Fleet, reports: readonly DomainReport[], now: Date, only?: string): RackList {
-  const all = racksOf(fleet, reports, now);
-  const items = only === undefined ? all : [findRack(all, only)];
+/** `domains` tell the faults of each one's daemons. With `only`, the list has just the racks that it names. */
+export function reportRacks(
+  fleet: Extras,
+  domains: readonly DomainState[],
+  now: Date,
+  only?: readonly string[],
+): RackList {
+  const all = racksOf(fleet, domains, now);
+  const items = only ? [...new Set(only.map((name) => findRack(all, name)))] : all;
   const most = items.reduce((max, { availableNodes }) => Math.max(max, availableNodes), 0);
-  const parts: [FleetPart, boolean][] = [
-    ['domains', fleet.hasAllDomains],
-    ['claims', fleet.claims !== undefined],
-    ['devices', fleet.devices !== undefined],
-    ['pods', fleet.gpuNodes !== undefined],
-    ['daemons', reports.every(({ unseen }) => !unseen.includes('pods'))],
-  ];
-  return withCleanText({
-    apiVersion: OUTPUT_VERSION,
-    kind: 'RackList',
-    largestJob: {
-      nodes: most,
-      racks: items.filter(({ availableNodes }) => most > 0 && availableNodes === most).map(({ id }) => id),
-    },
-    items,
-    unseen: parts.filter(([, wasSeen]) => !wasSeen).map(([part]) => part),
+  const racks = items.filter(({ availableNodes }) => most > 0 && availableNodes === most).map(({ id }) => id);
+  const { claims, devices, pods } = fleet;
+  const unseen = unseenIn({
+    domains: fleet.domains,
+    claims,
+    devices,
+    pods,
+    daemons: domains.every((domain) => domain.pods),
   });
+  return documentOf('RackList', { largestJob: { nodes: most, racks }, items, unseen });
 }
 
-export function racksOf(fleet: Fleet, reports: readonly DomainReport[], now: Date): Rack[] {
-  const domains = new Map(fleet.domains.map((domain) => [domain.metadata.uid, domain]));
-  const claimsOn = groupBy(fleet.claims ?? [], ({ nodeName }) => nodeName);
-  const daemons = new Map(reports.map(({ uid, nodes }) => [uid, new Map(nodes.map((node) => [node.name, node]))]));
+function racksOf(fleet: Extras, domains: readonly DomainState[], now: Date): Rack[] {
+  const byUID = new Map(domains.map((domain) => [domain.summary.uid, domain]));
+  const claimed = new Map(
+    fleet.claims?.filter(({ domainUID }) => domainUID).map((claim) => [claim.nodeName, claim.domainUID]),
+  );
+  const isGone = (uid: string | undefined): boolean =>
+    uid !== undefined && fleet.domains !== undefined && !byUID.has(uid);
   const since = now.getTime() - RECENT_HOURS * 3_600_000;
 
-  const describe = (node: Node): RackNode => {
-    const claims = claimsOn.get(node.name) ?? [];
-    const isGone = (uid: string | undefined): boolean => uid !== undefined && fleet.hasAllDomains && !domains.has(uid);
-    // The scheduler gives the channel away a moment before the plugin labels the node.
-    const heldBy = claims.find(({ domainUID }) => domainUID)?.domainUID ?? node.labels[DOMAIN_LABEL];
-    const warmFor = isGone(node.labels[HINT_LABEL]) ? undefined : node.labels[HINT_LABEL];
-    const usesGpus =
-      fleet.gpuNodes?.has(node.name) ||
-      claims.some(({ deviceClasses }) => deviceClasses.some((name) => GPU_DEVICE_CLASSES.includes(name)));
+  const describe = ({ node, usesGpus, isFree, problems: ofRoom }: NodeRoom): RackNode => {
+    const { name, labels, restarts } = node;
+    // The scheduler gives the channel away a moment before the kubelet plugin labels the node.
+    const heldBy = claimed.get(name) ?? labels[DOMAIN_LABEL];
+    const warmFor = isGone(labels[HINT_LABEL]) ? undefined : labels[HINT_LABEL];
     const state = heldBy ? 'Held' : usesGpus ? 'Busy' : warmFor ? 'Warm' : 'Free';
     const uid = state === 'Warm' ? warmFor : heldBy;
+    const domain = byUID.get(uid ?? '');
+    const { namespace = null, name: domainName = null, owner = null } = domain?.summary ?? {};
     const problems = [
-      ...nodeProblems(node, fleet.devices, isGone(node.labels[DOMAIN_LABEL])),
-      ...daemonProblems(daemons.get(uid ?? '')?.get(node.name)),
+      ...ofRoom,
+      ...(isGone(labels[DOMAIN_LABEL]) ? [STALE_LABEL] : []),
+      ...daemonProblems(name, domain),
     ];
     return {
-      name: node.name,
+      name,
       state,
-      available: (state === 'Free' || state === 'Warm') && problems.length === 0,
-      domain: uid ? holderOf(uid, domains.get(uid)) : null,
+      available: isFree && !heldBy && problems.length === 0,
+      domain: uid ? { uid, namespace, name: domainName, owner } : null,
       problems,
-      recentRestarts: node.restarts.filter(({ time }) => Date.parse(time) >= since),
+      recentRestarts: restarts.filter(({ time }) => Date.parse(time) >= since),
     };
   };
 
-  const inRacks = fleet.nodes.filter(({ labels }) => labels[RACK_LABEL]);
-  return [...groupBy(inRacks, ({ labels }) => labels[RACK_LABEL] ?? '')]
+  const rooms = roomsOf(fleet).sort((a, b) => byName.compare(a.node.name, b.node.name));
+  return [...groupBy(rooms, ({ node }) => node.labels[RACK_LABEL] ?? '')]
+    .filter(([id]) => id !== '')
     .sort(([a], [b]) => byName.compare(a, b))
     .map(([id, members]) => {
-      const nodes = members.sort((a, b) => byName.compare(a.name, b.name)).map(describe);
+      const nodes = members.map(describe);
       return { id, availableNodes: nodes.filter(({ available }) => available).length, nodes };
     });
 }
 
-function holderOf(uid: string, domain: ComputeDomain | undefined): Holder {
-  const { namespace = null, name = null, annotations } = domain?.metadata ?? {};
-  return { uid, namespace, name, owner: annotations?.[OWNER_ANNOTATION] ?? null };
-}
+const STALE_LABEL = {
+  reason: 'StaleLabel',
+  message: 'its label names a domain that is gone, and blocks every other',
+} as const;
 
-function nodeProblems(node: Node, devices: Fleet['devices'], hasStaleLabel: boolean): NodeProblem[] {
-  const checks: [found: boolean, reason: NodeProblem['reason'], message: string][] = [
-    [node.notReady !== undefined, 'NodeNotReady', node.notReady ?? ''],
-    [node.cordoned, 'Cordoned', 'it takes no new pods'],
-    [
-      devices !== undefined && !devices.get(node.name)?.includes('channel'),
-      'NoChannel',
-      "NVIDIA's kubelet plugin publishes no channel for it",
-    ],
-    [hasStaleLabel, 'StaleLabel', 'its label names a domain that is gone, and blocks every other'],
-  ];
-  return checks.filter(([found]) => found).map(([, reason, message]) => ({ reason, message }));
-}
-
-/** A daemon that starts or leaves is routine, and says nothing about its node. */
-function daemonProblems(daemon: NodeReport | undefined): NodeProblem[] {
-  const { reason, message, peerReason, peerMessage } = daemon ?? {};
+/** A daemon that starts or leaves is routine, and one that reports a link to a faulty node is not at fault itself. */
+function daemonProblems(name: string, domain: DomainState | undefined): NodeProblem[] {
+  const { reason, message, peerReason, peerMessage } = domain?.nodesByName.get(name) ?? {};
   const state = nodeStateOf(reason);
   if (reason && state !== 'starting' && state !== 'leaving') return [{ reason, message: message ?? '' }];
-  return peerReason && peerReason !== 'PeerLinksUnknown' ? [{ reason: peerReason, message: peerMessage ?? '' }] : [];
+  const suspect = domain?.suspects.find(({ node }) => node === name);
+  if (suspect)
+    return [
+      { reason: suspect.cause === 'version' ? 'VersionMismatch' : 'PeersDisconnected', message: suspect.message },
+    ];
+  const isEcho =
+    !peerReason || peerReason === 'PeerLinksUnknown' || domain?.suspects.some(({ echoes }) => echoes.includes(name));
+  return isEcho ? [] : [{ reason: peerReason, message: peerMessage ?? '' }];
 }
 
 /** Takes a rack's ID, a node of the rack, or the ID as the picture shortens it. */

@@ -1,0 +1,66 @@
+import { findCondition } from '@compute-domains/api/domain';
+import { isTerminating } from '@compute-domains/api/meta';
+import { meaningOf } from '@compute-domains/api/reasons';
+import { templateNameOf } from '../state/channels.ts';
+import { type Analyzer, DOCTOR, eachDomain } from './analyzer.ts';
+
+const CHECK = 'Wait a few seconds. If it stays, check the controller.';
+
+const REASONS = {
+  Deleting: [
+    'fault',
+    'The domain is being deleted. What holds it is named.',
+    'It goes once nothing holds it: see to the pods or finalizers that are named. It cannot be brought back.',
+  ],
+  UnsupportedSpec: [
+    'fault',
+    'The spec has a field that this controller does not know, or no channel. The domain is left alone.',
+    "Correct a mistyped field by creating the domain again. A newer NVIDIA feature needs NVIDIA's controller.",
+  ],
+  InvalidSpec: ['fault', 'The spec is missing or not valid.', 'A spec cannot be changed: create the domain again.'],
+  TemplateNameConflict: [
+    'fault',
+    'Another ResourceClaimTemplate has the name that the spec asks for.',
+    'Delete that template if nothing uses it, or create the domain again with another template name.',
+  ],
+  ChildRefused: [
+    'fault',
+    'The API server refuses an object that the domain needs; it is quoted.',
+    'Lift the quota, policy or missing permission that is named. The controller tries again.',
+  ],
+  NodesNotReady: [
+    'fault',
+    'A node has failed, or all have joined and some are not Ready.',
+    'Wait if they are starting. Otherwise the logs of their daemon pods say more.',
+  ],
+  ReasonUnknown: [
+    'fault',
+    "The status is NotReady on NVIDIA's CRDs, and nothing that you may read says why.",
+    "Ask someone who may read the driver's namespace to run this command.",
+  ],
+  Provisioning: ['wait', 'An object that the domain needs does not exist yet.', CHECK],
+  StatusMissing: ['wait', "No controller has written the domain's status.", CHECK],
+  StatusStale: ['wait', 'The stored status and the daemons disagree.', CHECK],
+} as const;
+
+/** The domain's own reason, unless the findings about its nodes say the same in more detail. */
+export const domainNotReady: Analyzer = {
+  order: 600,
+  reasons: REASONS,
+  run: eachDomain(({ summary, domain, nodes }) => {
+    const { status, reason, message, source, namespace, name } = summary;
+    const troubled = nodes.filter((node) => node.reason && node.role === 'Member');
+    const isSaid = troubled.some((node) => node.reason === reason) || meaningOf(reason)?.about === 'nodeCount';
+    // The condition's message quotes one node's error, which is all that a tenant can learn of it.
+    const addsNothing =
+      reason === 'NodesNotReady' &&
+      troubled.length > 0 &&
+      !(source === 'status' && findCondition(domain.status, 'Ready'));
+    if (status !== 'NotReady' || isSaid || addsNothing) return [];
+    const object =
+      reason === 'TemplateNameConflict' ? `resourceclaimtemplate/${templateNameOf(domain)}` : `computedomain/${name}`;
+    const isControllers = ['Provisioning', 'StatusMissing', 'StatusStale'].includes(reason);
+    const final = isTerminating(domain) || domain.specProblem !== undefined;
+    return [{ reason, message, final, command: isControllers ? DOCTOR : ['describe', '-n', namespace, object] }];
+  }),
+};
