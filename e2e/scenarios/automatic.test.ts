@@ -247,6 +247,17 @@ scenario('admission changes only the claims, has no side effects, and names what
   expect(admitted.metadata?.annotations).toBeUndefined();
   expect(JSON.parse((await dryRun(world, { ...pod, spec: admitted.spec })).stdout).spec).toEqual(admitted.spec);
 
+  const { dra } = world.simulator;
+  const selectors = [{ cel: { expression: "device.driver == 'gpu.nvidia.com'" } }];
+  await world.api.create({ resource: dra.classes }, { metadata: { name: 'b200' }, spec: { selectors } });
+  const limits = { 'deviceclass.resource.kubernetes.io/b200': '1' };
+  const containers = [
+    { name: 'sidecar', image: 'sidecar' },
+    { name: 'worker', image: 'worker', resources: { limits } },
+  ];
+  const byClass = JSON.parse((await dryRun(world, named('pod', template({}, { containers })))).stdout) as V1Pod;
+  expect(byClass.spec?.containers.map(({ resources }) => resources?.claims?.length)).toEqual([undefined, 1]);
+
   const own = await dryRun(world, named('pod', template({}, claiming('written-channel'))));
   expect(own.stderr).toContain(`Warning: ${GROUP_LABEL} has no effect`);
   expect(JSON.parse(own.stdout).spec.resourceClaims).toHaveLength(1);

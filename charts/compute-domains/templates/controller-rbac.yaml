@@ -28,6 +28,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list, watch]
+  # The webhook learns from the classes which of a pod's requests are for GPUs.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
   {{- if include "compute-domains.wakesPods" . }}
   # An admission policy confines this to one annotation.
   - apiGroups: [""]

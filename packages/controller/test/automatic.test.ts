@@ -103,6 +103,7 @@ describe('admission', () => {
     const lookups = {
       gang,
       pass: async () => true,
+      deviceClasses: async () => [{ name: 'b200', selectsGpus: true, extendedResourceName: 'example.com/b200' }],
       purpose: async (_: string, { name }: { name: string }) => name as ClaimPurpose,
     };
     const reply = await review(v.parse(reviewSchema, { request: { uid: 'u', namespace: 'team', object } }), lookups);
@@ -122,6 +123,14 @@ describe('admission', () => {
     const resourceClaims = [{ name: 'gpu' }, { name: 'other' }];
     expect(await pathsOf({ resourceClaims, containers: [claiming('other'), claiming('gpu')] })).toEqual([`${at(1)}/-`]);
   });
+
+  test.each(['example.com/b200', 'deviceclass.resource.kubernetes.io/b200'])(
+    '%s counts as GPUs, by its DeviceClass',
+    async (name) => {
+      const containers = [GPU, container({ limits: { [name]: '1' } }), container({ limits: { 'rdma/ib': '1' } })];
+      expect(await pathsOf({ containers })).toEqual([at(0), at(1)]);
+    },
+  );
 
   test('it goes to all containers if none is known to ask for GPUs', async () => {
     const none = container({ limits: { 'nvidia.com/gpu': '0' } });

@@ -6,7 +6,7 @@ import type { ClosingGate } from './closing.ts';
 import { gangFactsOf } from './gang.ts';
 import { findBadValue, findIdleAnnotations } from './labelled-pod.ts';
 import type { Lookups } from './lookups.ts';
-import { type AdmittedPod, admittedPodSchema, planMutation } from './mutation.ts';
+import { type AdmittedPod, admittedPodSchema, hasUnknownResources, planMutation } from './mutation.ts';
 
 export const reviewSchema = v.object({
   request: v.object({ uid: v.string(), namespace: v.string(), object: admittedPodSchema }),
@@ -34,7 +34,7 @@ export interface AdmissionResponse {
 /** Each costs a read. A node has far fewer devices. */
 const MOST_CLAIMS = 64;
 
-export type PodLookups = Pick<Lookups, 'gang' | 'purpose'> & Pick<ClosingGate, 'pass'>;
+export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> & Pick<ClosingGate, 'pass'>;
 
 export interface Answer {
   readonly apiVersion: string;
@@ -62,9 +62,10 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
       `a pod with ${GROUP_LABEL} may have ${MOST_CLAIMS} resourceClaims, and this has ${ownClaims.length}`,
     );
   }
-  const [gang, purposes] = await Promise.all([
+  const [gang, purposes, classes] = await Promise.all([
     lookups.gang(namespace, gangFactsOf(pod.metadata)),
     Promise.all(ownClaims.map(async (claim) => [claim.name, await lookups.purpose(namespace, claim)] as const)),
+    hasUnknownResources(pod) ? lookups.deviceClasses() : [],
   ]);
   const channel = purposes.find(([, purpose]) => purpose === 'channel')?.[0];
   if (channel) {
@@ -76,7 +77,7 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   if (!(await lookups.pass(namespace, gang.domainName))) {
     return refuse('DomainTerminating', `ComputeDomain ${gang.domainName} is still being deleted, so try again`);
   }
-  const patch = planMutation(pod, gang.domainName, new Map(purposes));
+  const patch = planMutation(pod, gang.domainName, new Map(purposes), classes);
   const warnings = findIdleAnnotations(pod.metadata).map(
     (key) => `annotation ${key} has no effect; a pod takes ${SAME_RACK_ANNOTATION} and ${GANG_ANNOTATION}`,
   );

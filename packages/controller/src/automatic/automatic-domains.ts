@@ -52,7 +52,12 @@ export class AutomaticDomains {
     const gate = new ClosingGate(context.clock, reader, (...domain) => !isIdle(this.#pods.byIndex(keyOf(...domain))));
     this.#lookups = lookups;
     this.#server = new WebhookServer(
-      { gang: lookups.gang.bind(lookups), purpose: lookups.purpose.bind(lookups), pass: gate.pass.bind(gate) },
+      {
+        gang: lookups.gang.bind(lookups),
+        purpose: lookups.purpose.bind(lookups),
+        deviceClasses: lookups.deviceClasses.bind(lookups),
+        pass: gate.pass.bind(gate),
+      },
       context,
       metrics,
     );

@@ -5,7 +5,7 @@ import { FairQueue } from '@compute-domains/service/fair-queue';
 import { getIfPresent } from './owners.ts';
 
 /** The API server gives the webhook 10 s. */
-const READ_LIMIT_MS = 8000;
+export const READ_LIMIT_MS = 8000;
 const MOST_READS = 32;
 const MOST_READS_PER_NAMESPACE = 8;
 /** Any pod can call the webhook and name any namespace. With a lane for each, it could crowd the reconcilers out. */

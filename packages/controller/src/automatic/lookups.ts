@@ -1,11 +1,13 @@
 /** Reads the objects that a labelled pod refers to. */
 import { claimSpecSchema, deviceRequestsOf, requestedDomainOf } from '@compute-domains/api/claim';
-import { GPU_DEVICE_CLASSES, isDnsSubdomain } from '@compute-domains/api/names';
+import { type DeviceClass, isGpuClass, parseDeviceClass } from '@compute-domains/api/gpus';
+import { isDnsSubdomain } from '@compute-domains/api/names';
 import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resource';
+import { withDeadline } from '@compute-domains/service/clock';
 import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import type { Context } from '../context.ts';
-import type { FairReader } from './fair-reader.ts';
+import { type FairReader, READ_LIMIT_MS } from './fair-reader.ts';
 import { type Gang, type GangFacts, gangOf } from './gang.ts';
 import type { Owner, PodClaim } from './labelled-pod.ts';
 import { MOST_OWNERS, parseOwner, refToIntermediate } from './owners.ts';
@@ -24,6 +26,7 @@ export class Lookups {
   readonly #claimApiVersion: string;
   readonly #owners: LRUCache<string, { readonly owner: Owner | undefined }, { ref: ObjectRef; uid: string }>;
   readonly #purposes: LRUCache<string, ClaimPurpose, { ref: ObjectRef }>;
+  readonly #classes: LRUCache<'all', DeviceClass[]>;
 
   constructor(context: Context, reader: FairReader, claimApiVersion: string) {
     this.#context = context;
@@ -38,8 +41,24 @@ export class Lookups {
     });
     this.#purposes = new LRUCache({
       ...options,
-      fetchMethod: async (_key, _stale, { context: { ref } }) => purposeOf(await reader.get(ref), ref),
+      fetchMethod: async (_key, _stale, { context: { ref } }) => this.#purposeOf(await reader.get(ref), ref),
     });
+    const resource = { apiVersion: claimApiVersion, kind: 'DeviceClass', plural: 'deviceclasses' };
+    this.#classes = new LRUCache({
+      ...options,
+      fetchMethod: () =>
+        withDeadline(
+          clock,
+          READ_LIMIT_MS,
+          async (signal) =>
+            (await context.client.list({ resource }, parseDeviceClass, { signal, lane: 'admission/classes' })).items,
+        ),
+    });
+  }
+
+  /** An administrator's own class may select GPUs, and serve them as an extended resource of any name. */
+  deviceClasses(): Promise<DeviceClass[]> {
+    return this.#classes.forceFetch('all');
   }
 
   async gang(namespace: string, facts: GangFacts): Promise<Gang> {
@@ -80,13 +99,13 @@ export class Lookups {
       return domain?.metadata.namespace === namespace && domain.spec?.channel.resourceClaimTemplate.name === name;
     });
   }
-}
 
-function purposeOf(raw: unknown, { resource }: ObjectRef): ClaimPurpose {
-  if (raw === undefined) return 'unknown';
-  const claim = resource.kind === 'ResourceClaim' ? v.parse(claimSchema, raw) : v.parse(templateSchema, raw).spec;
-  if (requestedDomainOf(claim.spec) !== undefined) return 'channel';
-  return deviceRequestsOf(claim.spec).some(({ deviceClass }) => GPU_DEVICE_CLASSES.includes(deviceClass))
-    ? 'gpu'
-    : 'other';
+  async #purposeOf(raw: unknown, { resource }: ObjectRef): Promise<ClaimPurpose> {
+    if (raw === undefined) return 'unknown';
+    const claim = resource.kind === 'ResourceClaim' ? v.parse(claimSchema, raw) : v.parse(templateSchema, raw).spec;
+    if (requestedDomainOf(claim.spec) !== undefined) return 'channel';
+    const names = deviceRequestsOf(claim.spec).map(({ deviceClass }) => deviceClass);
+    const classes = names.every((name) => isGpuClass(name)) ? [] : await this.deviceClasses();
+    return names.some((name) => isGpuClass(name, classes)) ? 'gpu' : 'other';
+  }
 }

@@ -1,4 +1,11 @@
 /** The patch that gives a pod its domain's channel. Applied to its own result, it is empty. */
+import {
+  countGpus,
+  type DeviceClass,
+  extendedAmounts,
+  extendedRequestsOf,
+  isGpuResource,
+} from '@compute-domains/api/gpus';
 import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { type PatchOperation, pointer } from '@compute-domains/kube/client/write';
 import * as v from 'valibot';
@@ -38,18 +45,22 @@ export const admittedPodSchema = v.object({
 });
 export type AdmittedPod = v.InferOutput<typeof admittedPodSchema>;
 
-const GPU_RESOURCE = /^(nvidia\.com\/(gpu|mig-)|deviceclass\.resource\.kubernetes\.io\/(gpu|mig)\.nvidia\.com$)/;
+/** Whether it takes the cluster's DeviceClasses to tell which of a pod's extended resources are GPUs. */
+export function hasUnknownResources({ spec }: AdmittedPod): boolean {
+  return Object.keys(extendedRequestsOf(spec)).some((name) => !isGpuResource(name));
+}
 
 /** `purposes` is by the name that a claim has within the pod. */
 export function planMutation(
   pod: AdmittedPod,
   domainName: string,
   purposes: ReadonlyMap<string, ClaimPurpose>,
+  classes: readonly DeviceClass[],
 ): PatchOperation[] {
   const sameRack = sameRackOf(pod.metadata);
   return [
     ...claimForPod(pod, domainName),
-    ...claimForContainers(pod, purposes),
+    ...claimForContainers(pod, purposes, classes),
     ...domainLabel(pod, domainName),
     ...(sameRack ? rackAffinity(pod, domainName, sameRack) : []),
   ];
@@ -64,12 +75,16 @@ function claimForPod({ spec: { resourceClaims } }: AdmittedPod, domainName: stri
   return [{ op: 'replace', path: pointer('spec', 'resourceClaims', index), value: claim }];
 }
 
-function claimForContainers({ spec }: AdmittedPod, purposes: ReadonlyMap<string, ClaimPurpose>): PatchOperation[] {
+function claimForContainers(
+  { spec }: AdmittedPod,
+  purposes: ReadonlyMap<string, ClaimPurpose>,
+  classes: readonly DeviceClass[],
+): PatchOperation[] {
   const claims = ({ resources }: Container, purpose: ClaimPurpose): boolean =>
     resources.claims.some(({ name }) => purposes.get(name) === purpose);
   const asksForGpu = (container: Container): boolean => {
-    const amounts = Object.entries({ ...container.resources.requests, ...container.resources.limits });
-    return claims(container, 'gpu') || amounts.some(([name, amount]) => GPU_RESOURCE.test(name) && amount !== '0');
+    const amounts = extendedAmounts({ ...container.resources.requests, ...container.resources.limits });
+    return claims(container, 'gpu') || countGpus(amounts, classes) > 0;
   };
   // An init container that checks the GPUs says nothing about which of the others will use them.
   const forAll = !spec.containers.some(asksForGpu);
