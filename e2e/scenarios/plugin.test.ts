@@ -78,7 +78,7 @@ CLIQUE      READY  0         5         10        15
   const tenantsWhy = await plugin(plane, ['why', 'train'], tenant);
   expect(tenantsWhy.code).toBe(1);
   expect(tenantsWhy.stdout).toContain('NV_ERR_IN_USE');
-  expect(tenantsWhy.stdout).toContain('Could not see cliques, daemon pods, node labels and the controller');
+  expect(tenantsWhy.stdout).toContain('Could not see cliques, daemon pods, node labels, the controller');
   expect(await plugin(plane, ['list'], tenant)).toMatchObject({
     stdout: expect.stringMatching(/train +NotReady +1\/3/),
     stderr: expect.stringContaining('Could not see'),
@@ -246,7 +246,15 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   };
   await api.create({ resource: NODES }, { metadata: { name: 'left-over', labels: { [DOMAIN_LABEL]: 'dead-uid' } } });
   await plane.mustKubectl(['delete', 'deviceclasses', '--all']);
-  const template = ['template', 'compute-domains', CHART, '-n', DRIVER_NAMESPACE, '--set', 'image.repository=x'];
+  const template = [
+    'template',
+    'compute-domains',
+    CHART,
+    '-n',
+    DRIVER_NAMESPACE,
+    '--set',
+    'image.repository=x,automaticDomains.enabled=false',
+  ];
   const args = [...template, '--show-only', 'templates/controller.yaml'];
   await plane.mustKubectl(['create', '-f', '-'], await outputOf({ command: tool('helm'), args, env: plane.env }));
   const ill = await results();
