@@ -2,6 +2,7 @@
 import * as v from 'valibot';
 import { type Device, type DeviceID, isDevice } from './devices.ts';
 import { type Amounts, extendedAmounts, GPU_DRIVER, GPU_RESOURCE, MIG_RESOURCE_PREFIX } from './gpus.ts';
+import { type Hint, hintOf } from './hint.ts';
 import { metaSchema } from './meta.ts';
 import { DOMAIN_LABEL, RACK_LABEL } from './names.ts';
 import { type PlacementNode, repels, taintsSchema } from './placement.ts';
@@ -16,6 +17,7 @@ export interface Node extends PlacementNode {
   /** The message of its Ready condition, when that is not True. */
   readonly notReady: string | undefined;
   readonly restarts: readonly NodeRestart[];
+  readonly hint: Hint | undefined;
 }
 
 const quantities = v.optional(v.record(v.string(), v.unknown()), {});
@@ -41,6 +43,7 @@ export function parseNode(raw: unknown): Node {
     allocatable: extendedAmounts(status.allocatable),
     notReady: unready && (unready.message || `its Ready condition is ${unready.status}`),
     restarts: nodeRestartsOf(metadata.annotations),
+    hint: hintOf(metadata),
   };
 }
 

@@ -9,7 +9,27 @@ const controller = (hostManaged) => ({
   exhaustive: true,
 });
 const publishing = (types, ...names) => new Map(names.map((name) => [name, new Set(types)]));
+const daemon = (nodeName, changes) => ({
+  metadata: { name: `on-${nodeName}` },
+  nodeName,
+  ready: true,
+  templateHash: 'new',
+  ...changes,
+});
+const running = (residents, changes) => ({
+  residentDaemonSet: {
+    metadata: { name: 'set' },
+    templateHash: 'new',
+    adoptedDomains: [],
+    desiredPods: residents.length,
+    ...changes,
+  },
+  residents,
+});
+const old = { templateHash: 'old' };
+const broken = { ready: false, blocked: { message: 'no such image' } };
 const SOUND = {
+  ...running([daemon('a')]),
   domainCrd: 'extended',
   cliqueCrd: 'extended',
   deviceClasses: [CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS],
@@ -20,7 +40,11 @@ const SOUND = {
   domainUIDs: new Set(),
   webhook: { configuration: 'missing' },
 };
-const ON_HOSTS = { deviceClasses: [CHANNEL_DEVICE_CLASS], devices: publishing(['channel'], 'a') };
+const ON_HOSTS = {
+  residentDaemonSet: 'missing',
+  deviceClasses: [CHANNEL_DEVICE_CLASS],
+  devices: publishing(['channel'], 'a'),
+};
 const withoutFabric = [node('a'), node('b', { labels: { 'nvidia.com/gpu.present': 'true' } })];
 
 test.each([
@@ -29,7 +53,7 @@ test.each([
   [
     'only NVIDIA’s chart is hostManaged',
     ON_HOSTS,
-    [/^Fail DeviceClasses missing: .*daemon/, /^Fail Devices no daemon device/],
+    [/^Fail DeviceClasses missing: .*daemon/, /^Fail Devices no daemon device/, /^Warn Daemons there is no DaemonSet/],
   ],
   ['no plugin runs', { devices: new Map() }, [/^Fail Devices .* on no node/]],
   ['a node publishes nothing', { nodes: [node('a'), node('b')] }, [/^Fail Devices no devices on 1 node: b$/]],
@@ -45,6 +69,41 @@ test.each([
     [/^Warn Devices .*cordoned node: b$/],
   ],
   ['no node has a rack label', { nodes: [node('a', { labels: {} })] }, [/^Warn RackLabels .*nvidia.com\/gpu.clique/]],
+  ['a daemon cannot start', running([daemon('a', broken)]), [/^Fail Daemons .*on a: no such image$/]],
+  ['all daemon pods are refused', running([], { desiredPods: 2 }), [/^Fail Daemons no daemon pod on 2 nodes$/]],
+  ['no node is chosen', running([]), [/^Warn Daemons no node is chosen/]],
+  ["a job's IMEX is starting", running([daemon('a', { ready: false, domainUID: 'x' })]), []],
+  [
+    'it is rolled back',
+    running([daemon('a', { domainUID: 'x' })], { isRolledBack: true }),
+    [/^Warn Daemons rolled back: 1 daemon/],
+  ],
+  ['the daemons cannot be read', { residents: undefined }, [/^Unknown Daemons/, /^Unknown DaemonUpgrade/]],
+  [
+    'an upgrade is under way',
+    {
+      ...running([
+        daemon('a', { ...old, domainUID: 'x' }),
+        daemon('b', { ...old, domainUID: 'x', assignment: { domain: 'team/train' } }),
+        daemon('c', old),
+        daemon('d'),
+      ]),
+      nodes: [{ ...node('a'), hint: { domainUID: 'x', domain: 'team/train', inUse: false, keepWarmMs: 1 } }],
+    },
+    [
+      /^Warn DaemonUpgrade behind: 1 node \(a\) kept warm for team\/train; 1 node \(b\) in use by team\/train; 1 node \(c\) idle/,
+    ],
+  ],
+  [
+    'an upgrade has stopped',
+    running([daemon('a', old), daemon('b', broken)]),
+    [/^Fail Daemons/, /^Fail DaemonUpgrade behind: 1 node \(a\) held, since no new daemon runs$/],
+  ],
+  [
+    'a domain is adopted',
+    running([daemon('a')], { adoptedDomains: ['x'] }),
+    [/^Warn DaemonUpgrade behind: 1 adopted domain/],
+  ],
   ['slices cannot be read', { devices: undefined }, [/^Unknown Devices/]],
 ])('%s', (_, change, expected) => {
   const { checks } = diagnose({ ...SOUND, ...change }, ['kubectl']);

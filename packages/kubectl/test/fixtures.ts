@@ -1,6 +1,12 @@
 import { parseClique } from '@compute-domains/api/clique';
 import { parseDomain } from '@compute-domains/api/domain';
-import { CLIQUE_LABEL, DOMAIN_LABEL, FINALIZER } from '@compute-domains/api/names';
+import {
+  CLIQUE_LABEL,
+  DOMAIN_LABEL,
+  FINALIZER,
+  PEER_SETTINGS_ANNOTATION,
+  RESIDENT_LABEL,
+} from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
 import { ANALYZERS } from '../src/analyzers/all.ts';
 import { unseenIn } from '../src/documents.ts';
@@ -35,19 +41,23 @@ export function seen({ size = 2, slots = 18, numNodes = size, entries = {}, stat
     ...entries[n],
   }));
   const nodes = daemons.map((entry) => ({ ...entry, name: entry.nodeName, status: 'Ready' }));
+  const annotations = {
+    [PEER_SETTINGS_ANNOTATION]: JSON.stringify({ maxNodes: slots, nameFormat: 'daemon-%d', overrides: {} }),
+  };
   return {
     domain: parseDomain({
       metadata: { ...meta('train'), namespace: 'team' },
       spec: { numNodes, channel: { resourceClaimTemplate: { name: 'channel' } } },
       status: status && { status: 'Ready', nodes, ...status },
     }),
-    daemonSets: [{ metadata: meta('set'), maxNodes: slots, usesCliques: true }],
+    daemonSets: [],
+    residentDaemonSet: { metadata: meta('set') },
     cliques: [...Map.groupBy(daemons, ({ cliqueID }) => cliqueID)].map(([id, members]) =>
-      parseClique({ metadata: meta(id, { [CLIQUE_LABEL]: id }), daemons: members }),
+      parseClique({ metadata: { ...meta(id, { [CLIQUE_LABEL]: id }), annotations }, daemons: members }),
     ),
     pods: daemons.map(({ nodeName, ipAddress, cliqueID }, n) =>
       parseDaemonPod({
-        metadata: meta(`pod-${n}`, { [CLIQUE_LABEL]: cliqueID }),
+        metadata: meta(`pod-${n}`, { [CLIQUE_LABEL]: cliqueID, [RESIDENT_LABEL]: 'true' }),
         spec: { nodeName },
         status: { podIP: ipAddress, conditions: [{ type: 'Ready', status: 'True' }] },
       }),

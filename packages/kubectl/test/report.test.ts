@@ -30,7 +30,12 @@ describe('the verdict', () => {
     ['a daemon pod is refused', seen({ size: 0, labelledNodes: ['n'], refusal: 'no' }), 'NotReady DaemonPodRefused'],
     [
       'only a warm daemon has failed',
-      seen({ numNodes: 0, entries: { 1: exited() }, labelledNodes: ['node-0'], hintedNodes: ['node-1'] }),
+      seen({
+        numNodes: 0,
+        entries: { 1: exited() },
+        labelledNodes: ['node-0'],
+        hints: new Map([['node-1', { keepWarmMs: 1 }]]),
+      }),
       'Ready AllNodesReady',
     ],
     [

@@ -33,7 +33,13 @@ test('each state has its own shape, at its own index', () => {
 test('a warm daemon is drawn as warm and is not counted, for a tenant too', () => {
   const claims = [claim('a', { on: 'node-0' })];
   const status = { warmNodes: 1, readyNodes: 1, joinedNodes: 1, expectedNodes: 1, cliques: 1 };
-  const snapshot = seen({ numNodes: 0, labelledNodes: ['node-0'], hintedNodes: ['node-1'], claims, status });
+  const snapshot = seen({
+    numNodes: 0,
+    labelledNodes: ['node-0'],
+    hints: new Map([['node-1', { keepWarmMs: 1 }]]),
+    claims,
+    status,
+  });
   for (const view of [snapshot, { ...byTenant(snapshot), claims }]) {
     const text = drawStatus(report(view), pipe).join('\n');
     expect(text).toContain('1 of 1 node ready in 1 clique, 1 node warm');

@@ -4,7 +4,7 @@ import { CLIQUE_LABEL, CLIQUES, DOMAIN_LABEL } from '@compute-domains/api/names'
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { meaningOf, type NodeReason, nodeStateOf } from '@compute-domains/api/reasons';
 import type { NodeReport } from '../documents.ts';
-import type { DomainState } from '../state/domain.ts';
+import { type DomainState, daemonSetOf } from '../state/domain.ts';
 import { describeUsers, holdersOf, publishes } from '../state/holders.ts';
 import { lastSetupError } from '../state/job-pod.ts';
 import type { State } from '../state/state.ts';
@@ -77,10 +77,10 @@ export const nodeReasons: Analyzer<NodeReason> = {
   needs: ({ domains }) =>
     domains.some(({ nodes }) => nodes.some(({ reason }) => reason === 'DaemonPodStarting')) && 'daemonEvents',
   run: eachDomain((domain, state) => {
-    const { summary, labelledNodes, hintedNodes } = domain;
+    const { summary, labelledNodes, hints, pods = [], standby = [] } = domain;
     const meaning = meaningOf(summary.reason);
-    const asked = labelledNodes && hintedNodes && new Set([...labelledNodes, ...hintedNodes]);
-    const podsByName = new Map(domain.pods?.map((pod) => [pod.metadata.name, pod]));
+    const asked = labelledNodes && hints && new Set([...labelledNodes, ...hints.keys()]);
+    const podsByName = new Map([...pods, ...standby].map((pod) => [pod.metadata.name, pod]));
     return domain.nodes.flatMap((node) => {
       const { name, reason, message, role, status } = node;
       if (!reason || role !== 'Member') return [];
@@ -89,7 +89,7 @@ export const nodeReasons: Analyzer<NodeReason> = {
       // The controller knows how long a node has waited, and may have called that a fault.
       const effect = reason === summary.reason ? 'fault' : counts && summary.status !== 'Ready' ? undefined : 'note';
       const seen = observe(node, podsByName.get(node.pod?.name ?? ''), state);
-      // No daemon pod is made for a node that has neither the label nor the hint, so the DaemonSet is not at fault.
+      // No daemon joins on a node that has neither the label nor the hint, so the daemon is not at fault.
       const isUnasked = reason === 'DaemonPodMissing' && asked?.has(name) === false;
       const advice = isUnasked ? { nextStep: JOINS_WITH_ITS_POD } : { command: commandFor(node, domain) };
       return {
@@ -118,15 +118,15 @@ function observe({ name, reason }: NodeReport, pod: DaemonPod | undefined, state
   return holders.length > 0 && `the daemon device is held by ${describeUsers(holders, state)}`;
 }
 
-function commandFor(node: NodeReport, { daemonSets, summary }: DomainState): string[] | undefined {
+function commandFor(node: NodeReport, domain: DomainState): string[] | undefined {
   const { reason, name, pod, cliqueID } = node;
-  const set = daemonSets?.[0]?.metadata;
+  const set = daemonSetOf(domain);
   if (set && (reason === 'DaemonPodRefused' || reason === 'DaemonPodMissing')) {
     return ['describe', '-n', set.namespace ?? '', `daemonset/${set.name}`];
   }
   // A clique ID is free text, and must not turn into a second selector.
   if (pod && (reason === 'CliqueFull' || reason === 'InvalidEntry') && /^[\w.-]+$/.test(cliqueID ?? '')) {
-    const selector = `${DOMAIN_LABEL}=${summary.uid},${CLIQUE_LABEL}=${cliqueID}`;
+    const selector = `${DOMAIN_LABEL}=${domain.summary.uid},${CLIQUE_LABEL}=${cliqueID}`;
     return ['get', '-n', pod.namespace, CLIQUES.plural, '-l', selector, '-o', 'yaml'];
   }
   if (['DaemonPodMissing', 'DaemonPodNotReady', 'DaemonPodTerminating'].includes(reason ?? ''))

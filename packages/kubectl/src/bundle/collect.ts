@@ -2,7 +2,8 @@
 
 import { parseSlice } from '@compute-domains/api/devices';
 import { metaSchema } from '@compute-domains/api/meta';
-import { CLIQUES, DOMAIN_LABEL, DOMAINS, daemonSetName } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL, DOMAINS, daemonSetName, RESIDENT_LABEL } from '@compute-domains/api/names';
+import { parseDaemonPod } from '@compute-domains/api/pod';
 import { countOf } from '@compute-domains/api/text';
 import { DAEMON_SETS, EVENTS, fieldEquals, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
@@ -12,6 +13,7 @@ import type { Session } from '../session.ts';
 import { templateNameOf } from '../state/channels.ts';
 import { parseClaim } from '../state/claim.ts';
 import { parseControllerDeployment } from '../state/controllers.ts';
+import { daemonSetOf } from '../state/domain.ts';
 import { parseEvent } from '../state/event.ts';
 import { listOf, parseMeta } from '../state/metadata.ts';
 import { POD_OWNERS } from '../state/owner.ts';
@@ -42,7 +44,10 @@ export async function collect(
   const nodes = new Set(nodeNamesOf(state));
   // A node's domain is there for what it says about that node, so its other nodes are left out.
   if (state.subject.kind !== 'node') {
-    const ofDomains = state.domains.flatMap((domain) => [...domain.nodesByName.keys(), ...(domain.hintedNodes ?? [])]);
+    const ofDomains = state.domains.flatMap((domain) => [
+      ...domain.nodesByName.keys(),
+      ...(domain.hints?.keys() ?? []),
+    ]);
     for (const name of [...ofDomains, ...pods.flatMap(({ nodeName }) => nodeName ?? [])]) nodes.add(name);
   }
   await collector.keep({ resource: NODES }, (raw) => nodes.has(parseMeta(raw).name));
@@ -69,12 +74,9 @@ async function findDriver({ session, state }: Scope): Promise<string[]> {
     { resource: DEPLOYMENTS },
     parseControllerDeployment,
   );
-  const children = state.domains.flatMap(({ daemonSets = [], pods = [] }) => [...daemonSets, ...pods]);
-  const namespaces = [...children.map(({ metadata }) => metadata), ...found].flatMap(
-    ({ namespace }) => namespace ?? [],
-  );
+  const namespaces = [...state.domains.map(daemonSetOf), ...found].flatMap((object) => object?.namespace ?? []);
   if (namespaces.length > 0) return [...new Set(namespaces)];
-  throw new Error('no namespace that you may read has its DaemonSet or controller; name one with --driver-namespace');
+  throw new Error('no namespace that you may read has the daemons or the controller; name one with --driver-namespace');
 }
 
 /** A Pending pod that claims something else is taken too: its claim may be the one with the typo. */
@@ -138,7 +140,13 @@ async function collectDriver(
   const isChild = (raw: unknown): boolean => uids.has(parseMeta(raw).labels?.[DOMAIN_LABEL]);
   for (const resource of [DAEMON_SETS, CLIQUES])
     await collector.keep({ resource, namespace, labelSelector: DOMAIN_LABEL }, isChild);
-  await collector.keepDra('ResourceClaimTemplate', namespace, isChild);
+  for (const resource of [DAEMON_SETS, DOMAINS])
+    await collector.keep({ resource, namespace, labelSelector: RESIDENT_LABEL }, () => true);
+  await collector.keepDra(
+    'ResourceClaimTemplate',
+    namespace,
+    (raw) => isChild(raw) || parseMeta(raw).labels?.[RESIDENT_LABEL] !== undefined,
+  );
   // A daemon's claim that is not allocated has its template's label, and one that is left over is known by its node.
   await collector.keepDra(
     'ResourceClaim',
@@ -154,7 +162,7 @@ async function collectDriver(
     const { metadata, spec, status } = v.parse(driverPodSchema, raw);
     const containers = spec.containers.flatMap(({ name, command, args }): DriverContainer[] => {
       const program = driverProgramOf({ name, command, args });
-      const isUnplacedDaemon = program === 'daemon' && spec.nodeName === '' && isChild(raw);
+      const isUnplacedDaemon = program === 'daemon' && spec.nodeName === '' && nodes.has(parseDaemonPod(raw).nodeName);
       const isWanted =
         program === 'controller' || (program !== undefined && nodes.has(spec.nodeName)) || isUnplacedDaemon;
       const nodeName = program === 'controller' ? undefined : spec.nodeName;

@@ -1,4 +1,3 @@
-import { parseDomain } from '@compute-domains/api/domain';
 import { DOMAINS, RACK_LABEL } from '@compute-domains/api/names';
 import { systemClock as clock } from '@compute-domains/service/clock';
 import { UsageError } from '@compute-domains/service/errors';
@@ -10,7 +9,7 @@ import { readSubject } from '../load/subject.ts';
 import { hanging } from '../render/layout.ts';
 import { drawRacks } from '../render/racks.ts';
 import { reportRacks } from '../report/racks.ts';
-import { domainStateOf } from '../state/domain.ts';
+import { domainStateOf, parseJobDomain } from '../state/domain.ts';
 import { nodeNamesOf, stateOf } from '../state/state.ts';
 import { parseSubject } from '../state/subject.ts';
 import { type Command, flag } from './command.ts';
@@ -36,7 +35,7 @@ export const racksCommand: Command<{ readonly rack?: string; readonly selector?:
     const fleet = await readFleet(session.reader, selector ? `${RACK_LABEL},${selector}` : RACK_LABEL);
     if (!fleet.nodes) throw new UsageError('access refused: you may not list nodes');
     const home = { resource: DOMAINS, namespace: session.homeNamespace };
-    const domains = fleet.domains ?? (await listIfAllowed(session.reader, home, parseDomain)) ?? [];
+    const domains = fleet.domains ?? (await listIfAllowed(session.reader, home, parseJobDomain)) ?? [];
     const now = clock.date();
     const document = reportRacks(
       fleet,

@@ -2,21 +2,15 @@ import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, DOMAIN_LABEL, RACK_LABEL } f
 import { selects } from '@compute-domains/api/placement';
 import type { Node } from '@compute-domains/api/room';
 import { countOf, firstFew } from '@compute-domains/api/text';
-import { type Finding, podsOnNode } from '../analyzers/analyzer.ts';
+import { podsOnNode } from '../analyzers/analyzer.ts';
 import { type Check, type Diagnosis, documentOf } from '../documents.ts';
 import { nextStepOf } from '../report/causes.ts';
 import { type Controllers, judgeControllers, keyOf } from '../state/controllers.ts';
 import { isGpuNode } from '../state/holders.ts';
 import type { CrdState, Installation } from '../state/installation.ts';
+import { checkDaemons, checkDaemonUpgrade } from './daemons.ts';
+import type { Outcome } from './outcome.ts';
 import { checkWebhook } from './webhook.ts';
-
-/** A check that the user's permissions do not allow is Unknown, and does not fail. */
-export type Outcome = readonly [
-  result: Check['result'],
-  message: Finding['message'],
-  nextStep?: Finding['nextStep'],
-  command?: Finding['command'],
-];
 
 const CHECKS: Readonly<Record<string, (installation: Installation) => Outcome>> = {
   CRDs: checkCrds,
@@ -25,6 +19,8 @@ const CHECKS: Readonly<Record<string, (installation: Installation) => Outcome>> 
   RackLabels: checkRackLabels,
   Leader: ({ controllers }) => checkLeader(controllers),
   SingleController: ({ controllers }) => checkSingleController(controllers),
+  Daemons: (installation) => checkDaemons(installation, isHostManaged(installation) ?? false),
+  DaemonUpgrade: checkDaemonUpgrade,
   NodeLabels: checkNodeLabels,
   AutomaticDomains: ({ webhook, controllers }) => checkWebhook(webhook, controllers),
 };
@@ -150,7 +146,8 @@ function actingControllers({ deployments, leases }: Controllers): string[] {
   return [...acting.values()];
 }
 
-const RETIRE = "Keep one. To retire NVIDIA's, set controller.replicas=0 in its chart.";
+const RETIRE =
+  "Keep one. To retire NVIDIA's, set controller.replicas=0 in its chart. Under the GPU Operator, park it as the install guide says.";
 
 function checkSingleController(controllers: Controllers): Outcome {
   const acting = actingControllers(controllers);
@@ -160,6 +157,9 @@ function checkSingleController(controllers: Controllers): Outcome {
     return ['Warn', `Deployments ${firstFew(scaledUp.map(keyOf))} share a lease, so either may lead`, RETIRE];
   }
   if (!controllers.exhaustive) return ['Unknown', 'you may not list Deployments and leases across the cluster'];
+  const [parked] = controllers.parked ?? [];
+  if (parked)
+    return ['Pass', `Deployment ${keyOf(parked)} is parked: it waits for lease ${parked.lease}, which never ends`];
   return ['Pass', 'no second controller was found'];
 }
 

@@ -3,7 +3,7 @@
 import { GROUP_LABEL } from '@compute-domains/api/names';
 import { type Controllers, keyOf } from '../state/controllers.ts';
 import { callFailureIn, denialIn, type Webhook } from '../state/webhook.ts';
-import type { Outcome } from './checks.ts';
+import type { Outcome } from './outcome.ts';
 
 const NO_EFFECT = `the label ${GROUP_LABEL} has no effect`;
 const REINSTALL = 'Upgrade the release with automaticDomains.enabled=true, which restores the configuration.';

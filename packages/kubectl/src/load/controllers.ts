@@ -14,6 +14,8 @@ export const DEPLOYMENTS: Resource = { apiVersion: 'apps/v1', kind: 'Deployment'
 
 /** Matches the default lease names of this chart and NVIDIA's. It finds a controller that runs without a Deployment. */
 const USUAL_LEASE = /(compute-domain|dra-driver.*nvidia|nvidia.*dra-driver).*controller$/;
+/** The holder of the lease that keeps the GPU Operator's controller from leading, since that cannot be scaled to zero. */
+const PARKED = 'compute-domains-parked';
 const USUAL_DRIVER_NAMESPACES = ['dra-driver-nvidia-gpu', 'nvidia-dra-driver-gpu', 'gpu-operator', 'nvidia'];
 
 /** Where to look for the driver when the user may not read across the cluster. */
@@ -45,10 +47,13 @@ export async function readControllers(session: Session, driverNamespaces: readon
       return named.has(keyOf(lease)) || USUAL_LEASE.test(lease.name) ? lease : undefined;
     },
   );
-  const anyLive = leases.found.some(({ live }) => live);
+  const parking = new Set<string | undefined>(leases.found.filter(({ holder }) => holder === PARKED).map(keyOf));
+  const contested = leases.found.filter((lease) => !parking.has(keyOf(lease)));
+  const anyLive = contested.some(({ live }) => live);
   return {
-    deployments: deployments.found,
-    leases: anyLive ? leases.found : await Promise.all(leases.found.map((lease) => observeRenewal(reader, lease))),
+    deployments: deployments.found.filter(({ lease }) => !parking.has(lease)),
+    parked: deployments.found.filter(({ lease }) => parking.has(lease)),
+    leases: anyLive ? contested : await Promise.all(contested.map((lease) => observeRenewal(reader, lease))),
     exhaustive: deployments.exhaustive && leases.exhaustive,
   };
 }

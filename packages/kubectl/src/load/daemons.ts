@@ -1,15 +1,17 @@
 /** Reads domains' daemons. For one domain, every read selects by its UID, so that the size of the fleet does not matter. */
 
 import { domainOfDaemonSet, labelledDomain } from '@compute-domains/api/children';
-import { claimsOf } from '@compute-domains/api/claim';
+import { claimedNodesOf, claimsOf } from '@compute-domains/api/claim';
 import { parseClique } from '@compute-domains/api/clique';
-import { type DomainDaemonSet, parseDaemonSet } from '@compute-domains/api/daemon-set';
+import { parseDaemonSet } from '@compute-domains/api/daemon-set';
 import { type ComputeDomain, findCondition } from '@compute-domains/api/domain';
+import { hintOf } from '@compute-domains/api/hint';
 import type { Meta } from '@compute-domains/api/meta';
 import { CLIQUES, CONTROLLER_NAME, DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
 import { parseDaemonPod } from '@compute-domains/api/pod';
 import { latestRefusal, type PodRefusal, parsePodRefusal, REFUSAL_SELECTOR } from '@compute-domains/api/refusal';
 import { nodeRestartsOf } from '@compute-domains/api/restarts';
+import { podsByNode } from '@compute-domains/api/roster';
 import type { Selection } from '@compute-domains/kube/client/client';
 import { DAEMON_SETS, EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { groupBy } from '../group.ts';
@@ -17,12 +19,13 @@ import type { Session } from '../session.ts';
 import { templateNameOf } from '../state/channels.ts';
 import { parseClaim } from '../state/claim.ts';
 import { judgeControllers } from '../state/controllers.ts';
-import type { DomainObjects } from '../state/domain.ts';
+import { type DomainObjects, daemonSetOf } from '../state/domain.ts';
 import { parseMeta } from '../state/metadata.ts';
 import type { NamespaceObjects } from '../state/state.ts';
 import { listAll, listDra, listIfAllowed, type Reader, search } from './access.ts';
 import { likelyNamespaces, readControllers } from './controllers.ts';
 import { eventsAbout, readEvents } from './namespace.ts';
+import { findResidentDaemonSet, readResidents } from './residents.ts';
 
 /** Reads each kind once for all the domains, however many there are. `local` spares what it has already. */
 export async function readDaemons(
@@ -37,7 +40,7 @@ export async function readDaemons(
   const labelSelector = selecting(DOMAIN_LABEL);
   const homes = new Set(domains.map(({ metadata }) => metadata.namespace));
   const [namespace] = homes.size === 1 ? homes : [];
-  const { namespaces, daemonSets } = await findDriver(session, labelSelector, new Set(uids));
+  const { namespaces, daemonSets, residentDaemonSet } = await findDriver(session, labelSelector, new Set(uids));
   const inDriver = <T>(selection: Selection, parse: (raw: unknown) => T): Promise<T[] | undefined> | undefined =>
     namespaces &&
     listAll(
@@ -66,22 +69,44 @@ export async function readDaemons(
   const claimsByUID = byDomain(claims, ({ domainUID }) => domainUID);
   const templatesByName = templates && new Map(templates.map((meta) => [`${meta.namespace}/${meta.name}`, meta]));
   const controller = judgeControllers(controllers);
+  const unservedOf = (domain: ComputeDomain): string[] => {
+    const { uid } = domain.metadata;
+    const served = podsByNode(podsOf(uid) ?? []);
+    const claimed = claimedNodesOf(claimsOf(domain, claimsByUID(uid) ?? []));
+    return [...(nodesOf(uid) ?? []).map(({ name }) => name), ...claimed].filter((name) => !served.has(name));
+  };
+  const waiting = new Set(domains.filter(({ metadata }) => !daemonSetsOf(metadata.uid)?.length).flatMap(unservedOf));
+  const standby =
+    waiting.size > 0 && typeof residentDaemonSet === 'object'
+      ? await readResidents(reader, residentDaemonSet, [...waiting])
+      : undefined;
+  // All domains but the adopted ones share a DaemonSet, whose events are read once.
+  const standing = new Map<string | undefined, Promise<string | undefined>>();
+  const refusalBy = (set: Meta | undefined): Promise<string | undefined> => {
+    const refusal = standing.get(set?.uid) ?? standingRefusal(reader, set, refusals ?? []);
+    standing.set(set?.uid, refusal);
+    return refusal;
+  };
   const assemble = async (domain: ComputeDomain): Promise<DomainObjects> => {
     const { uid, namespace: home, name, creationTimestamp = '' } = domain.metadata;
+    const sets = { daemonSets: daemonSetsOf(uid), residentDaemonSet };
+    const ownHints = hintedOf(uid)?.filter(({ labels }) => (labels?.[DOMAIN_LABEL] ?? uid) === uid);
+    const unserved = new Set(unservedOf(domain));
     return {
       domain,
-      daemonSets: daemonSetsOf(uid),
+      ...sets,
+      standby: standby?.filter(({ nodeName }) => unserved.has(nodeName)),
       cliques: cliquesOf(uid),
       pods: podsOf(uid),
       labelledNodes: nodesOf(uid)?.map((node) => node.name),
-      hintedNodes: hintedOf(uid)?.flatMap((node) => ((node.labels?.[DOMAIN_LABEL] ?? uid) === uid ? node.name : [])),
+      hints: ownHints && new Map(ownHints.map((node) => [node.name, hintOf(node)])),
       claims: claims && claimsOf(domain, claimsByUID(uid) ?? []),
       nodeRestarts: nodesOf(uid)?.flatMap((node) =>
         nodeRestartsOf(node.annotations)
           .filter((record) => record.domain === `${home}/${name}` && record.time >= creationTimestamp)
           .map(({ time, cause }) => ({ time, node: node.name, cause })),
       ),
-      refusal: await standingRefusal(reader, daemonSetsOf(uid)?.[0], refusals ?? []),
+      refusal: unserved.size > 0 ? await refusalBy(daemonSetOf(sets)) : undefined,
       template: templatesByName && (templatesByName.get(`${home}/${templateNameOf(domain)}`) ?? 'missing'),
       events: events && (events.get(uid) ?? []),
       controller,
@@ -96,23 +121,22 @@ const MOST_SELECTED = 64;
 /** The event of a refusal stays for an hour, however soon the DaemonSet is allowed to create pods again. */
 async function standingRefusal(
   reader: Reader,
-  set: DomainDaemonSet | undefined,
+  set: Meta | undefined,
   refusals: readonly PodRefusal[],
 ): Promise<string | undefined> {
-  const refusal = latestRefusal(refusals.filter(({ daemonSet }) => daemonSet.uid === set?.metadata.uid));
+  const refusal = latestRefusal(refusals.filter(({ daemonSet }) => daemonSet.uid === set?.uid));
   if (!set || !refusal) return undefined;
-  const events = (await readEvents(reader, [eventsAbout(set.metadata)]))?.get(set.metadata.uid);
+  const events = (await readEvents(reader, [eventsAbout(set)]))?.get(set.uid);
   const success = events?.findLast(({ reason }) => reason === 'SuccessfulCreate');
   return success && success.at > Date.parse(refusal.time) ? undefined : refusal.message;
 }
 
-interface Driver {
+interface Driver extends Pick<DomainObjects, 'daemonSets' | 'residentDaemonSet'> {
   /** Where the daemons run; undefined when the user can see no sign of that. */
   readonly namespaces: readonly string[] | undefined;
-  readonly daemonSets: DomainObjects['daemonSets'];
 }
 
-/** The driver's namespaces are those that hold the domains' DaemonSets or, failing those, their cliques. */
+/** The driver's namespaces are those that hold the daemons' DaemonSets or, failing those, the domains' cliques. */
 async function findDriver(
   session: Session,
   labelSelector: string,
@@ -120,17 +144,23 @@ async function findDriver(
 ): Promise<Driver> {
   const { reader, driverNamespace: namespace } = session;
   const selection = { resource: DAEMON_SETS, labelSelector, namespace };
-  if (namespace) return { namespaces: [namespace], daemonSets: await listIfAllowed(reader, selection, parseDaemonSet) };
+  const residentDaemonSet = await findResidentDaemonSet(session);
+  if (namespace) {
+    const daemonSets = await listIfAllowed(reader, selection, parseDaemonSet);
+    return { namespaces: [namespace], daemonSets, residentDaemonSet };
+  }
   const fallbacks = likelyNamespaces(session);
   const { found, exhaustive } = await search(reader, fallbacks, selection, parseDaemonSet);
   const daemonSets = found.filter((daemonSet) => uids.has(domainOfDaemonSet(daemonSet)));
   const namespacesOf = (objects: readonly Meta[]): string[] => [...new Set(objects.flatMap((o) => o.namespace ?? []))];
-  if (daemonSets.length > 0) return { namespaces: namespacesOf(daemonSets.map((set) => set.metadata)), daemonSets };
+  const sets = typeof residentDaemonSet === 'object' ? [...daemonSets, residentDaemonSet] : daemonSets;
+  if (sets.length > 0)
+    return { namespaces: namespacesOf(sets.map((set) => set.metadata)), daemonSets, residentDaemonSet };
 
   const cliques = await search(reader, fallbacks, { resource: CLIQUES, labelSelector, metadataOnly: true }, parseMeta);
   const namespaces =
     (exhaustive && cliques.exhaustive) || cliques.found.length > 0 ? namespacesOf(cliques.found) : undefined;
-  return { namespaces, daemonSets: exhaustive ? [] : undefined };
+  return { namespaces, daemonSets: exhaustive ? [] : undefined, residentDaemonSet };
 }
 
 function byDomain<T>(

@@ -1,4 +1,4 @@
-import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
+import type { ComputeDomain } from '@compute-domains/api/domain';
 import { DOMAINS, GROUP } from '@compute-domains/api/names';
 import { firstFew } from '@compute-domains/api/text';
 import { hasCode } from '@compute-domains/kube/client/api-error';
@@ -6,6 +6,7 @@ import type { Selection } from '@compute-domains/kube/client/client';
 import { fieldEquals, JOBS, PODS, STATEFUL_SETS } from '@compute-domains/kube/client/resource';
 import { UsageError } from '@compute-domains/service/errors';
 import type { Session } from '../session.ts';
+import { parseJobDomain } from '../state/domain.ts';
 import { kindOf } from '../state/metadata.ts';
 import { OTHER_OWNERS } from '../state/owner.ts';
 import { ifAllowed, type Reader } from './access.ts';
@@ -25,7 +26,12 @@ export async function findDomain({ reader, namespace }: Session, name: string): 
     throw new UsageError(`ComputeDomain "${name}" exists in ${namespacesOf([domain, ...others])}; choose one with -n`);
   }
   const raw = await reader.get({ resource: DOMAINS, namespace, name });
-  if (raw !== undefined) return parseDomain(raw);
+  const found = raw === undefined ? undefined : parseJobDomain(raw);
+  if (found) return found;
+  if (raw !== undefined)
+    throw new UsageError(
+      `ComputeDomain "${name}" only holds the daemons' claims, and no job uses it; \`doctor\` checks the daemons`,
+    );
   // A missing object and a missing CRD are both a 404; only a list tells them apart.
   const namesakes =
     (await ifAllowed(listOrExplain(reader, { fieldSelector }))) ??
@@ -58,7 +64,7 @@ export async function findDomainByUID(
 
 async function listOrExplain(reader: Reader, selection: Omit<Selection, 'resource'>): Promise<ComputeDomain[]> {
   try {
-    return (await reader.list({ ...selection, resource: DOMAINS }, parseDomain)).items;
+    return (await reader.list({ ...selection, resource: DOMAINS }, parseJobDomain)).items;
   } catch (error) {
     if (!hasCode(error, 404)) throw error;
     throw new UsageError(`the cluster has no CRD ${DOMAINS.plural}.${GROUP}; install the chart, or check --context`);

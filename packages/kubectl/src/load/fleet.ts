@@ -1,12 +1,12 @@
 /** Reads nodes, and what is published and held on them. */
 
 import { devicesByNode, parseSlice, parseTaintRule } from '@compute-domains/api/devices';
-import { parseDomain } from '@compute-domains/api/domain';
 import { countGpus, GPU_DRIVER, parseDeviceClass } from '@compute-domains/api/gpus';
 import { DOMAINS, DRIVER_NAME } from '@compute-domains/api/names';
 import { parseNode } from '@compute-domains/api/room';
 import { fieldEquals, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { parseClaim } from '../state/claim.ts';
+import { parseJobDomain } from '../state/domain.ts';
 import { parsePod } from '../state/pod.ts';
 import type { Extras } from '../state/state.ts';
 import { draResource, listAll, listDra, listIfAllowed, type Reader } from './access.ts';
@@ -14,7 +14,7 @@ import { draResource, listAll, listDra, listIfAllowed, type Reader } from './acc
 /** Up to this many nodes are read one by one. For more, one list of the fleet costs less. */
 const MOST_READ_SINGLY = 50;
 
-function selectionsFor(field: string, names: readonly string[] | undefined, all: readonly string[]): string[] {
+export function selectionsFor(field: string, names: readonly string[] | undefined, all: readonly string[]): string[] {
   return names && names.length <= MOST_READ_SINGLY ? names.map((name) => fieldEquals(field, name)) : [...all];
 }
 
@@ -60,7 +60,7 @@ export async function readDevices(reader: Reader, nodeNames?: readonly string[])
 /** Claims are read before domains. In the other order, a domain that was created meanwhile would look deleted. */
 export async function readClaimsAndDomains(reader: Reader): Promise<Pick<Extras, 'claims' | 'domains'>> {
   const claims = await listDra(reader, 'ResourceClaim', {}, parseClaim);
-  return { claims, domains: await listIfAllowed(reader, { resource: DOMAINS }, parseDomain) };
+  return { claims, domains: await listIfAllowed(reader, { resource: DOMAINS }, parseJobDomain) };
 }
 
 /**

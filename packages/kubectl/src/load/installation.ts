@@ -12,6 +12,7 @@ import type { CrdState, Installation } from '../state/installation.ts';
 import { draResource, ifAllowed, listDra, listIfAllowed } from './access.ts';
 import { readControllers } from './controllers.ts';
 import { readDevices, readNodes } from './fleet.ts';
+import { findResidentDaemonSet, readResidents } from './residents.ts';
 import { readWebhook } from './webhook.ts';
 
 export async function readInstallation(session: Session): Promise<Installation> {
@@ -27,12 +28,14 @@ export async function readInstallation(session: Session): Promise<Installation> 
   ]);
   // Domains are read after nodes. In the other order, a domain created between the two reads would be missing, and its
   // node labels would look stale.
-  const [domains, devices] = await Promise.all([
+  const residentDaemonSet = await findResidentDaemonSet(session);
+  const [domains, devices, residents] = await Promise.all([
     listIfAllowed(client, { resource: DOMAINS }, (raw) => {
       const { metadata, status } = parseDomain(raw);
       return { uid: metadata.uid, hostManaged: findCondition(status, 'Ready')?.reason === 'HostManaged' };
     }),
     readDevices(client),
+    typeof residentDaemonSet === 'object' ? readResidents(client, residentDaemonSet) : undefined,
   ]);
   const published = [...(devices ?? [])].map(([node, all]) => {
     const types = (['channel', 'daemon'] as const).filter((type) => all.some((device) => isDevice(type, device)));
@@ -47,6 +50,8 @@ export async function readInstallation(session: Session): Promise<Installation> 
     devices: devices && new Map(published.filter(([, types]) => types.size > 0)),
     pluginPlacements,
     webhook,
+    residentDaemonSet,
+    residents,
     hasHostManagedDomain: domains?.some(({ hostManaged }) => hostManaged) ?? false,
     domainUIDs: domains && new Set(domains.map(({ uid }) => uid)),
   };

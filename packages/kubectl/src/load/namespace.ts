@@ -1,12 +1,12 @@
 /** Reads a job's namespace. */
 
-import { parseDomain } from '@compute-domains/api/domain';
 import type { Meta } from '@compute-domains/api/meta';
 import { DOMAINS } from '@compute-domains/api/names';
 import type { Selection } from '@compute-domains/kube/client/client';
 import { EVENTS, fieldEquals, isNewer, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import { groupBy } from '../group.ts';
 import { parseClaim, parseTemplate } from '../state/claim.ts';
+import { parseJobDomain } from '../state/domain.ts';
 import { type EventsByUID, parseEvent } from '../state/event.ts';
 import { kindOf, type Owned } from '../state/metadata.ts';
 import { namespacedResource, POD_OWNERS, type PodOwner, parsePodOwner } from '../state/owner.ts';
@@ -27,7 +27,7 @@ export async function readNamespace(reader: Reader, namespace: string, kind: str
     listDra(reader, 'ResourceClaimTemplate', { namespace }, parseTemplate),
     readEvents(reader, [{ namespace }]),
   ]);
-  const domains = await listIfAllowed(reader, { resource: DOMAINS, namespace }, parseDomain);
+  const domains = await listIfAllowed(reader, { resource: DOMAINS, namespace }, parseJobDomain);
   return { namespace, domains, pods, ...owners, claims, templates, events };
 }
 

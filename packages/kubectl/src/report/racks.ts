@@ -1,5 +1,5 @@
 /** What `racks` prints: every NVLink partition, and who uses each of its nodes. The document is API, as the others are. */
-import { DOMAIN_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { type NodeReason, nodeStateOf, type PeerReason } from '@compute-domains/api/reasons';
 import type { NodeRestart } from '@compute-domains/api/restarts';
 import type { NodeRoom, RoomReason } from '@compute-domains/api/room';
@@ -89,10 +89,10 @@ function racksOf(fleet: Extras, domains: readonly DomainState[], now: Date): Rac
   const since = now.getTime() - RECENT_HOURS * 3_600_000;
 
   const describe = ({ node, usesGpus, isFree, problems: ofRoom }: NodeRoom): RackNode => {
-    const { name, labels, restarts } = node;
+    const { name, labels, restarts, hint } = node;
     // The scheduler gives the channel away a moment before the kubelet plugin labels the node.
     const heldBy = claimed.get(name) ?? labels[DOMAIN_LABEL];
-    const warmFor = isGone(labels[HINT_LABEL]) ? undefined : labels[HINT_LABEL];
+    const warmFor = hint && hint.keepWarmMs > 0 && !isGone(hint.domainUID) ? hint.domainUID : undefined;
     const state = heldBy ? 'Held' : usesGpus ? 'Busy' : warmFor ? 'Warm' : 'Free';
     const uid = state === 'Warm' ? warmFor : heldBy;
     const domain = byUID.get(uid ?? '');

@@ -32,6 +32,8 @@ export interface ControllerLease extends Named {
 export interface Controllers {
   readonly deployments: readonly ControllerDeployment[];
   readonly leases: readonly ControllerLease[];
+  /** They wait for a lease that never ends, so they are in neither list above. */
+  readonly parked?: readonly ControllerDeployment[];
   /** Whether Deployments and leases could be read wherever a controller might be. */
   readonly exhaustive: boolean;
 }

@@ -2,12 +2,14 @@
 import { type ChannelClaim, countPendingPods } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { DomainDaemonSet } from '@compute-domains/api/daemon-set';
-import { type ComputeDomain, findCondition } from '@compute-domains/api/domain';
+import { type ComputeDomain, findCondition, parseDomain } from '@compute-domains/api/domain';
+import type { Hint } from '@compute-domains/api/hint';
 import { findSuspects, type Suspect } from '@compute-domains/api/link-suspects';
 import type { Meta } from '@compute-domains/api/meta';
 import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { PEER_REASONS } from '@compute-domains/api/reasons';
+import { isHolder, type ResidentDaemonSet } from '@compute-domains/api/resident';
 import { type DomainRestart, MAX_RESTART_RECORDS } from '@compute-domains/api/restarts';
 import type { RosterNode } from '@compute-domains/api/roster';
 import { compareText } from '@compute-domains/api/text';
@@ -21,16 +23,20 @@ import { membershipOf } from './membership.ts';
 /** A part is undefined when it was not read, which is not the same as empty. */
 export interface DomainObjects {
   readonly domain: ComputeDomain;
+  /** Only an adopted domain has one of its own. */
   readonly daemonSets?: readonly DomainDaemonSet[] | undefined;
+  readonly residentDaemonSet?: ResidentDaemonSet | 'missing' | undefined;
+  /** The resident daemons on those of its nodes where none serves it. */
+  readonly standby?: readonly DaemonPod[] | undefined;
   readonly cliques?: readonly Clique[] | undefined;
   readonly pods?: readonly DaemonPod[] | undefined;
   readonly labelledNodes?: readonly string[] | undefined;
-  /** The nodes that have its hint and no other domain's label. */
-  readonly hintedNodes?: readonly string[] | undefined;
+  /** Its hints, by the names of the nodes that have no other domain's label. */
+  readonly hints?: ReadonlyMap<string, Hint | undefined> | undefined;
   readonly claims?: readonly ChannelClaim[] | undefined;
   /** What its nodes remember. NVIDIA's CRD has no place for restarts in the status. */
   readonly nodeRestarts?: readonly DomainRestart[] | undefined;
-  /** Why its DaemonSet could not create a pod, unless it has created one since. */
+  /** Why its daemons' DaemonSet could not create a pod, unless it has created one since. */
   readonly refusal?: string | undefined;
   /** Whatever has the name of the domain's workload template. */
   readonly template?: Meta | 'missing' | undefined;
@@ -62,7 +68,7 @@ export function statusOnly(domain: ComputeDomain): DomainObjects {
 export function domainStateOf(objects: DomainObjects, minNodes = 0): DomainState {
   // The hosts' own IMEX has no daemon pods, so a labelled node without one is no fault.
   const membership = membershipOf(isHostManaged(objects) ? { ...objects, labelledNodes: [], claims: [] } : objects);
-  const { domain, claims, nodeRestarts = [], cliques, pods, labelledNodes, hintedNodes, events } = objects;
+  const { domain, claims, nodeRestarts = [], cliques, pods, labelledNodes, hints, events } = objects;
   const { namespace = '', name, uid, creationTimestamp = null, annotations } = domain.metadata;
   const { counts, source, roster } = membership;
   const links = source === 'status' ? findCondition(domain.status, 'PeerLinksDegraded') : judgePeerLinks(roster);
@@ -74,7 +80,7 @@ export function domainStateOf(objects: DomainObjects, minNodes = 0): DomainState
     expectedNodes: Math.max(counts.expectedNodes, minNodes),
     source,
     owner: annotations?.[OWNER_ANNOTATION] ?? null,
-    warmNodes: roster.filter(({ warm }) => warm).length || (hintedNodes ? 0 : (domain.status?.warmNodes ?? 0)),
+    warmNodes: roster.filter(({ warm }) => warm).length || (hints ? 0 : (domain.status?.warmNodes ?? 0)),
     pendingPods: claims ? countPendingPods(claims) : (domain.status?.pendingPods ?? null),
     linkFault: PEER_REASONS.find((reason) => reason === links?.reason && reason !== 'PeerLinksUnknown') ?? null,
     daemonsOutdated: findCondition(domain.status, 'DaemonSetOutdated') !== undefined,
@@ -97,7 +103,9 @@ export function domainStateOf(objects: DomainObjects, minNodes = 0): DomainState
   };
 }
 
-function reportNode({ name, row, pod, problem, peerProblem, advice, warm, leaving }: RosterNode): NodeReport {
+function reportNode(node: RosterNode): NodeReport {
+  const { name, row, problem, peerProblem, advice, warm, leaving } = node;
+  const pod = node.pod ?? node.standby;
   return {
     name,
     status: row?.status ?? 'Joining',
@@ -112,4 +120,18 @@ function reportNode({ name, row, pod, problem, peerProblem, advice, warm, leavin
     ipAddress: row?.ipAddress ?? pod?.ip ?? null,
     pod: pod ? { namespace: pod.metadata.namespace ?? '', name: pod.metadata.name } : null,
   };
+}
+
+/** Undefined for the domain that only holds the resident daemons' claims. */
+export function parseJobDomain(raw: unknown): ComputeDomain | undefined {
+  const domain = parseDomain(raw);
+  return isHolder(domain) ? undefined : domain;
+}
+
+/** The DaemonSet that makes the domain's daemon pods. */
+export function daemonSetOf({
+  daemonSets,
+  residentDaemonSet,
+}: Pick<DomainObjects, 'daemonSets' | 'residentDaemonSet'>): Meta | undefined {
+  return (daemonSets?.[0] ?? (residentDaemonSet === 'missing' ? undefined : residentDaemonSet))?.metadata;
 }

@@ -1,5 +1,7 @@
 import type { CrdFlavor } from '@compute-domains/api/domain';
 import type { Placement } from '@compute-domains/api/placement';
+import type { DaemonPod } from '@compute-domains/api/pod';
+import type { ResidentDaemonSet } from '@compute-domains/api/resident';
 import type { Node } from '@compute-domains/api/room';
 import type { Controllers } from './controllers.ts';
 import type { Webhook } from './webhook.ts';
@@ -17,6 +19,8 @@ export interface Installation {
   readonly devices: ReadonlyMap<string, ReadonlySet<string>> | undefined;
   /** One for each DaemonSet of NVIDIA's kubelet plugin. */
   readonly pluginPlacements: readonly Placement[] | undefined;
+  readonly residentDaemonSet: ResidentDaemonSet | 'missing' | undefined;
+  readonly residents: readonly DaemonPod[] | undefined;
   readonly hasHostManagedDomain: boolean;
   readonly domainUIDs: ReadonlySet<string> | undefined;
   readonly webhook: Webhook;

@@ -1,4 +1,4 @@
-import { domainOfTemplate } from '@compute-domains/api/children';
+import { domainOfTemplate, whyPreClique } from '@compute-domains/api/children';
 import { findCondition } from '@compute-domains/api/domain';
 import { findHindrance, nameTakenMessage } from '@compute-domains/api/hindrance';
 import { isTerminating } from '@compute-domains/api/meta';
@@ -75,12 +75,15 @@ function hindranceIn(objects: DomainObjects): Verdict | undefined {
 
   const templateName = `ResourceClaimTemplate ${namespace}/${domain.spec?.channel.resourceClaimTemplate.name}`;
   let obstacle = meaningOf(word?.reason)?.about === 'children' ? word : undefined;
+  const preClique = whyPreClique(daemonSets ?? []);
+  if (preClique) obstacle = { reason: 'UnsupportedDaemons', message: preClique };
   if (typeof template === 'object' && domainOfTemplate({ metadata: template }) !== uid) {
     obstacle = { reason: 'TemplateNameConflict', message: nameTakenMessage(templateName) };
   }
   const missing: string[] = [];
   if (template === 'missing' || template?.deletionTimestamp) missing.push(templateName);
-  else if (daemonSets?.every(isTerminating) && !isHostManaged(objects)) missing.push('its DaemonSet');
+  else if (hasNoDaemonSet(objects) && !objects.pods?.length && !isHostManaged(objects))
+    missing.push("the daemons' DaemonSet");
   const hold = teardownHold(domain, objects.claims ?? [], false);
   const heldBy = hold ? describeHold(hold) : `it is held by ${firstFew(finalizers)}`;
   // Without a status no controller has come to the domain yet, and that says more than which child is missing.
@@ -98,11 +101,15 @@ function controllersWord({ domain, events }: DomainObjects): Verdict | undefined
 
 /** NVIDIA's CRD stores no reason, but in no other mode is a domain Ready without a DaemonSet. */
 export function isHostManaged(objects: DomainObjects): boolean {
-  const { domain, daemonSets } = objects;
+  const { domain } = objects;
   const word = controllersWord(objects);
   if (word) return word.reason === 'HostManaged';
   if (domain.status?.status !== 'Ready' || domain.status.nodes?.length) return false;
-  return daemonSets?.length === 0;
+  return hasNoDaemonSet(objects);
+}
+
+function hasNoDaemonSet({ daemonSets, residentDaemonSet }: DomainObjects): boolean {
+  return residentDaemonSet === 'missing' && daemonSets?.every(isTerminating) === true;
 }
 
 function ready({ reason, message }: Omit<Judgement, 'status'>): Judgement {

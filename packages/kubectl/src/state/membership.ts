@@ -2,7 +2,16 @@ import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import { type ComputeDomain, findCondition, type StatusNode } from '@compute-domains/api/domain';
 import { MAX_NODES_LIMIT } from '@compute-domains/api/names';
-import { adviceOf, buildRoster, entryProblem, peerProblemOf, type RosterNode } from '@compute-domains/api/roster';
+import { peerSettingsOf } from '@compute-domains/api/peer-settings';
+import {
+  adviceOf,
+  buildRoster,
+  entryProblem,
+  newest,
+  peerProblemOf,
+  podsByNode,
+  type RosterNode,
+} from '@compute-domains/api/roster';
 import { compareText } from '@compute-domains/api/text';
 import { countNodes, type NodeCounts } from '@compute-domains/api/verdict';
 import type { Source } from '../documents.ts';
@@ -19,13 +28,14 @@ export interface Membership {
 
 /** The nodes of a domain, from the best source that the user may read. */
 export function membershipOf(objects: DomainObjects): Membership {
-  const { domain, daemonSets, cliques, pods, labelledNodes, hintedNodes, claims, refusal } = objects;
+  const { domain, daemonSets, cliques, pods, labelledNodes, hints, claims, refusal } = objects;
   const { status } = domain;
   const rows = status?.nodes ?? [];
   const numNodes = domain.spec?.numNodes ?? 0;
-  const maxNodes = daemonSets?.[0]?.maxNodes;
+  const maxNodes = daemonSets?.[0]?.maxNodes ?? cliques?.map(peerSettingsOf).find(Boolean)?.maxNodes;
+  const standby = podsByNode(objects.standby ?? []);
   const from = (source: Source, nodes: readonly RosterNode[]): Membership => {
-    const roster = source === 'daemons' && hintedNodes ? nodes : withWarmNodes(nodes, objects);
+    const roster = source === 'daemons' && hints ? nodes : withWarmNodes(nodes, objects);
     return { source, roster, counts: countNodes(roster, numNodes), complete: true, maxNodes };
   };
   if (cliques && pods) {
@@ -33,10 +43,11 @@ export function membershipOf(objects: DomainObjects): Membership {
       cliques,
       pods,
       labelledNodes: labelledNodes ?? [],
-      hints: hintedNodes && new Map(hintedNodes.map((name) => [name, { keepWarmMs: 1 }])),
+      hints,
+      residentOn: (name) => newest(standby.get(name) ?? []),
       claimedNodes: claims && claimedNodesOf(claims),
       refusal: refusal === undefined ? undefined : { message: refusal },
-      // Without the DaemonSet, a guess that is too low would put sound entries in the wrong.
+      // A guess that is too low would put sound entries in the wrong.
       maxNodes: maxNodes ?? MAX_NODES_LIMIT,
     });
     return from('daemons', roster);

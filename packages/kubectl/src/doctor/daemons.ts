@@ -1,0 +1,108 @@
+/** Whether every GPU node has its daemon, and which nodes an upgrade has not reached. */
+
+import { DOMAIN_LABEL, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
+import { nodeUseOf } from '@compute-domains/api/node-use';
+import { type DaemonPod, isSilent } from '@compute-domains/api/pod';
+import type { ResidentDaemonSet } from '@compute-domains/api/resident';
+import type { Node } from '@compute-domains/api/room';
+import { countOf, firstFew } from '@compute-domains/api/text';
+import { groupBy } from '../group.ts';
+import type { Installation } from '../state/installation.ts';
+import type { Outcome } from './outcome.ts';
+
+const UNSEEN: Outcome = ['Unknown', "you may not list the DaemonSets and pods of the driver's namespace"];
+
+export function checkDaemons({ residentDaemonSet: set, residents }: Installation, isHostManaged: boolean): Outcome {
+  if (set === 'missing' || (!set && isHostManaged)) {
+    if (isHostManaged) return ['Pass', 'none are needed, since the hosts run IMEX'];
+    const nextStep = "That is right only under NVIDIA's controller. This project's creates it, or logs why it cannot.";
+    return ['Warn', `there is no DaemonSet ${RESIDENT_DAEMON_SET}`, nextStep];
+  }
+  if (!set || !residents) return UNSEEN;
+  const pods = residents.filter(({ finished }) => !finished);
+  if (set.isRolledBack) {
+    const serving = pods.filter(({ domainUID }) => domainUID !== undefined);
+    return [
+      'Warn',
+      `rolled back: ${countOf(serving.length, 'daemon')} left with a job`,
+      'Uninstall once none is left.',
+    ];
+  }
+  const blocked = pods.filter((pod) => pod.blocked);
+  if (blocked[0]?.blocked) {
+    const message = `no daemon runs on ${nodesOf(blocked)}; on ${blocked[0].nodeName}: ${blocked[0].blocked.message}`;
+    return ['Fail', message, 'No pod of a domain can start there. See why.', describePod(blocked[0])];
+  }
+  const lacking = (set.desiredPods ?? 0) - pods.length;
+  if (lacking > 0) {
+    const nextStep = "If it stays so, the DaemonSet's events say why it cannot create the pod.";
+    return [
+      pods.length === 0 ? 'Fail' : 'Warn',
+      `no daemon pod on ${countOf(lacking, 'node')}`,
+      nextStep,
+      describeSet(set),
+    ];
+  }
+  // The readiness of a daemon that serves a domain is its IMEX's, and `why` explains that.
+  const unready = pods.filter((pod) => !pod.ready && pod.domainUID === undefined);
+  if (unready[0]) {
+    const nextStep = 'If it stays so, check that the node is up.';
+    return ['Warn', `the daemon is not ready on ${nodesOf(unready)}`, nextStep, describePod(unready[0])];
+  }
+  if (pods.length > 0) return ['Pass', `one on each of ${countOf(pods.length, 'node')}`];
+  const nextStep =
+    "A node gets one with its first job, which starts later for it. The chart's daemon.nodeSelector chooses nodes.";
+  return ['Warn', 'no node is chosen for a daemon', nextStep, describeSet(set)];
+}
+
+export function checkDaemonUpgrade({ residentDaemonSet: set, residents, nodes }: Installation): Outcome {
+  if (set === 'missing') return ['Pass', 'there are no resident daemons'];
+  if (!set || !residents) return UNSEEN;
+  const pods = residents.filter(({ finished, terminating }) => !finished && !terminating);
+  const behind = pods.filter(({ templateHash }) => templateHash !== set.templateHash);
+  const { length: adopted } = set.adoptedDomains;
+  const notes =
+    adopted > 0 ? [`${countOf(adopted, 'adopted domain')} with daemons of their own, until their jobs end`] : [];
+  if (set.isRolledBack || behind.length + adopted === 0) return ['Pass', 'no daemon waits for an upgrade'];
+  const nodesByName = new Map(nodes?.map((node) => [node.name, node]));
+  const current = pods.filter(({ templateHash }) => templateHash === set.templateHash);
+  const failed = current.some(({ ready }) => ready) ? undefined : current.find(({ blocked }) => blocked);
+  const whyIdle = failed ? 'held, since no new daemon runs' : 'idle, and next in turn';
+  const groups = groupBy(behind, (pod) => whyBehind(pod, nodesByName.get(pod.nodeName)) ?? whyIdle);
+  const message = `behind: ${[...[...groups].map(([why, some]) => `${nodesOf(some)} ${why}`), ...notes].join('; ')}`;
+  if (!failed)
+    return ['Warn', message, 'Nothing to do: a busy node follows after its job, and an idle one in its turn.'];
+  return [
+    'Fail',
+    message,
+    'See why the new daemon does not run. Correct the chart, or roll it back.',
+    describePod(failed),
+  ];
+}
+
+/** Undefined when nothing on its node holds it. */
+function whyBehind(pod: DaemonPod, node: Node | undefined): string | undefined {
+  if (isSilent(pod)) return 'not reporting';
+  const hint = node?.hint;
+  const { state } = nodeUseOf({
+    // Without the Node, a daemon that serves a domain is taken to have a job.
+    labelledFor: node ? node.labels[DOMAIN_LABEL] : pod.domainUID,
+    claimedFor: hint?.inUse ? hint.domainUID : undefined,
+    daemonServes: pod.domainUID,
+    hint,
+  });
+  if (state === 'idle' || state === 'leaving') return undefined;
+  return `${state === 'warm' ? 'kept warm for' : 'in use by'} ${pod.assignment?.domain || hint?.domain || 'a domain'}`;
+}
+
+function nodesOf(pods: readonly DaemonPod[]): string {
+  return `${countOf(pods.length, 'node')} (${firstFew(pods.map(({ nodeName }) => nodeName))})`;
+}
+
+function describePod({ metadata: { namespace = '', name } }: DaemonPod): string[] {
+  return ['describe', '-n', namespace, `pod/${name}`];
+}
+
+function describeSet({ metadata: { namespace = '', name } }: ResidentDaemonSet): string[] {
+  return ['describe', '-n', namespace, `daemonset/${name}`];
+}
