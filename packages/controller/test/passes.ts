@@ -31,15 +31,16 @@ export function node(n: number, labels: Partial<LabelledNode> = { domainUID: DOM
   return frozen({ metadata, domainUID: undefined, hintUID: undefined, ...labels });
 }
 
-/** A node with the hint of a domain that is kept warm. */
-export function hinted(n: number): LabelledNode {
-  const hint = { domainUID: DOMAIN_UID, domain: 'team/training', inUse: false, keepWarmMs: 60_000 };
+/** A node with the hint of a domain that uses it, or else is kept warm. */
+export function hinted(n: number, inUse = false): LabelledNode {
+  const hint = { domainUID: DOMAIN_UID, domain: 'team/training', inUse, keepWarmMs: inUse ? 0 : 60_000 };
   return node(n, { hintUID: DOMAIN_UID, hint });
 }
 
-/** Nodes with a claim, a label and a Ready daemon each. */
-export function running(...nodes: number[]): Pick<DomainView, 'claims' | 'nodes' | 'pods' | 'cliques'> {
+/** Nodes with a claim, a label, a hint and a Ready daemon each. */
+export function running(...nodes: number[]): Pick<DomainView, 'claims' | 'nodes' | 'hintedNodes' | 'pods' | 'cliques'> {
   return {
+    hintedNodes: nodes.map((n) => hinted(n, true)),
     claims: nodes.map((n) => claim(n)),
     nodes: nodes.map((n) => node(n)),
     pods: nodes.map((n) => resident(n)),

@@ -46,6 +46,16 @@ describe('a job', () => {
     expect(leader.warnings).toEqual([]);
   });
 
+  test('is listed Ready on a node only once the hint holds its daemon there, and stays so if the hint is lost', () => {
+    const leader = new Leader();
+    const statuses = [[], [hinted(0)], [hinted(0, true)], []].map((hintedNodes) => {
+      leader.pass({ ...running(0), hintedNodes });
+      return leader.status.nodes[0].status;
+    });
+    expect(statuses).toEqual(['NotReady', 'NotReady', 'Ready', 'Ready']);
+    expect(leader.warnings).toEqual([]);
+  });
+
   test('that loses its label and keeps its claim is waited for again', () => {
     const leader = new Leader();
     leader.pass(running(0));
@@ -184,7 +194,7 @@ describe('a warm node', () => {
       expect([leader.pass({ ...warm, hintedNodes }), leader.status.warmNodes]).toEqual(['NoNodesJoined', 0]);
       leader.now += 60_000;
     }
-    expect(leader.pass({ ...warm, claims: [claim(0)] })).toBe('AllNodesReady');
+    expect(leader.pass({ ...warm, claims: [claim(0)], hintedNodes: [hinted(0, true)] })).toBe('AllNodesReady');
   });
 
   test.each([

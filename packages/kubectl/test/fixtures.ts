@@ -42,7 +42,7 @@ export function seen({ size = 2, slots = 18, numNodes = size, entries = {}, stat
   }));
   const nodes = daemons.map((entry) => ({ ...entry, name: entry.nodeName, status: 'Ready' }));
   const annotations = {
-    [PEER_SETTINGS_ANNOTATION]: JSON.stringify({ maxNodes: slots, nameFormat: 'daemon-%d', overrides: {} }),
+    [PEER_SETTINGS_ANNOTATION]: JSON.stringify({ maxNodes: slots, dnsNameFormat: 'plain', overrides: '' }),
   };
   return {
     domain: parseDomain({

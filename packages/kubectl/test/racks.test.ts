@@ -1,4 +1,4 @@
-import { DOMAIN_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import { widthOf } from '../src/render/layout.ts';
 import { drawRacks } from '../src/render/racks.ts';
@@ -16,7 +16,7 @@ const domain = (name, owner = null, daemon = undefined, suspects = []) => ({
 });
 const DOMAINS = [domain('train', 'Job/train'), domain('serve')];
 const held = (name) => ({ labels: { [DOMAIN_LABEL]: `uid-${name}` } });
-const warm = (name) => ({ labels: { [HINT_LABEL]: `uid-${name}` } });
+const warm = (name) => ({ hint: { domainUID: `uid-${name}`, keepWarmMs: 1 } });
 const crashed = (time) => ({ restarts: [{ time, domain: 'team/old', cause: 'killed by SIGSEGV' }] });
 
 /** `changes` overrides nodes by their number. */

@@ -46,8 +46,17 @@ describe('the verdict', () => {
     ['there is no status', seen({ status: null }), 'NotReady StatusMissing'],
     ['neither pods nor a controller vouch', seen({ pods: undefined, controller: DOWN }), 'Unknown ControllerDown'],
     ['only cliques show a failure', seen({ pods: undefined, entries: { 0: exited() } }), 'NotReady NodesNotReady'],
-    ['there is no DaemonSet in host mode', seen({ size: 0, numNodes: 4, daemonSets: [] }), 'Ready HostManaged'],
-    ['the DaemonSet is yet to come', seen({ size: 0, status: NOT_READY, daemonSets: [] }), 'NotReady Provisioning'],
+    [
+      'there is no DaemonSet in host mode',
+      seen({ size: 0, numNodes: 4, residentDaemonSet: 'missing' }),
+      'Ready HostManaged',
+    ],
+    ['an empty domain waits for no node', seen({ size: 0 }), 'Ready NoNodesRequired'],
+    [
+      'the DaemonSet is yet to come',
+      seen({ size: 0, status: NOT_READY, residentDaemonSet: 'missing' }),
+      'NotReady Provisioning',
+    ],
     [
       'an event has the reason that a stock status lacks',
       byTenant(seen({ status: NOT_READY, events: [event('AllNodesReady'), event('CliqueFull')] })),

@@ -478,7 +478,7 @@ test('a tenant learns what their own pods hold, and is told what they cannot see
 });
 
 test('with the hosts running IMEX, a pod waits for no daemon and no label', () => {
-  const daemons = { daemonSets: [], status: { conditions: [condition('HostManaged')] } };
+  const daemons = { residentDaemonSet: 'missing', status: { conditions: [condition('HostManaged')] } };
   const { causes } = why({ pods: held.pods, daemons, nodes: [node('node-0', { domain: 'uid-dead' })] });
   expect(causes.map(({ reason }) => reason)).toEqual(['PodStarting']);
 });

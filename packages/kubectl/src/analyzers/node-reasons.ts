@@ -37,7 +37,7 @@ const REASONS: Readonly<Record<NodeReason, Meaning>> = {
   DaemonImagePullFailed: [
     'fault',
     "The node cannot pull the daemon's image.",
-    "Correct the image name, the pull secret or the node's path to the registry. A pod that exists keeps its image.",
+    "Correct the image name, the pull secret or the node's path to the registry.",
   ],
   DaemonPodFailing: [
     'fault',
@@ -47,7 +47,7 @@ const REASONS: Readonly<Record<NodeReason, Meaning>> = {
   CliqueFull: [
     'fault',
     'More nodes of one rack want to join than a clique has slots.',
-    'Place fewer nodes in this clique, or raise imex.maxNodesPerClique and create the domain again.',
+    'Place fewer nodes in this clique, or raise imex.maxNodesPerClique and start the job again.',
   ],
   IMEXNotReady: [
     'wait',
