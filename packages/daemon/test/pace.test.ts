@@ -1,20 +1,32 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
-import { afterSilence, crowdedPace, firstPace, learnLatency, silenceEndsAt } from '../src/membership/pacing.ts';
+import {
+  afterChange,
+  afterSilence,
+  crowdedPace,
+  firstPace,
+  learnLatency,
+  silenceEndsAt,
+} from '../src/membership/pacing.ts';
 
 const random = fc.nat(999).map((n) => n / 1000);
 const conditions = fc.record({
   now: fc.nat(1e6),
-  freeSlots: fc.integer({ min: 2, max: 1024 }),
+  contenders: fc.integer({ min: 2, max: 1024 }),
   latencyMs: fc.integer({ min: 1, max: 1000 }),
   random,
 });
 
 test('a lone joiner waits less than it would in a large crowd', () => {
-  const large = { now: 0, freeSlots: 144, latencyMs: 20, random: 0.9 };
+  const large = { now: 0, contenders: 144, latencyMs: 20, random: 0.9 };
   expect(firstPace(undefined, large).at).toBeLessThan(crowdedPace(large).at / 10);
 });
+
+test('a daemon whose last rival has joined does not wait for its turn', () =>
+  holds(conditions, (given) => {
+    expect(afterChange(crowdedPace(given), { ...given, contenders: 1 }).at).toBe(given.now);
+  }));
 
 test('silence never lengthens a wait, and keeps rivals in their order', () =>
   holds(fc.tuple(conditions, random), ([given, other]) => {

@@ -1,8 +1,13 @@
-import type { Clique } from '@compute-domains/api/clique';
+import { type Clique, isOwnedBy } from '@compute-domains/api/clique';
+import { metaSchema } from '@compute-domains/api/meta';
+import { CLIQUE_LABEL, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { isStale } from '@compute-domains/kube/client/api-error';
+import { PODS } from '@compute-domains/kube/client/resource';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { WriteBackoff } from '@compute-domains/kube/runtime/write-backoff';
+import { messageOf } from '@compute-domains/service/errors';
 import { Wakeup } from '@compute-domains/service/wakeup';
+import * as v from 'valibot';
 import type { MembershipContext } from './context.ts';
 import type { EntryWriter } from './entry-writer.ts';
 import { nodeEntry } from './identity.ts';
@@ -22,6 +27,7 @@ import { afterTaking, type Rival } from './rival.ts';
 import { claimIndex } from './writes.ts';
 
 const CLAIM = { subject: 'join the clique' };
+const podSchema = v.object({ metadata: metaSchema });
 
 /** Wins this daemon an entry and an index, and wins them back whenever they are lost. */
 export class Joiner {
@@ -32,6 +38,8 @@ export class Joiner {
   readonly #backoff: WriteBackoff;
   #latencyMs = INITIAL_LATENCY_MS;
   #labelMs = 0;
+  /** The UIDs of the clique's other daemon pods, if this join has listed them. */
+  #peerPods: readonly string[] | undefined;
   #rival: Rival | undefined;
   /** The other pod's address that the node's entry had during this join, and whether IMEX was running then. */
   #takingFrom: { readonly address: string; readonly imexRuns: boolean } | undefined;
@@ -89,6 +97,8 @@ export class Joiner {
     /** The version that the last claim was made from, if that claim lost. */
     let lost: { from: Clique | undefined } | undefined;
     let waitingAs: string | undefined;
+    let hasListedPeers = false;
+    this.#peerPods = undefined;
     while (!signal.aborted) {
       const plan = currentPlan();
       if (plan?.kind === 'member') return log.info('joined the clique', { index: plan.index });
@@ -108,6 +118,9 @@ export class Joiner {
       if (heldMs > 0) {
         pace = undefined;
         await this.wakeup.wait(heldMs, signal);
+      } else if (pace.crowded && !hasListedPeers && inputs.now < pace.at) {
+        this.#peerPods = await this.#listPeerPods(signal);
+        [hasListedPeers, pace] = [true, crowdedPace(this.#inputs())];
       } else if (inputs.now < pace.at) {
         await this.wakeup.wait(Math.min(pace.at, silenceEndsAt(pace, inputs)) - inputs.now, signal);
       } else if (lost && lost.from === seen) {
@@ -116,6 +129,8 @@ export class Joiner {
         if (lost.from === watch.clique) throw new Error('a claim made from the current clique was turned down');
       } else {
         lost = (await this.#claim(signal)) === 'lost' ? { from: seen } : undefined;
+        // The winner may have arrived since the list, and others with it.
+        if (lost) [hasListedPeers, this.#peerPods] = [false, undefined];
         pace = lost ? crowdedPace(this.#inputs()) : pace;
       }
     }
@@ -149,9 +164,30 @@ export class Joiner {
     }
   }
 
+  /**
+   * Every daemon labels its pod before it claims an index, so the pods show how large a crowd is. Without that, a job of two
+   * nodes would wait as if it filled the rack. The answer only sets the pace, so a failure is not worth a retry.
+   */
+  async #listPeerPods(signal: AbortSignal): Promise<string[] | undefined> {
+    const { self, client, log } = this.#context;
+    const labelSelector = `${DOMAIN_LABEL}=${self.domainUID},${CLIQUE_LABEL}=${self.cliqueID}`;
+    const selection = { resource: PODS, namespace: self.podNamespace, labelSelector, metadataOnly: true };
+    try {
+      const { items } = await client.list(selection, (raw) => v.parse(podSchema, raw).metadata.uid, { signal });
+      return items.filter((uid) => uid !== self.podUID);
+    } catch (error) {
+      log.debug("cannot list the clique's pods; assuming a rival for each free slot", { error: messageOf(error) });
+      return undefined;
+    }
+  }
+
   #inputs(): PacingInputs {
     const { clock, random, self, watch } = this.#context;
-    const freeSlots = Math.max(1, self.maxNodes - (watch.clique?.daemons.length ?? 0));
-    return { now: clock.now(), freeSlots, latencyMs: this.#latencyMs, random: random() };
+    const { clique } = watch;
+    const freeSlots = Math.max(1, self.maxNodes - (clique?.daemons.length ?? 0));
+    // A claim makes its pod an owner of the clique.
+    const rivals = this.#peerPods?.filter((uid) => !clique || !isOwnedBy(clique, uid)).length ?? Infinity;
+    const contenders = Math.min(freeSlots, rivals + 1);
+    return { now: clock.now(), contenders, latencyMs: this.#latencyMs, random: random() };
   }
 }

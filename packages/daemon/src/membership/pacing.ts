@@ -15,8 +15,8 @@ export interface Pace {
 
 export interface PacingInputs {
   readonly now: number;
-  /** The most rivals that there can be. */
-  readonly freeSlots: number;
+  /** How many daemons may be waiting for an index, this one included. */
+  readonly contenders: number;
   /** How long a write takes. Two claims closer together than this collide. */
   readonly latencyMs: number;
   readonly random: number;
@@ -26,12 +26,12 @@ export interface PacingInputs {
 const LISTEN_MS = 30;
 /** Turns are this many write latencies apart on average. Three would save hardly any writes, and slow a lone clique. */
 const TURN_LATENCIES = 2;
-/** So many turns without a write mean that there are fewer rivals than free slots. */
+/** So many turns without a write mean that there are fewer rivals than was thought. */
 const QUIET_TURNS = 3;
 export const INITIAL_LATENCY_MS = 12;
 const MAX_LATENCY_MS = 1000;
 
-/** A server that took this long over the daemon's first write is probably answering a whole rack. */
+/** A server that took this long over the daemon's first write may be answering a whole rack. */
 const BUSY_SERVER_MS = 120;
 
 export function firstPace(clique: Clique | undefined, inputs: PacingInputs, firstWriteMs = 0): Pace {
@@ -40,7 +40,7 @@ export function firstPace(clique: Clique | undefined, inputs: PacingInputs, firs
     ({ status, reason = 'IMEXStarting' }) => status !== 'Ready' && reason === 'IMEXStarting',
   );
   if (starting || firstWriteMs > BUSY_SERVER_MS) return crowdedPace(inputs);
-  return { at: now + (inputs.freeSlots > 1 ? random * LISTEN_MS : 0), crowded: false, heardAt: now };
+  return { at: now + (inputs.contenders > 1 ? random * LISTEN_MS : 0), crowded: false, heardAt: now };
 }
 
 /** A random turn in a window with room for every possible rival. */
@@ -49,11 +49,11 @@ export function crowdedPace(inputs: PacingInputs): Pace {
   return { at: now + random * windowMs(inputs), crowded: true, heardAt: now };
 }
 
-function windowMs({ freeSlots, latencyMs }: PacingInputs): number {
-  return (freeSlots - 0.5) * TURN_LATENCIES * latencyMs;
+function windowMs({ contenders, latencyMs }: PacingInputs): number {
+  return contenders > 1 ? (contenders - 0.5) * TURN_LATENCIES * latencyMs : 0;
 }
 
-/** A turn is drawn again when the first rival shows, and when so few slots are left that it lies outside the window. */
+/** A turn is drawn again when the first rival shows, and when so few rivals are left that it lies outside the window. */
 export function afterChange(pace: Pace, inputs: PacingInputs): Pace {
   const { now } = inputs;
   return pace.crowded && pace.at - now <= windowMs(inputs) ? { ...pace, heardAt: now } : crowdedPace(inputs);
