@@ -32,7 +32,7 @@ export interface Story {
 }
 
 export function poll<T>(read: () => T): ReturnType<typeof expect.poll<T>> {
-  return expect.poll(read, { interval: 1000, timeout: 120_000 });
+  return expect.poll(() => read(), { interval: 1000, timeout: 120_000 });
 }
 
 export function useStory(options: StoryOptions): Story {
