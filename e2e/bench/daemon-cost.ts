@@ -12,6 +12,8 @@ import { type Contender, withDaemons } from './contender.ts';
 import { writesTo } from './server-counters.ts';
 import type { Session, Suite } from './suite.ts';
 
+/** For the peers to connect, and the daemon to give back the memory of its start. */
+const SETTLE_MS = 15_000;
 const TIMINGS = 10;
 
 interface Load {
@@ -52,7 +54,7 @@ async function measure(
   };
 
   if (contender.name === 'ours') {
-    await world.settle();
+    await pause(Math.min(SETTLE_MS, quietMs));
     const [cpuBefore, writesBefore] = [
       pids.map((pid) => cpuSecondsOf(pid, true)),
       await writesTo(plane, CLIQUES.plural),

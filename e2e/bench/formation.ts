@@ -43,6 +43,17 @@ const heldAtRelay: Lineup = async (world, relay, domain, nodes) => {
   return () => relay.open();
 };
 
+/** The invariants about IMEX need a proxy before each daemon, which would slow it. So its journal is read directly. */
+async function checkFormed(world: World, domain: DomainHandle, nodes: readonly SimNode[]): Promise<void> {
+  const broken = (await world.violations()).filter(({ invariant }) => invariant < 3);
+  if (broken.length > 0) throw new Error(`invariants broken: ${JSON.stringify(broken)}`);
+  for (const node of nodes) {
+    const nodeID = node.imex()?.nodeID;
+    if (node.imexRuns().length !== 1 || nodeID === undefined || nodeID !== domain.row(node)?.index)
+      throw new Error(`${node.name} is Ready without one IMEX that has run under its index throughout`);
+  }
+}
+
 /** Real daemons that have started already are released together, and form a domain. */
 async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape): Promise<Sample> {
   const { plane } = contender;
@@ -70,8 +81,7 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
     const [seconds, cpu] = [(sinceBoot() - releasedAt) / 1000, cpuSecondsOf(plane.apiServerPid) - cpuBefore];
     const writes = (await writesTo(plane, CLIQUES.plural)) - writesBefore;
 
-    const broken = contender.name === 'ours' ? (await world.violations()).filter(({ invariant }) => invariant < 5) : [];
-    if (broken.length > 0) throw new Error(`invariants broken: ${JSON.stringify(broken)}`);
+    if (contender.name === 'ours') await checkFormed(world, domain, nodes);
     const label = `${cliques} × ${size}${delayMs ? `, ${delayMs} ms added` : ''}`;
     return {
       [`Release to Ready, ${label} (s)`]: seconds,
