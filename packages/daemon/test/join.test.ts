@@ -24,3 +24,31 @@ test.each([
   await running;
   expect(warnings).toEqual(expected);
 });
+
+test.each([
+  ['no other pod waits', ['own', 'member'], true],
+  ['one other pod waits', ['own', 'member', 'rival'], true],
+  ['the rest of the rack waits', ['own', 'member', ...'abcdefghijklmnop'], false],
+  ['the pods cannot be listed', undefined, false],
+])("beside a member that is starting, when %s, a daemon's turn to join fits the crowd", async (_, pods, isSoon) => {
+  const [clock, stop] = [new PausedClock(), new AbortController()];
+  const clique = { metadata: { ownerReferences: [{ uid: 'member' }] }, daemons: [{ status: 'NotReady' }] };
+  const client = {
+    async list(_selection, parse) {
+      if (!pods) throw new Error('forbidden');
+      return { items: pods.map((uid) => parse({ metadata: { name: uid, uid, resourceVersion: '1' } })) };
+    },
+    // A claim begins with this.
+    awaitTurn: async () => stop.abort(),
+  };
+  const [self, pod] = [{ podUID: 'own', maxNodes: 18 }, { check: async () => {} }];
+  const plan = () => (stop.signal.aborted ? undefined : { kind: 'claim' });
+  const context = { self, client, clock, log: silentLogger, random: () => 0.99, watch: { clique }, pod, plan };
+  const running = new Joiner(context).run(stop.signal);
+
+  await clock.advance(50);
+  expect(stop.signal.aborted).toBe(isSoon);
+  await clock.advance(1000);
+  expect(stop.signal.aborted).toBe(true);
+  await running;
+});
