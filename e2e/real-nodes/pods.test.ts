@@ -1,7 +1,13 @@
 /** From the install to the uninstall, on three real kubelets. */
 import { rmSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL, HINT_LABEL, HOLDER_DOMAIN, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
+import {
+  DOMAIN_LABEL,
+  HINT_LABEL,
+  HOLDER_DOMAIN,
+  RESIDENT_DAEMON_SET,
+  TEMPLATE_HASH_ANNOTATION,
+} from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { DIST } from '../harness/paths.ts';
@@ -201,7 +207,10 @@ test('server-side applies to the running DaemonSet and to the domain stand, and 
 
   expect(await versions()).toEqual(settledVersions);
   expect(await controllerWrites()).toEqual(settledWrites);
-  expect((await daemonSet()).spec.template.metadata.annotations).toEqual({ team: 'vision' });
+  expect((await daemonSet()).spec.template.metadata.annotations).toEqual({
+    team: 'vision',
+    [TEMPLATE_HASH_ANNOTATION]: expect.any(String),
+  });
   expect(await domain()).toMatchObject({ metadata: { labels: { team: 'vision' } }, status: { status: 'Ready' } });
   expect(imexStarts()).toEqual(starts);
 });
