@@ -79,7 +79,9 @@ const FULL_MESH = everyNode(NODES.map((_, index) => expect.stringMatching(`^comp
 async function everything() {
   const kinds = (await kubectl('api-resources', '--verbs=list', '-o', 'name')).split('\n');
   const wanted = kinds.filter((kind) => kind && !/^(events|componentstatuses)|flowcontrol/.test(kind));
-  return (await kubectl('get', wanted.join(','), '-A', '-o', 'name')).split('\n');
+  const names = await kubectl('get', wanted.join(','), '-A', '-o', 'name');
+  // A pod of the kubelet plugin has a new name after its restart.
+  return names.replace(/^(pod\/.*-kubelet-plugin)-\w+$/gm, '$1').split('\n');
 }
 
 test('the chart installs, and its controllers run without root on a read-only file system', async () => {
