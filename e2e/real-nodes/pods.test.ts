@@ -1,7 +1,13 @@
 /** From the install to the uninstall, on three real kubelets. */
 import { rmSync } from 'node:fs';
 import path from 'node:path';
-import { DOMAIN_LABEL, HINT_LABEL, HOLDER_DOMAIN, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
+import {
+  DOMAIN_LABEL,
+  HINT_LABEL,
+  HOLDER_DOMAIN,
+  RESIDENT_DAEMON_SET,
+  TEMPLATE_HASH_ANNOTATION,
+} from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { DIST } from '../harness/paths.ts';
@@ -73,7 +79,9 @@ const FULL_MESH = everyNode(NODES.map((_, index) => expect.stringMatching(`^comp
 async function everything() {
   const kinds = (await kubectl('api-resources', '--verbs=list', '-o', 'name')).split('\n');
   const wanted = kinds.filter((kind) => kind && !/^(events|componentstatuses)|flowcontrol/.test(kind));
-  return (await kubectl('get', wanted.join(','), '-A', '-o', 'name')).split('\n');
+  const names = await kubectl('get', wanted.join(','), '-A', '-o', 'name');
+  // A pod of the kubelet plugin has a new name after its restart.
+  return names.replace(/^(pod\/.*-kubelet-plugin)-\w+$/gm, '$1').split('\n');
 }
 
 test('the chart installs, and its controllers run without root on a read-only file system', async () => {
@@ -201,7 +209,10 @@ test('server-side applies to the running DaemonSet and to the domain stand, and 
 
   expect(await versions()).toEqual(settledVersions);
   expect(await controllerWrites()).toEqual(settledWrites);
-  expect((await daemonSet()).spec.template.metadata.annotations).toEqual({ team: 'vision' });
+  expect((await daemonSet()).spec.template.metadata.annotations).toEqual({
+    team: 'vision',
+    [TEMPLATE_HASH_ANNOTATION]: expect.any(String),
+  });
   expect(await domain()).toMatchObject({ metadata: { labels: { team: 'vision' } }, status: { status: 'Ready' } });
   expect(imexStarts()).toEqual(starts);
 });
