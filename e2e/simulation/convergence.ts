@@ -58,7 +58,7 @@ function isRunning(world: World, uid: string): boolean {
 
 function isHintable(world: World, uid: string | undefined): boolean {
   if (uid === undefined || adoptedDomainsIn(world.server).includes(uid)) return false;
-  return isRunning(world, uid) && domainWith(world.server, uid)?.spec !== undefined;
+  return isRunning(world, uid);
 }
 
 /** The domain that has a job on the node. */

@@ -1,5 +1,5 @@
 /** Kubernetes' DaemonSet controller, for DaemonSets that replace no pod by themselves. */
-import { DOMAIN_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, RESIDENT_LABEL, TEMPLATE_HASH_ANNOTATION } from '@compute-domains/api/names';
 import { DAEMON_SETS, refTo } from '@compute-domains/kube/client/resource';
 import { type DaemonPod, referenceTo } from './daemon-pod.ts';
 import type { Environment } from './environment.ts';
@@ -62,11 +62,18 @@ export function syncNode(environment: Environment, site: Site): boolean {
 export function syncStatus(environment: Environment, sites: readonly Site[]): void {
   for (const daemonSet of environment.server.list(DAEMON_SETS)) {
     const pods = sites.flatMap((site) => site.pods.find((pod) => ownerOf(pod) === daemonSet.metadata.uid) ?? []);
+    const desired = sites.filter((site) => isWanted(environment, daemonSet, site)).length;
+    const ready = pods.filter(({ stored }) => stored?.status?.conditions?.[0]?.status === 'True').length;
+    const hash = daemonSet.spec?.template?.metadata?.annotations?.[TEMPLATE_HASH_ANNOTATION];
     const status = {
       observedGeneration: daemonSet.metadata.generation,
-      desiredNumberScheduled: sites.filter((site) => isWanted(environment, daemonSet, site)).length,
+      desiredNumberScheduled: desired,
       currentNumberScheduled: pods.length,
-      numberReady: pods.filter(({ stored }) => stored?.status?.conditions?.[0]?.status === 'True').length,
+      updatedNumberScheduled: pods.filter(
+        ({ stored }) => stored?.metadata.annotations?.[TEMPLATE_HASH_ANNOTATION] === hash,
+      ).length,
+      numberReady: ready,
+      numberUnavailable: Math.max(0, desired - ready),
     };
     if (!isSameJson(status, daemonSet.status)) environment.server.edit(refTo(DAEMON_SETS, daemonSet), { status });
   }
