@@ -37,6 +37,12 @@ automaticDomains:
     enabled: false
     issuerRef: {}
 
+# Keeps each job's nodes, waits and faults for `kubectl computedomain why`. Turning it off deletes the records.
+jobRecords:
+  enabled: true
+  retention: 24h
+  maxPerNamespace: 25000
+
 controller:
   replicas: 2
   logVerbosity: 2

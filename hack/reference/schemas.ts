@@ -64,14 +64,14 @@ function chartTable(): string {
   return table(['Value', 'Type', 'Default', 'Meaning'], rows);
 }
 
-function apiTable(kind: string): string {
+function apiTable(kind: string, ours = loadCrds(), nvidias = loadCrds().map(toStock)): string {
   const fieldsIn = (crds: readonly V1CustomResourceDefinition[]): Field[] => {
     const schema = crds.find(({ spec }) => spec.names.kind === kind)?.spec.versions[0]?.schema;
     if (!schema?.openAPIV3Schema) throw new Error(`no CRD describes ${kind}`);
     return fieldsOf(schema.openAPIV3Schema as Schema).filter(({ name }) => !ENVELOPE.includes(name));
   };
-  const stock = new Set(fieldsIn(loadCrds().map(toStock)).map(({ name }) => name));
-  const rows = fieldsIn(loadCrds()).map((field) => [
+  const stock = new Set(fieldsIn(nvidias).map(({ name }) => name));
+  const rows = fieldsIn(ours).map((field) => [
     `${code(field.name)}${stock.has(field.name) ? '' : ' †'}`,
     typeOf(field.schema),
     literal(field.schema.default) || (field.required ? 'required' : ''),
@@ -81,7 +81,10 @@ function apiTable(kind: string): string {
 }
 
 export function schemaParts(): Record<string, string> {
+  // NVIDIA has no such kind, so none of its fields is marked as an addition.
+  const records = [load(readFileSync(path.join(CHART, 'files/jobrecords.yaml'), 'utf8')) as V1CustomResourceDefinition];
   return {
+    'record-fields': apiTable('JobRecord', records, records),
     'chart-values': chartTable(),
     'domain-fields': apiTable('ComputeDomain'),
     'clique-fields': apiTable('ComputeDomainClique'),

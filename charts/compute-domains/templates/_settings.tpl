@@ -38,6 +38,9 @@ Where the hosts run IMEX, no pod waits for a daemon.
   "MAX_KEEP_WARM" (toString $domains.maxKeepWarm)
   "EARLY_START" (toJson $domains.earlyStart)
   "WAKE_PODS" (include "compute-domains.wakesPods" . | default "false")
+  "JOB_RECORDS" (toJson .Values.jobRecords.enabled)
+  "JOB_RECORDS_RETENTION" .Values.jobRecords.retention
+  "JOB_RECORDS_PER_NAMESPACE" (toJson .Values.jobRecords.maxPerNamespace)
   "V" (toJson .Values.controller.logVerbosity)
   "LOGGING_FORMAT" .Values.controller.logFormat
   "HTTP_ENDPOINT" (printf ":%d" (int .Values.controller.httpPort))

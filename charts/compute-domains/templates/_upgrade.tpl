@@ -7,6 +7,7 @@ do. Every template comes here first, through "compute-domains.enabled".
 {{- range $path := list
   "enabled" "controller.hostNetwork" "daemon.maxUnavailable" "networkPolicy.ingress"
   "automaticDomains.enabled" "automaticDomains.port" "automaticDomains.certManager.enabled"
+  "jobRecords.enabled" "jobRecords.retention" "jobRecords.maxPerNamespace"
   "domains.protect" "domains.keepWarm" "domains.maxKeepWarm" "domains.earlyStart" "domains.wakePods"
 }}
 {{- $value := $.Values }}

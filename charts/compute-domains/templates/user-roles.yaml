@@ -13,6 +13,9 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains, computedomains/status, computedomaincliques]
     verbs: [get, list, watch]
+  - apiGroups: [compute-domains.resource.nvidia.com]
+    resources: [jobrecords]
+    verbs: [get, list, watch]
   # `why` follows a pod to its claims. Older Kubernetes releases leave them out of the built-in roles.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]

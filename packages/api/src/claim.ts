@@ -19,6 +19,8 @@ export interface ChannelClaim {
   readonly allocatedAt?: string | undefined;
   /** The pods that use it. A pod leaves this list once it has ended. */
   readonly pods: readonly PodReference[];
+  /** While no pod uses it, the pod that it was made for from a template. */
+  readonly ownerPod?: PodReference | undefined;
 }
 
 const requestEntries = { name: v.optional(v.string(), ''), deviceClassName: v.optional(v.string()) };
@@ -53,7 +55,11 @@ const allocatorSchema = v.object({
   fieldsV1: v.object({ 'f:status': v.object({ 'f:allocation': v.object({}) }) }),
 });
 const claimSchema = v.object({
-  metadata: v.object({ ...metaSchema.entries, managedFields: v.optional(v.array(v.unknown()), []) }),
+  metadata: v.object({
+    ...metaSchema.entries,
+    managedFields: v.optional(v.array(v.unknown()), []),
+    ownerReferences: v.optional(v.array(v.object({ kind: v.string(), name: v.string(), uid: v.string() })), []),
+  }),
   spec: claimSpecSchema,
   status: v.optional(
     v.object({
@@ -113,12 +119,15 @@ export function parseChannelClaim(raw: unknown): ChannelClaim {
   const { metadata, spec, status } = v.parse(claimSchema, raw);
   const { name, namespace, uid, resourceVersion, creationTimestamp } = metadata;
   const requirements = status.allocation?.nodeSelector?.nodeSelectorTerms.flatMap((term) => term.matchFields);
+  const owner =
+    status.reservedFor.length === 0 ? metadata.ownerReferences.find(({ kind }) => kind === 'Pod') : undefined;
   return {
     metadata: { name, namespace, uid, resourceVersion, creationTimestamp },
     domainUID: requestedDomainOf(spec, status.allocation?.devices.results),
     nodeName: requirements?.find(({ key, operator }) => key === 'metadata.name' && operator === 'In')?.values?.[0],
     allocatedAt: metadata.managedFields.find((entry) => v.is(allocatorSchema, entry))?.time,
     pods: status.reservedFor.filter(({ resource }) => resource === 'pods').map(({ name, uid }) => ({ name, uid })),
+    ownerPod: owner && { name: owner.name, uid: owner.uid },
   };
 }
 

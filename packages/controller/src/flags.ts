@@ -35,6 +35,7 @@ import {
   parseSecurityContext,
   parseTolerations,
 } from './daemon-pod-settings.ts';
+import { RECORD_FLAGS } from './records/flags.ts';
 
 const objectName = textThat(isDnsSubdomain, 'a valid object name');
 const namespaceName = textThat(isDnsLabel, 'a valid namespace');
@@ -267,6 +268,7 @@ export const CONTROLLER_FLAGS = {
     parse: positiveDuration,
   },
   ...AUTOMATIC_FLAGS,
+  ...RECORD_FLAGS,
   ...clientFlags({ qps: 200, burst: 400 }),
   ...SERVICE_FLAGS,
 } as const satisfies FlagTable;

@@ -1,6 +1,7 @@
 import { CONTROLLER_NAME } from '@compute-domains/api/names';
 import type { Client } from '@compute-domains/kube/client/client';
 import type { Resource } from '@compute-domains/kube/client/resource';
+import type { Succession } from '@compute-domains/kube/leader/election';
 import type { Reconciler } from '@compute-domains/kube/runtime/controller';
 import { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
 import { Manager } from '@compute-domains/kube/runtime/manager';
@@ -18,6 +19,7 @@ import type { ControllerSettings } from './flags.ts';
 import type { ControllerMetrics } from './metrics.ts';
 import { HintReconciler } from './nodes/hint-reconciler.ts';
 import { WakeReconciler } from './nodes/wake-reconciler.ts';
+import { RecordReconciler } from './records/reconciler.ts';
 import { RestartReconciler } from './restarts/reconciler.ts';
 import { StatusReconciler } from './status/reconciler.ts';
 import type { DomainSummary } from './status/summary.ts';
@@ -53,7 +55,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
     : undefined;
   let status: StatusReconciler | undefined;
 
-  const createReconcilers = (): Reconciler[] => {
+  const createReconcilers = (succession?: Succession): Reconciler[] => {
     const events = new EventRecorder({ ...context, component: CONTROLLER_NAME, instance: settings.podName });
     const children = new ChildrenReconciler(context, kinds);
     const daemons = new DaemonsReconciler(context, options.claimApiVersion);
@@ -68,6 +70,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       new WakeReconciler(context),
       new RestartReconciler(context, { events, metrics }),
       events,
+      ...(settings.jobRecords ? [new RecordReconciler(context, succession)] : []),
       ...(automatic ? [automatic.createReconciler(events)] : []),
     ];
   };

@@ -81,6 +81,8 @@ export class ClusterCache implements Cache {
   readonly crdChanges = new Channel();
   /** Gets the UID of each domain that is being deleted, whenever the list or the watch of the claims fails. */
   readonly claimFaults = new Channel();
+  /** Gets the UID of each domain that has claims, whenever a list or a watch fails. */
+  readonly watchFaults = new Channel();
   readonly #crd: CrdWatch;
   readonly #options: ClusterCacheOptions;
   readonly #synced: Wakeup;
@@ -93,7 +95,10 @@ export class ClusterCache implements Cache {
     this.#options = options;
     this.#synced = new Wakeup(options.clock);
     const onSync = (resource: Resource, fault: unknown): void => {
-      if (fault) options.onFault(resource, fault);
+      if (fault) {
+        options.onFault(resource, fault);
+        for (const uid of this.claims.domainUIDs()) this.watchFaults.send(uid);
+      }
       this.#synced.ring();
     };
     const watch = <T extends KubeObject>(
@@ -222,6 +227,11 @@ export class ClusterCache implements Cache {
       ...new Set([...kinds.map(({ resource }) => resource), ...this.residents.unsynced].map(({ plural }) => plural)),
     ];
     return this.#crd.synced ? waiting : [...waiting, CRDS.plural];
+  }
+
+  /** Whether changes to the jobs and their daemons reach the cache. */
+  get isWatching(): boolean {
+    return [this.claims, this.cliques, this.pods].every(({ isWatching }) => isWatching);
   }
 
   flavorOf(domain?: ComputeDomain): CrdFlavor {

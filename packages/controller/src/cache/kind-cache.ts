@@ -65,6 +65,10 @@ export class KindCache<T extends KubeObject> implements Source {
     return this.#informers.every(({ informer }) => informer.synced);
   }
 
+  get isWatching(): boolean {
+    return this.#informers.every(({ informer }) => informer.isWatching);
+  }
+
   subscribe(enqueue: (uid: string) => void): () => void {
     return this.#changes.subscribe(enqueue);
   }

@@ -22,6 +22,14 @@ export interface Term {
   readonly beforeSend: () => void;
 }
 
+/** Where a term stands among the terms of all replicas. */
+export interface Succession {
+  /** It grows by one with each change of the holder. */
+  readonly term: number;
+  /** The last renewal of the lease before this term, on its holder's clock. */
+  readonly lastRenewedAt: string | undefined;
+}
+
 export interface ElectionOptions {
   readonly client: Client;
   readonly clock: Clock;
@@ -37,6 +45,7 @@ export class Election {
   #lease: Lease | undefined;
   #changedAt = 0;
   #validUntil = 0;
+  #lastRenewedAt: string | undefined;
   #complaint: string | undefined;
 
   constructor(options: ElectionOptions) {
@@ -44,7 +53,7 @@ export class Election {
   }
 
   /** Calls `lead` for each term until shutdown, then gives the lease up once `lead` has returned. */
-  async run(lead: (term: Term) => Promise<void>, shutdown: AbortSignal): Promise<void> {
+  async run(lead: (term: Term, succession: Succession) => Promise<void>, shutdown: AbortSignal): Promise<void> {
     const { log, settings } = this.#options;
     log.info('waiting for the lease', { lease: `${settings.namespace}/${settings.name}`, identity: settings.identity });
     while (await this.#acquire(shutdown)) {
@@ -57,8 +66,9 @@ export class Election {
         term.signal.throwIfAborted();
       };
       shutdown.addEventListener('abort', end);
+      const succession = { term: this.#lease?.spec.leaseTransitions ?? 0, lastRenewedAt: this.#lastRenewedAt };
       await Promise.all([
-        lead({ signal: term.signal, beforeSend }).finally(end),
+        lead({ signal: term.signal, beforeSend }, succession).finally(end),
         this.#renew(term.signal).finally(end),
       ]);
       shutdown.removeEventListener('abort', end);
@@ -79,8 +89,11 @@ export class Election {
     const { clock, settings } = this.#options;
     // Twice a period, so that reading and claiming both fit into one period after a release.
     const pollMs = settings.retryPeriodMs / 2;
+    this.#lastRenewedAt = this.#lease?.spec.renewTime;
     const attempt = async (signal: AbortSignal): Promise<number> => {
       await this.#read(signal);
+      // A claim whose reply was lost has renewed the lease, although nobody led.
+      if (!this.#holdsLease()) this.#lastRenewedAt = this.#lease?.spec.renewTime;
       const freeInMs = msUntilFree(this.#lease, settings.identity, clock.now() - this.#changedAt);
       if (freeInMs === 0) await this.#claim(signal);
       return freeInMs;

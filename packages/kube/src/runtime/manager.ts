@@ -1,4 +1,4 @@
-import { Election, type Term } from '../leader/election.ts';
+import { Election, type Succession, type Term } from '../leader/election.ts';
 import type { LeaseSettings } from '../leader/lease.ts';
 import { Controller, type ControllerOptions, type Reconciler } from './controller.ts';
 
@@ -14,7 +14,7 @@ export interface ManagerOptions extends ControllerOptions {
   /** Undefined turns leader election off. */
   readonly lease: LeaseSettings | undefined;
   /** Called at the start of each term. */
-  readonly createReconcilers: () => readonly Reconciler[];
+  readonly createReconcilers: (succession?: Succession) => readonly Reconciler[];
 }
 
 /** Keeps the cache warm, leader or not, so that a takeover costs no list. It runs the controllers while it leads. */
@@ -40,13 +40,17 @@ export class Manager {
     const watching = cache.run(signal);
     // A replica that cannot read must not take the lease, because it would keep one that can from working.
     await cache.waitForSync(signal);
-    if (lease) await new Election({ ...this.#options, settings: lease }).run((term) => this.#lead(term), signal);
+    if (lease)
+      await new Election({ ...this.#options, settings: lease }).run(
+        (term, succession) => this.#lead(term, succession),
+        signal,
+      );
     else await this.#lead({ signal, beforeSend: () => signal.throwIfAborted() });
     await watching;
   }
 
-  async #lead(term: Term): Promise<void> {
-    const reconcilers = this.#options.createReconcilers().flatMap((each) => [each, ...(each.helpers ?? [])]);
+  async #lead(term: Term, succession?: Succession): Promise<void> {
+    const reconcilers = this.#options.createReconcilers(succession).flatMap((each) => [each, ...(each.helpers ?? [])]);
     this.#controllers = reconcilers.map((reconciler) => new Controller(reconciler, this.#options, term));
     await Promise.all(this.#controllers.map((controller) => controller.run()));
     this.#controllers = undefined;
