@@ -1,7 +1,8 @@
 /** What it costs the controller to watch every ResourceClaim of a cluster. */
 import { randomUUID } from 'node:crypto';
+import type { PodReference } from '@compute-domains/api/claim';
 import { CHANNEL_DEVICE_CLASS, DOMAINS, DRIVER_NAME } from '@compute-domains/api/names';
-import { type Resource, refTo } from '@compute-domains/kube/client/resource';
+import { type KubeObject, type Resource, refTo } from '@compute-domains/kube/client/resource';
 import { type Api, inParallel } from '../harness/control-plane/api.ts';
 import { parseMeta } from '../harness/history/recorder.ts';
 import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
@@ -11,7 +12,7 @@ import { StatusWatch } from './status-watch.ts';
 import type { Sample, Suite } from './suite.ts';
 import { SyntheticDomain } from './synthetic-domain.ts';
 
-const CLAIMS: Resource = { apiVersion: 'resource.k8s.io/v1', kind: 'ResourceClaim', plural: 'resourceclaims' };
+export const CLAIMS: Resource = { apiVersion: 'resource.k8s.io/v1', kind: 'ResourceClaim', plural: 'resourceclaims' };
 const DOMAIN_COUNT = 100;
 const GPUS_PER_NODE = 4;
 
@@ -28,15 +29,22 @@ const GPUS: Devices = {
   names: Array.from({ length: GPUS_PER_NODE }, (_, number) => `gpu-${number}`),
 };
 
-function channelOf(domainID: string): Devices {
+export function channelOf(domainID: string): Devices {
   const parameters = { apiVersion: DOMAINS.apiVersion, kind: 'ComputeDomainChannelConfig', domainID };
   const config = [{ requests: ['main'], opaque: { driver: DRIVER_NAME, parameters } }];
   return { driver: DRIVER_NAME, deviceClassName: CHANNEL_DEVICE_CLASS, names: ['channel-0'], config };
 }
 
 /** A claim as the claim controller and the scheduler leave it for the pod of one node. */
-async function addClaim(api: Api, number: number, { driver, deviceClassName, names, config }: Devices): Promise<void> {
-  const [node, pod] = [`gpu-node-${number}`, { name: `worker-${number}`, uid: randomUUID() }];
+export async function addClaim(
+  api: Api,
+  number: number,
+  { driver, deviceClassName, names, config }: Devices,
+  { node, pod }: { node: string; pod: PodReference } = {
+    node: `gpu-node-${number}`,
+    pod: { name: `worker-${number}`, uid: randomUUID() },
+  },
+): Promise<KubeObject> {
   const metadata = {
     generateName: `${pod.name}-`,
     finalizers: ['resource.kubernetes.io/delete-protection'],
@@ -55,7 +63,7 @@ async function addClaim(api: Api, number: number, { driver, deviceClassName, nam
     nodeSelector: { nodeSelectorTerms: [{ matchFields: [{ key: 'metadata.name', operator: 'In', values: [node] }] }] },
   };
   const status = { allocation, reservedFor: [{ resource: 'pods', ...pod }] };
-  await api.merge(refTo(CLAIMS, parseMeta(claim), 'status'), { status });
+  return parseMeta(await api.merge(refTo(CLAIMS, parseMeta(claim), 'status'), { status }));
 }
 
 /** A new controller starts, and is measured once it has written the status of every domain. */

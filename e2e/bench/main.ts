@@ -12,6 +12,7 @@ import { fairness } from './fairness.ts';
 import { formation } from './formation.ts';
 import { idleDaemon } from './idle-daemon.ts';
 import { idleFleet } from './idle-fleet.ts';
+import { jobRecords } from './job-records.ts';
 import { jobStart, labelledStart } from './job-start/suite.ts';
 import { joinStorm } from './join-storm.ts';
 import { largeJob } from './large-job.ts';
@@ -50,6 +51,7 @@ function suites(isSmoke: boolean): Readonly<Record<string, Suite<Side>>> {
     fairness: fairness(size(500, 5), size(5040, 180)),
     claims: claimMemory(size(20_000, 20)),
     automatic: automaticDomains(size(500, 2)),
+    records: jobRecords(size(40, 4)),
     tenants,
   };
 }

@@ -57,7 +57,9 @@ scenario('a tenant learns why a deleted job died, and that the fabric had no fau
     timeline: [],
     gaps: [],
   });
-  const writes = controller.link.http.requests.filter(({ method, path }) => method !== 'GET' && path.includes('/jobrecords'));
+  const writes = controller.link.http.requests.filter(
+    ({ method, path }) => method !== 'GET' && path.includes('/jobrecords'),
+  );
   expect(writes.filter(({ path }) => path.includes('/left-')).length).toBeLessThan(2);
 
   await world.api.create({ resource: NAMESPACES }, { metadata: { name: 'other' } });
@@ -86,35 +88,40 @@ scenario('a tenant learns why a deleted job died, and that the fabric had no fau
   expect(world.errors()).toEqual([]);
 });
 
-scenario('a new leader goes on from the record, says when nobody watched, sweeps, and works on without the CRD', async (world) => {
-  const first = await world.startController({ env: { ...RECORDS, ...SHORT_LEASE } });
-  await world.addNodes(2);
-  await world.createDomain({ name: 'long' });
-  const job = await world.startJob({ name: 'long', templateName: 'long-channel', count: 2 });
-  await job.untilRunning();
-  const before = await untilRecord(world, 'long', ({ startedAt }) => startedAt);
-  await first.kill();
-  const second = await world.startController({ env: { ...RECORDS, ...SHORT_LEASE } });
-  await untilRecord(world, 'long', ({ gaps }) => gaps.length > 0);
-  await job.delete();
-  await untilRecord(world, 'long', ({ endedAt }) => endedAt);
-  expect(await recordsOf(world, 'long')).toMatchObject([
-    { metadata: { uid: before.metadata.uid }, job: { startedAt: before.job.startedAt, nodeCount: 2, timeline: [] } },
-  ]);
-  const { stdout } = await plugin(world.plane, ['why', 'job/long']);
-  console.log(stdout);
-  expect(stdout).toContain('no controller was watching');
-  expect(stdout).not.toContain('had no fault');
+scenario(
+  'a new leader goes on from the record, says when nobody watched, sweeps, and works on without the CRD',
+  async (world) => {
+    const first = await world.startController({ env: { ...RECORDS, ...SHORT_LEASE } });
+    await world.addNodes(2);
+    await world.createDomain({ name: 'long' });
+    const job = await world.startJob({ name: 'long', templateName: 'long-channel', count: 2 });
+    await job.untilRunning();
+    const before = await untilRecord(world, 'long', ({ startedAt }) => startedAt);
+    await first.kill();
+    const second = await world.startController({ env: { ...RECORDS, ...SHORT_LEASE } });
+    await untilRecord(world, 'long', ({ gaps }) => gaps.length > 0);
+    await job.delete();
+    await untilRecord(world, 'long', ({ endedAt }) => endedAt);
+    expect(await recordsOf(world, 'long')).toMatchObject([
+      { metadata: { uid: before.metadata.uid }, job: { startedAt: before.job.startedAt, nodeCount: 2, timeline: [] } },
+    ]);
+    const { stdout } = await plugin(world.plane, ['why', 'job/long']);
+    console.log(stdout);
+    expect(stdout).toContain('no controller was watching');
+    expect(stdout).not.toContain('had no fault');
 
-  await second.kill();
-  const sweeper = await world.startController({ env: { ...RECORDS, JOB_RECORDS_RETENTION: '1s' } });
-  await until('the sweep', async () => (await world.api.list({ resource: JOB_RECORDS })).length === 0);
-  await sweeper.kill();
+    await second.kill();
+    const sweeper = await world.startController({ env: { ...RECORDS, JOB_RECORDS_RETENTION: '1s' } });
+    await until('the sweep', async () => (await world.api.list({ resource: JOB_RECORDS })).length === 0);
+    await sweeper.kill();
 
-  await world.api.delete({ resource: CRDS, name: 'jobrecords.compute-domains.resource.nvidia.com' });
-  await until('the CRD to go', async () => !(await world.api.client.serves(JOB_RECORDS.apiVersion)));
-  const without = await world.startController({ env: RECORDS });
-  await (await world.startJob({ templateName: 'long-channel', count: 2 })).untilRunning();
-  expect(without.lines.filter((line) => line.includes('job records'))).toEqual([expect.stringContaining('not installed')]);
-  expect(world.errors()).toEqual([]);
-});
+    await world.api.delete({ resource: CRDS, name: 'jobrecords.compute-domains.resource.nvidia.com' });
+    await until('the CRD to go', async () => !(await world.api.client.serves(JOB_RECORDS.apiVersion)));
+    const without = await world.startController({ env: RECORDS });
+    await (await world.startJob({ templateName: 'long-channel', count: 2 })).untilRunning();
+    expect(without.lines.filter((line) => line.includes('job records'))).toEqual([
+      expect.stringContaining('not installed'),
+    ]);
+    expect(world.errors()).toEqual([]);
+  },
+);

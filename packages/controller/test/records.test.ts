@@ -69,7 +69,10 @@ function rig(env?: Record<string, string>) {
       isWatching: true,
       ...scene,
     };
-    jobs.addGangs(new Map(jobs.unknownPods(claims).map(({ name, uid }) => [uid, gang(name.split('-')[0] ?? '')])), claims);
+    jobs.addGangs(
+      new Map(jobs.unknownPods(claims).map(({ name, uid }) => [uid, gang(name.split('-')[0] ?? '')])),
+      claims,
+    );
     const fabric = fabricOf(sources, env ? settings(env) : DEFAULTS);
     jobs.observe(claims, fabric);
     for (const followed of jobs.due()) {
@@ -107,7 +110,9 @@ const STARTING = { status: 'NotReady', reason: 'IMEXStarting' } as const;
 const EXITED = { status: 'NotReady', reason: 'IMEXExited', message: 'IMEX was killed' } as const;
 const told = ({ timeline }: JobAccount) => timeline.map(({ time, type, node }) => [time, type, node]);
 const restarted = (n: number, second: number): Scene => ({
-  restartedResidents: [resident(n, { imexRestart: { time: at(second), cause: 'SIGKILL', count: 1, domainUID: DOMAIN_UID } })],
+  restartedResidents: [
+    resident(n, { imexRestart: { time: at(second), cause: 'SIGKILL', count: 1, domainUID: DOMAIN_UID } }),
+  ],
 });
 const cutFrom = (...peers: number[]): Partial<Entry> => ({
   peerReason: 'PeersDisconnected',
@@ -159,7 +164,10 @@ describe('a job without a fault', () => {
   test('loses no node whose daemon leaves after its pod, before the claim has gone', () => {
     const run = rig();
     run.see(0, BOTH);
-    run.see(9, BOTH, { unlabelled: [1], entries: { 1: { status: 'NotReady', reason: 'ShuttingDown' }, 2: cutFrom(1) } });
+    run.see(9, BOTH, {
+      unlabelled: [1],
+      entries: { 1: { status: 'NotReady', reason: 'ShuttingDown' }, 2: cutFrom(1) },
+    });
     expect(run.end(10).timeline).toEqual([]);
   });
 });
@@ -223,7 +231,8 @@ describe('faults', () => {
     const run = rig();
     const claims = [...BOTH, placed(3)];
     run.see(0, claims);
-    for (const second of [10, 11]) run.see(second, claims, { entries: { 1: cutFrom(3), 2: cutFrom(3), 3: cutFrom(1, 2) } });
+    for (const second of [10, 11])
+      run.see(second, claims, { entries: { 1: cutFrom(3), 2: cutFrom(3), 3: cutFrom(1, 2) } });
     run.see(20, claims);
     expect(told(run.end(30))).toEqual([
       [at(10), 'LinkLost', 'node-3'],
@@ -233,10 +242,15 @@ describe('faults', () => {
 
   test('an hour of flapping keeps the first fault and the last, and costs about a write a minute', () => {
     const run = rig();
-    for (let second = 0; second <= 3600; second += 5) run.see(second, BOTH, second % 10 ? { entries: { 1: EXITED } } : {});
+    for (let second = 0; second <= 3600; second += 5)
+      run.see(second, BOTH, second % 10 ? { entries: { 1: EXITED } } : {});
     const job = run.end(3601);
     expect(job.timeline).toHaveLength(RECORD_LIMITS.timeline);
-    expect([firstFaultOf(job)?.time, job.timeline.at(-1)?.time, job.omittedEntries]).toEqual([at(5), at(3600), 720 - 32]);
+    expect([firstFaultOf(job)?.time, job.timeline.at(-1)?.time, job.omittedEntries]).toEqual([
+      at(5),
+      at(3600),
+      720 - 32,
+    ]);
     expect(run.writes.length).toBeLessThan(66);
   });
 });
@@ -281,7 +295,10 @@ describe('what nobody saw', () => {
   test('a job that is found running has run unwatched', () => {
     const run = rig();
     run.see(600, [placed(1, 20)]);
-    expect(run.end(700)).toMatchObject({ startedAt: at(20), gaps: [{ reason: 'NoController', from: at(20), to: at(600) }] });
+    expect(run.end(700)).toMatchObject({
+      startedAt: at(20),
+      gaps: [{ reason: 'NoController', from: at(20), to: at(600) }],
+    });
   });
 
   test.each<[string, Scene]>([
@@ -303,7 +320,11 @@ describe('what nobody saw', () => {
   });
 
   test('gaps past the limit are joined, and none is lost', () => {
-    const gaps = Array.from({ length: 30 }, (_, n) => ({ reason: 'WatchBroken', from: at(n * 10), to: at(n * 10 + 1) }));
+    const gaps = Array.from({ length: 30 }, (_, n) => ({
+      reason: 'WatchBroken',
+      from: at(n * 10),
+      to: at(n * 10 + 1),
+    }));
     const kept = gaps.reduce((job, gap) => withGaps(job, [gap]), openRecord().job).gaps;
     expect(kept).toHaveLength(RECORD_LIMITS.gaps);
     for (const gap of gaps) expect(kept.some(({ from, to = '' }) => from <= gap.from && to >= gap.to)).toBe(true);

@@ -104,13 +104,13 @@ export class Track {
   /** Takes from the stored record the nodes that the job has lost since, and the faults that need not be told again. */
   #recall(claims: readonly ChannelClaim[], unwatchedSince: string): void {
     const held = new Set(claimedNodesOf(claims));
-      const [since, until] = [Date.parse(this.#job.queuedAt), Date.parse(unwatchedSince)];
-      for (const { name, rack } of this.#job.nodes.filter(({ name }) => !held.has(name)))
-        this.#seats.set(name, { claimUID: '', pod: undefined, since, until, rack, state: 'starting' });
-      const restoredAt = this.#job.timeline.findLastIndex(({ type }) => type === 'LinksRestored');
-      const lost = this.#job.timeline.slice(restoredAt + 1).filter(({ type }) => type === 'LinkLost');
-      this.#unlinked = new Set(lost.flatMap(({ node }) => node ?? []));
-      this.#isDeleted = this.#job.timeline.some(({ type }) => type === 'DomainDeleted');
+    const [since, until] = [Date.parse(this.#job.queuedAt), Date.parse(unwatchedSince)];
+    for (const { name, rack } of this.#job.nodes.filter(({ name }) => !held.has(name)))
+      this.#seats.set(name, { claimUID: '', pod: undefined, since, until, rack, state: 'starting' });
+    const restoredAt = this.#job.timeline.findLastIndex(({ type }) => type === 'LinksRestored');
+    const lost = this.#job.timeline.slice(restoredAt + 1).filter(({ type }) => type === 'LinkLost');
+    this.#unlinked = new Set(lost.flatMap(({ node }) => node ?? []));
+    this.#isDeleted = this.#job.timeline.some(({ type }) => type === 'DomainDeleted');
   }
 
   /** Returns whether a node has come. */
