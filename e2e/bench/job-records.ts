@@ -10,7 +10,6 @@ import { inParallel, JOBS, SERVICE_ACCOUNTS } from '../harness/control-plane/api
 import type { ControlPlane } from '../harness/control-plane/control-plane.ts';
 import { parseMeta } from '../harness/history/recorder.ts';
 import { cpuSecondsOf } from '../harness/processes/proc.ts';
-import { until } from '../harness/wait.ts';
 import { jobManifest } from '../harness/workload-manifests.ts';
 import { addClaim, CLAIMS, channelOf } from './claim-memory.ts';
 import { type Contender, withoutDaemons } from './contender.ts';

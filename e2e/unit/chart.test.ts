@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { RECORD_LIMITS } from '@compute-domains/api/job-record';
 import { GROUP_LABEL, WEBHOOK_NAME } from '@compute-domains/api/names';
 import { DAEMON_POD_LABELS } from '@compute-domains/controller/daemon-pod-settings';
 import { CONTROLLER_FLAGS, CONTROLLER_PROGRAM, checkSettings } from '@compute-domains/controller/flags';
@@ -112,8 +113,8 @@ describe('names', () => {
       const objects = render(EVERYTHING, { name });
       const keys = objects.map(({ kind, metadata }) => `${kind}/${metadata.namespace}/${metadata.name}`);
       expect(new Set(keys).size).toBe(keys.length);
-      for (const { metadata } of objects) {
-        expect(metadata.name).toMatch(/^compute-domains/);
+      for (const { kind, metadata } of objects) {
+        expect(metadata.name).toMatch(kind === 'CustomResourceDefinition' ? /^jobrecords\./ : /^compute-domains/);
         expect(metadata.labels['app.kubernetes.io/instance']).toBe(name);
       }
       for (const { metadata } of ofKind(objects, 'Service')) expect(metadata.name).toMatch(/^[a-z][-a-z0-9]{0,62}$/);
@@ -142,7 +143,7 @@ describe('names', () => {
   ])('follow %j, and so does every reference to them', (values, prefix, label) => {
     const objects = render({ ...EVERYTHING, ...values }, { name: 'prod' });
     const others = objects.filter(({ metadata }) => !metadata.name.startsWith(prefix));
-    expect(others.map(({ kind }) => kind)).toEqual(['PriorityClass']);
+    expect(others.map(({ kind }) => kind)).toEqual(['PriorityClass', 'CustomResourceDefinition']);
     expect(JSON.stringify(objects)).not.toContain('compute-domains-prod');
     expect(envOf(objects).CD_DAEMON_SERVICE_ACCOUNT_NAME).toBe(`${prefix}-daemon`);
     for (const { spec } of ofKind(objects, 'Deployment')) {
@@ -287,8 +288,24 @@ describe('settings', () => {
   });
 });
 
+test('job records are on, their CRD has the limits that the controller keeps to, and off they leave no right to write', () => {
+  const objects = render();
+  expect(settingsOf(objects)).toMatchObject({ jobRecords: true, recordRetentionMs: 86_400_000, maxRecords: 25_000 });
+  const { job } = ofKind(objects, 'CustomResourceDefinition')[0].spec.versions[0].schema.openAPIV3Schema.properties;
+  for (const [list, limit] of Object.entries(RECORD_LIMITS)) expect(job.properties[list].maxItems, list).toBe(limit);
+  const off = render({ jobRecords: { enabled: false } });
+  expect([settingsOf(off).jobRecords, ofKind(off, 'CustomResourceDefinition')]).toEqual([false, []]);
+  const rules = ofKind(off, 'ClusterRole').flatMap(({ rules }) =>
+    rules.filter(({ resources }) => resources.includes('jobrecords')),
+  );
+  expect(new Set(rules.flatMap(({ verbs }) => verbs))).toEqual(new Set(['get', 'list', 'watch']));
+});
+
 describe('automatic domains', () => {
-  const on = (certManager = {}, values = {}) => render({ automaticDomains: { enabled: true, certManager }, ...values });
+  // Job records need some of the same rights.
+  const jobRecords = { enabled: false };
+  const on = (certManager = {}, values = {}) =>
+    render({ jobRecords, automaticDomains: { enabled: true, certManager }, ...values });
   /** Each `verb resource [name]` that a role gives to the controller's account. */
   const rightsOf = (objects) =>
     objects
@@ -298,7 +315,7 @@ describe('automatic domains', () => {
       .flatMap(({ verbs, resources, resourceNames = [], where }) =>
         resources.map((resource) => `${verbs} ${[resource, ...resourceNames].join('/')}${where}`),
       );
-  const off = render({ automaticDomains: { enabled: false, certManager: { enabled: true } } });
+  const off = render({ jobRecords, automaticDomains: { enabled: false, certManager: { enabled: true } } });
   const addedRights = (objects) => rightsOf(objects).filter((right) => !rightsOf(off).includes(right));
   const FOR_DOMAINS = [
     'create,delete computedomains',
