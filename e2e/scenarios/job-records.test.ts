@@ -68,7 +68,7 @@ scenario('a tenant learns why a deleted job died, and that the fabric had no fau
   const died = await why('job/night');
   console.log(died.stdout);
   expect(died.code).toBe(1);
-  expect(died.stdout).toMatch(/IMEXRestarted +rack1-node02: .*first fault/);
+  expect(died.stdout).toMatch(/IMEXRestarted on rack1-node02 \(first fault\)/);
   expect(JSON.parse((await why(`pod/${podName}`, '-o', 'json')).stdout).records).toMatchObject([
     { nodeCount: 2, racks: [{ name: cliqueID(1), nodeCount: 2 }], fabric: 'Fault' },
   ]);

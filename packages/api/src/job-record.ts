@@ -87,7 +87,7 @@ export function parseJobRecord(raw: unknown): JobRecord {
   return v.parse(recordSchema, raw);
 }
 
-export function isFault({ type }: TimelineEntry): boolean {
+export function isFault({ type }: Pick<TimelineEntry, 'type'>): boolean {
   return FAULT_TYPES.some((fault) => fault === type);
 }
 
