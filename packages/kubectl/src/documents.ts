@@ -123,6 +123,7 @@ export const UNSEEN_PARTS = {
   domains: 'ComputeDomains',
   devices: "the nodes' devices",
   otherClaims: "other namespaces' claims",
+  records: 'the records of jobs',
   queues: "the job's place in its queue",
 } as const;
 
@@ -151,6 +152,35 @@ export interface DomainReport extends Envelope<'DomainReport'>, DomainSummary {
   readonly pods: readonly PodReport[] | null;
 }
 
+/** A JobRecord, whose fields docs/reference.md describes. */
+export interface RecordReport {
+  readonly name: string;
+  readonly owner: string | null;
+  readonly domain: string;
+  /** It is of an earlier job with the subject's name, CronJob or domain. */
+  readonly earlier: boolean;
+  /** `NoFault` only for a job that ran, has ended, and was watched throughout. */
+  readonly fabric: 'Fault' | 'NoFault' | 'NotStarted' | 'Unknown';
+  readonly queuedAt: string;
+  readonly startedAt: string | null;
+  readonly endedAt: string | null;
+  readonly waits: readonly { readonly reason: string; readonly seconds: number; readonly message: string | null }[];
+  readonly nodeCount: number;
+  readonly nodes: readonly { readonly name: string; readonly rack: string | null }[];
+  readonly rackCount: number;
+  readonly racks: readonly { readonly name: string; readonly nodeCount: number }[];
+  readonly timeline: readonly {
+    readonly time: string;
+    readonly type: string;
+    readonly node: string | null;
+    readonly pod: string | null;
+    readonly message: string;
+    readonly firstFault: boolean;
+  }[];
+  readonly omittedEntries: number;
+  readonly gaps: readonly { readonly reason: string; readonly from: string; readonly to: string | null }[];
+}
+
 /** The answer of `why` about anything but a domain that exists. */
 export interface Explanation extends Envelope<'Explanation'> {
   readonly subject: { readonly kind: string; readonly namespace: string | null; readonly name: string };
@@ -164,6 +194,8 @@ export interface Explanation extends Envelope<'Explanation'> {
   readonly causes: readonly Cause[];
   readonly pods: readonly PodReport[];
   readonly domains: readonly DomainSummary[];
+  /** Empty except in the answer of `why`. */
+  readonly records: readonly RecordReport[];
   readonly unseen: readonly Unseen[];
 }
 

@@ -8,6 +8,7 @@ export { controllerDown, staleReady } from './controller-down.ts';
 export { deviceClassMissing } from './device-class-missing.ts';
 export { domainNotFound } from './domain-not-found.ts';
 export { domainNotReady } from './domain-not-ready.ts';
+export { fabricFault } from './fabric-fault.ts';
 export { heldBack } from './held-back.ts';
 export { imexRestarted } from './imex-restarted.ts';
 export { jobEnded } from './job-ended.ts';

@@ -11,6 +11,8 @@ import { kindOf } from '../state/metadata.ts';
 import { OTHER_OWNERS } from '../state/owner.ts';
 import { ifAllowed, type Reader } from './access.ts';
 
+export class DomainNotFound extends UsageError {}
+
 export function listDomains({ reader, namespace }: Session, labelSelector?: string): Promise<ComputeDomain[]> {
   return listOrExplain(reader, { namespace, labelSelector });
 }
@@ -21,7 +23,7 @@ export async function findDomain({ reader, namespace }: Session, name: string): 
     firstFew(domains.map(({ metadata }) => metadata.namespace ?? ''));
   if (namespace === undefined) {
     const [domain, ...others] = await listOrExplain(reader, { fieldSelector });
-    if (!domain) throw new UsageError(`ComputeDomain "${name}" not found in any namespace`);
+    if (!domain) throw new DomainNotFound(`ComputeDomain "${name}" not found in any namespace`);
     if (others.length === 0) return domain;
     throw new UsageError(`ComputeDomain "${name}" exists in ${namespacesOf([domain, ...others])}; choose one with -n`);
   }
@@ -38,7 +40,7 @@ export async function findDomain({ reader, namespace }: Session, name: string): 
     (await ifAllowed(listOrExplain(reader, { namespace, fieldSelector })));
   const [kind] = await kindsNamed(reader, namespace, name);
   const hint = `${namesakes?.length ? `; there is one in ${namespacesOf(namesakes)}` : ''}${kind ? `; did you mean ${kind}/${name}?` : ''}`;
-  throw new UsageError(`ComputeDomain "${name}" not found in namespace "${namespace}"${hint}`);
+  throw new DomainNotFound(`ComputeDomain "${name}" not found in namespace "${namespace}"${hint}`);
 }
 
 /** The kinds of workload, in lower case, of which the user can see one with this name. */

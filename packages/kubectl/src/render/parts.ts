@@ -58,6 +58,7 @@ export function drawReportHeadline(report: DomainReport, style: Style): string[]
 }
 
 const ENDS: Readonly<Record<string, string>> = {
+  FabricFault: 'Ended',
   JobFailed: 'Failed',
   PodFailed: 'Failed',
   WorkloadDeleted: 'Deleted',

@@ -11,6 +11,7 @@ import {
   MARKS_OF_EFFECTS,
   troubleIn,
 } from './parts.ts';
+import { drawRecords } from './records.ts';
 import type { Style } from './style.ts';
 
 const MOST_EVIDENCE = 5;
@@ -20,6 +21,7 @@ export function drawWhy(document: DomainReport | Explanation, style: Style): str
   return paragraphs(
     document.kind === 'Explanation' ? drawSubject(document, style) : drawDomain(document, style),
     ...inReadingOrder(document.causes).map((cause) => drawCause(cause, style)),
+    document.kind === 'Explanation' ? drawRecords(document.records, style) : [],
     drawUnseen(document.unseen, style),
   );
 }

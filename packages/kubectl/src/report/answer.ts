@@ -9,6 +9,7 @@ import { hasEnded, isLive } from '../state/pod.ts';
 import { subjectObject } from '../state/selection.ts';
 import type { State } from '../state/state.ts';
 import { analyze, causesOf, isHealthy, reportPods } from './causes.ts';
+import { reportRecords } from './records.ts';
 
 /** `kubectl` is how a suggested command starts. */
 export function answer(state: State, kubectl: readonly string[]): DomainReport | Explanation {
@@ -51,6 +52,7 @@ export function answer(state: State, kubectl: readonly string[]): DomainReport |
     causes,
     pods,
     domains: domains.map(({ summary }) => summary),
+    records: reportRecords(state),
     unseen,
   });
 }

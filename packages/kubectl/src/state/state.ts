@@ -3,6 +3,7 @@
 import type { Device } from '@compute-domains/api/devices';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { DeviceClass } from '@compute-domains/api/gpus';
+import type { JobRecord } from '@compute-domains/api/job-record';
 import type { Node } from '@compute-domains/api/room';
 import type { Unseen } from '../documents.ts';
 import { groupBy } from '../group.ts';
@@ -50,6 +51,8 @@ export interface Extras {
   readonly rackSizes?: ReadonlyMap<string | undefined, number> | undefined;
   readonly queued?: readonly QueueEntry[] | undefined;
   readonly daemonEvents?: EventsByUID | undefined;
+  /** The records under the subject's name. Only `why` reads them, in load/records.ts. */
+  readonly records?: readonly JobRecord[] | undefined;
 }
 
 export interface Objects {
