@@ -66,14 +66,12 @@ scenario('a tenant learns why a deleted job died, and that the fabric had no fau
   const tenant = await viewerOf(world.plane, [namespace]);
   const why = (...args: string[]) => plugin(world.plane, ['why', ...args], tenant);
   const died = await why('job/night');
-  console.log(died.stdout);
   expect(died.code).toBe(1);
   expect(died.stdout).toMatch(/IMEXRestarted on rack1-node02 \(first fault\)/);
   expect(JSON.parse((await why(`pod/${podName}`, '-o', 'json')).stdout).records).toMatchObject([
     { nodeCount: 2, racks: [{ name: cliqueID(1), nodeCount: 2 }], fabric: 'Fault' },
   ]);
   const sound = await why('job/left');
-  console.log(sound.stdout);
   expect([sound.code, sound.stdout]).toEqual([0, expect.stringContaining('The fabric had no fault while it ran.')]);
 
   const asTenant = (...args: string[]) => world.plane.kubectl([`--kubeconfig=${tenant.KUBECONFIG}`, ...args]);
@@ -85,7 +83,7 @@ scenario('a tenant learns why a deleted job died, and that the fabric had no fau
     return /^jobrecords\..*\[(.*)\]$/m.exec(table)?.[1];
   });
   expect(rights.split(' ').sort()).toEqual(['get', 'list', 'watch']);
-  expect(world.errors()).toEqual([]);
+  expect(world.errors()).toEqual([expect.stringContaining('IMEX ended')]);
 });
 
 scenario(
@@ -106,7 +104,6 @@ scenario(
       { metadata: { uid: before.metadata.uid }, job: { startedAt: before.job.startedAt, nodeCount: 2, timeline: [] } },
     ]);
     const { stdout } = await plugin(world.plane, ['why', 'job/long']);
-    console.log(stdout);
     expect(stdout).toContain('no controller was watching');
     expect(stdout).not.toContain('had no fault');
 

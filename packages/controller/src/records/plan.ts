@@ -50,7 +50,8 @@ export function newAccount(
     owners: [...gang.owners],
     domain: { name: domain.name, uid: domain.uid },
     queuedAt,
-    waits: seconds > 0 ? [{ reason: 'Admission', seconds }] : [],
+    // Both times are in whole seconds, so a difference of one may be no wait at all.
+    waits: seconds > 1 ? [{ reason: 'Admission', seconds }] : [],
     nodeCount: 0,
     nodes: [],
     rackCount: 0,
