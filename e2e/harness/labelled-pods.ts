@@ -1,6 +1,6 @@
 /** What the scenarios of automatic domains share. */
 import { type ComputeDomain, parseDomain } from '@compute-domains/api/domain';
-import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
+import { DOMAINS, GROUP_LABEL, RESIDENT_LABEL } from '@compute-domains/api/names';
 import type { V1Pod } from '@kubernetes/client-node';
 import { onTestFinished } from 'vitest';
 import { WebhookService } from './webhook-service.ts';
@@ -41,7 +41,7 @@ export function domainOf(pod: V1Pod): string | undefined {
 }
 
 export async function domains(world: World): Promise<ComputeDomain[]> {
-  return (await world.api.list({ resource: DOMAINS })).map(parseDomain);
+  return (await world.api.list({ resource: DOMAINS, labelSelector: `!${RESIDENT_LABEL}` })).map(parseDomain);
 }
 
 export function dryRun(world: World, pod: object): ReturnType<World['plane']['kubectl']> {

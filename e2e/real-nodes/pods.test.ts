@@ -307,7 +307,5 @@ test('an uninstall that comes too early spares the job, and installing again fin
   expect((await domain()).metadata.deletionTimestamp).toBeDefined();
   await follow('Install the chart');
   await poll(() => list('computedomains,resourceclaimtemplates')).toEqual([]);
-  // As the manual says: the survivor's token is that of the account which the uninstall deleted.
-  await inDriver('delete', 'pod', ...Object.keys(daemon));
   await story.operator.untilIdle();
 }, 400_000);

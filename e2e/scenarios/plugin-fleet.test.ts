@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { mkdtempSync, readdirSync, readFileSync, statSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:https';
 import path from 'node:path';
+import { hintMetadata } from '@compute-domains/api/hint';
 import * as names from '@compute-domains/api/names';
 import { DAEMON_SETS, EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { load } from 'js-yaml';
@@ -63,7 +64,8 @@ beforeAll(async () => {
   const restarts = JSON.stringify([{ time: new Date().toISOString(), domain: 'team/old', cause: 'exit code 1' }]);
   await createNode('gpu-0', rack('one.1', { [DOMAIN_LABEL]: uid }));
   await createNode('gpu-1', rack('one.1'));
-  await createNode('gpu-2', rack('two.1', { [names.HINT_LABEL]: uid, pool: 'spare' }));
+  const warm = hintMetadata({ domainUID: uid, domain: 'team/train', inUse: false, keepWarmMs: 60_000 });
+  await createNode('gpu-2', rack('two.1', { ...warm.labels, pool: 'spare' }), warm.annotations);
   await createNode('gpu-3', rack('two.1', { pool: 'spare' }), { [names.RESTARTS_ANNOTATION]: restarts });
 
   const gpus = container('other', { resources: { limits: { 'nvidia.com/gpu': 1 } } });

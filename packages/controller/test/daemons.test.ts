@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { pod, resident } from '../../api/test/fixtures.ts';
 import { staysAdopted } from '../src/daemons/adoption.ts';
 import { placementTerms } from '../src/daemons/placement.ts';
-import { planRollout } from '../src/daemons/rollout.ts';
+import { lockedOutPods, planRollout } from '../src/daemons/rollout.ts';
 import { adopted, affinity, DELETED, daemonSet, settings, view } from './fixtures.ts';
 import { claim, node } from './passes.ts';
 
@@ -84,6 +84,17 @@ describe('a rollout of two at a time', () => {
     const { replace } = planRollout({ pods, templateHash: 'new', desiredPods: 4, maxUnavailable: 2, isIdle, now });
     expect(replace.map(({ nodeName }) => nodeName)).toEqual(nodes.map((n) => `node-${n}`));
   });
+});
+
+test('a daemon that is older than its service account goes once its job has, and no other', () => {
+  const [before, install] = [{ createdAt: '2026-01-01T00:00:00Z' }, '2026-01-02T00:00:00Z'];
+  const pods = [
+    resident(0, before),
+    resident(1, before),
+    resident(2, { createdAt: install }),
+    resident(3, { ...before, terminating: true }),
+  ];
+  expect(lockedOutPods(pods, install, ({ nodeName }) => nodeName === 'node-1')).toEqual([pods[0]]);
 });
 
 test.each([

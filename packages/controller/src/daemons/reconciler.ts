@@ -2,12 +2,12 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAINS, HOLDER_DOMAIN, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
+import type { DaemonPod } from '@compute-domains/api/pod';
 import type { ResidentDaemonSet } from '@compute-domains/api/resident';
 import { ApiError, isRefusal } from '@compute-domains/kube/client/api-error';
 import {
   DAEMON_SETS,
   describeRef,
-  type KubeObject,
   type ObjectRef,
   PODS,
   type Resource,
@@ -21,6 +21,7 @@ import { UsageError } from '@compute-domains/service/errors';
 import type { V1PodTemplateSpec } from '@kubernetes/client-node';
 import type { AnyInformer } from '../cache/kind-cache.ts';
 import { parseMetadata } from '../cache/projections.ts';
+import type { MetadataOnly } from '../cache/view.ts';
 import { claimTemplates } from '../cache/resources.ts';
 import type { ObstacleFinding } from '../children/obstacles.ts';
 import { create, remove, removeUnchanged } from '../children/steps.ts';
@@ -37,7 +38,7 @@ import {
   podTemplate,
 } from './manifests.ts';
 import { placementTerms } from './placement.ts';
-import { planRollout, STUCK_AFTER_MS } from './rollout.ts';
+import { lockedOutPods, planRollout, predates, STUCK_AFTER_MS } from './rollout.ts';
 
 const SERVICE_ACCOUNTS: Resource = { apiVersion: 'v1', kind: 'ServiceAccount', plural: 'serviceaccounts' };
 /** Every change on any node brings a pass, and no job waits for one. */
@@ -57,6 +58,7 @@ export class DaemonsReconciler implements Reconciler {
   readonly #executor: Executor;
   #refusal: string | undefined;
   #isRollingOut = false;
+  #accountAge: { readonly holderUID: string; readonly createdAt: string } | undefined;
 
   constructor(context: Context, claimApiVersion: ClaimApiVersion) {
     const { cache } = context;
@@ -125,6 +127,8 @@ export class DaemonsReconciler implements Reconciler {
     if (daemonSet.templateHash !== hash || daemonSet.isRolledBack || !isDeepStrictEqual(daemonSet.terms, terms)) {
       return [replaceTemplate(daemonSet, template)];
     }
+    const lockedOut = await this.#lockedOut(holder, request);
+    if (lockedOut.length > 0) return lockedOut.map((pod) => removeUnchanged(PODS, pod));
     if (daemonSet.desiredPods === undefined) return [];
     const { replace, isUnfinished } = planRollout({
       now: this.#context.clock.date(),
@@ -137,9 +141,23 @@ export class DaemonsReconciler implements Reconciler {
         return node === undefined && claim === undefined;
       },
     });
-    // A daemon labels its pod before it serves a domain, so a deletion that names the pod's version loses to that.
     this.#isRollingOut = isUnfinished;
+    // A daemon labels its pod before it serves a domain, so a deletion that names the pod's version loses to that.
     return replace.map((pod) => removeUnchanged(PODS, pod));
+  }
+
+  async #lockedOut({ metadata: holder }: ComputeDomain, request: Request): Promise<DaemonPod[]> {
+    const { cache } = this.#context;
+    // The holder goes with the account, so the account need only be read for a pod that is older than the holder.
+    if (!cache.residents.allPods.some((pod) => predates(pod, holder.creationTimestamp))) return [];
+    if (this.#accountAge?.holderUID !== holder.uid) {
+      const { creationTimestamp = '' } = (await this.#account(request)).metadata;
+      this.#accountAge = { holderUID: holder.uid, createdAt: creationTimestamp };
+    }
+    return lockedOutPods(cache.residents.allPods, this.#accountAge.createdAt, ({ nodeName, domainUID }) => {
+      const { node, claim } = cache.nodeView(nodeName);
+      return domainUID !== undefined && [node?.domainUID, claim?.domainUID].includes(domainUID);
+    });
   }
 
   /** Daemons that serve a domain outlast their DaemonSet. */
@@ -164,7 +182,7 @@ export class DaemonsReconciler implements Reconciler {
     return [...new Set(withDaemonSet)].filter((uid) => staysAdopted(cache.view(uid))).sort();
   }
 
-  async #account({ call }: Request): Promise<KubeObject> {
+  async #account({ call }: Request): Promise<MetadataOnly> {
     const { client, settings } = this.#context;
     const ref = { resource: SERVICE_ACCOUNTS, namespace: settings.namespace, name: settings.daemonServiceAccount };
     const account = await client.get(ref, call);

@@ -45,6 +45,22 @@ export function planRollout({
   return { replace: [...broken, ...idle.slice(0, room)], isUnfinished: true };
 }
 
+/**
+ * A daemon that outlives an uninstall has a token of the deleted service account. After a new install it can neither leave its
+ * domain nor serve another, so it goes as soon as its job has.
+ */
+export function lockedOutPods(
+  pods: readonly DaemonPod[],
+  accountCreatedAt: string,
+  hasJob: (pod: DaemonPod) => boolean,
+): DaemonPod[] {
+  return pods.filter((pod) => predates(pod, accountCreatedAt) && !pod.terminating && !hasJob(pod));
+}
+
+export function predates({ createdAt }: DaemonPod, time = ''): boolean {
+  return createdAt !== undefined && createdAt < time;
+}
+
 /** It has no IMEX to lose, and the new template may be what mends it. */
 function runsNothing({ ready, blocked, domainUID, container, hasJustExited }: DaemonPod): boolean {
   if (ready || container === 'ready') return false;
