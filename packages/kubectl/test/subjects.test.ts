@@ -374,6 +374,12 @@ describe('a node', () => {
     ]);
   });
 
+  test('that is down says so, also when its pods are stuck terminating', () => {
+    const pods = [running('a', 'node-0', { metadata: { deletionTimestamp: '2026-01-01T00:05:00Z' } })];
+    const nodes = [node('node-0', { down: 'Kubelet stopped posting node status.' })];
+    expect(ask('node/node-0', { pods, nodes }, alone)).toMatchObject({ healthy: false, reasons: ['NodeNotReady'] });
+  });
+
   test("has its own faults, and not its peers'", () => {
     const situation = {
       size: 2,

@@ -16,7 +16,7 @@ export const nodeNotReady: Analyzer<'NodeNotReady'> = {
       domains.some(({ nodes }) => nodes.some(({ reason }) => reason))) &&
     'jobNodes',
   run(state) {
-    const { subject, extras, pods } = state;
+    const { subject, extras } = state;
     const judge = (name: string): Finding<'NodeNotReady'> | undefined => {
       const node = extras.nodes?.get(name);
       if (extras.nodes && !node) return { reason: 'NodeNotReady', message: 'the node does not exist' };
@@ -27,7 +27,9 @@ export const nodeNotReady: Analyzer<'NodeNotReady'> = {
         command: describeNode(name),
       };
     };
-    const ofNode = subject.kind === 'node' && pods.length === 0 && judge(subject.name);
-    return ofNode ? [ofNode] : eachPod(['placed', 'prepared'], ({ nodeName = '' }) => judge(nodeName))(state);
+    const ofPods = eachPod(['placed', 'prepared'], ({ nodeName = '' }) => judge(nodeName))(state);
+    // Kubernetes evicts the pods of a dead node, and they stay terminating. The node must then speak for itself.
+    const ofNode = subject.kind === 'node' && ofPods.length === 0 && judge(subject.name);
+    return ofNode ? [ofNode] : ofPods;
   },
 };
