@@ -355,6 +355,32 @@ test.each([
   expect(endOf(ask('job/w', { ...situation, owners: [owner('Job', 'w', job)] }), minNodes)).toBe(end);
 });
 
+describe('a Job that has failed below another owner', () => {
+  const failed = { conditions: [{ type: 'Failed', status: 'True' }] };
+
+  test.each([
+    ['may still start it again', undefined, undefined],
+    ['has given up', failed, 'hopeless'],
+  ])('when its JobSet %s', (_, status, end) => {
+    const child = owner('Job', 'w-0', { metadata: ownedBy('JobSet', 'w'), status: failed });
+    const answer = ask('jobset/w', { owners: [owner('JobSet', 'w', { status }), child] });
+    expect([answer.healthy, endOf(answer, 0)]).toEqual([false, end]);
+  });
+
+  test.each([
+    ['an earlier', 'w-100', true],
+    ['the latest', 'w-300', false],
+  ])('when it is %s run of a CronJob', (_, name, healthy) => {
+    const metadata = ownedBy('CronJob', 'w');
+    const complete = { conditions: [{ type: 'Complete', status: 'True' }] };
+    const owners = [
+      owner('Job', name, { metadata, status: failed }),
+      owner('Job', 'w-200', { metadata, status: complete }),
+    ];
+    expect(ask('cronjob/w', { owners })).toMatchObject({ healthy, reasons: ['JobFailed'] });
+  });
+});
+
 test('a keep-warm that is no duration is pointed out', () => {
   const snapshot = around();
   snapshot.domain.metadata.annotations = { [KEEP_WARM_ANNOTATION]: '5min' };
