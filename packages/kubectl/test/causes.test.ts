@@ -122,6 +122,29 @@ test.each([
   expect(why(situation)).toMatchObject({ first, text: expect.stringContaining(words) });
 });
 
+describe('advice to end a job of lower priority', () => {
+  const urgent = (name, spec) => pod(name, { says: NO_CLAIMS, metadata: ofJob(), spec: { priority: 1000, ...spec } });
+  const holders = [10, 2000].map((priority, n) => running(`holder-${n}`, `node-${n}`, { spec: { priority } }));
+
+  test.each([
+    ['is given when that frees enough nodes', [urgent('a')], false, 'NotPreempted'],
+    ['is withheld when that frees too few', [urgent('a'), urgent('b')], false, 'NoFreeChannel'],
+    [
+      'is withheld when a tenant cannot tell that the node suits',
+      [urgent('a', { nodeSelector: { pool: 'x' } })],
+      true,
+      'NoFreeChannel',
+    ],
+  ])('%s', (_, pods, tenant, first) => {
+    const claims = [
+      ...pods.map(({ name }) => claim(name)),
+      ...holders.map(({ name, nodeName }) => claim(name, { domain: 'uid-other', on: nodeName })),
+    ];
+    const owners = job({ parallelism: pods.length });
+    expect(why({ owners, pods: [...pods, ...holders], claims, tenant }).first).toBe(first);
+  });
+});
+
 describe('a job that must be in one rack', () => {
   const labels = { app: 'w' };
   const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: labels } };

@@ -14,14 +14,19 @@ export const notPreempted: Analyzer<'NotPreempted'> = {
   },
   needs: fleetIfRefused,
   run: eachRefusal((refusal, state) => {
-    const { pod, message, lacksChannel, held } = refusal;
-    const priorityOf = ({ pods }: Claim): number =>
-      Math.max(...pods.map(({ uid }) => state.podsByUID.get(uid)?.priority ?? Infinity));
+    const { pod, pods, message, lacksChannel, held, survey, racks } = refusal;
+    const priorityOf = (claim: Claim): number =>
+      Math.max(...claim.pods.map(({ uid }) => state.podsByUID.get(uid)?.priority ?? Infinity));
     const lower = held.filter(
       (claim) =>
         claim.pods.length > 0 && claim.domainUID !== pod.channel?.domainUID && priorityOf(claim) < pod.priority,
     );
     if (!lacksChannel || !pod.mayPreempt || lower.length === 0) return undefined;
+    // The advice ends someone's job, so it is given only if that would make room for all these pods. A user who may not
+    // read the nodes cannot tell whether the holders' nodes suit a pod that is choosy.
+    const { nodeSelector, terms } = pod.placement;
+    const isChoosy = racks.length + terms.length + Object.keys(nodeSelector).length > 0;
+    if ((!survey && isChoosy) || lower.length + (survey?.free.length ?? 0) < pods.length) return undefined;
     const details = [...groupBy(lower, priorityOf)].flatMap(([priority, claims]) =>
       describeChannelHolders(claims, undefined, state).map((detail) => ({
         ...detail,
