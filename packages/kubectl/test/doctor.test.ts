@@ -100,6 +100,16 @@ test.each([
     [/^Fail Daemons/, /^Fail DaemonUpgrade behind: 1 node \(a\) held, since no new daemon runs$/],
   ],
   [
+    'no new daemon has become ready, and the kubelet gives no reason',
+    running([daemon('a', old), daemon('b', { ready: false })]),
+    [/^Warn Daemons/, /^Warn DaemonUpgrade behind: 1 node \(a\) idle, and waiting for a first new daemon to be ready$/],
+  ],
+  [
+    "a job's node has stopped reporting",
+    running([daemon('a', { ready: false, container: 'ready', domainUID: 'x' })]),
+    [/^Warn Daemons the daemon is not ready on 1 node \(a\)$/],
+  ],
+  [
     'a domain is adopted',
     running([daemon('a')], { adoptedDomains: ['x'] }),
     [/^Warn DaemonUpgrade behind: 1 adopted domain/],

@@ -43,8 +43,8 @@ export function checkDaemons({ residentDaemonSet: set, residents }: Installation
       describeSet(set),
     ];
   }
-  // The readiness of a daemon that serves a domain is its IMEX's, and `why` explains that.
-  const unready = pods.filter((pod) => !pod.ready && pod.domainUID === undefined);
+  // While its node reports, the readiness of a daemon that serves a domain is its IMEX's, and `why` explains that.
+  const unready = pods.filter((pod) => isSilent(pod) || (!pod.ready && pod.domainUID === undefined));
   if (unready[0]) {
     const nextStep = 'If it stays so, check that the node is up.';
     return ['Warn', `the daemon is not ready on ${nodesOf(unready)}`, nextStep, describePod(unready[0])];
@@ -56,7 +56,7 @@ export function checkDaemons({ residentDaemonSet: set, residents }: Installation
 }
 
 export function checkDaemonUpgrade({ residentDaemonSet: set, residents, nodes }: Installation): Outcome {
-  if (set === 'missing') return ['Pass', 'there are no resident daemons'];
+  if (set === 'missing') return ['Pass', 'there is no DaemonSet to upgrade'];
   if (!set || !residents) return UNSEEN;
   const pods = residents.filter(({ finished, terminating }) => !finished && !terminating);
   const behind = pods.filter(({ templateHash }) => templateHash !== set.templateHash);
@@ -66,10 +66,16 @@ export function checkDaemonUpgrade({ residentDaemonSet: set, residents, nodes }:
   if (set.isRolledBack || behind.length + adopted === 0) return ['Pass', 'no daemon waits for an upgrade'];
   const nodesByName = new Map(nodes?.map((node) => [node.name, node]));
   const current = pods.filter(({ templateHash }) => templateHash === set.templateHash);
-  const failed = current.some(({ ready }) => ready) ? undefined : current.find(({ blocked }) => blocked);
-  const whyIdle = failed ? 'held, since no new daemon runs' : 'idle, and next in turn';
+  // Until one new daemon is ready, the controller replaces only the first few.
+  const unproven = current.some(({ ready }) => ready) ? [] : current.filter((pod) => !isSilent(pod));
+  const failed = unproven.find(({ blocked }) => blocked);
+  const starting = unproven.find(({ domainUID }) => domainUID === undefined);
+  let whyIdle = starting ? 'idle, and waiting for a first new daemon to be ready' : 'idle, and next in turn';
+  if (failed) whyIdle = 'held, since no new daemon runs';
   const groups = groupBy(behind, (pod) => whyBehind(pod, nodesByName.get(pod.nodeName)) ?? whyIdle);
   const message = `behind: ${[...[...groups].map(([why, some]) => `${nodesOf(some)} ${why}`), ...notes].join('; ')}`;
+  if (starting && !failed)
+    return ['Warn', message, 'If it stays so, see why the new daemon is not ready.', describePod(starting)];
   if (!failed)
     return ['Warn', message, 'Nothing to do: a busy node follows after its job, and an idle one in its turn.'];
   return [
