@@ -39,6 +39,8 @@ test("the driver's settings and records stay", () => {
       command: ['compute-domain-daemon', '-v', '4', 'run', '--dns-name-format=plain'],
       env: [
         { name: 'FEATURE_GATES', value: 'A=true' },
+        { name: 'RESIDENT', value: 'true' },
+        { name: 'CD_DAEMON_MAX_UNAVAILABLE', value: '10%' },
         { name: 'TOKEN', valueFrom: { secretKeyRef: { name: 'login', key: 'token' } } },
       ],
     }),
