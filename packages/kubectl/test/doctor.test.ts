@@ -71,6 +71,17 @@ test.each([
   ['no node has a rack label', { nodes: [node('a', { labels: {} })] }, [/^Warn RackLabels .*nvidia.com\/gpu.clique/]],
   ['a daemon cannot start', running([daemon('a', broken)]), [/^Fail Daemons .*on a: no such image$/]],
   ['all daemon pods are refused', running([], { desiredPods: 2 }), [/^Fail Daemons no daemon pod on 2 nodes$/]],
+  [
+    'our controller has made no DaemonSet',
+    {
+      residentDaemonSet: 'missing',
+      controllers: {
+        ...controller(false),
+        deployments: [{ ...controller(false).deployments[0], keepsResidents: true }],
+      },
+    },
+    [/^Fail Daemons there is no DaemonSet/],
+  ],
   ['no node is chosen', running([]), [/^Warn Daemons no node is chosen/]],
   ["a job's IMEX is starting", running([daemon('a', { ready: false, domainUID: 'x' })]), []],
   [

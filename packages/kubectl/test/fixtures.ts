@@ -80,6 +80,8 @@ const EXTRAS = {
   fleet: ['nodes', 'devices', 'deviceClasses', 'domains', 'claims', 'pods'],
   jobNodes: ['nodes', 'devices'],
   holders: ['domains', 'claims', 'pods'],
+  allDomains: ['domains'],
+  nodeDaemon: ['nodeDaemon'],
   rackSizes: ['rackSizes'],
   queues: ['queued'],
   daemonEvents: ['daemonEvents'],

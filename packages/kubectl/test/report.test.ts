@@ -4,7 +4,7 @@ import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
 import { nextStepOf } from '../src/report/causes.ts';
-import { byTenant, condition, DOWN, exited, report, seen } from './fixtures.ts';
+import { answerAbout, byTenant, condition, DOWN, exited, report, seen } from './fixtures.ts';
 import { around, claim, pod, running } from './workload-fixtures.ts';
 
 const NOT_READY = { status: 'NotReady' };
@@ -241,4 +241,13 @@ test('the document keeps its shape', () => {
       },
     ],
   });
+});
+
+test('an idle node is at fault if its own daemon cannot run', () => {
+  const blocked = { reason: 'DaemonImagePullFailed', message: 'no such image' };
+  const nodeDaemon = [{ metadata: { namespace: 'driver', name: 'daemon', uid: 'daemon' }, nodeName: 'a', blocked }];
+  const about = (name) =>
+    answerAbout({ kind: 'node', name }, { ...seen(), cluster: { nodeDaemon } }, { withDomain: false });
+  expect(about('a')).toMatchObject({ healthy: false, causes: [{ reason: 'DaemonImagePullFailed' }] });
+  expect(about('b')).toMatchObject({ healthy: true, causes: [] });
 });

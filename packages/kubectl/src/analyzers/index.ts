@@ -10,6 +10,7 @@ export { domainNotFound } from './domain-not-found.ts';
 export { domainNotReady } from './domain-not-ready.ts';
 export { fabricFault } from './fabric-fault.ts';
 export { heldBack } from './held-back.ts';
+export { idleDaemon } from './idle-daemon.ts';
 export { imexRestarted } from './imex-restarted.ts';
 export { jobEnded } from './job-ended.ts';
 export { noChannel } from './no-channel.ts';

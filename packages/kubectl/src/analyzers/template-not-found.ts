@@ -16,7 +16,7 @@ export const templateNotFound: Analyzer<'TemplateNotFound'> = {
     ],
   },
   // The domain that has the template may be in another namespace.
-  needs: (state) => state.pods.some((pod) => pod.stage === 'unplaced' && missingTemplate(pod, state)) && 'holders',
+  needs: (state) => state.pods.some((pod) => pod.stage === 'unplaced' && missingTemplate(pod, state)) && 'allDomains',
   run: eachPod(UNPREPARED, missingTemplate),
 };
 

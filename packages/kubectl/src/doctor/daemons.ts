@@ -12,11 +12,18 @@ import type { Outcome } from './outcome.ts';
 
 const UNSEEN: Outcome = ['Unknown', "you may not list the DaemonSets and pods of the driver's namespace"];
 
-export function checkDaemons({ residentDaemonSet: set, residents }: Installation, isHostManaged: boolean): Outcome {
+export function checkDaemons(
+  { residentDaemonSet: set, residents, controllers }: Installation,
+  isHostManaged: boolean,
+): Outcome {
   if (set === 'missing' || (!set && isHostManaged)) {
     if (isHostManaged) return ['Pass', 'none are needed, since the hosts run IMEX'];
-    const nextStep = "That is right only under NVIDIA's controller. This project's creates it, or logs why it cannot.";
-    return ['Warn', `there is no DaemonSet ${RESIDENT_DAEMON_SET}`, nextStep];
+    const message = `there is no DaemonSet ${RESIDENT_DAEMON_SET}`;
+    const ours = controllers.deployments.find(({ keepsResidents, replicas }) => keepsResidents && replicas > 0);
+    if (!ours)
+      return ['Warn', message, "That is right only under NVIDIA's controller, which makes one for each domain."];
+    const command = ['logs', '-n', ours.namespace, `deployment/${ours.name}`];
+    return ['Fail', message, 'No domain can form. The controller logs why it cannot create it.', command];
   }
   if (!set || !residents) return UNSEEN;
   const pods = residents.filter(({ finished }) => !finished);

@@ -78,7 +78,7 @@ export async function readDaemons(
   const waiting = new Set(domains.filter(({ metadata }) => !daemonSetsOf(metadata.uid)?.length).flatMap(unservedOf));
   const standby =
     waiting.size > 0 && typeof residentDaemonSet === 'object'
-      ? await readResidents(reader, residentDaemonSet, [...waiting])
+      ? await readResidents(reader, residentDaemonSet.metadata.namespace, [...waiting])
       : undefined;
   // All domains but the adopted ones share a DaemonSet, whose events are read once.
   const standing = new Map<string | undefined, Promise<string | undefined>>();

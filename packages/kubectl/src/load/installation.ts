@@ -35,7 +35,7 @@ export async function readInstallation(session: Session): Promise<Installation> 
       return { uid: metadata.uid, hostManaged: findCondition(status, 'Ready')?.reason === 'HostManaged' };
     }),
     readDevices(client),
-    typeof residentDaemonSet === 'object' ? readResidents(client, residentDaemonSet) : undefined,
+    typeof residentDaemonSet === 'object' ? readResidents(client, residentDaemonSet.metadata.namespace) : undefined,
   ]);
   const published = [...(devices ?? [])].map(([node, all]) => {
     const types = (['channel', 'daemon'] as const).filter((type) => all.some((device) => isDevice(type, device)));

@@ -1,11 +1,12 @@
 /** Reads what the analyzers declare that they need, and nothing else. */
 
-import { RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAINS, RACK_LABEL } from '@compute-domains/api/names';
 import { fieldEquals, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { ANALYZERS } from '../analyzers/all.ts';
 import { racksOfJob } from '../analyzers/split-over-racks.ts';
 import { unseenIn } from '../documents.ts';
 import { groupBy } from '../group.ts';
+import { parseJobDomain } from '../state/domain.ts';
 import { parseMeta } from '../state/metadata.ts';
 import { parsePod } from '../state/pod.ts';
 import { parseKueueWorkload, parsePodGroup, type QueueEntry } from '../state/queue.ts';
@@ -13,6 +14,7 @@ import { type Extras, type Need, nodeNamesOf, type Objects, type State } from '.
 import { listAll, listIfAllowed, type Reader } from './access.ts';
 import { readClaimsAndDomains, readDevices, readFleet, readNodes } from './fleet.ts';
 import { eventsAbout, readEvents } from './namespace.ts';
+import { readResidents } from './residents.ts';
 
 /** A loader is given every view of the subject: one, or one for each of its domains. */
 type Loader = (reader: Reader, states: readonly State[]) => Promise<Extras>;
@@ -40,6 +42,8 @@ const LOADERS: Readonly<Record<Need, Loader>> = {
     );
     return { claims, domains, pods: claims && (await listAll(reader, users, parsePod)) };
   },
+  allDomains: async (reader) => ({ domains: await listIfAllowed(reader, { resource: DOMAINS }, parseJobDomain) }),
+  nodeDaemon: async (reader, states) => ({ nodeDaemon: await readResidents(reader, undefined, namesIn(states)) }),
   async rackSizes(reader, states) {
     const ids = states
       .flatMap(({ domains }) => domains.flatMap(racksOfJob))
@@ -98,7 +102,7 @@ export async function withNeeds(
     const wanted = new Set<string>(states.flatMap((state) => ANALYZERS.flatMap(({ needs }) => needs?.(state) || [])));
     const [need, loader] = Object.entries(LOADERS).find(([name]) => wanted.has(name) && !done.has(name)) ?? [];
     if (!need || !loader) return states;
-    for (const name of need === 'fleet' ? [need, 'jobNodes', 'holders'] : [need]) done.add(name);
+    for (const name of need === 'fleet' ? [need, 'jobNodes', 'holders', 'allDomains'] : [need]) done.add(name);
     const read = await loader(reader, states);
     // A part that this loader does not read is not unseen.
     const { nodes, devices, claims, queued } = { nodes: true, devices: true, claims: true, queued: true, ...read };

@@ -24,7 +24,7 @@ export async function findResidentDaemonSet(session: Session): Promise<ResidentD
 /** Those of the named nodes, and maybe others. Without names, all. */
 export function readResidents(
   reader: Reader,
-  { metadata: { namespace } }: ResidentDaemonSet,
+  namespace: string | undefined,
   nodeNames?: readonly string[],
 ): Promise<DaemonPod[] | undefined> {
   // A pod that waits for the scheduler has no node name yet.

@@ -18,6 +18,8 @@ export interface ControllerDeployment extends Named {
   readonly lease: string | undefined;
   readonly hostManaged: boolean;
   readonly automaticDomains: boolean;
+  /** It is this project's, and keeps a daemon on each node. */
+  readonly keepsResidents: boolean;
 }
 
 export interface ControllerLease extends Named {
@@ -75,7 +77,12 @@ export function parseControllerDeployment(raw: unknown): ControllerDeployment | 
     const hostManaged = setting('imex-mode', 'driverManaged') === 'hostManaged';
     const counts = { replicas: spec.replicas, readyReplicas: status.readyReplicas };
     const images = spec.template.spec.containers.map(({ image }) => image);
-    return { namespace, name, ...counts, images, lease, hostManaged, automaticDomains: isOn('automatic-domains') };
+    const modes = {
+      hostManaged,
+      automaticDomains: isOn('automatic-domains'),
+      keepsResidents: setting('cd-daemon-service-account-name', '') !== '',
+    };
+    return { namespace, name, ...counts, images, lease, ...modes };
   }
   return undefined;
 }

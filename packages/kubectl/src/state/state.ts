@@ -4,6 +4,7 @@ import type { Device } from '@compute-domains/api/devices';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { DeviceClass } from '@compute-domains/api/gpus';
 import type { JobRecord } from '@compute-domains/api/job-record';
+import type { DaemonPod } from '@compute-domains/api/pod';
 import type { Node } from '@compute-domains/api/room';
 import type { Unseen } from '../documents.ts';
 import { groupBy } from '../group.ts';
@@ -33,7 +34,8 @@ export interface NamespaceObjects {
 }
 
 /** What an analyzer may ask for beyond the namespace and the daemons. Each has a loader in load/needs.ts. */
-export type Need = 'jobNodes' | 'holders' | 'fleet' | 'rackSizes' | 'queues' | 'daemonEvents';
+export type Need =
+  'jobNodes' | 'holders' | 'fleet' | 'rackSizes' | 'queues' | 'daemonEvents' | 'nodeDaemon' | 'allDomains';
 
 /** What those loaders have read. */
 export interface Extras {
@@ -51,6 +53,8 @@ export interface Extras {
   readonly rackSizes?: ReadonlyMap<string | undefined, number> | undefined;
   readonly queued?: readonly QueueEntry[] | undefined;
   readonly daemonEvents?: EventsByUID | undefined;
+  /** The resident daemon of the node that was asked about, among those that wait for the scheduler. */
+  readonly nodeDaemon?: readonly DaemonPod[] | undefined;
   /** The records under the subject's name. Only `why` reads them, in load/records.ts. */
   readonly records?: readonly JobRecord[] | undefined;
 }
