@@ -122,10 +122,12 @@ scenario('a domain that cannot be set up, or is on its way out, says so', async 
   expect((await expectReason(world, refused, 'ChildRefused', 'Warning')).message).toContain('exceeded quota: none');
 
   const recover = controller.link.http.intercept(({ method, path }) =>
-    method === 'POST' && path.includes('/daemonsets') ? { answer: 500 } : undefined,
+    method === 'POST' && path.includes('/resourceclaimtemplates') ? { answer: 500 } : undefined,
   );
   const slow = await world.createDomain();
-  expect((await expectReason(world, slow, 'Provisioning', 'Normal')).message).toMatch(/^waiting for DaemonSet /);
+  expect((await expectReason(world, slow, 'Provisioning', 'Normal')).message).toMatch(
+    /^waiting for ResourceClaimTemplate /,
+  );
   recover();
 
   await api.edit(first.ref, ({ metadata }) => metadata.finalizers.push('example.com/hold'));
@@ -145,8 +147,8 @@ scenario(
     for (const { name } of nodes) await api.create({ resource: NODES }, { metadata: { name } });
     const domain = await world.createDomain();
     await domain.add(nodes);
-    await until('the pods', () => world.recorder.pods.current.length === nodes.length);
-    const pods = world.recorder.pods.current;
+    await until('the pods', () => world.recorder.residents.current.length === nodes.length);
+    const pods = world.recorder.residents.current;
     const report = (status) => Promise.all(pods.map((pod) => api.merge(refTo(PODS, pod, 'status'), { status })));
     const container = (state, lastState) => ({
       conditions: null,

@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import { DAEMON_DEVICE_CLASS, DOMAIN_LABEL, GROUP, RACK_LABEL } from '@compute-domains/api/names';
-import { CRDS, EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
+import { CRDS, EVENTS, LEASES, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { load, YAML11_SCHEMA } from 'js-yaml';
 import { expect, onTestFinished } from 'vitest';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
@@ -145,18 +145,15 @@ scenario(
     node.setImexFaults({ state: 'WAITING_FOR_RECOVERY' });
     await until('the entry', () => domain.entry(node).status === 'NotReady');
     const hostile = `${ESCAPE}]0;title\x07${ESCAPE}[2Jev\u009bil\r\n\u202eline`;
-    await world.tamper(domain.cliqueRef(node.cliqueID), ({ daemons }) =>
-      daemons.push({ nodeName: hostile, ipAddress: hostile, cliqueID: hostile, index: 1, message: hostile }),
-    );
+    node.daemon.signal('SIGSTOP');
+    await world.tamper(domain.cliqueRef(node.cliqueID), ({ daemons }) => {
+      daemons[0].message = hostile;
+      daemons.push({ nodeName: hostile, ipAddress: hostile, cliqueID: hostile, index: 1, message: hostile });
+    });
     expect(domain.object.status.status).toBe('Ready');
     const report = await json(plane, ['why', 'train']);
     expect([report.status, report.reason]).toEqual(['NotReady', 'NodesNotReady']);
-    expect(report.causes.map(({ reason }) => reason)).toEqual([
-      'IMEXNotReady',
-      'DaemonPodMissing',
-      'ControllerDown',
-      'StatusStale',
-    ]);
+    expect(report.causes.map(({ reason }) => reason)).toEqual(['IMEXNotReady', 'ControllerDown', 'StatusStale']);
     expect((await plugin(plane, ['wait', 'train', '--timeout=0'])).code).toBe(1);
     expect(await plugin(plane, ['list'])).toMatchObject({
       stdout: expect.stringMatching(/new +NotReady .* StatusMissing .*\ntrain +NotReady /),
@@ -167,6 +164,7 @@ scenario(
       expect(stdout).toMatch(/ev ?\w* line/);
       expect(stdout.replaceAll('\n', '')).not.toMatch(/[\p{Cc}\p{Cf}]/u);
     }
+    node.daemon.signal('SIGCONT');
     node.setImexFaults();
     await world.startController();
     await domain.untilReady([node]);
@@ -261,7 +259,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   expect(ill).toMatchObject({
     code: 1,
     brief:
-      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, Leader Fail, SingleController Pass, NodeLabels Fail, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, Leader Fail, SingleController Pass, Daemons Fail, DaemonUpgrade Pass, NodeLabels Fail, AutomaticDomains Pass',
   });
   for (const name of ['Leader', 'NodeLabels']) {
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
@@ -273,10 +271,11 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   const [node] = await world.addNodes(1);
   const controller = await world.startController({ env: SHORT_LEASE });
   await until('a leader', () => controller.isLeader());
-  expect(await results()).toMatchObject({
+  await world.untilIdle([node]);
+  await expect.poll(results).toMatchObject({
     code: 0,
     brief:
-      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, Leader Pass, SingleController Pass, NodeLabels Pass, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, Leader Pass, SingleController Pass, Daemons Pass, DaemonUpgrade Pass, NodeLabels Pass, AutomaticDomains Pass',
   });
 
   await plane.mustKubectl([
@@ -295,6 +294,25 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
       /^Fail +SingleController +controllers compete: .*Deployment default\/theirs \(no lease\)/m,
     ),
   });
+  // The GPU Operator's controller cannot be scaled down, so it is made to wait for a lease that never ends.
+  const parked = {
+    metadata: { name: 'parked' },
+    spec: { holderIdentity: 'compute-domains-parked', leaseDurationSeconds: 2e9 },
+  };
+  await api.create({ resource: LEASES, namespace: 'default' }, parked);
+  await plane.mustKubectl([
+    'set',
+    'env',
+    'deployment/theirs',
+    'LEADER_ELECTION_ENABLED=true',
+    'LEADER_ELECTION_LEASE_LOCK_NAME=parked',
+  ]);
+  expect(await plugin(plane, ['doctor'])).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining('default/theirs is parked'),
+  });
+  await api.delete({ resource: LEASES, namespace: 'default', name: 'parked' });
+  expect((await results()).code).toBe(1);
   await plane.mustKubectl(['scale', 'deployment', 'theirs', '--replicas=0']);
   expect((await results()).code).toBe(0);
 
@@ -315,7 +333,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
 
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
-    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
+    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, Leader Unknown, SingleController Unknown, Daemons Unknown, DaemonUpgrade Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
   );
 });
 

@@ -7,6 +7,7 @@ import {
   RESIDENT_LABEL,
   ROLLBACK_GATE,
   TEMPLATE_HASH_ANNOTATION,
+  WAKE_ANNOTATION,
 } from './names.ts';
 import type { BlockedReason } from './reasons.ts';
 import { type Assignment, assignmentOf } from './resident.ts';
@@ -25,6 +26,9 @@ export interface DaemonPod {
   readonly assignment?: Assignment | undefined;
   /** The scheduler has bound it to its node, and so has given it the node's daemon device. */
   readonly scheduled?: boolean;
+  /** The kubelet has not got past its claim yet, and the domain for whose sake the controller last had it try again. */
+  readonly awaitsSandbox?: boolean | undefined;
+  readonly wokenFor?: string | undefined;
   /** The node that it is bound to, or meant for while it waits for the scheduler. */
   readonly nodeName: string;
   readonly ip: string | undefined;
@@ -118,6 +122,8 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     templateHash: isRolledBack ? undefined : metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
     assignment: assignmentOf(metadata.annotations),
     scheduled: spec.nodeName !== undefined,
+    awaitsSandbox: (status?.phase === 'Pending' && !status.podIP) || undefined,
+    wokenFor: metadata.annotations?.[WAKE_ANNOTATION],
     nodeName: spec.nodeName ?? term?.matchFields?.[0]?.values?.[0] ?? '',
     ip: status?.podIP,
     cliqueID: metadata.labels?.[CLIQUE_LABEL],

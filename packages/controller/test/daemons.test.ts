@@ -4,6 +4,7 @@ import { pod, resident } from '../../api/test/fixtures.ts';
 import { staysAdopted } from '../src/daemons/adoption.ts';
 import { placementTerms } from '../src/daemons/placement.ts';
 import { lockedOutPods, planRollout } from '../src/daemons/rollout.ts';
+import { planDaemonWakes } from '../src/daemons/stranded.ts';
 import { adopted, affinity, DELETED, daemonSet, settings, view } from './fixtures.ts';
 import { claim, node } from './passes.ts';
 
@@ -84,6 +85,19 @@ describe('a rollout of two at a time', () => {
     const { replace } = planRollout({ pods, templateHash: 'new', desiredPods: 4, maxUnavailable: 2, isIdle, now });
     expect(replace.map(({ nodeName }) => nodeName)).toEqual(nodes.map((n) => `node-${n}`));
   });
+});
+
+test.each([
+  ['is woken when a job waits for it', {}, 1, Infinity],
+  ['is left alone on an idle node', { nodeName: 'idle' }, 0, Infinity],
+  ['is woken once for a domain', { wokenFor: 'a' }, 0, Infinity],
+  ['is woken again for the next', { wokenFor: 'earlier' }, 1, Infinity],
+  ['gets time for its first attempt', { createdAt: '2026-01-01T00:00:58Z' }, 0, 3000],
+  ['is not woken once it has one', { awaitsSandbox: undefined }, 0, Infinity],
+])('a daemon pod without a sandbox %s', (_, changes, wakes, recheckInMs) => {
+  const pods = [resident(0, { awaitsSandbox: true, createdAt: '2026-01-01T00:00:00Z', ...changes })];
+  const plan = planDaemonWakes(pods, (name) => (name === 'idle' ? undefined : 'a'), new Date('2026-01-01T00:01:00Z'));
+  expect([plan.steps.length, plan.recheckInMs]).toEqual([wakes, recheckInMs]);
 });
 
 test('a daemon that is older than its service account goes once its job has, and no other', () => {

@@ -321,6 +321,29 @@ describe('a fault that will fail the job is not healthy', () => {
     expect(ask('pod/a', { size: 1, ...situation })).toMatchObject({ healthy: false, reasons: [reason] });
   });
 
+  test('nor a mistyped label', () => {
+    const pods = [
+      running('a', 'node-0', { metadata: { labels: { 'compute-domain/group': 'nvl' } }, spec: { resourceClaims: [] } }),
+    ];
+    expect(ask('pod/a', { pods, claims: [] }, { withDomain: false })).toMatchObject({
+      healthy: false,
+      reasons: ['ChannelNotInjected', 'SettingIgnored'],
+    });
+  });
+
+  test('nor a restart of IMEX, when asked about its node', () => {
+    const nodes = [
+      {
+        ...node('node-0', { domain: 'uid-train' }),
+        restarts: restarts.map((each) => ({ ...each, domain: 'team/train' })),
+      },
+    ];
+    expect(ask('node/node-0', { size: 1, pods, nodes })).toMatchObject({
+      healthy: false,
+      reasons: ['IMEXRestarted'],
+    });
+  });
+
   test('but a restart of IMEX before the containers started is', () => {
     const late = pod('a', { on: 'node-0', state: { running: { startedAt: '2026-01-01T00:00:09Z' } } });
     expect(ask('pod/a', { size: 1, pods: [late], daemons: { status: { restarts } } }).healthy).toBe(true);

@@ -21,8 +21,8 @@ import { UsageError } from '@compute-domains/service/errors';
 import type { V1PodTemplateSpec } from '@kubernetes/client-node';
 import type { AnyInformer } from '../cache/kind-cache.ts';
 import { parseMetadata } from '../cache/projections.ts';
-import type { MetadataOnly } from '../cache/view.ts';
 import { claimTemplates } from '../cache/resources.ts';
+import type { MetadataOnly } from '../cache/view.ts';
 import type { ObstacleFinding } from '../children/obstacles.ts';
 import { create, remove, removeUnchanged } from '../children/steps.ts';
 import type { ClaimApiVersion } from '../children/template-manifests.ts';
@@ -39,6 +39,7 @@ import {
 } from './manifests.ts';
 import { placementTerms } from './placement.ts';
 import { lockedOutPods, planRollout, predates, STUCK_AFTER_MS } from './rollout.ts';
+import { planDaemonWakes } from './stranded.ts';
 
 const SERVICE_ACCOUNTS: Resource = { apiVersion: 'v1', kind: 'ServiceAccount', plural: 'serviceaccounts' };
 /** Every change on any node brings a pass, and no job waits for one. */
@@ -77,7 +78,11 @@ export class DaemonsReconciler implements Reconciler {
 
   async reconcile(request: Request): Promise<Result> {
     try {
-      const steps = this.#context.settings.imexMode === 'hostManaged' ? this.#planRemoval() : await this.#plan(request);
+      const { cache, clock, settings } = this.#context;
+      const labelledFor = (nodeName: string): string | undefined => cache.nodeView(nodeName).node?.domainUID;
+      const wakes = planDaemonWakes(settings.wakePods ? cache.residents.allPods : [], labelledFor, clock.date());
+      const planned = settings.imexMode === 'hostManaged' ? this.#planRemoval() : await this.#plan(request);
+      const steps = planned.length > 0 ? planned : wakes.steps;
       const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
       const refused = failed.find(({ error }) => isRefusal(error) || isWebhookFailure(error));
       if (refused?.error instanceof ApiError) {
@@ -87,7 +92,10 @@ export class DaemonsReconciler implements Reconciler {
       const error = gravest(failed.map(({ error }) => error));
       const isRollout = steps.every(({ subject }) => subject.resource === PODS);
       return {
-        requeueAfterMs: done.length > 0 ? 0 : Math.min(heldForMs, this.#isRollingOut ? STUCK_AFTER_MS / 4 : Infinity),
+        requeueAfterMs:
+          done.length > 0
+            ? 0
+            : Math.min(heldForMs, wakes.recheckInMs, this.#isRollingOut ? STUCK_AFTER_MS / 4 : Infinity),
         cooldownMs: isRollout ? COOLDOWN_MS : 0,
         error,
       };

@@ -10,7 +10,7 @@ const REASONS = {
   Deleting: [
     'fault',
     'The domain is being deleted. What holds it is named.',
-    'It goes once nothing holds it: see to the pods or finalizers that are named. It cannot be brought back.',
+    'It cannot be brought back. Let the pods that are named end: it works until then. The annotation compute-domains/protect=false ends it under them.',
   ],
   UnsupportedSpec: [
     'fault',

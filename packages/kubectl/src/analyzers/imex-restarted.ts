@@ -21,6 +21,11 @@ function found({ time, node, cause }: DomainRestart): Finding<'IMEXRestarted'> {
   return { reason: 'IMEXRestarted', message: `at ${time}, ${cause}`, nodes: [node], effect: 'note' };
 }
 
+/** A container that ran then, and runs still, has lost its memory exports for good. */
+function ranThrough(pods: State['pods'], at: number): boolean {
+  return pods.some(({ startedAt, terminating, domain }) => domain && !terminating && startedAt <= at);
+}
+
 const ofDomains = eachDomain<'IMEXRestarted'>((domain, state) => {
   const { summary, nodesByName } = domain;
   const { kind, name } = state.subject;
@@ -38,9 +43,7 @@ const ofDomains = eachDomain<'IMEXRestarted'>((domain, state) => {
     ...warnings.map(({ message, at }) => ({ reason: 'IMEXRestarted' as const, message, at })),
   ];
   return restarts.toReversed().flatMap(({ at, ...finding }): Finding<'IMEXRestarted'>[] => {
-    // A container that ran then, and runs still, has lost its memory exports for good.
-    if (pods.some(({ startedAt, terminating }) => !terminating && startedAt <= at))
-      return [{ ...finding, effect: 'fatal', final: true }];
+    if (ranThrough(pods, at)) return [{ ...finding, effect: 'fatal', final: true }];
     const mayHaveHarmed =
       !state.local.pods || pods.some(({ createdAt, phase }) => phase !== 'Succeeded' && !(createdAt > at));
     if (mayHaveHarmed) return [{ ...finding, effect: 'note' }];
@@ -67,7 +70,7 @@ function underFailedPods({ pods }: State): Finding<'IMEXRestarted'>[] {
 }
 
 /** A Node remembers the restarts under every job. A user who cannot read it gets those of their own domains. */
-function ofNode({ subject: { name: node }, extras, local, knownDomains }: State): Finding<'IMEXRestarted'>[] {
+function ofNode({ subject: { name: node }, extras, local, knownDomains, pods }: State): Finding<'IMEXRestarted'>[] {
   const stored = [...knownDomains.values()].flatMap(({ metadata, status }) =>
     (status?.restarts ?? []).flatMap((each) =>
       each.node === node ? { ...each, domain: `${metadata.namespace}/${metadata.name}` } : [],
@@ -75,6 +78,9 @@ function ofNode({ subject: { name: node }, extras, local, knownDomains }: State)
   );
   return (extras.nodes?.get(node)?.restarts ?? stored).toReversed().map(({ time, cause, domain }) => {
     const isVisible = extras.domains !== undefined || domain.startsWith(`${local.namespace}/`);
-    return { ...found({ time, node, cause: `${isVisible ? `in domain ${domain}, ` : ''}${cause}` }), nextStep: AGAIN };
+    const finding = found({ time, node, cause: `${isVisible ? `in domain ${domain}, ` : ''}${cause}` });
+    return ranThrough(pods, Date.parse(time))
+      ? { ...finding, effect: 'fatal', final: true }
+      : { ...finding, nextStep: AGAIN };
   });
 }

@@ -1,4 +1,5 @@
 import { AUTOMATIC_CLAIM, GROUP_LABEL } from '@compute-domains/api/names';
+import { distance } from 'fastest-levenshtein';
 import { type Analyzer, DOCTOR, eachPod } from './analyzer.ts';
 
 /** Such a pod starts, and its job then fails for want of an IMEX channel. */
@@ -7,7 +8,7 @@ export const noChannel: Analyzer<'ChannelNotInjected' | 'ChannelUnused'> = {
   reasons: {
     ChannelNotInjected: [
       'fatal',
-      `The pod has the label ${GROUP_LABEL} and no channel; or the label is misplaced.`,
+      `The pod has the label ${GROUP_LABEL} and no channel; or the label is misplaced or mistyped.`,
       'Turn automaticDomains on in the chart, then create the pods again.',
     ],
     ChannelUnused: [
@@ -30,6 +31,11 @@ export const noChannel: Analyzer<'ChannelNotInjected' | 'ChannelUnused'> = {
         message: `it has the label ${GROUP_LABEL} but no channel, so the webhook did not see it`,
         command: DOCTOR,
       };
+    }
+    const typo = Object.keys(pod.labels).find((key) => distance(key, GROUP_LABEL) <= 2);
+    if (typo) {
+      const nextStep = 'Correct the label in the pod template, and create the pods again.';
+      return { ...found, message: `it has no channel, since its label ${typo} is not ${GROUP_LABEL}`, nextStep };
     }
     // Tools copy a template's labels onto its owner, so that is no mistake if some of the job's pods have a domain.
     const above = family.above(pod).flatMap(({ uid }) => family.owner(uid) ?? []);

@@ -30,6 +30,13 @@ export const tooFewNodes: Analyzer<'NoNodesJoined' | 'WaitingForNodes'> = {
     const isRelevant = subject.kind === 'domain' || (subject.kind !== 'node' && isPlaced);
     if (!isRelevant || (reason !== 'NoNodesJoined' && reason !== 'WaitingForNodes')) return [];
     const wanted = Math.max(minNodes, domain.spec?.numNodes ?? 0);
+    // Every pod runs on a node of its own, so what is missing is a daemon, and its node's reason says that.
+    if (
+      placed.size >= Math.max(wanted, expectedNodes) &&
+      live.every(({ phase }) => phase === 'Running') &&
+      own.nodes.some((node) => node.reason && placed.has(node.name))
+    )
+      return [];
     const count = `${joinedNodes} of ${countOf(wanted > joinedNodes ? wanted : expectedNodes, 'node')} joined`;
     const unused = `no live pod in namespace ${namespace} claims the template ${templateNameOf(domain)}`;
     const used =

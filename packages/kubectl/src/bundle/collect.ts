@@ -9,6 +9,7 @@ import { DAEMON_SETS, EVENTS, fieldEquals, LEASES, NODES, PODS } from '@compute-
 import * as v from 'valibot';
 import { search } from '../load/access.ts';
 import { DEPLOYMENTS, likelyNamespaces } from '../load/controllers.ts';
+import { findResidentDaemonSet } from '../load/residents.ts';
 import type { Session } from '../session.ts';
 import { templateNameOf } from '../state/channels.ts';
 import { parseClaim } from '../state/claim.ts';
@@ -74,7 +75,10 @@ async function findDriver({ session, state }: Scope): Promise<string[]> {
     { resource: DEPLOYMENTS },
     parseControllerDeployment,
   );
-  const namespaces = [...state.domains.map(daemonSetOf), ...found].flatMap((object) => object?.namespace ?? []);
+  const residentDaemonSet = await findResidentDaemonSet(session);
+  const namespaces = [...[...state.domains, { residentDaemonSet }].map(daemonSetOf), ...found].flatMap(
+    (object) => object?.namespace ?? [],
+  );
   if (namespaces.length > 0) return [...new Set(namespaces)];
   throw new Error('no namespace that you may read has the daemons or the controller; name one with --driver-namespace');
 }
