@@ -5,10 +5,11 @@ import { type Amounts, extendedAmounts, GPU_DRIVER, GPU_RESOURCE, MIG_RESOURCE_P
 import { type Hint, hintOf } from './hint.ts';
 import { metaSchema } from './meta.ts';
 import { DOMAIN_LABEL, RACK_LABEL } from './names.ts';
+import { HEALTH_CONDITION, type HealthCondition, isUnhealthy } from './node-health.ts';
 import { type PlacementNode, repels, taintsSchema } from './placement.ts';
 import { type NodeRestart, nodeRestartsOf } from './restarts.ts';
 import type { Finding } from './roster.ts';
-import { firstFew } from './text.ts';
+import { firstFew, oneLine } from './text.ts';
 
 export interface Node extends PlacementNode {
   /** The extended resources that device plugins serve, and how many of them are healthy. */
@@ -16,12 +17,20 @@ export interface Node extends PlacementNode {
   readonly allocatable: Amounts;
   /** The message of its Ready condition, when that is not True. */
   readonly notReady: string | undefined;
+  /** Its condition NVLinkHealthy, if it has one. */
+  readonly health?: HealthCondition | undefined;
   readonly restarts: readonly NodeRestart[];
   readonly hint: Hint | undefined;
 }
 
 const quantities = v.optional(v.record(v.string(), v.unknown()), {});
-const conditionSchema = v.object({ type: v.string(), status: v.string(), message: v.optional(v.string(), '') });
+const conditionSchema = v.object({
+  type: v.string(),
+  status: v.string(),
+  reason: v.optional(v.string(), ''),
+  message: v.optional(v.string(), ''),
+  lastTransitionTime: v.nullish(v.string()),
+});
 const nodeSchema = v.object({
   metadata: metaSchema,
   spec: v.optional(v.object({ unschedulable: v.optional(v.boolean(), false), taints: taintsSchema }), {}),
@@ -34,6 +43,7 @@ const nodeSchema = v.object({
 export function parseNode(raw: unknown): Node {
   const { metadata, spec, status } = v.parse(nodeSchema, raw);
   const unready = status.conditions.find((condition) => condition.type === 'Ready' && condition.status !== 'True');
+  const health = status.conditions.find(({ type }) => type === HEALTH_CONDITION);
   return {
     name: metadata.name,
     labels: metadata.labels ?? {},
@@ -42,6 +52,12 @@ export function parseNode(raw: unknown): Node {
     capacity: extendedAmounts(status.capacity),
     allocatable: extendedAmounts(status.allocatable),
     notReady: unready && (unready.message || `its Ready condition is ${unready.status}`),
+    health: health && {
+      status: health.status,
+      reason: health.reason,
+      message: health.message,
+      lastTransitionTime: health.lastTransitionTime ?? undefined,
+    },
     restarts: nodeRestartsOf(metadata.annotations),
     hint: hintOf(metadata),
   };
@@ -58,7 +74,7 @@ export interface NodeUsage {
 }
 
 export type RoomReason =
-  'NodeNotReady' | 'Cordoned' | 'NoChannel' | 'DeviceTainted' | 'GPUsPartitioned' | 'GPUsUnhealthy';
+  'NodeNotReady' | 'NVLinkUnhealthy' | 'Cordoned' | 'NoChannel' | 'DeviceTainted' | 'GPUsPartitioned' | 'GPUsUnhealthy';
 
 export interface NodeRoom {
   readonly node: Node;
@@ -89,6 +105,7 @@ export function nodeRoom({ node, devices, held, requestedGpus }: NodeUsage): Nod
   const isShort = whole.length === 0 && healthy !== undefined && healthy < Math.max(1, capacity[GPU_RESOURCE] ?? 0);
   const checks: [found: boolean, reason: RoomReason, message: string][] = [
     [node.notReady !== undefined, 'NodeNotReady', node.notReady ?? ''],
+    [isUnhealthy(node.health), 'NVLinkUnhealthy', oneLine(`${node.health?.reason}: ${node.health?.message}`)],
     [node.cordoned, 'Cordoned', 'it takes no new pods'],
     [channels?.length === 0, 'NoChannel', "NVIDIA's kubelet plugin publishes no channel for it"],
     [taints.length > 0, 'DeviceTainted', `a taint keeps pods off ${firstFew(taints)}`],

@@ -23,6 +23,7 @@ import type { Cache } from '@compute-domains/kube/runtime/manager';
 import { Channel } from '@compute-domains/kube/runtime/source';
 import type { Dependencies } from '@compute-domains/service/dependencies';
 import { Wakeup } from '@compute-domains/service/wakeup';
+import { AllNodes } from './all-nodes.ts';
 import { CrdWatch } from './crd-watch.ts';
 import { type AnyInformer, type AnyKindCache, KindCache, type WatchedKind } from './kind-cache.ts';
 import { nodeKey, nodeNameOf } from './node-keys.ts';
@@ -66,6 +67,8 @@ export class ClusterCache implements Cache {
   /** It is not among `kinds`: claims are their users', and one that names a dead domain leaves nothing to clean up. */
   readonly claims: KindCache<ChannelClaim>;
   readonly residents: ResidentCache;
+  /** Its list is large, so leadership does not wait for it. Whoever reads it asks whether it is `synced`. */
+  readonly allNodes: AllNodes;
   readonly refusals: RefusalWatch;
   /** Gets the key of a node when its labels, its claim or its daemon pods change. */
   readonly nodeChanges = new Channel(() => this.#nodeNames().map(nodeKey));
@@ -201,6 +204,7 @@ export class ClusterCache implements Cache {
       onTemplateChange: () => this.daemonSetChanges.send(''),
       onSync,
     });
+    this.allNodes = new AllNodes(options);
     this.refusals = new RefusalWatch({ ...options, domainsOf: (daemonSet) => this.#domainsOf(daemonSet) });
     this.#crd = new CrdWatch({
       ...options,
@@ -250,6 +254,7 @@ export class ClusterCache implements Cache {
       this.hints,
       this.claims,
       this.residents,
+      this.allNodes,
       this.refusals,
       ...this.finalized,
     ];

@@ -38,7 +38,7 @@ export function projectDomain(raw: unknown): CachedDomain {
   return { ...domain, metadata, isOurs: isAutomatic(domain) && isLabelledByController(raw) };
 }
 
-function onlyOurs(map: Meta['labels'] = {}): Meta['labels'] {
+export function onlyOurs(map: Meta['labels'] = {}): Meta['labels'] {
   const ours = Object.entries(map).filter(([key]) => key.startsWith('compute-domains/'));
   return ours.length > 0 ? Object.fromEntries(ours) : undefined;
 }
