@@ -29,6 +29,17 @@ domains:
   earlyStart: true
   wakePods: true
 
+# Gives each GPU node the condition NVLinkHealthy.
+health:
+  interval: 5m # 0 turns all of it off
+  selfTestInterval: 1h
+  preferHealthyNodes: true
+  quarantine:
+    enabled: false
+    after: 1m
+    liftAfter: 5m
+    maxPercent: 10
+
 # Gives a domain to every job whose pods have the label compute-domains/group.
 automaticDomains:
   enabled: true

@@ -68,6 +68,8 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
   const domains = (reason) => `domains{namespace="driver",status="NotReady",reason="${reason}"}`;
   const restarts = (cause) => `imex_restarts_total{namespace="old",node="n1",cause="${cause}"}`;
   const leader = (pod, namespace = 'driver') => `leader{namespace="${namespace}",pod="${pod}"}`;
+  const unhealthy = (reason) => `node_unhealthy{namespace="driver",node="n1",reason="${reason}"}`;
+  const quarantine = (state) => `node_quarantine{namespace="driver",state="${state}"}`;
   const waiting = 'deletions_waiting_for_pods{namespace="driver"}';
   const expiry = (pod) => `webhook_certificate_expiry_timestamp_seconds{namespace="driver",pod="${pod}"}`;
   const REFUSALS = 'webhook_refusals_total{namespace="driver",reason="LookupFailed"}';
@@ -135,6 +137,15 @@ test('each alert fires on its fault, in time, and on nothing else', (context) =>
     'one refused pod': [
       { ...led, [REFUSALS]: '0x2 1x28' },
       { 10: [], 18: [] },
+    ],
+    'an unhealthy node whose reason changes': [
+      { ...led, [unhealthy('GPUNeedsReset')]: '1x3 stale', [unhealthy('GPULost')]: '_x4 1x6 stale' },
+      { 4: [], 6: ['NodeUnhealthy'], 13: [] },
+    ],
+    'a quarantine at work': [{ ...led, [quarantine('tainted')]: '2x30', [quarantine('spared')]: '0x30' }, { 30: [] }],
+    'a quarantine that has stopped': [
+      { ...led, [quarantine('spared')]: '9x30' },
+      { 4: [], 6: ['QuarantinePaused'] },
     ],
     'a crash loop': [{ ...led, [restarts('exited')]: '0+1x30' }, { 10: ['IMEXCrashing'] }],
     'one crash': [{ ...led, [restarts('exited')]: '0x5 1x25', [restarts('index_changed')]: '0+1x30' }, { 10: [] }],

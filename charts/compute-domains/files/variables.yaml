@@ -18,6 +18,7 @@ refused:
     COMPUTE_DOMAIN_UUID: *injected
     DNS_NAME_FORMAT: set imex.dnsNameFormat
     FEATURE_GATES: set featureGates
+    HEALTH_CHECK_INTERVAL: set health.interval
     HOSTS_FILE: &path IMEX and NVIDIA's kubelet plugin rely on this path
     HTTP_ENDPOINT: set daemon.httpPort
     IMEX_CONFIG_OVERRIDES: set imex.configOverrides
@@ -35,6 +36,7 @@ refused:
     POD_NAMESPACE: *downward
     POD_UID: *downward
     RESIDENT: &controller the controller sets it
+    SELF_TEST_INTERVAL: set health.selfTestInterval
     V: set daemon.logVerbosity
     WORK_DIR: *controller
 

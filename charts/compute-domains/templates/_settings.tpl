@@ -41,6 +41,13 @@ Where the hosts run IMEX, no pod waits for a daemon.
   "JOB_RECORDS" (toJson .Values.jobRecords.enabled)
   "JOB_RECORDS_RETENTION" .Values.jobRecords.retention
   "JOB_RECORDS_PER_NAMESPACE" (toJson .Values.jobRecords.maxPerNamespace)
+  "HEALTH_CHECK_INTERVAL" (toString .Values.health.interval)
+  "SELF_TEST_INTERVAL" (toString .Values.health.selfTestInterval)
+  "PREFER_HEALTHY_NODES" (toJson .Values.health.preferHealthyNodes)
+  "QUARANTINE" (toJson .Values.health.quarantine.enabled)
+  "QUARANTINE_AFTER" .Values.health.quarantine.after
+  "QUARANTINE_LIFT_AFTER" .Values.health.quarantine.liftAfter
+  "QUARANTINE_MAX_PERCENT" (toJson .Values.health.quarantine.maxPercent)
   "V" (toJson .Values.controller.logVerbosity)
   "LOGGING_FORMAT" .Values.controller.logFormat
   "HTTP_ENDPOINT" (printf ":%d" (int .Values.controller.httpPort))

@@ -88,6 +88,20 @@ spec:
           annotations:
             summary: Pods have a node and cannot start.
             description: {{ printf "Pods of %s that wait for their channel: {{ $value }}. %s" $domain $why | quote }}
+        - alert: ComputeDomainsNodeUnhealthy
+          expr: max by (node) (compute_domains_node_unhealthy{ {{- $here -}} }) > 0
+          for: 5m
+          labels: {{ include "compute-domains.alertLabels" (list . "warning") }}
+          annotations:
+            summary: A node cannot share memory over NVLink.
+            description: {{ "The condition NVLinkHealthy of {{ $labels.node }} is False. Run `kubectl computedomain why node/{{ $labels.node }}`." | quote }}
+        - alert: ComputeDomainsQuarantinePaused
+          expr: max(compute_domains_node_quarantine{ {{- $here }}, state="spared"}) > 0
+          for: 5m
+          labels: {{ include "compute-domains.alertLabels" (list . "critical") }}
+          annotations:
+            summary: Too many nodes are unhealthy to quarantine them.
+            description: {{ "Unhealthy nodes that are left without the taint: {{ $value }}. Run `kubectl computedomain doctor`, and look for one cause." | quote }}
         {{- if include "compute-domains.automatic" . }}
         # The controller renews its certificate months ahead, and cert-manager by default 30 days ahead.
         - alert: ComputeDomainsWebhookCertificateExpiring

@@ -23,13 +23,20 @@ spec:
     {{- end }}
     - name: isHolder
       expression: {{ printf "request.namespace == %s && request.name == 'compute-domain-daemons'" (toJson .Release.Namespace) | quote }}
+    - name: wasRackCheck
+      expression: {{ printf "request.namespace == %s && oldObject != null && 'compute-domains/rack-check' in oldObject.metadata.?annotations.orValue({})" (toJson .Release.Namespace) | quote }}
   validations:
     - reason: Forbidden
-      message: the controller may create and delete only automatic domains and the daemons' holder
-      expression: request.operation == 'UPDATE' || variables.isHolder || variables.isAutomatic || variables.wasAutomatic
+      message: the controller may create and delete only automatic domains and the daemons' holder, and delete rack checks
+      expression: request.operation == 'UPDATE' || variables.isHolder || variables.isAutomatic || variables.wasAutomatic || variables.wasRackCheck
     - reason: Forbidden
       message: the controller may not make a domain automatic
       expression: request.operation != 'UPDATE' || variables.wasAutomatic || !variables.isAutomatic
+    - reason: Forbidden
+      message: the controller may not make a domain a rack check
+      expression: >-
+        object == null || !('compute-domains/rack-check' in object.metadata.?annotations.orValue({})) ||
+        (oldObject != null && 'compute-domains/rack-check' in oldObject.metadata.?annotations.orValue({}))
 ---
 {{ include "compute-domains.policy.binding" (list . $name) }}
 {{- end }}

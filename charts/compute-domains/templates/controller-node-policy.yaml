@@ -2,11 +2,19 @@
 {{- $name := printf "%s-nodes" (include "compute-domains.controller" .) }}
 ---
 {{ include "compute-domains.policy.forController" (list . $name "" "nodes" "UPDATE") }}
+    {{- range $variable := list "old" "new" }}
+    - name: {{ $variable }}Spec
+      expression: variables.{{ $variable }}.?spec.orValue({})
+    - name: {{ $variable }}OtherTaints
+      expression: >-
+        variables.{{ $variable }}Spec.?taints.orValue([]).filter(t, t.key != 'compute-domains/nvlink-unhealthy' || t.effect != 'NoSchedule')
+    {{- end }}
   validations:
     - reason: Forbidden
-      message: the controller may change only the labels and annotations of a Node
+      message: the controller may change only the labels and annotations of a Node, and its own NoSchedule taint
       expression: >-
-        variables.new.?spec.orValue({}) == variables.old.?spec.orValue({}) &&
+        {{ include "compute-domains.policy.sameExcept" (list "variables.oldSpec" "variables.newSpec" (list "taints")) }} &&
+        variables.newOtherTaints == variables.oldOtherTaints &&
         {{ include "compute-domains.policy.metadataSameExcept" (list "labels" "annotations") }}
     - reason: Forbidden
       message: on a Node, the controller may change only the annotations under compute-domains/

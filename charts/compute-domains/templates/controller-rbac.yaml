@@ -41,6 +41,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # For the condition NVLinkHealthy, which it must also be able to remove once the checks are turned off.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -90,7 +94,7 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [create]
-  # An admission policy confines these to the daemons' holder domain.
+  # An admission policy confines these to the daemons' holder domain, and to deleting rack checks.
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains]
     verbs: [create, delete]

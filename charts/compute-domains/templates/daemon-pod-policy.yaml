@@ -1,7 +1,7 @@
 {{- if and (include "compute-domains.enabled" .) .Values.admissionPolicy.enabled }}
 {{- $name := printf "%s-pods" (include "compute-domains.daemon" .) }}
 {{- $labels := list "resource.nvidia.com/computeDomain" "resource.nvidia.com/computeDomain.cliqueID" }}
-{{- $annotations := list "compute-domains/assignment" "compute-domains/restarts" }}
+{{- $annotations := list "compute-domains/assignment" "compute-domains/health" "compute-domains/restarts" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

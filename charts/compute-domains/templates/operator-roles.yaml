@@ -72,6 +72,12 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  {{- if eq $namespace $.Release.Namespace }}
+  # `check` forms a temporary domain here.
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [create, delete]
+  {{- end }}
 {{- with $subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

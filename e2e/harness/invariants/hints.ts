@@ -63,6 +63,9 @@ export function* lingeringHints(history: History): Iterable<string> {
   );
   const lingers = (spans: readonly Span[]): boolean =>
     intersect(spans, able).some(({ from, to }) => to - from > HINT_MS);
+  const checked = spansByKey(history.hintChanges, (node) =>
+    hintOf(node.metadata)?.isRackCheck ? labelled(HINT_LABEL)(node) : [],
+  );
   for (const [key, hinted] of spansByKey(history.hintChanges, labelled(HINT_LABEL))) {
     const [node = '', uid = ''] = key.split(' ');
     const idle = subtract(intersect(hinted, [{ from: 0, to: history.now }]), [
@@ -73,7 +76,9 @@ export function* lingeringHints(history: History): Iterable<string> {
       other.startsWith(`${node} `) && versionsOf(history, other.split(' ')[1] ?? '').length > 0 ? spans : [],
     );
     const used = inUse.get(key) ?? [];
-    if (lingers(intersect(idle, used))) yield `the hint on ${node} stayed in use although no pod used it`;
+    // A rack check has no pods. Its hint must still yield to a claim, and go with its domain.
+    if (lingers(subtract(intersect(idle, used), checked.get(key) ?? [])))
+      yield `the hint on ${node} stayed in use although no pod used it`;
     else if (lingers(pastKeepWarm(history, node, uid, subtract(idle, used))))
       yield `the hint on ${node} stayed although no pod used it`;
     else if (lingers(intersect(idle, wanted))) yield `the hint on ${node} did not yield to another domain's claim`;

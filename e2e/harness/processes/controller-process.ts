@@ -59,6 +59,8 @@ export class ControllerProcess extends Child {
       LEADER_ELECTION_LEASE_LOCK_NAMESPACE: DRIVER_NAMESPACE,
       LEADER_ELECTION_LEASE_LOCK_NAME: LEASE_NAME,
       HTTP_ENDPOINT: `${ip}:${HTTP_PORT}`,
+      // Scenarios count writes and runs of IMEX, so a node is checked only where one asks for it.
+      HEALTH_CHECK_INTERVAL: '0',
       ...options.env,
     };
     return new ControllerProcess({ command: CONTROLLER, args, env }, options);

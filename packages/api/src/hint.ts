@@ -14,6 +14,10 @@ const hintSchema = v.object({
   /** False once the node's pod has gone and the status no longer lists the node. The keep-warm time runs from then. */
   inUse: v.boolean(),
   keepWarmMs: v.pipe(v.number(), v.minValue(0)),
+  /** The domain has no pods. An operator has made it to test the node. */
+  isRackCheck: v.optional(v.boolean()),
+  /** Someone waits to hear of the daemon's links. */
+  reportLinks: v.optional(v.boolean()),
 });
 export type Hint = v.InferOutput<typeof hintSchema>;
 

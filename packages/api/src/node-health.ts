@@ -1,5 +1,6 @@
 /** The condition NVLinkHealthy of a Node, and the marks that go with it. */
-import { PREFIX } from './names.ts';
+import { PREFIX, RACK_LABEL } from './names.ts';
+import type { PlacementNode } from './placement.ts';
 
 export const HEALTH_CONDITION = 'NVLinkHealthy';
 
@@ -20,4 +21,16 @@ export interface HealthCondition {
 
 export function isUnhealthy(condition: HealthCondition | undefined): boolean {
   return condition?.status === 'False';
+}
+
+export function isQuarantined({ taints }: PlacementNode): boolean {
+  return taints.some(({ key, effect }) => key === QUARANTINE_TAINT && effect === 'NoSchedule');
+}
+
+/** Whether a node is in a rack, or its daemon has found it in a multi-node fabric. */
+export function hasFabric({
+  labels,
+  health,
+}: PlacementNode & { readonly health?: HealthCondition | undefined }): boolean {
+  return Boolean(labels[RACK_LABEL]) || isUnhealthy(health) || health?.reason === 'Healthy';
 }

@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import { type HealthReport, healthReportOf } from './health-report.ts';
 import { type Meta, metaSchema } from './meta.ts';
 import {
   CLIQUE_LABEL,
@@ -23,6 +24,8 @@ export interface DaemonPod {
   /** Of a resident daemon: the template that its pod was made from, and since when it has served its domain. */
   readonly templateHash?: string | undefined;
   readonly assignment?: Assignment | undefined;
+  /** Of a resident daemon: what it has found out about its node. */
+  readonly health?: HealthReport | undefined;
   /** The scheduler has bound it to its node, and so has given it the node's daemon device. */
   readonly scheduled?: boolean;
   /** The node that it is bound to, or meant for while it waits for the scheduler. */
@@ -117,6 +120,7 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     resident: metadata.labels?.[RESIDENT_LABEL] !== undefined,
     templateHash: isRolledBack ? undefined : metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
     assignment: assignmentOf(metadata.annotations),
+    health: healthReportOf(metadata.annotations),
     scheduled: spec.nodeName !== undefined,
     nodeName: spec.nodeName ?? term?.matchFields?.[0]?.values?.[0] ?? '',
     ip: status?.podIP,

@@ -2,6 +2,7 @@
 import * as v from 'valibot';
 import { type Device, type DeviceID, isDevice } from './devices.ts';
 import { type Amounts, extendedAmounts, GPU_DRIVER, GPU_RESOURCE, MIG_RESOURCE_PREFIX } from './gpus.ts';
+import { healthMemoryOf } from './health-report.ts';
 import { type Hint, hintOf } from './hint.ts';
 import { metaSchema } from './meta.ts';
 import { DOMAIN_LABEL, RACK_LABEL } from './names.ts';
@@ -19,6 +20,8 @@ export interface Node extends PlacementNode {
   readonly notReady: string | undefined;
   /** Its condition NVLinkHealthy, if it has one. */
   readonly health?: HealthCondition | undefined;
+  /** It is due for quarantine, and is spared because too many nodes are. */
+  readonly isSpared?: boolean | undefined;
   readonly restarts: readonly NodeRestart[];
   readonly hint: Hint | undefined;
 }
@@ -58,6 +61,7 @@ export function parseNode(raw: unknown): Node {
       message: health.message,
       lastTransitionTime: health.lastTransitionTime ?? undefined,
     },
+    isSpared: healthMemoryOf(metadata.annotations).isSpared,
     restarts: nodeRestartsOf(metadata.annotations),
     hint: hintOf(metadata),
   };

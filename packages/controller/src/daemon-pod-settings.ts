@@ -33,11 +33,13 @@ const RESERVED_LABELS = [
 const VARIABLES_WITH_FLAGS: ReadonlyMap<string, string> = new Map([
   ['DNS_NAME_FORMAT', 'dns-name-format'],
   ['FEATURE_GATES', 'feature-gates'],
+  ['HEALTH_CHECK_INTERVAL', 'health-check-interval'],
   ['HTTP_ENDPOINT', 'cd-daemon-http-port'],
   ['IMEX_CONFIG_OVERRIDES', 'imex-config-overrides'],
   ['LOGGING_FORMAT', 'logging-format'],
   ['MAX_NODES_PER_IMEX_DOMAIN', 'max-nodes-per-imex-domain'],
   ['PEER_CHECK_INTERVAL', 'cd-daemon-peer-check-interval'],
+  ['SELF_TEST_INTERVAL', 'self-test-interval'],
   ['V', 'log-verbosity-cd-daemon'],
 ]);
 

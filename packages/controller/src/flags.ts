@@ -35,6 +35,7 @@ import {
   parseSecurityContext,
   parseTolerations,
 } from './daemon-pod-settings.ts';
+import { HEALTH_FLAGS } from './health/flags.ts';
 import { RECORD_FLAGS } from './records/flags.ts';
 
 const objectName = textThat(isDnsSubdomain, 'a valid object name');
@@ -268,6 +269,7 @@ export const CONTROLLER_FLAGS = {
     parse: positiveDuration,
   },
   ...AUTOMATIC_FLAGS,
+  ...HEALTH_FLAGS,
   ...RECORD_FLAGS,
   ...clientFlags({ qps: 200, burst: 400 }),
   ...SERVICE_FLAGS,

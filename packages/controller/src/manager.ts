@@ -16,6 +16,8 @@ import type { ClaimApiVersion } from './children/template-manifests.ts';
 import { CliqueReconciler } from './cliques/reconciler.ts';
 import { DaemonsReconciler } from './daemons/reconciler.ts';
 import type { ControllerSettings } from './flags.ts';
+import { LinkReconciler } from './health/link-reconciler.ts';
+import { HealthReconciler } from './health/reconciler.ts';
 import type { ControllerMetrics } from './metrics.ts';
 import { HintReconciler } from './nodes/hint-reconciler.ts';
 import { WakeReconciler } from './nodes/wake-reconciler.ts';
@@ -69,6 +71,8 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       new HintReconciler(context),
       new WakeReconciler(context),
       new RestartReconciler(context, { events, metrics }),
+      new HealthReconciler(context, events),
+      new LinkReconciler(context),
       events,
       ...(settings.jobRecords ? [new RecordReconciler(context, succession)] : []),
       ...(automatic ? [automatic.createReconciler(events)] : []),

@@ -12,6 +12,7 @@ import { VERSION } from '@compute-domains/service/version';
 import { Registry } from 'prom-client';
 import { NO_CLAIM_API, newestClaimApi } from './discovery.ts';
 import type { ControllerSettings } from './flags.ts';
+import { healthMetrics } from './health/metrics.ts';
 import { type DomainManager, setUpManager } from './manager.ts';
 import { controllerMetrics } from './metrics.ts';
 
@@ -24,6 +25,7 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
   const metrics = controllerMetrics(registry, () =>
     current?.manager.isLeader ? { queueDepths: current.manager.queueDepths, summaries: current.summaries } : undefined,
   );
+  healthMetrics(registry, () => (current?.manager.isLeader ? current.cache.allNodes.all : undefined));
   const whyNotReady = (): string | undefined => {
     if (!current) return 'waiting for the API server';
     if (shutdown.aborted) return 'shutting down';

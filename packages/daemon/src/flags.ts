@@ -7,6 +7,7 @@ import {
   parseBoolean,
   parseFeatureGates,
 } from '@compute-domains/api/gates';
+import { parseCheckInterval } from '@compute-domains/api/health-report';
 import {
   DEFAULT_MAX_NODES,
   DNS_NAME_FORMATS,
@@ -131,6 +132,18 @@ export const DAEMON_FLAGS = {
     description: 'How long a clique must be unchanged before, and between, checks of the links to its peers.',
     default: '1m',
     parse: positiveDuration,
+  },
+  healthCheckIntervalMs: {
+    name: 'health-check-interval',
+    description: 'How often a resident daemon reads nvidia-smi. With 0 it checks nothing.',
+    default: '0s',
+    parse: parseCheckInterval,
+  },
+  selfTestIntervalMs: {
+    name: 'self-test-interval',
+    description: 'How often a resident daemon that checks its node tries IMEX while idle. With 0 it never does.',
+    default: '1h',
+    parse: parseCheckInterval,
   },
   gates: {
     name: 'feature-gates',

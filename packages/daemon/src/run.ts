@@ -8,6 +8,7 @@ import { Registry } from 'prom-client';
 import { filesOnDisk, imexPaths, loadTemplate } from './files.ts';
 import { fixedDomainDaemon } from './fixed-domain.ts';
 import { DAEMON_PROGRAM, type DaemonSettings } from './flags.ts';
+import { querySmi } from './health/fabric.ts';
 import { imexOnPath } from './imex/imex.ts';
 import { daemonMetrics } from './metrics.ts';
 import { Resident } from './resident/resident.ts';
@@ -34,8 +35,12 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   const imex = imexOnPath(imexPaths(settings.workDir ?? settings.imexDir).config, clock);
   const { peerCheckIntervalMs } = settings;
   const parts = { self, client, clock, random: Math.random, log, metrics, imex, peerCheckIntervalMs };
+  const healthChecks =
+    settings.healthCheckIntervalMs > 0
+      ? { ...settings, querySmi: (signal: AbortSignal) => querySmi(clock, signal) }
+      : undefined;
   const daemon: Daemon = resident
-    ? new Resident({ ...parts, workspace: cliqueID ? workspaceOnDisk(settings) : NO_WORKSPACE })
+    ? new Resident({ ...parts, healthChecks, workspace: cliqueID ? workspaceOnDisk(settings) : NO_WORKSPACE })
     : fixedDomainDaemon({
         ...parts,
         filesFor: (identity) => filesOnDisk(loadTemplate(settings), { ...settings, ...identity }),

@@ -34,7 +34,7 @@ export interface AdmissionResponse {
 /** Each costs a read. A node has far fewer devices. */
 const MOST_CLAIMS = 64;
 
-export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> & Pick<ClosingGate, 'pass'>;
+export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> & Pick<ClosingGate, 'pass'> & { readonly prefersHealthy?: boolean };
 
 export interface Answer {
   readonly apiVersion: string;
@@ -77,7 +77,7 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   if (!(await lookups.pass(namespace, gang.domainName))) {
     return refuse('DomainTerminating', `ComputeDomain ${gang.domainName} is still being deleted, so try again`);
   }
-  const patch = planMutation(pod, gang.domainName, new Map(purposes), classes);
+  const patch = planMutation(pod, gang.domainName, new Map(purposes), classes, lookups.prefersHealthy);
   const warnings = findIdleAnnotations(pod.metadata).map(
     (key) => `annotation ${key} has no effect; a pod takes ${SAME_RACK_ANNOTATION} and ${GANG_ANNOTATION}`,
   );

@@ -12,6 +12,7 @@ import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder
 import { Channel } from '@compute-domains/kube/runtime/source';
 import * as v from 'valibot';
 import type { Context } from '../context.ts';
+import { checksHealth } from '../health/flags.ts';
 import type { ControllerMetrics } from '../metrics.ts';
 import {
   type CertificateObjects,
@@ -53,12 +54,14 @@ export class AutomaticDomains {
     const lookups = new Lookups(context, reader, claimApiVersion);
     const gate = new ClosingGate(context.clock, reader, (...domain) => !isIdle(this.#pods.byIndex(keyOf(...domain))));
     this.#lookups = lookups;
+    const prefersHealthy = checksHealth(context.settings) && context.settings.preferHealthyNodes;
     this.#server = new WebhookServer(
       {
         gang: lookups.gang.bind(lookups),
         purpose: lookups.purpose.bind(lookups),
         deviceClasses: lookups.deviceClasses.bind(lookups),
         pass: gate.pass.bind(gate),
+        prefersHealthy,
       },
       context,
       metrics,

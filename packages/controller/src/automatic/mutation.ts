@@ -9,6 +9,7 @@ import {
 import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import { type PatchOperation, pointer } from '@compute-domains/kube/client/write';
 import * as v from 'valibot';
+import { preferHealthy } from '../health/preference.ts';
 import { podClaimsSchema, podMetaSchema, type SameRack, sameRackOf } from './labelled-pod.ts';
 import type { ClaimPurpose } from './lookups.ts';
 
@@ -56,7 +57,13 @@ export function planMutation(
   domainName: string,
   purposes: ReadonlyMap<string, ClaimPurpose>,
   classes: readonly DeviceClass[],
+  prefersHealthy = false,
 ): PatchOperation[] {
+  const affinity = prefersHealthy ? preferHealthy(pod.spec.affinity) : undefined;
+  if (affinity) {
+    const rest = planMutation({ ...pod, spec: { ...pod.spec, affinity } }, domainName, purposes, classes);
+    return [{ op: 'add', path: pointer('spec', 'affinity'), value: affinity }, ...rest];
+  }
   const sameRack = sameRackOf(pod.metadata);
   return [
     ...claimForPod(pod, domainName),

@@ -2,6 +2,7 @@ import { hasFinalizer, isOwnTemplate, labelledDomain, originalOf } from '@comput
 import { type ChannelClaim, claimsOf, parseChannelClaim } from '@compute-domains/api/claim';
 import type { Clique } from '@compute-domains/api/clique';
 import type { ComputeDomain, CrdFlavor } from '@compute-domains/api/domain';
+import { rackCheckOf } from '@compute-domains/api/link-check';
 import { isTerminating } from '@compute-domains/api/meta';
 import { CLIQUES, DOMAIN_LABEL, DOMAINS, HINT_LABEL, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import { type DaemonPod, parseDaemonPod } from '@compute-domains/api/pod';
@@ -47,6 +48,8 @@ export interface ClusterCacheOptions extends Dependencies {
 const WITHOUT_CLAIMS =
   'the controller may not list ResourceClaims, so it learns of a node only from its label, starts no daemon early, and tears no protected domain down; give its role that right';
 
+const RACK_CHECKS = 'all';
+
 /** The names of the nodes that a change concerns. */
 type NodesOf<T> = (before: T | undefined, after: T | undefined) => readonly string[];
 
@@ -77,6 +80,10 @@ export class ClusterCache implements Cache {
   /** Gets an empty key when the resident DaemonSet or its claim template changes. */
   readonly daemonSetChanges = new Channel(() => ['']);
   readonly #claimsByNode = new ObjectIndex<ChannelClaim>(({ nodeName }) => nodeName);
+  /** All under one key, since there are few. */
+  readonly #rackChecks = new ObjectIndex<ComputeDomain>((domain) =>
+    this.#checkedNodes(domain).length > 0 ? RACK_CHECKS : undefined,
+  );
   readonly #adoptedPodsByNode = new ObjectIndex<DaemonPod>(({ resident, nodeName }) =>
     resident ? undefined : nodeName,
   );
@@ -122,12 +129,18 @@ export class ClusterCache implements Cache {
       });
     const ownName: NodesOf<LabelledNode> = (before, after) => [(after ?? before)?.metadata.name ?? ''];
     const [labelSelector, metadataOnly] = [DOMAIN_LABEL, true];
-    this.domains = watch({
-      resource: DOMAINS,
-      scope: 'cluster',
-      parse: projectDomain,
-      domainOf: ({ metadata }) => metadata.uid,
-    });
+    this.domains = watch(
+      {
+        resource: DOMAINS,
+        scope: 'cluster',
+        parse: projectDomain,
+        domainOf: ({ metadata }) => metadata.uid,
+      },
+      (before, after) =>
+        this.#rackChecks
+          .update(before, after)
+          .flatMap(() => [before, after].flatMap((domain) => this.#checkedNodes(domain))),
+    );
     this.children = options.childKinds.map((kind) => watch(kind));
     this.finalized = options.childKinds.map(({ resource, scope }) =>
       watch<Child>({
@@ -326,6 +339,11 @@ export class ClusterCache implements Cache {
       node: isHintNewer ? hinted : labelled,
       claim: this.#claimsByNode.get(name).find(counts),
       pods: [...this.residents.pods.byIndex(name), ...this.#adoptedPodsByNode.get(name)],
+      rackCheckUID: this.#rackChecks
+        .get(RACK_CHECKS)
+        .filter((domain) => this.#checkedNodes(domain).includes(name))
+        .map(({ metadata }) => metadata.uid)
+        .sort()[0],
     };
   }
 
@@ -354,6 +372,11 @@ export class ClusterCache implements Cache {
   /** Adds to the cache the domain's pods on one node, as the server has them now. */
   refreshPodsOn(uid: string, nodeName: string, call: CallOptions): Promise<void> {
     return this.pods.refresh(uid, call, fieldEquals('spec.nodeName', nodeName));
+  }
+
+  #checkedNodes(domain: ComputeDomain | undefined): readonly string[] {
+    if (!domain || isTerminating(domain)) return [];
+    return rackCheckOf(domain, this.#options.namespaces[0] ?? '')?.nodes ?? [];
   }
 
   #announceClaimFault(): void {

@@ -4,7 +4,9 @@ import { parseResidentDaemonSet, type ResidentDaemonSet } from '@compute-domains
 import type { Client } from '@compute-domains/kube/client/client';
 import { DAEMON_SETS, fieldEquals, PODS, type Resource } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
+import { Channel } from '@compute-domains/kube/runtime/source';
 import type { Dependencies } from '@compute-domains/service/dependencies';
+import { nodeKey } from './node-keys.ts';
 import { ObjectIndex } from './object-index.ts';
 import { parseMetadata } from './projections.ts';
 import type { MetadataOnly } from './view.ts';
@@ -25,6 +27,10 @@ export class ResidentCache {
   readonly pods: Informer<DaemonPod>;
   /** The pods that have recorded a restart of IMEX, by the domain that it hit. */
   readonly restarted = new ObjectIndex<DaemonPod>(({ imexRestart }) => imexRestart?.domainUID);
+  /** The pods that have reported on their node's health, by their clique. */
+  readonly byClique = new ObjectIndex<DaemonPod>(({ health }) => health?.cliqueID);
+  /** Gets the key of each node whose health a change of a pod may concern. */
+  readonly healthChanges = new Channel();
   readonly daemonSets: Informer<ResidentDaemonSet>;
   readonly templates: Informer<MetadataOnly>;
   readonly #options: ResidentCacheOptions;
@@ -39,6 +45,7 @@ export class ResidentCache {
       indexBy: ({ nodeName }) => nodeName,
       onChange: (_, before, after) => {
         this.restarted.update(before, after);
+        this.#announceHealth(before, after);
         options.onPodChange(before, after);
       },
       onSync: (fault) => onSync(PODS, fault),
@@ -82,6 +89,14 @@ export class ResidentCache {
 
   podOn(nodeName: string): DaemonPod | undefined {
     return this.pods.byIndex(nodeName).find(({ terminating, finished }) => !terminating && !finished);
+  }
+
+  /** A node is judged against its rack, so a new driver version there concerns all of it. */
+  #announceHealth(before: DaemonPod | undefined, after: DaemonPod | undefined): void {
+    const cliques = this.byClique.update(before, after);
+    const versionOf = (pod: DaemonPod | undefined): unknown => !pod?.terminating && pod?.health?.driverVersion;
+    const rack = versionOf(before) === versionOf(after) ? [] : cliques.flatMap((clique) => this.byClique.get(clique));
+    for (const pod of [after ?? before, ...rack]) this.healthChanges.send(nodeKey(pod?.nodeName ?? ''));
   }
 
   async run(signal: AbortSignal): Promise<void> {

@@ -51,6 +51,8 @@ export interface NodeView {
   readonly claim: ChannelClaim | undefined;
   /** Its resident daemon, and any of an adopted domain. */
   readonly pods: readonly DaemonPod[];
+  /** The temporary domain that wants the node for a rack check, if no job does. */
+  readonly rackCheckUID?: string | undefined;
 }
 
 export function daemonSetsOf({ children }: DomainView): DomainDaemonSet[] {

@@ -8,8 +8,10 @@ import {
   RESIDENT_LABEL,
   TEMPLATE_HASH_ANNOTATION,
 } from '@compute-domains/api/names';
+import { QUARANTINE_TAINT } from '@compute-domains/api/node-health';
 import type { NodeSelectorTerm } from '@compute-domains/api/resident';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
+import { formatDuration } from '@compute-domains/service/duration';
 import type { V1EnvVar, V1PodTemplateSpec, V1Probe } from '@kubernetes/client-node';
 import { type ClaimApiVersion, daemonClaimTemplate } from '../children/template-manifests.ts';
 import { DAEMON_POD_LABELS } from '../daemon-pod-settings.ts';
@@ -96,10 +98,14 @@ function unplacedTemplate(settings: ControllerSettings, holderUID: string): Requ
       serviceAccountName: settings.daemonServiceAccount,
       priorityClassName: settings.daemonPriorityClass,
       imagePullSecrets: settings.daemonPullSecrets.map((name) => ({ name })),
-      // A NoExecute taint would take the daemon from a job that tolerates it.
+      // A NoExecute taint would take the daemon from a job that tolerates it. A node in quarantine needs its daemon to get out.
       tolerations:
         daemonTolerations.length > 0
-          ? [...daemonTolerations, { operator: 'Exists', effect: 'NoExecute' }]
+          ? [
+              ...daemonTolerations,
+              { operator: 'Exists', effect: 'NoExecute' },
+              { key: QUARANTINE_TAINT, operator: 'Exists' },
+            ]
           : [{ operator: 'Exists' }],
       dnsConfig: { options: [{ name: 'ndots', value: '1' }] },
       // A Service's variables could pass for flags.
@@ -157,6 +163,8 @@ function environment(settings: ControllerSettings): V1EnvVar[] {
     // Otherwise the image's default could hand the container every GPU.
     literal('NVIDIA_VISIBLE_DEVICES', 'void'),
     ...(peerCheckMs === undefined ? [] : [literal('PEER_CHECK_INTERVAL', `${Math.ceil(peerCheckMs)}ms`)]),
+    literal('HEALTH_CHECK_INTERVAL', formatDuration(settings.healthCheckIntervalMs)),
+    literal('SELF_TEST_INTERVAL', formatDuration(settings.selfTestIntervalMs)),
     ...settings.daemonExtraEnv,
   ];
 }

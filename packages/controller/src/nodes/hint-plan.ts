@@ -33,7 +33,14 @@ export function planHint(input: HintInput): HintPlan {
 
   // The daemon stops IMEX once its hint is no longer in use, and the kubelet plugin releases a pod on a Ready in the status.
   const staysInUse = wanted?.inUse && wanted.domainUID === stored?.domainUID;
-  if (stored?.inUse && !staysInUse && hintable(stored.domainUID) && isListedReady(stored.domainUID)) {
+  // A rack check has no pods, so a job that takes its node need not wait for that.
+  if (
+    stored?.inUse &&
+    !stored.isRackCheck &&
+    !staysInUse &&
+    hintable(stored.domainUID) &&
+    isListedReady(stored.domainUID)
+  ) {
     return { kind: 'awaitStatus', domainUID: stored.domainUID };
   }
   // A hint of release 0.1.0 may be all that holds the pod of an adopted daemon, on which a job is about to be released.
@@ -44,7 +51,7 @@ export function planHint(input: HintInput): HintPlan {
   return { kind: 'write', hint: wanted };
 }
 
-function wantedHint({ view: { node, claim, pods }, earlyStart, hintable }: HintInput): Hint | undefined {
+function wantedHint({ view: { node, claim, pods, rackCheckUID }, earlyStart, hintable }: HintInput): Hint | undefined {
   const pod = pods.find(({ resident, terminating }) => resident && !terminating);
   const use = nodeUseOf({
     labelledFor: node?.domainUID,
@@ -52,6 +59,9 @@ function wantedHint({ view: { node, claim, pods }, earlyStart, hintable }: HintI
     daemonServes: pod?.domainUID,
     hint: node?.hint && hintable(node.hint.domainUID),
   });
+  const isSpare = use.state === 'idle' || use.state === 'leaving';
+  const check = isSpare && rackCheckUID !== undefined ? hintable(rackCheckUID) : undefined;
+  if (check) return { ...check, inUse: true, isRackCheck: true, reportLinks: true };
   const domain = use.domainUID === undefined ? undefined : hintable(use.domainUID);
   if (!domain) return undefined;
   // On a node outside the placement, only the hint keeps the daemon's pod. Were that deleted while the daemon is leaving, IMEX

@@ -3,6 +3,7 @@ import { claimedNodesOf } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { type Hint, hintMetadata } from '@compute-domains/api/hint';
 import { keepWarmOf } from '@compute-domains/api/keep-warm';
+import { asksForLinks, rackCheckOf } from '@compute-domains/api/link-check';
 import { isTerminating } from '@compute-domains/api/meta';
 import { protectionOf } from '@compute-domains/api/protection';
 import { isAbsent } from '@compute-domains/kube/client/api-error';
@@ -79,7 +80,12 @@ export class HintReconciler implements Reconciler {
     if (isTerminating(domain) && !(hasFinalizer(domain) && protectionOf(domain, settings.protectDomains)))
       return undefined;
     const { namespace, name } = domain.metadata;
-    return { domainUID, domain: `${namespace}/${name}`, keepWarmMs: keepWarmOf(domain, settings).ms };
+    return {
+      domainUID,
+      domain: `${namespace}/${name}`,
+      keepWarmMs: rackCheckOf(domain, settings.namespace) ? 0 : keepWarmOf(domain, settings).ms,
+      ...(asksForLinks(domain) && { reportLinks: true }),
+    };
   }
 
   #isListedReady(domainUID: string, nodeName: string): boolean {

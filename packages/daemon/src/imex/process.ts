@@ -16,8 +16,8 @@ export interface ImexProcess {
   /** Resolves once it has gone, with how it ended and its last error line. */
   readonly ended: Promise<string>;
   refreshPeers(): void;
-  /** SIGTERM, then SIGKILL. */
-  stop(): void;
+  /** SIGTERM, then SIGKILL. A later call with a grace period replaces the first one's. */
+  stop(graceMs?: number): void;
 }
 
 export function startImex(configPath: string, clock: Clock, onLine: (line: string) => void): ImexProcess {
@@ -59,9 +59,12 @@ export function startImex(configPath: string, clock: Clock, onLine: (line: strin
     pid: child?.pid,
     ended,
     refreshPeers: () => send('SIGUSR1'),
-    stop(): void {
+    stop(graceMs?: number): void {
+      const isOver = child?.pid === undefined || child.exitCode !== null || child.signalCode !== null;
+      if (isOver || (cancelKill && graceMs === undefined)) return;
       send('SIGTERM');
-      cancelKill ??= clock.after(KILL_AFTER_MS, () => send('SIGKILL'));
+      cancelKill?.();
+      cancelKill = clock.after(graceMs ?? KILL_AFTER_MS, () => send('SIGKILL'));
     },
   };
 }

@@ -75,6 +75,18 @@ export function judgeLinks(
   return unlisted.length > 0 ? finding('PeerLinksUnknown', `IMEX lists no link to ${firstFew(unlisted)}`) : undefined;
 }
 
+/** The state of this node's link to each of the peers, by their names. It is `UNKNOWN` where IMEX does not say. */
+export function linkStates(
+  result: CtlResult,
+  ownIndex: number,
+  peers: ReadonlyMap<number, string>,
+): Record<string, string> {
+  const own = result.kind === 'exited' ? parseNodes(result.stdout)?.[ownIndex] : undefined;
+  return Object.fromEntries(
+    [...peers].map(([index, node]) => [node, oneLine(own?.connections[index]?.status ?? 'UNKNOWN', 40)]),
+  );
+}
+
 function detailsOf(peers: PeerDetails['peers']): PeerDetails {
   return { count: peers.length, peers: peers.slice(0, MOST_NAMED_PEERS) };
 }

@@ -30,6 +30,8 @@ export interface RenewalFacts {
   readonly cliqueID: string;
   /** The Node's rack label when this daemon started. */
   readonly firstRack: string | undefined;
+  /** The clique that nvidia-smi showed at this daemon's first reading, and at its latest. */
+  readonly gpuCliques?: { readonly first: string | undefined; readonly latest: string | undefined } | undefined;
   /** This daemon has seen the node cordoned with no job on it. */
   readonly wasDrained: boolean;
   /** Since this container started. */
@@ -46,14 +48,16 @@ const FRESH_MS = 60_000;
  * pod, so only a new pod gets new ones.
  */
 export function whyRenew(facts: RenewalFacts): string | undefined {
-  const { node, pod, daemonSet, cliqueID, firstRack, wasDrained, runsForMs } = facts;
+  const { node, pod, daemonSet, cliqueID, firstRack, gpuCliques, wasDrained, runsForMs } = facts;
   if (!pod.owners.some(({ kind }) => kind === 'DaemonSet')) return 'its DaemonSet has been deleted';
   const hasJob = neededDomain(node) !== undefined;
-  // The label and the kubelet plugin can disagree for good, and an idle daemon would then delete one pod after another. So a
-  // label that has differed from the start counts only when a job comes, and only for a pod that is not new.
+  // The label, or nvidia-smi, and the kubelet plugin can disagree for good, and an idle daemon would then delete one pod after another. So a
+  // clique that has differed from the start counts only when a job comes, and only for a pod that is not new.
   const isNew = runsForMs < FRESH_MS && !pod.containerExit;
-  const hasMoved = node.rack !== firstRack || (hasJob && !isNew);
-  if (node.rack !== undefined && node.rack !== cliqueID && hasMoved) return `the node has moved to clique ${node.rack}`;
+  for (const { first, latest } of [{ first: firstRack, latest: node.rack }, ...(gpuCliques ? [gpuCliques] : [])]) {
+    const hasMoved = latest !== first || (hasJob && !isNew);
+    if (latest !== undefined && latest !== cliqueID && hasMoved) return `the node has moved to clique ${latest}`;
+  }
   if (wasDrained && (hasJob || !node.isCordoned))
     return 'the node was drained, so its GPU driver or its clique may be new';
   // The controller replaces only idle pods, and a node on which one job follows another is never idle.

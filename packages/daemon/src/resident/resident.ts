@@ -5,6 +5,7 @@ import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { timestamp } from '@compute-domains/service/clock';
 import { restartOnError } from '@compute-domains/service/restart';
 import { Wakeup } from '@compute-domains/service/wakeup';
+import { type HealthChecks, HealthMonitor } from '../health/monitor.ts';
 import type { DomainIdentity, Identity } from '../membership/identity.ts';
 import type { PodStanding } from '../membership/own-pod.ts';
 import { RestartRecord } from '../restart-record.ts';
@@ -23,6 +24,7 @@ export interface ResidentOptions
   extends Omit<ServeOptions, 'self' | 'announcePod' | 'onImexEnd' | 'onImexChange' | 'filesFor'> {
   readonly self: Omit<Identity, keyof DomainIdentity>;
   readonly workspace: Workspace;
+  readonly healthChecks?: HealthChecks | undefined;
 }
 
 /** No watch tells when a domain's own DaemonSet has been retired. Until then Kubernetes is about to evict this pod anyway. */
@@ -36,6 +38,7 @@ export class Resident implements Daemon {
   readonly #daemonSet: OwnDaemonSet;
   readonly #restarts: RestartRecord;
   readonly #losses: JobLosses;
+  readonly #health: HealthMonitor;
   readonly #changed: Wakeup;
   readonly #nodeListeners = new Set<() => void>();
   #service: Service | undefined;
@@ -46,9 +49,15 @@ export class Resident implements Daemon {
     const { self, client, clock } = options;
     this.#options = options;
     this.#changed = new Wakeup(clock);
-    this.#pod = new ResidentPod({ ...options, node: () => this.#node, onChange: this.#changed.ring });
-    const onChange = (): void => {
+    const node = (): OwnNode | undefined => this.#node;
+    const onPodChange = (): void => {
+      this.#health.update();
       this.#changed.ring();
+    };
+    this.#pod = new ResidentPod({ ...options, node, onChange: onPodChange });
+    this.#health = new HealthMonitor({ ...options, node, pod: this.#pod, onReading: this.#changed.ring });
+    const onChange = (): void => {
+      onPodChange();
       this.#pod.wakeup.ring();
       for (const listener of this.#nodeListeners) listener();
     };
@@ -98,6 +107,7 @@ export class Resident implements Daemon {
       const resumed = domainUID === undefined ? undefined : { ...this.#assignmentTo(domainUID), ...assignment };
       this.#pod.assign(resumed);
       watches.push(restartOnError(this.#options, 'pod', signal, () => this.#pod.keepCurrent(signal)));
+      watches.push(this.#health.run(signal));
       return await this.#restarts.during(shutdown, () => this.#serveDomains(resumed, shutdown));
     } finally {
       this.#enter('ending');
@@ -127,7 +137,7 @@ export class Resident implements Daemon {
       const needed = node && neededDomain(node);
       wasDrained ||= node?.isCordoned === true && needed === undefined;
       const facts = { cliqueID: self.cliqueID, firstRack, wasDrained, runsForMs: clock.now() - startedAt };
-      const why = node && pod && whyRenew({ ...facts, node, pod, daemonSet: daemonSet.stored });
+      const why = node && pod && whyRenew({ ...facts, node, pod, gpuCliques: this.#health.findings.cliques, daemonSet: daemonSet.stored });
       if (needed === undefined) this.#pod.assign(undefined);
       if (why && mayRenew) {
         if (await this.#deletePod(why, shutdown)) return 'terminating';
@@ -170,10 +180,12 @@ export class Resident implements Daemon {
         this.#losses.follow(hasJob() && service.mayHaveExports ? served : undefined);
     };
 
+    const imex = await this.#health.acquire(domainUID);
     const filesFor = wipedFiles(workspace);
     this.#pod.assign(served);
     const service = serveDomain({
       ...this.#options,
+      imex,
       log,
       self: { ...self, domainUID, domainLabel: domain },
       filesFor,
@@ -188,9 +200,10 @@ export class Resident implements Daemon {
     const stopFollowing = onNodeChange(followJob);
     shutdown.addEventListener('abort', abort);
     // An earlier container served this domain, and its job has gone since. Only its entry is left to remove.
-    if (this.#node && neededDomain(this.#node) !== domainUID) abort();
+    if (shutdown.aborted || (this.#node && neededDomain(this.#node) !== domainUID)) abort();
     else this.#enter('working');
     this.#service = service;
+    this.#health.follow(service);
 
     const departure = restartOnError(this.#options, 'departure', stop.signal, async () => {
       const node = (): OwnNode | undefined => this.#node;
@@ -215,6 +228,7 @@ export class Resident implements Daemon {
       stopFollowing();
       shutdown.removeEventListener('abort', abort);
       this.#service = undefined;
+      this.#health.release();
       this.#enter('working');
     }
   }
