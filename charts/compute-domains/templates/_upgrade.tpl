@@ -9,6 +9,8 @@ do. Every template comes here first, through "compute-domains.enabled".
   "automaticDomains.enabled" "automaticDomains.port" "automaticDomains.certManager.enabled"
   "jobRecords.enabled" "jobRecords.retention" "jobRecords.maxPerNamespace"
   "domains.protect" "domains.keepWarm" "domains.maxKeepWarm" "domains.earlyStart" "domains.wakePods"
+  "health.interval" "health.selfTestInterval" "health.preferHealthyNodes"
+  "health.quarantine.enabled" "health.quarantine.after" "health.quarantine.liftAfter" "health.quarantine.maxPercent"
 }}
 {{- $value := $.Values }}
 {{- range splitList "." $path }}

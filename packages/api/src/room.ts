@@ -6,7 +6,7 @@ import { healthMemoryOf } from './health-report.ts';
 import { type Hint, hintOf } from './hint.ts';
 import { metaSchema } from './meta.ts';
 import { DOMAIN_LABEL, RACK_LABEL } from './names.ts';
-import { HEALTH_CONDITION, type HealthCondition, isUnhealthy } from './node-health.ts';
+import { HEALTH_CONDITION, type HealthCondition, isQuarantined, isUnhealthy } from './node-health.ts';
 import { type PlacementNode, repels, taintsSchema } from './placement.ts';
 import { type NodeRestart, nodeRestartsOf } from './restarts.ts';
 import type { Finding } from './roster.ts';
@@ -78,7 +78,14 @@ export interface NodeUsage {
 }
 
 export type RoomReason =
-  'NodeNotReady' | 'NVLinkUnhealthy' | 'Cordoned' | 'NoChannel' | 'DeviceTainted' | 'GPUsPartitioned' | 'GPUsUnhealthy';
+  | 'NodeNotReady'
+  | 'NVLinkUnhealthy'
+  | 'Quarantined'
+  | 'Cordoned'
+  | 'NoChannel'
+  | 'DeviceTainted'
+  | 'GPUsPartitioned'
+  | 'GPUsUnhealthy';
 
 export interface NodeRoom {
   readonly node: Node;
@@ -110,6 +117,11 @@ export function nodeRoom({ node, devices, held, requestedGpus }: NodeUsage): Nod
   const checks: [found: boolean, reason: RoomReason, message: string][] = [
     [node.notReady !== undefined, 'NodeNotReady', node.notReady ?? ''],
     [isUnhealthy(node.health), 'NVLinkUnhealthy', oneLine(`${node.health?.reason}: ${node.health?.message}`)],
+    [
+      isQuarantined(node) && !isUnhealthy(node.health),
+      'Quarantined',
+      'its fault is over, and its taint is about to be lifted',
+    ],
     [node.cordoned, 'Cordoned', 'it takes no new pods'],
     [channels?.length === 0, 'NoChannel', "NVIDIA's kubelet plugin publishes no channel for it"],
     [taints.length > 0, 'DeviceTainted', `a taint keeps pods off ${firstFew(taints)}`],

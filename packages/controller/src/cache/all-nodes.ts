@@ -1,22 +1,38 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Annotations } from '@compute-domains/api/annotations';
 import { RACK_LABEL } from '@compute-domains/api/names';
+import { HEALTH_CONDITION } from '@compute-domains/api/node-health';
 import { type Node, parseNode } from '@compute-domains/api/room';
 import type { Client } from '@compute-domains/kube/client/client';
 import { type KubeObject, NODES } from '@compute-domains/kube/client/resource';
 import { Informer } from '@compute-domains/kube/informer/informer';
 import type { Dependencies } from '@compute-domains/service/dependencies';
+import * as v from 'valibot';
 import { onlyOurs, parseMetadata } from './projections.ts';
 
 /** A Node's labels, taints, cordon, extended resources, and its conditions Ready and NVLinkHealthy. */
 export interface CachedNode extends Node, KubeObject {
   /** Only ours. */
   readonly annotations: Annotations;
+  /** Where NVLinkHealthy is among its conditions. */
+  readonly healthIndex: number;
 }
+
+const conditionsSchema = v.object({
+  status: v.optional(v.object({ conditions: v.optional(v.array(v.object({ type: v.string() })), []) }), {}),
+});
 
 export function projectWholeNode(raw: unknown): CachedNode {
   const { name, uid, resourceVersion, annotations } = parseMetadata(raw).metadata;
-  return { ...parseNode(raw), metadata: { name, uid, resourceVersion }, annotations: onlyOurs(annotations) };
+  const healthIndex = v
+    .parse(conditionsSchema, raw)
+    .status.conditions.findIndex(({ type }) => type === HEALTH_CONDITION);
+  return {
+    ...parseNode(raw),
+    metadata: { name, uid, resourceVersion },
+    annotations: onlyOurs(annotations),
+    healthIndex,
+  };
 }
 
 /** Empty for a node without a rack label. */

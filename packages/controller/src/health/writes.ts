@@ -5,18 +5,30 @@ import { type PatchOperation, pointer } from '@compute-domains/kube/client/write
 import type { CachedNode } from '../cache/all-nodes.ts';
 import type { Step } from '../executor.ts';
 
-/** The server merges conditions by type, so those of the kubelet are left alone. An apply without ours removes it. */
+/** The server merges conditions by type, so those of the kubelet are left alone. */
 export function writeCondition(node: CachedNode, verdict: HealthVerdict | undefined, now: string): Step {
+  if (!verdict) return removeCondition(node);
   const { name, uid } = node.metadata;
-  const lastTransitionTime = (node.health?.status === verdict?.status && node.health?.lastTransitionTime) || now;
-  const conditions = verdict ? [{ type: HEALTH_CONDITION, ...verdict, lastTransitionTime }] : [];
+  const lastTransitionTime = (node.health?.status === verdict.status && node.health?.lastTransitionTime) || now;
+  const conditions = [{ type: HEALTH_CONDITION, ...verdict, lastTransitionTime }];
   const body = { apiVersion: NODES.apiVersion, kind: NODES.kind, metadata: { name, uid }, status: { conditions } };
   return {
     action: `write the condition ${HEALTH_CONDITION} of`,
-    content: JSON.stringify(verdict ?? null),
+    content: JSON.stringify(verdict),
     subject: refTo(NODES, node),
     write: { verb: 'apply', target: refTo(NODES, node, 'status'), body },
   };
+}
+
+/** An apply without the condition would remove it too, and with it any part of the status that no other manager owns. */
+function removeCondition(node: CachedNode): Step {
+  const path = ['status', 'conditions', node.healthIndex];
+  const body: PatchOperation[] = [
+    { op: 'test', path: pointer(...path, 'type'), value: HEALTH_CONDITION },
+    { op: 'remove', path: pointer(...path) },
+  ];
+  const write = { verb: 'patch', target: refTo(NODES, node, 'status'), body } as const;
+  return { action: `remove the condition ${HEALTH_CONDITION} from`, subject: refTo(NODES, node), write };
 }
 
 /** The label follows the stored condition. Undefined when the Node has both marks already. */
