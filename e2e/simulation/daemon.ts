@@ -49,7 +49,7 @@ export class Daemon extends Program {
     const parts = { client, clock, log, random, imex, metrics: NO_METRICS, peerCheckIntervalMs: 3_600_000 };
     this.shipped =
       fixedDomainUID === undefined
-        ? new Resident({ ...parts, self, workspace })
+        ? new Resident({ ...parts, self, workspace, healthChecks: environment.healthChecks?.(self.nodeName) })
         : fixedDomainDaemon({
             ...parts,
             self: { ...self, domainUID: fixedDomainUID, domainLabel: '' },

@@ -1,3 +1,4 @@
+import type { HealthChecks } from '@compute-domains/daemon/health/monitor';
 import type { ApiError } from '@compute-domains/kube/client/api-error';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Random } from '@compute-domains/service/random';
@@ -52,6 +53,8 @@ export interface Environment {
   readonly requestFaults: RequestFault[];
   /** Only when one schedule is replayed. */
   readonly trace: ((who: string, what: string, detail?: unknown) => void) | undefined;
+  /** Without it, no daemon checks its node. */
+  healthChecks?(nodeName: string): HealthChecks;
   reach(milestone: Milestone): void;
   /** Records a violation. Throwing one instead would only be caught, and retried, by the code under test. */
   fail(message: string): void;

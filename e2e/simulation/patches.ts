@@ -54,6 +54,7 @@ export function jsonPatch(target: object, operations: readonly PatchOperation[])
     if (operation.op === 'test') {
       if (!isSameJson(parent[key] ?? null, operation.value)) return undefined;
     } else if (operation.op !== 'add' && !(key in parent)) return undefined;
+    else if (operation.op === 'add' && key === '-' && Array.isArray(parent)) parent.push(operation.value);
     else if (operation.op !== 'remove') parent[key] = operation.value;
     else if (Array.isArray(parent)) parent.splice(Number(key), 1);
     else delete parent[key];
