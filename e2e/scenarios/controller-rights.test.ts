@@ -12,6 +12,7 @@ import {
   MAX_NODES_LIMIT,
   RESTARTS_ANNOTATION,
 } from '@compute-domains/api/names';
+import { HEALTH_CONDITION, QUARANTINE_TAINT } from '@compute-domains/api/node-health';
 import { claimTemplates } from '@compute-domains/controller/cache/resources';
 import { workloadClaimTemplate } from '@compute-domains/controller/children/template-manifests';
 import { DAEMON_POD_LABELS } from '@compute-domains/controller/daemon-pod-settings';
@@ -93,6 +94,30 @@ describe('on a Node, the controller', () => {
     ['change an annotation', { metadata: { annotations: { note: 'x' } } }, 'only the annotations under'],
     ['remove an annotation', { metadata: { annotations: null } }, 'only the annotations under'],
   ])('cannot %s', async (_, patch, reason) => expectRefusal(controller.merge(await node(), patch), reason));
+
+  test('adds and removes its own taint, which cannot be one that evicts', async () => {
+    const ref = await node();
+    const { taints } = (await plane.api.get(ref)).spec;
+    const add = (key, effect) => controller.merge(ref, { spec: { taints: [...taints, { key, effect }] } });
+    await expectRefusal(add(QUARANTINE_TAINT, 'NoExecute'), 'its own NoSchedule taint');
+    await expectRefusal(add('other', 'NoSchedule'), 'its own NoSchedule taint');
+    await add(QUARANTINE_TAINT, 'NoSchedule');
+    expect((await controller.merge(ref, { spec: { taints } })).spec.taints).toEqual(taints);
+  });
+
+  test('writes its own condition, and nothing else through the status', async () => {
+    const ref = { ...(await node()), subresource: 'status' };
+    const [ready, own] = ['Ready', HEALTH_CONDITION].map((type) => ({ type, status: 'True' }));
+    await plane.api.merge(ref, { status: { conditions: [ready] } });
+    expect((await controller.merge(ref, { status: { conditions: [ready, own] } })).status.conditions).toHaveLength(2);
+    for (const patch of [
+      { status: { conditions: [own] } },
+      { status: { conditions: [{ ...ready, status: 'False' }, own] } },
+      { status: { allocatable: { cpu: '1' } } },
+      { metadata: { labels: { pool: 'cpu' } } },
+    ])
+      await expectRefusal(controller.merge(ref, patch), `only the condition ${HEALTH_CONDITION}`);
+  });
 });
 
 describe('of DaemonSets, the controller', () => {
@@ -252,6 +277,14 @@ describe('on a ComputeDomain, the controller', () => {
   const metadata = { labels: { team: 'a' }, annotations: { note: 'kept' }, ...FOREIGN_FINALIZER };
   const spec = { channel: { resourceClaimTemplate: { name: 'channel' } } };
   const domain = () => existing({ resource: DOMAINS, namespace: 'default' }, { metadata, spec });
+
+  test("deletes a rack check, which counts only in the driver's namespace and which it cannot make", async () => {
+    const check = { metadata: { annotations: { 'compute-domains/rack-check': '{}' } } };
+    const inNamespace = (name, body) => existing({ resource: DOMAINS, namespace: name }, { ...body, spec });
+    await controller.delete(await inNamespace(namespace, check));
+    await expect(controller.delete(await inNamespace('default', check))).rejects.toMatchObject({ code: 403 });
+    await expectRefusal(controller.merge(await inNamespace(namespace, {}), check), 'a rack check');
+  });
 
   test('sets its own finalizer and annotations', async () => {
     const own = { finalizers: [...metadata.finalizers, FINALIZER], annotations: { [KEEP_WARM_ANNOTATION]: '1m' } };
