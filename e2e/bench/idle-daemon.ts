@@ -4,11 +4,13 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { CLIQUES, cliqueName, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { NODES } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { untilHealth } from '../harness/node-health.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';
 import { withDaemons } from './contender.ts';
+import { DEFAULT_HEALTH_CHECKS } from './rack-check.ts';
 import type { Sample, Suite } from './suite.ts';
 
 /** The daemon gives memory back once it has been quiet for a while. */
@@ -48,10 +50,11 @@ export function idleDaemon(domains: number, windowMs: number): Suite {
     async run({ ours, inTurn }): Promise<void> {
       await inTurn(async () => {
         const world = await World.create(ours.plane, 'journal');
-        const controller = await ours.startController();
+        const controller = await ours.startController(undefined, DEFAULT_HEALTH_CHECKS);
         const add = (name: string): Promise<SimNode> => world.simulator.addNode(name, cliqueID(1), ours.plane.server);
         const [fresh, busy] = [await add('fresh'), Object.assign(await add('busy'), { env: UNLIMITED })];
         await world.untilIdle([fresh, busy]);
+        await untilHealth(world, [fresh, busy], 'Healthy');
         await controller.kill();
         const [freshPid = 0, busyPid = 0] = [fresh, busy].map(({ pod }) => pod?.daemon?.pid);
 

@@ -19,6 +19,7 @@ import { largeJob } from './large-job.ts';
 import { loneJoin } from './lone-join.ts';
 import { simulatedMembers } from './members.ts';
 import { plot } from './plot.ts';
+import { rackCheck } from './rack-check.ts';
 import { addSample, formatNumber, markdownTable, type Results, resultsSchema } from './results.ts';
 import { Sides } from './sides.ts';
 import { statusAtScale } from './status-scale.ts';
@@ -39,6 +40,7 @@ function suites(isSmoke: boolean): Readonly<Record<string, Suite<Side>>> {
     'job-256': largeJob(size(256, 2)),
     idle: idleDaemon(size(1000, 10), size(30_000, 2000)),
     'idle-fleet': idleFleet(size(500, 5), size(20_000, 2000)),
+    'check-18': rackCheck(size(18, 3)),
     'form-4x18': formation({ cliques: 4, size: size(18, 1) }),
     'form-72': formation({ cliques: 1, size: size(72, 3) }),
     'slow-server': { ...formation({ cliques: 1, size: size(18, 2), delayMs: 50 }), compares: false },
