@@ -3,7 +3,11 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { styleText } from 'node:util';
 import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
+import { UNHEALTHY_LABEL } from '@compute-domains/api/node-health';
+import { JOBS } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { storedNode, untilHealth } from '../harness/node-health.ts';
+import { setGpuFaults } from '../harness/nodes/gpu-faults.ts';
 import { ROOT, tool } from '../harness/paths.ts';
 import { until } from '../harness/wait.ts';
 import { startLocalCluster } from './local-cluster.ts';
@@ -15,9 +19,10 @@ function say(text: string): void {
 process.chdir(ROOT);
 say('Starting a Kubernetes control plane and the controller on loopback');
 console.log(
-  "The nodes and NVIDIA's kubelet plugin are simulated, and IMEX is a stand-in.\nThe scheduler, the daemon and the controller are the real executables.",
+  "The nodes and NVIDIA's kubelet plugin are simulated, and IMEX and nvidia-smi are stand-ins.\nThe scheduler, the daemon and the controller are the real executables.",
 );
-const { world, racks } = await startLocalCluster();
+// A self-test would find the host's IMEX before the job does, and the demo is to show a stuck pod.
+const { world, racks } = await startLocalCluster({ SELF_TEST_INTERVAL: '0' });
 
 /** Runs the real kubectl and shows it as if typed. */
 async function kubectl(line: string, expectedCode = 0): Promise<void> {
@@ -88,6 +93,34 @@ await world.untilIdle(racks.flat());
 await world.deleteDomains();
 await kubectl('get computedomains,resourceclaimtemplates,pods');
 await kubectl(`get daemonsets,computedomaincliques -n ${DRIVER_NAMESPACE}`);
+
+const [sick] = racks.flat();
+if (!sick) throw new Error('there are no nodes');
+say(`A GPU of the idle node ${sick.name} loses its fabric. Its daemon notices before any job does`);
+setGpuFaults(sick, { summary: 'Unhealthy' });
+await until('the node to be marked', async () => UNHEALTHY_LABEL in (await storedNode(world, sick)).labels);
+await kubectl('computedomain racks');
+await kubectl(`computedomain why node/${sick.name}`, 1);
+
+say('A labelled Job that needs all the other nodes keeps away from it');
+const others = racks.flat().length - 1;
+const resources = { limits: { 'nvidia.com/gpu': '4' } };
+const spec = { restartPolicy: 'Never', containers: [{ name: 'worker', image: 'worker:local', resources }] };
+const template = { metadata: { labels: { [GROUP_LABEL]: 'nvlink' } }, spec };
+const body = { metadata: { name: 'sweep' }, spec: { completions: others, parallelism: others, template } };
+await world.api.create({ resource: JOBS, namespace: 'default' }, body);
+const sweep = world.adoptWorkload({ labelSelector: 'batch.kubernetes.io/job-name=sweep', count: others });
+await sweep.untilRunning(120_000);
+if (sweep.nodes.includes(sick)) throw new Error('the job has landed on the unhealthy node');
+await kubectl('computedomain racks');
+await kubectl('delete job sweep');
+await world.deleteDomains();
+await world.untilIdle(racks.flat());
+
+say('The node is repaired, and its rack is tested before it is given back');
+setGpuFaults(sick);
+await kubectl(`computedomain check ${sick.name} --timeout=2m`);
+await untilHealth(world, [sick], 'Healthy');
 
 await world.close();
 await world.plane.stop();

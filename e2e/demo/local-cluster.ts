@@ -14,11 +14,12 @@ export interface LocalCluster {
 }
 
 /** A control plane, the built controller with automatic domains on, and simulated nodes with idle daemons. All of it ends with this process. */
-export async function startLocalCluster(): Promise<LocalCluster> {
+export async function startLocalCluster(settings: Readonly<Record<string, string>> = {}): Promise<LocalCluster> {
   exitOnSignals();
   const world = await World.create(await startCluster({ chartValues: AUTOMATIC_VALUES }));
   const webhook = await WebhookService.start(world.plane);
-  await world.startController({ env: { LEADER_ELECTION_ENABLED: 'true', ...webhook.addReplica() } });
+  const env = { LEADER_ELECTION_ENABLED: 'true', HEALTH_CHECK_INTERVAL: '5s', ...settings, ...webhook.addReplica() };
+  await world.startController({ env });
   const racks: SimNode[][] = [];
   for (let rack = 1; rack <= RACKS; rack++) racks.push(await world.addNodes(NODES_PER_RACK, rack));
   await Promise.all([webhook.untilServing(), world.untilIdle(racks.flat())]);
