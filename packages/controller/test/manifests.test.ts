@@ -67,12 +67,13 @@ describe('the DaemonSet', () => {
     expect(make().spec.template.spec).not.toHaveProperty('hostNetwork');
   });
 
-  test('tolerates every NoExecute taint, whichever tolerations it is given', () => {
+  test('tolerates every NoExecute taint and the quarantine, whichever tolerations it is given', () => {
     expect(
       make({ CD_DAEMON_TOLERATIONS: '[{"key":"gpu","operator":"Exists"}]' }).spec.template.spec.tolerations,
     ).toEqual([
       { key: 'gpu', operator: 'Exists' },
       { operator: 'Exists', effect: 'NoExecute' },
+      { key: 'compute-domains/nvlink-unhealthy', operator: 'Exists' },
     ]);
   });
 

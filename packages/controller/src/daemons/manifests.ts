@@ -157,14 +157,14 @@ function environment(settings: ControllerSettings): V1EnvVar[] {
     literal('WORK_DIR', WORK_DIR),
     literal('MAX_NODES_PER_IMEX_DOMAIN', String(maxNodes)),
     literal('DNS_NAME_FORMAT', dnsNameFormat),
+    literal('HEALTH_CHECK_INTERVAL', formatDuration(settings.healthCheckIntervalMs)),
+    literal('SELF_TEST_INTERVAL', formatDuration(settings.selfTestIntervalMs)),
     literal('LOGGING_FORMAT', settings.loggingFormat),
     literal('FEATURE_GATES', formatPairs(gates)),
     ...(overrides.size > 0 ? [literal('IMEX_CONFIG_OVERRIDES', formatPairs(overrides))] : []),
     // Otherwise the image's default could hand the container every GPU.
     literal('NVIDIA_VISIBLE_DEVICES', 'void'),
     ...(peerCheckMs === undefined ? [] : [literal('PEER_CHECK_INTERVAL', `${Math.ceil(peerCheckMs)}ms`)]),
-    literal('HEALTH_CHECK_INTERVAL', formatDuration(settings.healthCheckIntervalMs)),
-    literal('SELF_TEST_INTERVAL', formatDuration(settings.selfTestIntervalMs)),
     ...settings.daemonExtraEnv,
   ];
 }
