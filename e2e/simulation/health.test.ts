@@ -42,30 +42,28 @@ const EVIDENCE = {
   },
 };
 
-test.each(Object.keys(EVIDENCE).flatMap((what) => [0.5, 3, 10].map((minutes) => [what, minutes])))(
-  '%s, changing about every %d minutes for six hours, moves neither the server nor the taint much',
+test.each(Object.keys(EVIDENCE).flatMap((what) => [0.5, 10].map((minutes) => [what, minutes])))(
+  '%s, changing about every %d minutes for five hours, brings few writes and a taint that settles',
   async (what, minutes) => {
     const world = await healthyWorld();
-    const taints = [];
+    const taintMovedAt = [];
     world.server.subscribe(NODES.plural, ({ before, after }) => {
-      if (before.spec?.taints?.length !== after.spec?.taints?.length) taints.push(world.time.now);
+      if (before.spec?.taints?.length !== after.spec?.taints?.length) taintMovedAt.push(world.time.now);
     });
-    for (let isBad = true; world.time.now < 6 * HOUR; isBad = !isBad) {
-      EVIDENCE[what](world, isBad);
+    let turns = 0;
+    for (; world.time.now < 5 * HOUR; turns++) {
+      EVIDENCE[what](world, turns % 2 === 0);
       await world.advance(minutes * MINUTE * (0.5 + world.random()));
     }
-    console.log(
-      what,
-      minutes,
-      world.writes.length,
-      taints.map((at) => Math.round(at / MINUTE)).join(),
-      world.nodes[0].health.status,
-    );
-    EVIDENCE[what](world, false);
+    // Each failure under a job is news, and the self-test that clears it costs one write on the pod and one on the Node.
+    const forNews = what === 'failures under jobs' ? turns : 0;
+    expect(world.writes.length).toBeLessThan(50 + forNews);
+    expect(taintMovedAt.length).toBeLessThan(10);
+    expect(taintMovedAt.filter((at) => at > 2.5 * HOUR)).toEqual([]);
+    if (what !== 'the driver version') expect(isQuarantined(world.nodes[0])).toBe(true);
+
     world.gpus.clear();
     await world.advance(2.5 * HOUR);
-    expect(world.nodes.map((node) => [node.health.reason, isQuarantined(node)])).toEqual(
-      Array(3).fill(['Healthy', false]),
-    );
+    expect(world.nodes.map((node) => [node.health.reason, isQuarantined(node)])).toEqual(Array(3).fill(['Healthy', false]));
   },
 );

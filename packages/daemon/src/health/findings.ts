@@ -13,6 +13,7 @@ type Source = 'fabric' | 'imex';
 export class Findings {
   readonly #dependencies: Pick<Dependencies, 'clock' | 'log'>;
   readonly #dampers: Readonly<Record<Source, HealthDamper>> = { fabric: new HealthDamper(), imex: new HealthDamper() };
+  readonly #versionDamper = new HealthDamper();
   #current: Omit<HealthReport, 'cliqueID' | 'links'> = {};
   #crashedAt: number[] = [];
   #cliques: { readonly first: string | undefined; latest: string | undefined } | undefined;
@@ -39,6 +40,7 @@ export class Findings {
   startAfresh(): void {
     this.#dampers.fabric.reset();
     this.#dampers.imex.reset();
+    this.#versionDamper.reset();
   }
 
   noteFabric({ verdict, driverVersion, cliqueID }: FabricReading, checkedFor: string | undefined): void {
@@ -47,7 +49,7 @@ export class Findings {
     this.#offer('fabric', verdict);
     this.#current = {
       ...this.#current,
-      driverVersion: driverVersion ?? this.#current.driverVersion,
+      driverVersion: this.#versionToShow(driverVersion),
       checkedFor: checkedFor ?? this.#current.checkedFor,
     };
   }
@@ -65,6 +67,16 @@ export class Findings {
     this.#crashedAt = [...this.#crashedAt.filter((at) => now - at < CRASH_WINDOW_MS), now].slice(-CRASHES);
     if (this.#crashedAt.length < CRASHES) return;
     this.#offer('imex', { status: 'False', reason: 'IMEXKeepsCrashing', message: oneLine(how) });
+  }
+
+  /** A version has the whole rack judged again, so it is damped like a verdict. */
+  #versionToShow(found: string | undefined): string | undefined {
+    const shown = this.#current.driverVersion;
+    if (found === undefined) return shown;
+    const asVerdict = (message = ''): HealthVerdict => ({ status: 'True', reason: 'Healthy', message });
+    if (this.#versionDamper.waitMs(asVerdict(shown), asVerdict(found), this.#dependencies.clock.now()) > 0) return shown;
+    this.#versionDamper.noteChange();
+    return found;
   }
 
   #offer(source: Source, verdict: HealthVerdict): void {
