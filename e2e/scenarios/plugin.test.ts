@@ -261,7 +261,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   expect(ill).toMatchObject({
     code: 1,
     brief:
-      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, Leader Fail, SingleController Pass, NodeLabels Fail, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, NodeHealth Pass, Leader Fail, SingleController Pass, NodeLabels Fail, AutomaticDomains Pass',
   });
   for (const name of ['Leader', 'NodeLabels']) {
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
@@ -276,7 +276,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   expect(await results()).toMatchObject({
     code: 0,
     brief:
-      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, Leader Pass, SingleController Pass, NodeLabels Pass, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, NodeHealth Pass, Leader Pass, SingleController Pass, NodeLabels Pass, AutomaticDomains Pass',
   });
 
   await plane.mustKubectl([
@@ -315,7 +315,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
 
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
-    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
+    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, NodeHealth Unknown, Leader Unknown, SingleController Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
   );
 });
 

@@ -46,7 +46,7 @@ scenario('a bad node shows in racks, why, doctor and check, and a check clears i
       code: 1,
       stdout: expect.stringContaining('FabricUnhealthy: GPU 00000003'),
     });
-  expect((await ask('wait', 'job/train')).code).toBe(0);
+  expect(await ask('wait', 'job/train', '--timeout=30s')).toMatchObject({ code: 0 });
   expect((await ask('doctor')).stdout).toContain(
     `2 of 4 nodes with a fabric healthy; FabricUnhealthy: ${bad.name}, ${busy.name}`,
   );

@@ -64,6 +64,8 @@ test.each(Object.keys(EVIDENCE).flatMap((what) => [0.5, 10].map((minutes) => [wh
 
     world.gpus.clear();
     await world.advance(2.5 * HOUR);
-    expect(world.nodes.map((node) => [node.health.reason, isQuarantined(node)])).toEqual(Array(3).fill(['Healthy', false]));
+    expect(world.nodes.map((node) => [node.health.reason, isQuarantined(node)])).toEqual(
+      Array(3).fill(['Healthy', false]),
+    );
   },
 );

@@ -23,7 +23,7 @@ export function isUnhealthy(condition: HealthCondition | undefined): boolean {
   return condition?.status === 'False';
 }
 
-export function isQuarantined({ taints }: PlacementNode): boolean {
+export function isQuarantined({ taints = [] }: Partial<PlacementNode>): boolean {
   return taints.some(({ key, effect }) => key === QUARANTINE_TAINT && effect === 'NoSchedule');
 }
 

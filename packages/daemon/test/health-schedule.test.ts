@@ -36,8 +36,14 @@ test('a drained node is not touched, and self-tests can be turned off', () => {
 
 describe('when nvidia-smi shows another clique, the pod', () => {
   const renews = (first, latest, node = {}, ageMs = 10 * MINUTE) =>
-    whyRenew({ node, cliqueID: 'a', gpuCliques: { first, latest }, wasDrained: false, pod: { owners: [{ kind: 'DaemonSet' }] }, runsForMs: ageMs }) !==
-    undefined;
+    whyRenew({
+      node,
+      cliqueID: 'a',
+      gpuCliques: { first, latest },
+      wasDrained: false,
+      pod: { owners: [{ kind: 'DaemonSet' }] },
+      runsForMs: ageMs,
+    }) !== undefined;
 
   test('is renewed if the clique has moved under it', () => {
     expect([renews('a', 'b'), renews(undefined, 'b'), renews('a', 'a'), renews('a', undefined)]).toEqual([

@@ -34,7 +34,8 @@ export interface AdmissionResponse {
 /** Each costs a read. A node has far fewer devices. */
 const MOST_CLAIMS = 64;
 
-export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> & Pick<ClosingGate, 'pass'> & { readonly prefersHealthy?: boolean };
+export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> &
+  Pick<ClosingGate, 'pass'> & { readonly prefersHealthy?: boolean };
 
 export interface Answer {
   readonly apiVersion: string;

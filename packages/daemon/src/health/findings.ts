@@ -74,7 +74,8 @@ export class Findings {
     const shown = this.#current.driverVersion;
     if (found === undefined) return shown;
     const asVerdict = (message = ''): HealthVerdict => ({ status: 'True', reason: 'Healthy', message });
-    if (this.#versionDamper.waitMs(asVerdict(shown), asVerdict(found), this.#dependencies.clock.now()) > 0) return shown;
+    if (this.#versionDamper.waitMs(asVerdict(shown), asVerdict(found), this.#dependencies.clock.now()) > 0)
+      return shown;
     this.#versionDamper.noteChange();
     return found;
   }

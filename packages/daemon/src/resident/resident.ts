@@ -137,7 +137,10 @@ export class Resident implements Daemon {
       const needed = node && neededDomain(node);
       wasDrained ||= node?.isCordoned === true && needed === undefined;
       const facts = { cliqueID: self.cliqueID, firstRack, wasDrained, runsForMs: clock.now() - startedAt };
-      const why = node && pod && whyRenew({ ...facts, node, pod, gpuCliques: this.#health.findings.cliques, daemonSet: daemonSet.stored });
+      const why =
+        node &&
+        pod &&
+        whyRenew({ ...facts, node, pod, gpuCliques: this.#health.findings.cliques, daemonSet: daemonSet.stored });
       if (needed === undefined) this.#pod.assign(undefined);
       if (why && mayRenew) {
         if (await this.#deletePod(why, shutdown)) return 'terminating';

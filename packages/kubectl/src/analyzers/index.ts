@@ -24,6 +24,7 @@ export { notAdmitted } from './not-admitted.ts';
 export { notPreempted } from './not-preempted.ts';
 export { notScheduled } from './not-scheduled.ts';
 export { notices } from './notices.ts';
+export { nvlinkUnhealthy } from './nvlink-unhealthy.ts';
 export { podStarting } from './pod-starting.ts';
 export { podsMissing } from './pods-missing.ts';
 export { prepareFailed } from './prepare-failed.ts';

@@ -4,7 +4,7 @@ import { nodeNamesOf } from '../state/state.ts';
 import type { Analyzer } from './analyzer.ts';
 
 export const nvlinkUnhealthy: Analyzer<'NVLinkUnhealthy'> = {
-  order: 800,
+  order: 805,
   reasons: {
     NVLinkUnhealthy: [
       'fatal',

@@ -82,7 +82,7 @@ async function candidatesAt(position: Position, env: Environment): Promise<strin
     return program.commands.map((known) => `${known.name()}\t${known.description()}`);
   }
   if (operands.length > 0 || !command?.registeredArguments.length) return [];
-  if (command.name() === 'racks') return namesOf(NODES, RACK_LABEL);
+  if (['racks', 'check'].includes(command.name())) return namesOf(NODES, RACK_LABEL);
   const [, prefix] = /^([^/]+\/)/.exec(typed) ?? [];
   if (!prefix && command.name() !== 'why') return namesOf(DOMAINS);
   if (!prefix) return [...(await namesOf(DOMAINS).catch(() => [])), ...USUAL_KINDS.map((kind) => `${kind}/`)];

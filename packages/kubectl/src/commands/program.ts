@@ -6,6 +6,7 @@ import { VERSION } from '@compute-domains/service/version';
 import { Command as Commander, CommanderError } from 'commander';
 import type { Options } from '../session.ts';
 import { bundleCommand } from './bundle.ts';
+import { checkCommand } from './check.ts';
 import { type Command, flag } from './command.ts';
 import { doctorCommand } from './doctor.ts';
 import { listCommand } from './list.ts';
@@ -21,6 +22,7 @@ export const COMMANDS: readonly Command[] = [
   statusCommand,
   racksCommand,
   waitCommand,
+  checkCommand,
   bundleCommand,
   doctorCommand,
   versionCommand,

@@ -18,6 +18,7 @@ export async function waitForLinks(
   deadline: number,
   display: ProgressDisplay,
 ): Promise<string | undefined> {
+  if (domains.length === 0) return undefined;
   if (domains.some(({ reason }) => reason === 'HostManaged'))
     throw new UsageError('--links needs our daemons, and in this cluster the hosts run IMEX');
   const readyNodes = domains.reduce((sum, domain) => sum + domain.readyNodes, 0);

@@ -10,6 +10,7 @@ import { type Progress, ProgressDisplay } from '../render/progress.ts';
 import { styleFor } from '../render/style.ts';
 import { drawWhy } from '../render/why.ts';
 import { answer } from '../report/answer.ts';
+import { isHealthy } from '../report/causes.ts';
 import type { Session } from '../session.ts';
 import { parseMeta } from '../state/metadata.ts';
 import { subjectObject } from '../state/selection.ts';
@@ -17,12 +18,14 @@ import { type State, stateOf } from '../state/state.ts';
 import type { Subject } from '../state/subject.ts';
 import { type Command, flag, SUBJECT } from './command.ts';
 import { follow } from './follow.ts';
+import { waitForLinks } from './wait-links.ts';
 
 type Answer = DomainReport | Explanation;
 
 interface Flags {
   readonly subject: Subject;
   readonly nodes?: number;
+  readonly links?: boolean;
   /** In milliseconds. */
   readonly timeout?: number;
 }
@@ -33,6 +36,7 @@ export const waitCommand: Command<Flags> = {
   argument: SUBJECT,
   flags: [
     flag('--nodes <count>', 'also wait until this many nodes are ready', integerIn(0, 1_000_000)),
+    flag('--links', "also wait until each node's IMEX is connected to every other of its rack"),
     flag(
       '--timeout <duration>',
       'give up after this long; 0 checks once, a negative value never gives up (default: 5m)',
@@ -46,23 +50,32 @@ export const waitCommand: Command<Flags> = {
   async run(flags, { connect, streams, out, notes }) {
     const stream = out.isForMachines ? streams.stderr : streams.stdout;
     const display = new ProgressDisplay(stream, styleFor(stream, process.env, false), clock);
-    const report = await waitFor(await connect(), flags, display).finally(() => display.end());
+    const session = await connect();
+    const { timeout = 300_000 } = flags;
+    const deadline = timeout < 0 ? Infinity : clock.now() + timeout;
+    const report = await waitFor(session, flags, deadline, display).finally(() => display.end());
     const end = endOf(report, flags.nodes ?? 0);
+    const domains = flags.links && end === 'done' ? (report.kind === 'Explanation' ? report.domains : [report]) : [];
+    const missing = await waitForLinks(session, domains, deadline, display).finally(() => display.end());
+    if (missing) notes.lines([`timed out waiting for the links: ${missing}`]);
     const { namespace, name } = report.kind === 'Explanation' ? report.subject : report;
     if (!end) notes.lines([`timed out waiting for ${namespace ? `${namespace}/` : ''}${name}`]);
     out.print(report, drawWhy);
-    return end === 'done';
+    return end === 'done' && missing === undefined;
   },
 };
 
 /** Undefined while waiting makes sense. A job that is suspended or gated is healthy, and has not started either. */
 export function endOf(report: Answer, minNodes: number): 'done' | 'hopeless' | undefined {
   if (report.causes.some(({ final }) => final)) return 'hopeless';
-  if (report.kind === 'DomainReport' || report.subject.kind === 'node') return report.healthy ? 'done' : undefined;
+  if (report.kind === 'Explanation' && report.subject.kind === 'node') return report.healthy ? 'done' : undefined;
+  // A node can stay marked until its job has ended, so no job may be kept waiting for the mark to go.
+  const healthy = isHealthy(report.causes.filter(({ reason }) => reason !== 'NVLinkUnhealthy'));
+  if (report.kind === 'DomainReport') return healthy ? 'done' : undefined;
   const isEnough =
     progressOf(report, minNodes).readyNodes >= minNodes ||
     report.domains.some(({ reason }) => reason === 'HostManaged');
-  return report.healthy && report.started && isEnough ? 'done' : undefined;
+  return healthy && report.started && isEnough ? 'done' : undefined;
 }
 
 function progressOf(report: Answer, minNodes: number): Progress['summary'] {
@@ -85,10 +98,10 @@ function progressOf(report: Answer, minNodes: number): Progress['summary'] {
  */
 async function waitFor(
   first: Session,
-  { subject, nodes = 0, timeout = 300_000 }: Flags,
+  { subject, nodes = 0 }: Flags,
+  deadline: number,
   display: ProgressDisplay,
 ): Promise<Answer> {
-  const deadline = timeout < 0 ? Infinity : clock.now() + timeout;
   const domain = await domainOf(first, subject);
   const start = domain ? await readDomainAlone(first, domain, nodes) : await readSubject(first, subject, {});
   const session = { ...first, namespace: start.local.namespace };

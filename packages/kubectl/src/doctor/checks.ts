@@ -10,6 +10,7 @@ import { isGpuNode } from '../state/holders.ts';
 import type { CrdState, Installation } from '../state/installation.ts';
 import { checkDaemons, checkDaemonUpgrade } from './daemons.ts';
 import type { Outcome } from './outcome.ts';
+import { checkNodeHealth } from './node-health.ts';
 import { checkWebhook } from './webhook.ts';
 
 const CHECKS: Readonly<Record<string, (installation: Installation) => Outcome>> = {
@@ -17,6 +18,7 @@ const CHECKS: Readonly<Record<string, (installation: Installation) => Outcome>> 
   DeviceClasses: checkDeviceClasses,
   Devices: checkDevices,
   RackLabels: checkRackLabels,
+  NodeHealth: ({ nodes }) => checkNodeHealth(nodes),
   Leader: ({ controllers }) => checkLeader(controllers),
   SingleController: ({ controllers }) => checkSingleController(controllers),
   Daemons: (installation) => checkDaemons(installation, isHostManaged(installation) ?? false),

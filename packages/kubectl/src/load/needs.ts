@@ -1,6 +1,7 @@
 /** Reads what the analyzers declare that they need, and nothing else. */
 
 import { DOMAINS, RACK_LABEL } from '@compute-domains/api/names';
+import { UNHEALTHY_LABEL } from '@compute-domains/api/node-health';
 import { fieldEquals, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { ANALYZERS } from '../analyzers/all.ts';
 import { racksOfJob } from '../analyzers/split-over-racks.ts';
@@ -31,6 +32,7 @@ const LOADERS: Readonly<Record<Need, Loader>> = {
     ]);
     return { nodes, devices };
   },
+  unhealthyNodes: async (reader) => ({ unhealthyNodes: await readNodes(reader, undefined, UNHEALTHY_LABEL) }),
   // Claims cannot be selected by their node, so this reads them all.
   async holders(reader, states) {
     const { claims, domains } = await readClaimsAndDomains(reader);

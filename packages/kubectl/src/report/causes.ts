@@ -30,7 +30,7 @@ export function analyze(state: State): Judged[] {
   return findings.filter((finding) => isOwn(finding) || (hangsOnOthers && holdsUp(finding)));
 }
 
-/** `why` exits with 0 exactly when this holds, and `wait` only when this holds. */
+/** `why` exits with 0 exactly when this holds, and `wait` only when it holds for all but the nodes' marks. */
 export function isHealthy(found: readonly { readonly effect: Effect }[]): boolean {
   return found.every(({ effect }) => effect === 'note');
 }

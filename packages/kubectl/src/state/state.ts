@@ -35,12 +35,14 @@ export interface NamespaceObjects {
 
 /** What an analyzer may ask for beyond the namespace and the daemons. Each has a loader in load/needs.ts. */
 export type Need =
-  'jobNodes' | 'holders' | 'fleet' | 'rackSizes' | 'queues' | 'daemonEvents' | 'nodeDaemon' | 'allDomains';
+  'jobNodes' | 'unhealthyNodes' | 'holders' | 'fleet' | 'rackSizes' | 'queues' | 'daemonEvents' | 'nodeDaemon' | 'allDomains';
 
 /** What those loaders have read. */
 export interface Extras {
   /** By name: the job's own nodes, or with `fleet` all. */
   readonly nodes?: ReadonlyMap<string, Node> | undefined;
+  /** By name, all nodes that are marked unhealthy. They are few, so this costs less than the job's own. */
+  readonly unhealthyNodes?: ReadonlyMap<string, Node> | undefined;
   /** What NVIDIA's drivers publish on those nodes. */
   readonly devices?: ReadonlyMap<string, readonly Device[]> | undefined;
   readonly deviceClasses?: readonly DeviceClass[] | undefined;
