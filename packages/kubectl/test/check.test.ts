@@ -1,4 +1,4 @@
-import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import { checkNodeHealth } from '../src/doctor/node-health.ts';
 import { drawCheck } from '../src/render/check.ts';
@@ -12,7 +12,7 @@ function rack(names, stateOf = () => undefined) {
   return {
     domainUID: 'uid',
     rack: { id: 'rack.1', nodes: names.map((name) => ({ name, state: 'Free' })) },
-    nodes: new Map(names.map((name) => [name, { labels: { [HINT_LABEL]: 'uid' } }])),
+    nodes: new Map(names.map((name) => [name, { labels: {}, hint: { domainUID: 'uid' } }])),
     pods: names.map((nodeName) => ({
       nodeName,
       cliqueID: 'rack.1',
@@ -91,6 +91,14 @@ test('a check that has lost every node to jobs has not passed', () => {
     isSettled: true,
     report: { healthy: false, nodes: [{ result: 'Skipped' }] },
   });
+});
+
+test('a node whose last domain is still leaving is waited for', () => {
+  for (const inUse of [true, false]) {
+    const objects = { ...rack(['a']), pods: [] };
+    objects.nodes.get('a').hint = { domainUID: 'earlier', inUse, keepWarmMs: 0 };
+    expect(judgeCheck(objects).isSettled).toBe(false);
+  }
 });
 
 test('doctor warns of unhealthy nodes, and fails only when quarantine has stopped', () => {

@@ -7,13 +7,14 @@ import { parseDaemonPod } from '@compute-domains/api/pod';
 import { parseNode } from '@compute-domains/api/room';
 import { firstFew } from '@compute-domains/api/text';
 import { isAbsent } from '@compute-domains/kube/client/api-error';
-import { DAEMON_SETS, fieldEquals, NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
+import { NODES, type ObjectRef, PODS } from '@compute-domains/kube/client/resource';
 import { systemClock as clock, sleep } from '@compute-domains/service/clock';
 import { parseDuration } from '@compute-domains/service/duration';
 import { UsageError } from '@compute-domains/service/errors';
 import { Argument } from 'commander';
 import { describeFailure, isFinal } from '../failure.ts';
 import { readFleet } from '../load/fleet.ts';
+import { findResidentDaemonSet } from '../load/residents.ts';
 import { drawCheck } from '../render/check.ts';
 import { type Progress, ProgressDisplay } from '../render/progress.ts';
 import { styleFor } from '../render/style.ts';
@@ -86,17 +87,12 @@ async function readRack({ reader }: Session, name: string): Promise<Rack> {
   return rack;
 }
 
-async function findDriverNamespace({ client, driverNamespace: namespace }: Session): Promise<string> {
-  const fieldSelector = fieldEquals('metadata.name', RESIDENT_DAEMON_SET);
-  const { items } = await client.list(
-    { resource: DAEMON_SETS, namespace, fieldSelector, metadataOnly: true },
-    parseMeta,
-  );
-  const [found, ...others] = items.flatMap((meta) => meta.namespace ?? []);
-  if (!found) throw new UsageError(`there is no DaemonSet ${RESIDENT_DAEMON_SET}, so no daemon could run the check`);
-  if (others.length > 0)
-    throw new UsageError(`several namespaces have a DaemonSet ${RESIDENT_DAEMON_SET}; give --driver-namespace`);
-  return found;
+async function findDriverNamespace(session: Session): Promise<string> {
+  const daemonSet = await findResidentDaemonSet(session);
+  if (!daemonSet) throw new UsageError('access refused: you may not list DaemonSets; give --driver-namespace');
+  if (daemonSet === 'missing')
+    throw new UsageError(`there is no DaemonSet ${RESIDENT_DAEMON_SET}, so no daemon could run the check`);
+  return daemonSet.metadata.namespace ?? '';
 }
 
 async function createDomain(

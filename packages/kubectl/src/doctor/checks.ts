@@ -9,8 +9,8 @@ import { type Controllers, judgeControllers, keyOf } from '../state/controllers.
 import { isGpuNode } from '../state/holders.ts';
 import type { CrdState, Installation } from '../state/installation.ts';
 import { checkDaemons, checkDaemonUpgrade } from './daemons.ts';
-import type { Outcome } from './outcome.ts';
 import { checkNodeHealth } from './node-health.ts';
+import type { Outcome } from './outcome.ts';
 import { checkWebhook } from './webhook.ts';
 
 const CHECKS: Readonly<Record<string, (installation: Installation) => Outcome>> = {

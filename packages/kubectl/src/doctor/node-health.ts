@@ -2,7 +2,7 @@ import { HEALTH_CONDITION, hasFabric, isQuarantined, isUnhealthy } from '@comput
 import type { Node } from '@compute-domains/api/room';
 import { countOf, firstFew, oneLine } from '@compute-domains/api/text';
 import { groupBy } from '../group.ts';
-import type { Outcome } from './checks.ts';
+import type { Outcome } from './outcome.ts';
 
 /** A fleet always has some node out of order, and the installation is sound all the same. So that is only a warning. */
 export function checkNodeHealth(nodes: readonly Node[] | undefined): Outcome {

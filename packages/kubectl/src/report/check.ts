@@ -1,7 +1,7 @@
 /** What `check` prints: how each node of a rack has fared in a temporary domain. The document is API, as the others are. */
 import type { Entry } from '@compute-domains/api/clique';
 import { CONNECTED } from '@compute-domains/api/health-report';
-import { DOMAIN_LABEL, HINT_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import type { Node } from '@compute-domains/api/room';
 import { countOf } from '@compute-domains/api/text';
@@ -95,14 +95,17 @@ function standingOf(before: RackNode, { domainUID, nodes, pods, entries }: Check
   const busy = whyBusy(before);
   if (busy) return ended('Skipped', 'Busy', busy);
   if (!node) return ended('Fail', 'NodeNotReady', 'it has left the rack or the cluster');
-  if (DOMAIN_LABEL in node.labels || (node.labels[HINT_LABEL] ?? domainUID) !== domainUID)
-    return ended('Skipped', 'Busy', 'another domain has taken it meanwhile');
+  const other = node.hint?.domainUID === domainUID ? undefined : node.hint;
+  const isLabelled = DOMAIN_LABEL in node.labels;
+  // A hint that is in use without a label is on its way in or out, as that of an earlier check is.
+  if (isLabelled || other?.inUse || other?.keepWarmMs)
+    return ended('Skipped', 'Busy', 'another domain has taken it meanwhile', !isLabelled && other?.inUse);
   if (node.notReady !== undefined) return ended('Fail', 'NodeNotReady', node.notReady);
 
   const pod = pods.find(({ nodeName, terminating }) => nodeName === name && !terminating);
   if (!pod) {
     const cause =
-      HINT_LABEL in node.labels
+      node.hint?.domainUID === domainUID
         ? 'no daemon runs on it, or its daemon is stuck'
         : 'no controller has asked its daemon to join';
     return ended('Fail', 'NoDaemon', cause, true);
