@@ -5,6 +5,7 @@ import { CLIQUES, cliqueName, DOMAIN_LABEL } from '@compute-domains/api/names';
 import { NODES } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { untilHealth } from '../harness/node-health.ts';
+import { setGpuFaults } from '../harness/nodes/gpu-faults.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { cpuSecondsOf, footprintOf } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
@@ -53,6 +54,7 @@ export function idleDaemon(domains: number, windowMs: number): Suite {
         const controller = await ours.startController(undefined, DEFAULT_HEALTH_CHECKS);
         const add = (name: string): Promise<SimNode> => world.simulator.addNode(name, cliqueID(1), ours.plane.server);
         const [fresh, busy] = [await add('fresh'), Object.assign(await add('busy'), { env: UNLIMITED })];
+        for (const node of [fresh, busy]) setGpuFaults(node, { fullSize: 1 });
         await world.untilIdle([fresh, busy]);
         await untilHealth(world, [fresh, busy], 'Healthy');
         await controller.kill();

@@ -12,6 +12,7 @@ export interface GpuFaults {
   readonly clique?: string;
   readonly driver?: string;
   readonly fail?: string;
+  readonly fullSize?: 1;
 }
 
 /** Replaces a node's faults; without any, ends them. */

@@ -9,6 +9,16 @@ const LONGEST_START_MS = 60_000;
 /** V8 would let garbage pile up until this small heap had doubled. */
 const MAX_GROWTH_BYTES = 768 * 1024;
 
+let hasLargeGarbage = false;
+
+/**
+ * Has the next look collect garbage. Buffers and large young strings do not count as the heap's growth, and an idle daemon
+ * allocates too little for V8 to free them by itself.
+ */
+export function noteLargeGarbage(): void {
+  hasLargeGarbage = true;
+}
+
 type Collect = (options: { readonly flavor: 'last-resort' }) => void;
 
 /**
@@ -31,7 +41,8 @@ export async function keepSmall(clock: Clock, isReady: () => boolean, signal: Ab
   collect({ flavor: 'last-resort' });
   setFlagsFromString('--no-stress-flush-code');
   for (let keptBytes = heapBytes(); !signal.aborted; await sleep(clock, LOOK_EVERY_MS, signal)) {
-    if (heapBytes() - keptBytes < MAX_GROWTH_BYTES) continue;
+    if (heapBytes() - keptBytes < MAX_GROWTH_BYTES && !hasLargeGarbage) continue;
+    hasLargeGarbage = false;
     collect({ flavor: 'last-resort' });
     keptBytes = heapBytes();
   }

@@ -15,6 +15,11 @@ import { Resident } from './resident/resident.ts';
 import { NO_WORKSPACE, workspaceOnDisk } from './resident/workspace.ts';
 import type { Daemon } from './service.ts';
 
+/** The module is loaded late, so that no job's start waits for it. */
+function noteLargeGarbage(): void {
+  void import('./footprint.ts').then((footprint) => footprint.noteLargeGarbage());
+}
+
 /** Work that no job waits for is put off for this long. */
 const USUAL_START_MS = 1000;
 
@@ -37,7 +42,7 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   const parts = { self, client, clock, random: Math.random, log, metrics, imex, peerCheckIntervalMs };
   const healthChecks =
     settings.healthCheckIntervalMs > 0
-      ? { ...settings, querySmi: (signal: AbortSignal) => querySmi(clock, signal) }
+      ? { ...settings, querySmi: (signal: AbortSignal) => querySmi(clock, signal).finally(noteLargeGarbage) }
       : undefined;
   const daemon: Daemon = resident
     ? new Resident({ ...parts, healthChecks, workspace: cliqueID ? workspaceOnDisk(settings) : NO_WORKSPACE })

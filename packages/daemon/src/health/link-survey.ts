@@ -33,7 +33,7 @@ export async function surveyLinks(options: LinkSurveyOptions, signal: AbortSigna
     if (signal.aborted || subjectOf(options)?.key !== knownKey) continue;
     onLinks({ domainUID, peers });
     const isWhole = Object.values(peers).every((state) => state === CONNECTED);
-    dueAt = clock.now() + (isWhole ? SLOWEST_QUERY_MS : Math.min(SLOWEST_QUERY_MS, (clock.now() - changedAt) / 8));
+    dueAt = clock.now() + (isWhole ? SLOWEST_QUERY_MS : Math.min(SLOWEST_QUERY_MS, (clock.now() - changedAt) / 16));
   }
 }
 
