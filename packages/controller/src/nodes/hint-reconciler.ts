@@ -75,7 +75,8 @@ export class HintReconciler implements Reconciler {
   #hintable(domainUID: string): HintableDomain | undefined {
     const { cache, settings } = this.#context;
     const domain = cache.domain(domainUID);
-    if (!domain || domain.unsupported || settings.imexMode === 'hostManaged' || cache.isAdopted(domainUID)) return undefined;
+    if (!domain || domain.unsupported || settings.imexMode === 'hostManaged' || cache.isAdopted(domainUID))
+      return undefined;
     // The teardown of a protected domain waits for its pods, and they keep their hints meanwhile.
     if (isTerminating(domain) && !(hasFinalizer(domain) && protectionOf(domain, settings.protectDomains)))
       return undefined;

@@ -35,7 +35,15 @@ export interface NamespaceObjects {
 
 /** What an analyzer may ask for beyond the namespace and the daemons. Each has a loader in load/needs.ts. */
 export type Need =
-  'jobNodes' | 'unhealthyNodes' | 'holders' | 'fleet' | 'rackSizes' | 'queues' | 'daemonEvents' | 'nodeDaemon' | 'allDomains';
+  | 'jobNodes'
+  | 'unhealthyNodes'
+  | 'holders'
+  | 'fleet'
+  | 'rackSizes'
+  | 'queues'
+  | 'daemonEvents'
+  | 'nodeDaemon'
+  | 'allDomains';
 
 /** What those loaders have read. */
 export interface Extras {
