@@ -145,7 +145,7 @@ scenario(
     node.setImexFaults({ state: 'WAITING_FOR_RECOVERY' });
     await until('the entry', () => domain.entry(node).status === 'NotReady');
     const hostile = `${ESCAPE}]0;title\x07${ESCAPE}[2Jev\u009bil\r\n\u202eline`;
-    node.daemon.signal('SIGSTOP');
+    node.pod.daemon.signal('SIGSTOP');
     await world.tamper(domain.cliqueRef(node.cliqueID), ({ daemons }) => {
       daemons[0].message = hostile;
       daemons.push({ nodeName: hostile, ipAddress: hostile, cliqueID: hostile, index: 1, message: hostile });
@@ -164,7 +164,7 @@ scenario(
       expect(stdout).toMatch(/ev ?\w* line/);
       expect(stdout.replaceAll('\n', '')).not.toMatch(/[\p{Cc}\p{Cf}]/u);
     }
-    node.daemon.signal('SIGCONT');
+    node.pod.daemon.signal('SIGCONT');
     node.setImexFaults();
     await world.startController();
     await domain.untilReady([node]);
@@ -259,7 +259,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   expect(ill).toMatchObject({
     code: 1,
     brief:
-      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, Leader Fail, SingleController Pass, Daemons Fail, DaemonUpgrade Pass, NodeLabels Fail, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Fail, Devices Fail, RackLabels Warn, NodeHealth Pass, Leader Fail, SingleController Pass, Daemons Fail, DaemonUpgrade Pass, NodeLabels Fail, AutomaticDomains Pass',
   });
   for (const name of ['Leader', 'NodeLabels']) {
     await plane.mustKubectl(ill.checks.find((check) => check.name === name).nextStep.command.slice(1));
@@ -275,7 +275,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   await expect.poll(results).toMatchObject({
     code: 0,
     brief:
-      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, Leader Pass, SingleController Pass, Daemons Pass, DaemonUpgrade Pass, NodeLabels Pass, AutomaticDomains Pass',
+      'CRDs Pass, DeviceClasses Pass, Devices Pass, RackLabels Pass, NodeHealth Pass, Leader Pass, SingleController Pass, Daemons Pass, DaemonUpgrade Pass, NodeLabels Pass, AutomaticDomains Pass',
   });
 
   await plane.mustKubectl([
@@ -333,7 +333,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
 
   await plane.mustKubectl(['delete', 'deployments', '--all', '-A']);
   expect((await results(await viewerOf(plane, ['default']))).brief).toBe(
-    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, Leader Unknown, SingleController Unknown, Daemons Unknown, DaemonUpgrade Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
+    'CRDs Unknown, DeviceClasses Unknown, Devices Unknown, RackLabels Unknown, NodeHealth Unknown, Leader Unknown, SingleController Unknown, Daemons Unknown, DaemonUpgrade Unknown, NodeLabels Unknown, AutomaticDomains Unknown',
   );
 });
 

@@ -8,8 +8,10 @@ import {
   RESIDENT_LABEL,
   TEMPLATE_HASH_ANNOTATION,
 } from '@compute-domains/api/names';
+import { QUARANTINE_TAINT } from '@compute-domains/api/node-health';
 import type { NodeSelectorTerm } from '@compute-domains/api/resident';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
+import { formatDuration } from '@compute-domains/service/duration';
 import type { V1EnvVar, V1PodTemplateSpec, V1Probe } from '@kubernetes/client-node';
 import { type ClaimApiVersion, daemonClaimTemplate } from '../children/template-manifests.ts';
 import { DAEMON_POD_LABELS } from '../daemon-pod-settings.ts';
@@ -96,10 +98,14 @@ function unplacedTemplate(settings: ControllerSettings, holderUID: string): Requ
       serviceAccountName: settings.daemonServiceAccount,
       priorityClassName: settings.daemonPriorityClass,
       imagePullSecrets: settings.daemonPullSecrets.map((name) => ({ name })),
-      // A NoExecute taint would take the daemon from a job that tolerates it.
+      // A NoExecute taint would take the daemon from a job that tolerates it. A node in quarantine needs its daemon to get out.
       tolerations:
         daemonTolerations.length > 0
-          ? [...daemonTolerations, { operator: 'Exists', effect: 'NoExecute' }]
+          ? [
+              ...daemonTolerations,
+              { operator: 'Exists', effect: 'NoExecute' },
+              { key: QUARANTINE_TAINT, operator: 'Exists' },
+            ]
           : [{ operator: 'Exists' }],
       dnsConfig: { options: [{ name: 'ndots', value: '1' }] },
       // A Service's variables could pass for flags.
@@ -151,6 +157,8 @@ function environment(settings: ControllerSettings): V1EnvVar[] {
     literal('WORK_DIR', WORK_DIR),
     literal('MAX_NODES_PER_IMEX_DOMAIN', String(maxNodes)),
     literal('DNS_NAME_FORMAT', dnsNameFormat),
+    literal('HEALTH_CHECK_INTERVAL', formatDuration(settings.healthCheckIntervalMs)),
+    literal('SELF_TEST_INTERVAL', formatDuration(settings.selfTestIntervalMs)),
     literal('LOGGING_FORMAT', settings.loggingFormat),
     literal('FEATURE_GATES', formatPairs(gates)),
     ...(overrides.size > 0 ? [literal('IMEX_CONFIG_OVERRIDES', formatPairs(overrides))] : []),
