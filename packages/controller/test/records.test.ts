@@ -212,6 +212,17 @@ describe('faults', () => {
     expect(told(run.end(8000, 'beside'))).toEqual([]);
   });
 
+  test('a job is not given the restart of a later job on a node that it has left', () => {
+    const run = rig();
+    run.see(0, BOTH);
+    run.see(10, [placed(2)]);
+    run.see(20, [placed(1, 20, 'next'), placed(2)]);
+    run.see(60, [placed(2)]);
+    run.see(61, [placed(2)], restarted(1, 59));
+    expect(told(run.end(70))).toEqual([]);
+    expect(told(run.end(4000, 'next'))).toEqual([[at(59), 'IMEXRestarted', 'node-1']]);
+  });
+
   test.each<[string, Scene, string, string?]>([
     ['a silent node', { pods: { 2: { ready: false } } }, 'NodeLost', 'node-2'],
     ['a deleted Node', { pods: { 2: null }, unlabelled: [2] }, 'NodeLost', 'node-2'],
@@ -284,6 +295,13 @@ describe('what nobody saw', () => {
     run.jobs.inherit(openRecord(), at(90));
     const job = run.end(900, 'train', restarted(2, 500));
     expect([job.endedAt, job.gaps.length, told(job)]).toEqual([at(900), 1, [[at(500), 'IMEXRestarted', 'node-2']]]);
+  });
+
+  test('a new leader gives a job no old restart from a node that it had left', () => {
+    const run = rig();
+    run.jobs.inherit(openRecord(), at(3000));
+    run.see(3010, [placed(2)], restarted(1, 500));
+    expect(told(run.end(3020))).toEqual([]);
   });
 
   test("the gap begins with the writer's last renewal of the lease, and otherwise with its last write", () => {

@@ -85,7 +85,7 @@ export class DomainJobs {
       const track = new Track(newAccount(gang, this.domain, own, date));
       this.#jobs.set(key, { ...UNWRITTEN, track, name: recordName(gang, own), seenAt: now, phaseAt: now });
     }
-    const taken = new Set(claims.map(({ nodeName }) => nodeName));
+    const taken = new Set(claims.filter(({ pods }) => pods.length > 0).map(({ nodeName }) => nodeName));
     const mayHaveMore = this.unknownPods(claims).length > 0;
     for (const [key, followed] of this.#jobs) {
       const own = claimsByGang.get(key)?.own ?? [];

@@ -11,6 +11,8 @@ import type { Fabric, FabricNode } from './fabric.ts';
 export const START_SETTLES_MS = 5000;
 /** A job whose claims were allocated longer ago than this, when it is first seen, has run unwatched. */
 const PROMPT_MS = 5000;
+/** A leader may have gone without writing what happened in this much of its last time. */
+const UNWRITTEN_MS = 90_000;
 const MAX_MESSAGE_LENGTH = 256;
 
 /** A node that the job has, or has had. */
@@ -22,6 +24,8 @@ interface Seat {
   until: number;
   rack: string | undefined;
   state: 'starting' | 'ready' | 'lost';
+  /** Another job has had the node since this one left it. */
+  isPassedOn?: boolean;
 }
 
 const timeOf = (ms: number): string => timestamp(new Date(ms));
@@ -104,7 +108,9 @@ export class Track {
   /** Takes from the stored record the nodes that the job has lost since, and the faults that need not be told again. */
   #recall(claims: readonly ChannelClaim[], unwatchedSince: string): void {
     const held = new Set(claimedNodesOf(claims));
-    const [since, until] = [Date.parse(this.#job.queuedAt), Date.parse(unwatchedSince)];
+    const until = Date.parse(unwatchedSince);
+    // The record does not say when the job left a node. An older restart there that it lacks has hit another job.
+    const since = Math.max(Date.parse(this.#job.queuedAt), until - UNWRITTEN_MS);
     for (const { name, rack } of this.#job.nodes.filter(({ name }) => !held.has(name)))
       this.#seats.set(name, { claimUID: '', pod: undefined, since, until, rack, state: 'starting' });
     const restoredAt = this.#job.timeline.findLastIndex(({ type }) => type === 'LinksRestored');
@@ -182,12 +188,14 @@ export class Track {
 
   /** A daemon's pod goes on showing its latest restart, which may have hit an earlier job in the same domain. */
   #restarts({ restarts }: Fabric, now: number, isTaken: (node: string) => boolean): TimelineEntry[] {
+    // Word of a restart can come after the other job has left too, so it is not enough to ask who has the node now.
+    for (const [node, seat] of this.#seats) if (seat.until < Infinity && isTaken(node)) seat.isPassedOn = true;
     return restarts.flatMap((restart) => {
       const { node, time, cause } = restart;
       const [seat, at] = [this.#seats.get(node), Date.parse(time)];
       if (!seat || this.#restartsSeen.get(node) === restartKey(restart)) return [];
       this.#restartsSeen.set(node, restartKey(restart));
-      const isOurs = at <= seat.until || !isTaken(node);
+      const isOurs = at <= seat.until || !seat.isPassedOn;
       // The node's clock may be behind, so a restart that appears on a node that was Ready counts whatever its time.
       const isNews = seat.state !== 'starting' && this.#settled.has(node);
       if (!isOurs || (at < seat.since && !isNews)) return [];
