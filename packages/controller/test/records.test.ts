@@ -223,6 +223,15 @@ describe('faults', () => {
     expect(told(run.end(4000, 'next'))).toEqual([[at(59), 'IMEXRestarted', 'node-1']]);
   });
 
+  test('a node that a running job is given is a fault if it fails, and none while it starts', () => {
+    const run = rig();
+    run.see(0, BOTH);
+    const claims = [placed(1), placed(3, 60)];
+    run.see(60, claims, { entries: { 3: STARTING } });
+    run.see(62, claims, { entries: { 3: EXITED } });
+    expect(told(run.end(99))).toEqual([[at(62), 'NodeLost', 'node-3']]);
+  });
+
   test.each<[string, Scene, string, string?]>([
     ['a silent node', { pods: { 2: { ready: false } } }, 'NodeLost', 'node-2'],
     ['a deleted Node', { pods: { 2: null }, unlabelled: [2] }, 'NodeLost', 'node-2'],

@@ -220,7 +220,11 @@ export class Track {
         this.#settled.add(name);
         return wasLost ? this.#entry('NodeRecovered', now, name, 'it is Ready again') : [];
       }
-      if (seat.state !== 'ready' || isReleased) return [];
+      // Until the job starts, a failed node counts as a wait. One that it is given later has no other place in the record.
+      const state = nodeStateOf(problem.reason);
+      const failsToJoin =
+        seat.state === 'starting' && this.#job.startedAt && (state === 'failed' || state === 'blocked');
+      if ((seat.state !== 'ready' && !failsToJoin) || isReleased) return [];
       seat.state = 'lost';
       return this.#entry('NodeLost', now, name, problem.message);
     });
