@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { styleFor } from '../src/render/style.ts';
 import { drawWhy } from '../src/render/why.ts';
 import { answer } from '../src/report/answer.ts';
+import { sortRecords } from '../src/state/records.ts';
 import { stateOf } from '../src/state/state.ts';
 import { meta, owner } from './workload-fixtures.ts';
 
@@ -101,6 +102,17 @@ test('the fault of an earlier job with the same name is shown, and not blamed on
     expect(document.causes.map(({ reason }) => reason)).not.toContain('FabricFault');
     expect(text).toContain(`Earlier: Job/train ended at ${at(30)}; IMEXRestarted on node-1`);
   }
+});
+
+test('a TrainJob is not given the record of an earlier one with its name', () => {
+  const owners = [owner('TrainJob', 'train'), owner('JobSet', 'train', { metadata: { uid: 'uid-new' } })];
+  const local = { namespace: 'team', pods: [], owners, ownerKinds: new Set(['trainjob', 'jobset']) };
+  const ownOf = (records) =>
+    sortRecords(
+      stateOf({ subject: { kind: 'trainjob', name: 'train' }, local, domains: [], extras: { records }, unseen: [] }),
+    ).own;
+  const [earlier, current] = [record({ timeline: [restart] }, 'uid-old'), record({}, 'uid-new')];
+  expect([ownOf([earlier]), ownOf([earlier, current])]).toEqual([[], [current]]);
 });
 
 test('a fault that the job has outlasted is a note', () => {

@@ -24,10 +24,11 @@ export interface SortedRecords {
 
 export function sortRecords({ subject, local, extras: { records = [] } }: State): SortedRecords {
   const all = records.toSorted((a, b) => compareText(b.job.queuedAt, a.job.queuedAt));
-  const object = subjectObject(subject, local);
+  // A record names a TrainJob's JobSet, so only that has a UID to compare.
+  const object = subjectObject(subject.kind === 'trainjob' ? { ...subject, kind: 'jobset' } : subject, local);
   const jobOf = ({ job, metadata }: JobRecord): string => job.owners[0]?.uid ?? metadata.uid;
   const isOfObject = ({ job }: JobRecord): boolean => {
-    if (!object || subject.kind === 'trainjob') return true;
+    if (!object) return true;
     // A record does not hold the UIDs of pods, but one that ended before a pod was created is not that pod's.
     if ('phase' in object) return !job.endedAt || Date.parse(job.endedAt) >= object.createdAt;
     return job.owners.some(({ uid }) => uid === object.uid);
