@@ -87,6 +87,15 @@ describe('the condition', () => {
     expect(judge({ node: marked })).toMatchObject({ verdict: HEALTHY, memory: { imexFault: undefined } });
   });
 
+  test('forgets the faults of IMEX on a node that has left its rack, where no self-test runs', () => {
+    const fabric = { status: 'True', reason: 'NoFabric', message: 'none' };
+    const left = { labels: {}, restarts: [RESTART] };
+    const marked = remembering(judge({ pod: pod({ imex: IN_USE }) }), left);
+    const judgement = judge({ node: marked, pod: pod({ cliqueID: '', fabric, imex: undefined }) });
+    expect(judgement.verdict).toEqual(fabric);
+    expect(judge({ node: remembering(judgement, left), pod: {} }).verdict.status).toBe('Unknown');
+  });
+
   test('takes no report whose reason could not be a label, and no control characters', () => {
     const read = (fabric) => healthReportOf({ [HEALTH_ANNOTATION]: JSON.stringify({ cliqueID: '', fabric }) });
     expect(read({ ...LOST, reason: 'a b' })).toBeUndefined();

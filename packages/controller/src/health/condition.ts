@@ -68,6 +68,11 @@ function currentReport({ node, pod }: Evidence): HealthReport | undefined {
 function remember(node: CachedNode, report: HealthReport | undefined): Judgement['memory'] {
   const { cleared, imexFault } = healthMemoryOf(node.annotations);
   const { imex, passedAfter } = report ?? {};
+  // A node that has left every rack runs no IMEX, so no self-test would ever end what is held against it.
+  if (report?.cliqueID === '' && !rackOf(node)) {
+    const latest = node.restarts.at(-1);
+    return { cleared: latest && restartKey(latest), imexFault: undefined };
+  }
   if (imex?.status === 'True') return { cleared: passedAfter ?? cleared, imexFault: undefined };
   return { cleared, imexFault: imex?.status === 'False' ? imex : imexFault };
 }
