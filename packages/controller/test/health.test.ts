@@ -4,7 +4,7 @@ import { RACK_LABEL } from '@compute-domains/api/names';
 import { QUARANTINE_LABEL, QUARANTINE_TAINT, UNHEALTHY_LABEL } from '@compute-domains/api/node-health';
 import { restartKey } from '@compute-domains/api/restarts';
 import { describe, expect, test } from 'vitest';
-import { judgeNode } from '../src/health/condition.ts';
+import { comparableVersions, concernsRack, judgeNode } from '../src/health/condition.ts';
 import { summarizeLinks } from '../src/health/link-summary.ts';
 import { preferHealthy } from '../src/health/preference.ts';
 import { fleetOf, planQuarantine } from '../src/health/quarantine.ts';
@@ -94,6 +94,19 @@ describe('the condition', () => {
     const judgement = judge({ node: marked, pod: pod({ cliqueID: '', fabric, imex: undefined }) });
     expect(judgement.verdict).toEqual(fabric);
     expect(judge({ node: remembering(judgement, left), pod: {} }).verdict.status).toBe('Unknown');
+  });
+
+  test('does not hold the old driver of cordoned or silent peers against the first node back from an upgrade', () => {
+    const reasonBeside = (changes, own = {}) => {
+      const peer = { node: node(changes), pod: pod({ driverVersion: '580.1' }) };
+      const self = { node: node(own), pod: pod() };
+      return judge({ ...self, rackVersions: comparableVersions(self.node, [self, peer, peer]) }).verdict.reason;
+    };
+    const [cordoned, silent] = [{ cordoned: true }, { notReady: 'silent' }];
+    expect([reasonBeside(cordoned), reasonBeside(silent)]).toEqual(['Healthy', 'Healthy']);
+    expect([reasonBeside({}), reasonBeside(cordoned, cordoned)]).toEqual(['DriverMismatch', 'DriverMismatch']);
+    const changes = [cordoned, silent, { health: LOST }];
+    expect(changes.map((change) => concernsRack(node(), node(change)))).toEqual([true, true, false]);
   });
 
   test('takes no report whose reason could not be a label, and no control characters', () => {

@@ -14,7 +14,7 @@ export interface Evidence {
   readonly node: CachedNode;
   /** Its resident daemon. */
   readonly pod: DaemonPod | undefined;
-  /** The driver version of each node whose daemon has the same clique, this one included. */
+  /** From `comparableVersions`. */
   readonly rackVersions: readonly string[];
   /** Without self-tests nothing would ever clear a failure of IMEX, so none is held against a node. */
   readonly hasSelfTests: boolean;
@@ -92,6 +92,23 @@ function missingClique(node: CachedNode, report: HealthReport | undefined): Heal
     'NoClique',
     `it has the label of rack ${rackOf(node)}, but its daemon was given no clique, so pods start without a channel. ${advice}`,
   );
+}
+
+/**
+ * The driver versions that a node is compared with, its own included. `rack` has the nodes whose daemons share its clique.
+ * Drivers are upgraded while a node is cordoned or down, and its daemon then still reports the old one. So such a report
+ * must not count against a node that is back in service.
+ */
+export function comparableVersions(judged: CachedNode, rack: readonly Pick<Evidence, 'node' | 'pod'>[]): string[] {
+  return rack
+    .filter(({ node }) => node.notReady === undefined && (judged.cordoned || !node.cordoned))
+    .flatMap(({ pod }) => pod?.health?.driverVersion ?? []);
+}
+
+/** Whether a change of a Node decides if its driver version counts, so that its rack must be judged again. */
+export function concernsRack(before: CachedNode | undefined, after: CachedNode | undefined): boolean {
+  if (!before || !after) return false;
+  return before.cordoned !== after.cordoned || (before.notReady === undefined) !== (after.notReady === undefined);
 }
 
 /** Where no version is the most common, no node is more at fault than another. */

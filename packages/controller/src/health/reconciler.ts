@@ -11,7 +11,7 @@ import type { CachedNode } from '../cache/all-nodes.ts';
 import { nodeKey, nodeNameOf } from '../cache/node-keys.ts';
 import type { Context } from '../context.ts';
 import { Executor, type Step } from '../executor.ts';
-import { type Judgement, judgeNode } from './condition.ts';
+import { comparableVersions, concernsRack, type Judgement, judgeNode } from './condition.ts';
 import { checksHealth } from './flags.ts';
 import { type Fleet, fleetOf, mostInQuarantine, planQuarantine } from './quarantine.ts';
 import { writeCondition, writeMarks, writeTaint } from './writes.ts';
@@ -54,6 +54,9 @@ export class HealthReconciler implements Reconciler {
           const changed = after ?? before;
           this.#fleet = undefined;
           for (const { name } of changed ? [changed] : allNodes.all) enqueue(nodeKey(name));
+          if (!concernsRack(before, after)) return;
+          const clique = residents.podOn(changed?.name ?? '')?.health?.cliqueID ?? '';
+          for (const { nodeName } of residents.byClique.get(clique)) enqueue(nodeKey(nodeName));
         };
         onChange();
         return allNodes.onChange(onChange);
@@ -107,7 +110,11 @@ export class HealthReconciler implements Reconciler {
     const { cache, settings } = this.#context;
     const pod = cache.residents.podOn(node.name);
     const rack = cache.residents.byClique.get(pod?.health?.cliqueID ?? '').filter(({ terminating }) => !terminating);
-    const rackVersions = rack.flatMap(({ health }) => health?.driverVersion ?? []);
+    const peers = rack.flatMap((peer) => {
+      const peerNode = cache.allNodes.get(peer.nodeName);
+      return peerNode ? { node: peerNode, pod: peer } : [];
+    });
+    const rackVersions = comparableVersions(node, peers);
     return judgeNode({ node, pod, rackVersions, hasSelfTests: settings.selfTestIntervalMs > 0 });
   }
 
