@@ -228,7 +228,7 @@ scenario('a queue, a cordon, a priority and a claim that is left over', async (w
   await job.untilRunning();
 });
 
-scenario('a link that is down, and a restart that is over', async (world) => {
+scenario('a link that is down, and a restart under a running job', async (world) => {
   await world.startController();
   const nodes = await world.addNodes(3);
   const [, oldDriver] = nodes;
@@ -253,7 +253,7 @@ scenario('a link that is down, and a restart that is over', async (world) => {
   sound[0].killImex();
   const remembered = new RegExp(`IMEXRestarted.*\n  - ${sound[0].name}: at .*SIGKILL`);
   await expectWhy(world, 'train', 1, [remembered]);
-  await expectWhy(world, `node/${sound[0].name}`, 0, [remembered]);
+  await expectWhy(world, `node/${sound[0].name}`, 1, [remembered]);
 });
 
 scenario('a labelled job, before the webhook answers and after', async (world) => {

@@ -12,7 +12,7 @@ import {
 } from './names.ts';
 import type { BlockedReason } from './reasons.ts';
 import { type Assignment, assignmentOf } from './resident.ts';
-import { type PodRestarts, podRestartsOf, recordTime } from './restarts.ts';
+import { CONTAINER_ENDED, type PodRestarts, podRestartsOf, recordTime } from './restarts.ts';
 import { oneLine } from './text.ts';
 
 /** What is kept of a daemon pod: a controller holds one of these for every GPU node. */
@@ -150,7 +150,7 @@ function lastExit(container: Container | undefined): DaemonPod['containerExit'] 
   if (!exit) return undefined;
   return {
     time: recordTime(exit.finishedAt),
-    cause: oneLine(`the daemon's container ended with ${describeExit(exit)}`),
+    cause: oneLine(`${CONTAINER_ENDED} with ${describeExit(exit)}`),
   };
 }
 

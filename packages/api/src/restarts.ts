@@ -62,3 +62,11 @@ export function nodeRestartsOf(annotations: Annotations): NodeRestart[] {
 export function isRecordedOnNode({ time, cause }: PodRestarts, nodeAnnotations: Annotations): boolean {
   return nodeRestartsOf(nodeAnnotations).some((stored) => stored.time === time && stored.cause === cause);
 }
+
+/** The causes of a restart that the daemon's own end brought about, and not IMEX. */
+export const POD_REPLACED = 'the daemon pod was replaced';
+export const CONTAINER_ENDED = "the daemon's container ended";
+
+export function isDaemonsDoing({ cause }: Pick<NodeRestart, 'cause'>): boolean {
+  return cause === POD_REPLACED || cause.startsWith(CONTAINER_ENDED);
+}

@@ -2,7 +2,7 @@ import { HEALTH_ANNOTATION, healthReportOf } from '@compute-domains/api/health-r
 import { membersDigest, rackCheckOf, whyNotLinked } from '@compute-domains/api/link-check';
 import { RACK_LABEL } from '@compute-domains/api/names';
 import { QUARANTINE_LABEL, QUARANTINE_TAINT, UNHEALTHY_LABEL } from '@compute-domains/api/node-health';
-import { restartKey } from '@compute-domains/api/restarts';
+import { POD_REPLACED, restartKey } from '@compute-domains/api/restarts';
 import { describe, expect, test } from 'vitest';
 import { comparableVersions, concernsRack, judgeNode } from '../src/health/condition.ts';
 import { summarizeLinks } from '../src/health/link-summary.ts';
@@ -57,6 +57,24 @@ describe('the condition', () => {
       { node: node({ restarts: [RESTART] }), hasSelfTests: false },
       'True',
       'Healthy',
+    ],
+    [
+      'a failure from before the upgrade',
+      { node: node({ restarts: [RESTART] }), installedAt: '2030-01-02T00:00:00Z' },
+      'True',
+      'Healthy',
+    ],
+    [
+      'a daemon that was replaced under a job',
+      { node: node({ restarts: [{ ...RESTART, cause: POD_REPLACED }] }) },
+      'True',
+      'Healthy',
+    ],
+    [
+      'a failure before that',
+      { node: node({ restarts: [RESTART, { ...RESTART, cause: POD_REPLACED }] }) },
+      'False',
+      'IMEXFailedUnderJob',
     ],
   ])('of %s', (_, changes, status, reason) => {
     expect(judge(changes).verdict).toMatchObject({ status, reason });

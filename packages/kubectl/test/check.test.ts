@@ -28,6 +28,13 @@ test('a rack passes, and is done, when both ends of every link say so', () => {
   expect(judgeCheck(rack(FOUR))).toMatchObject({ isSettled: true, report: { healthy: true, badPairs: [] } });
 });
 
+test('a node whose reading does not come fails when time is up', () => {
+  const objects = rack(['a', 'b']);
+  objects.nodes.get('a').health = { status: 'True' };
+  expect(judgeCheck(objects)).toMatchObject({ isSettled: false, report: { healthy: false } });
+  expect(reasonsIn(judgeCheck(objects))).toEqual(['NotChecked', null]);
+});
+
 test('a link that is down one way is a bad pair, and no node is blamed', () => {
   const progress = judgeCheck(rack(FOUR, (from, to) => (from + to === 'db' ? 'NEVER_CONNECTED' : undefined)));
   expect(progress).toMatchObject({ isSettled: false, report: { healthy: false, badPairs: [['b', 'd']] } });

@@ -6,7 +6,7 @@ import {
   healthMemoryOf,
 } from '@compute-domains/api/health-report';
 import type { DaemonPod } from '@compute-domains/api/pod';
-import { restartKey } from '@compute-domains/api/restarts';
+import { isDaemonsDoing, restartKey } from '@compute-domains/api/restarts';
 import { oneLine } from '@compute-domains/api/text';
 import { type CachedNode, rackOf } from '../cache/all-nodes.ts';
 
@@ -18,6 +18,8 @@ export interface Evidence {
   readonly rackVersions: readonly string[];
   /** Without self-tests nothing would ever clear a failure of IMEX, so none is held against a node. */
   readonly hasSelfTests: boolean;
+  /** When the resident daemons were installed. No self-test could have cleared an earlier failure. */
+  readonly installedAt?: string | undefined;
 }
 
 export interface Judgement {
@@ -50,7 +52,7 @@ export function judgeNode(evidence: Evidence): Judgement {
     missingClique(node, report) ??
     (memory.imexFault && fault(memory.imexFault.reason, `${memory.imexFault.message}. ${UNTIL_TESTED}`)) ??
     oddDriver(report, evidence.rackVersions) ??
-    (hasSelfTests ? pastFailure(node, memory) : undefined) ??
+    (hasSelfTests ? pastFailure(evidence, memory) : undefined) ??
     (fabric?.status === 'True' && imex?.status === 'Unknown' ? imex : fabric) ??
     notChecked(evidence);
   return { verdict, lacksReport, memory };
@@ -77,9 +79,13 @@ function remember(node: CachedNode, report: HealthReport | undefined): Judgement
   return { cleared, imexFault: imex?.status === 'False' ? imex : imexFault };
 }
 
-function pastFailure({ restarts }: CachedNode, { cleared }: HealthMemory): HealthVerdict | undefined {
-  const latest = restarts.at(-1);
-  if (!latest || restartKey(latest) === cleared) return undefined;
+function pastFailure(
+  { node: { restarts }, installedAt = '' }: Evidence,
+  { cleared }: HealthMemory,
+): HealthVerdict | undefined {
+  const uncleared = restarts.slice(restarts.findLastIndex((restart) => restartKey(restart) === cleared) + 1);
+  const latest = uncleared.findLast((restart) => restart.time >= installedAt && !isDaemonsDoing(restart));
+  if (!latest) return undefined;
   const { domain, time, cause } = latest;
   return fault('IMEXFailedUnderJob', `IMEX ended under a job of ${domain} at ${time}: ${cause}. ${UNTIL_TESTED}`);
 }

@@ -115,7 +115,8 @@ export class HealthReconciler implements Reconciler {
       return peerNode ? { node: peerNode, pod: peer } : [];
     });
     const rackVersions = comparableVersions(node, peers);
-    return judgeNode({ node, pod, rackVersions, hasSelfTests: settings.selfTestIntervalMs > 0 });
+    const installedAt = cache.residents.daemonSet?.metadata.creationTimestamp;
+    return judgeNode({ node, pod, rackVersions, installedAt, hasSelfTests: settings.selfTestIntervalMs > 0 });
   }
 
   #conditionDueInMs(node: CachedNode, { verdict, lacksReport }: Judgement, timers: Timers): number {

@@ -1,3 +1,4 @@
+import { CONTAINER_ENDED, POD_REPLACED } from '@compute-domains/api/restarts';
 import { timestamp } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
 import type { RestartRecord } from '../restart-record.ts';
@@ -27,8 +28,8 @@ export class JobLosses {
     const { domainUID, domain } = mark;
     // The kubelet may not have reported the last exit yet, and the pod then shows the one before it.
     const exit = (pod.containerExit?.time ?? '') >= mark.time ? pod.containerExit : undefined;
-    if (mark.podUID !== podUID) restarts.noteEnd('the daemon pod was replaced', { domainUID, domain });
-    else restarts.noteEnd(exit?.cause ?? "the daemon's container ended", { domainUID, domain, time: exit?.time });
+    if (mark.podUID !== podUID) restarts.noteEnd(POD_REPLACED, { domainUID, domain });
+    else restarts.noteEnd(exit?.cause ?? CONTAINER_ENDED, { domainUID, domain, time: exit?.time });
     workspace.writeJobMark(undefined);
   }
 

@@ -129,8 +129,10 @@ function standingOf(before: RackNode, { domainUID, nodes, pods, entries }: Check
     return ended('Fail', fault?.reason ?? entry?.reason ?? 'IMEXNotReady', fault?.message ?? words, mayChange);
   }
   const peers = links?.domainUID === domainUID ? links.peers : undefined;
-  const outcome = fault
-    ? ({ ...fault, result: 'Fail' } as const)
+  const failure =
+    fault ?? (awaitsReading && { reason: 'NotChecked', message: 'its daemon has not read nvidia-smi for this check' });
+  const outcome = failure
+    ? ({ ...failure, result: 'Fail' } as const)
     : ({ result: 'Pass', reason: null, message: null } as const);
   const { result, reason, message } = outcome;
   return { name, result, reason, message, links: peers ?? {}, mayChange: awaitsReading || !peers };
