@@ -21,7 +21,8 @@ export interface GangKind {
 export const GANG_KINDS: readonly GangKind[] = [
   // Pod, Job, JobSet.
   { group: 'jobset.x-k8s.io', kind: 'JobSet', podLabel: 'jobset.sigs.k8s.io/jobset-name', labelIsName: true },
-  // Worker pod, its StatefulSet, the leader pod, the leaders' StatefulSet, LeaderWorkerSet.
+  // Worker pod, its StatefulSet, the leader pod, the leaders' StatefulSet, LeaderWorkerSet. With `groupIdentity: Hash` the
+  // leaders have a ReplicaSet and a Deployment, and the replica label holds a random key.
   {
     group: 'leaderworkerset.x-k8s.io',
     kind: 'LeaderWorkerSet',

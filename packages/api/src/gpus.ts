@@ -67,14 +67,18 @@ export function extendedAmounts(quantities: Readonly<Record<string, unknown>>): 
   return Object.fromEntries(extended.map(([name, amount]) => [name, Number(String(amount).replace(/k$/, 'e3')) || 0]));
 }
 
-/** What the scheduler sets aside for a pod. An init container gives its share back, unless it stays on as a sidecar. */
 export function extendedRequestsOf(podSpec: unknown): Amounts {
+  return peakRequestsOf(podSpec, extendedAmounts);
+}
+
+/** What the scheduler sets aside for a pod. An init container gives its share back, unless it stays on as a sidecar. */
+export function peakRequestsOf(podSpec: unknown, amountsOf: typeof extendedAmounts): Amounts {
   const { initContainers, containers } = v.parse(podSpecSchema, podSpec);
   const [lasting, peak] = [new Map<string, number>(), new Map<string, number>()];
   for (const container of [...initContainers, ...containers]) {
     const { resources, restartPolicy } = container;
     const stays = restartPolicy === 'Always' || containers.includes(container);
-    for (const [name, amount] of Object.entries(extendedAmounts({ ...resources.requests, ...resources.limits }))) {
+    for (const [name, amount] of Object.entries(amountsOf({ ...resources.limits, ...resources.requests }))) {
       const total = (lasting.get(name) ?? 0) + amount;
       if (stays) lasting.set(name, total);
       peak.set(name, Math.max(peak.get(name) ?? 0, total));

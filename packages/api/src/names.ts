@@ -55,6 +55,24 @@ export const GROUP_LABEL = `${PREFIX}/group`;
 export const GANG_ANNOTATION = `${PREFIX}/gang`;
 /** On a pod, `preferred` or `required`. */
 export const SAME_RACK_ANNOTATION = `${PREFIX}/same-rack`;
+/** On a pod, how many consecutive ranks must share a rack. */
+export const SEGMENT_ANNOTATION = `${PREFIX}/segment`;
+/** On a pod, how many pods its gang has, where its workload does not say. */
+export const SIZE_ANNOTATION = `${PREFIX}/size`;
+/** On a pod of a JobSet, `job` makes each Job a gang. */
+export const GANG_PER_ANNOTATION = `${PREFIX}/gang-per`;
+/** The annotations that a user can put on a pod that has the group label. */
+export const POD_ANNOTATIONS: readonly string[] = [
+  SAME_RACK_ANNOTATION,
+  SEGMENT_ANNOTATION,
+  SIZE_ANNOTATION,
+  GANG_ANNOTATION,
+  GANG_PER_ANNOTATION,
+];
+/** The scheduling gate that holds a pod until its gang has a rack. */
+export const RACK_GATE = `${PREFIX}/rack`;
+/** On an automatic domain, the racks that were chosen for its pods, or why they wait. */
+export const PLACEMENT_ANNOTATION = `${PREFIX}/placement`;
 /** The name of an automatic domain: on that domain, on its claims, and on its pods. */
 export const AUTOMATIC_LABEL = `${PREFIX}/automatic`;
 /** On an automatic domain, the job that it was made for, such as `Job/train`. */

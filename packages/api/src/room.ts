@@ -8,6 +8,7 @@ import { metaSchema } from './meta.ts';
 import { DOMAIN_LABEL, RACK_LABEL } from './names.ts';
 import { HEALTH_CONDITION, type HealthCondition, isQuarantined, isUnhealthy } from './node-health.ts';
 import { type PlacementNode, repels, taintsSchema } from './placement.ts';
+import { inThousandths } from './requests.ts';
 import { type NodeRestart, nodeRestartsOf } from './restarts.ts';
 import type { Finding } from './roster.ts';
 import { firstFew, oneLine } from './text.ts';
@@ -16,6 +17,8 @@ export interface Node extends PlacementNode {
   /** The extended resources that device plugins serve, and how many of them are healthy. */
   readonly capacity: Amounts;
   readonly allocatable: Amounts;
+  /** What it has of every resource, such as CPUs and memory, in thousandths. */
+  readonly offers?: Amounts;
   /** The message of its Ready condition, when that is not True. */
   readonly notReady: string | undefined;
   /** Its condition NVLinkHealthy, if it has one. */
@@ -54,6 +57,7 @@ export function parseNode(raw: unknown): Node {
     cordoned: spec.unschedulable,
     capacity: extendedAmounts(status.capacity),
     allocatable: extendedAmounts(status.allocatable),
+    offers: inThousandths(status.allocatable),
     notReady: unready && (unready.message || `its Ready condition is ${unready.status}`),
     health: health && {
       status: health.status,
@@ -92,6 +96,8 @@ export interface NodeRoom {
   /** Its whole GPUs, in use or not. */
   readonly gpus: number;
   readonly usesGpus: boolean;
+  /** Its channel is taken, or it still has a domain's label. */
+  readonly isHeld: boolean;
   /** What keeps a new job off it even when it is empty. A job's own selector and tolerations are not known here. */
   readonly problems: readonly Finding<RoomReason>[];
   readonly isFree: boolean;
@@ -133,7 +139,7 @@ export function nodeRoom({ node, devices, held, requestedGpus }: NodeUsage): Nod
   // The kubelet plugin refuses a node for as long as it has another domain's label, which outlasts the claim.
   const isHeld = DOMAIN_LABEL in labels || held.some((device) => isDevice('channel', device));
   const gpus = Math.max(healthy ?? 0, whole.length);
-  return { node, gpus, usesGpus, problems, isFree: problems.length === 0 && !usesGpus && !isHeld };
+  return { node, gpus, usesGpus, isHeld, problems, isFree: problems.length === 0 && !usesGpus && !isHeld };
 }
 
 /** The names of the free nodes of each rack. For one job, `mayUse` can leave out those that `exclusionOf` rules out. */
