@@ -43,6 +43,7 @@ health:
 # Gives a domain to every job whose pods have the label compute-domains/group.
 automaticDomains:
   enabled: true
+  rackPlacement: true
   port: 9443
   certManager:
     enabled: false

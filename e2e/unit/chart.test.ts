@@ -220,7 +220,11 @@ describe('settings', () => {
     [{ admissionPolicy: { enabled: false } }, false],
     [{ imex: { mode: 'hostManaged' }, featureGates: { HostManagedIMEXDaemon: true } }, false],
   ])('with %j, waking, the right to patch pods and its policy are all %s', (values, isOn) => {
-    const objects = render(values);
+    // Automatic domains bring the right and its policy with them.
+    expect(ofKind(render(values), 'ValidatingAdmissionPolicyBinding').map(({ spec }) => spec.policyName)).toContain(
+      'compute-domains-controller-pods',
+    );
+    const objects = render({ ...values, automaticDomains: { enabled: false } });
     const rules = [...ofKind(objects, 'ClusterRole'), ...ofKind(objects, 'Role')]
       .filter(({ metadata }) => metadata.name === 'compute-domains-controller')
       .flatMap((role) => role.rules);
@@ -319,10 +323,12 @@ describe('automatic domains', () => {
   const addedRights = (objects) => rightsOf(objects).filter((right) => !rightsOf(off).includes(right));
   const FOR_DOMAINS = [
     'create,delete computedomains',
-    'get,list,watch pods',
-    'get replicasets',
-    'get statefulsets',
-    ...['jobs', 'jobsets', 'mpijobs', 'pytorchjobs'].map((kind) => `get ${kind}`),
+    'get,list,watch,patch pods',
+    'list,watch resourceslices',
+    ...['deployments', 'replicasets', 'statefulsets', 'jobs', 'jobsets'].map((kind) => `get ${kind}`),
+    ...['jax', 'mpi', 'paddle', 'pytorch', 'tf', 'xgboost'].map((kind) => `get ${kind}jobs`),
+    'get leaderworkersets',
+    'get rayclusters',
   ];
 
   test('while off, there is no webhook and none of its rights', () => {
@@ -381,6 +387,7 @@ describe('automatic domains', () => {
     const bindings = ofKind(objects, 'ValidatingAdmissionPolicyBinding');
     expect(bindings.map(({ spec }) => spec.policyName)).toEqual([
       'compute-domains-controller-domains',
+      'compute-domains-controller-pods',
       'compute-domains-webhook',
     ]);
   });

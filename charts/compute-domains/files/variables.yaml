@@ -8,6 +8,7 @@ refused:
     IMEX_DAEMON_LIFECYCLE: &lifecycle the programs choose the daemons' lifetime themselves. For hosts that run IMEX, set imex.mode
     KUBECONFIG: &kubeconfig the pod has no such file, and uses its service account
     POD_NAME: &downward Kubernetes sets it
+    RACK_PLACEMENT: *automatic
     WEBHOOK_ENDPOINT: *automatic
     WEBHOOK_EXTERNAL_SECRET: *automatic
     WEBHOOK_NAME: *automatic

@@ -6,7 +6,7 @@ do. Every template comes here first, through "compute-domains.enabled".
 {{- define "compute-domains.requireDefaults" -}}
 {{- range $path := list
   "enabled" "controller.hostNetwork" "daemon.maxUnavailable" "networkPolicy.ingress"
-  "automaticDomains.enabled" "automaticDomains.port" "automaticDomains.certManager.enabled"
+  "automaticDomains.enabled" "automaticDomains.rackPlacement" "automaticDomains.port" "automaticDomains.certManager.enabled"
   "jobRecords.enabled" "jobRecords.retention" "jobRecords.maxPerNamespace"
   "domains.protect" "domains.keepWarm" "domains.maxKeepWarm" "domains.earlyStart" "domains.wakePods"
   "health.interval" "health.selfTestInterval" "health.preferHealthyNodes"

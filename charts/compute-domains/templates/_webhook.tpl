@@ -22,6 +22,7 @@
 {{- if include "compute-domains.automatic" . }}
 {{- dict
   "AUTOMATIC_DOMAINS" "true"
+  "RACK_PLACEMENT" (toJson .Values.automaticDomains.rackPlacement)
   "WEBHOOK_ENDPOINT" (printf ":%d" (int .Values.automaticDomains.port))
   "WEBHOOK_NAME" (include "compute-domains.webhook" .)
   "WEBHOOK_EXTERNAL_SECRET" (include "compute-domains.certManager" . | empty | ternary "" (include "compute-domains.webhookSecret" .))

@@ -1,12 +1,26 @@
-{{- if and (include "compute-domains.enabled" .) (include "compute-domains.wakesPods" .) }}
+{{- /* With automatic domains the controller may patch pods everywhere, so this stays without the other policies. */}}
+{{- if or (include "compute-domains.automatic" .) (and (include "compute-domains.enabled" .) (include "compute-domains.wakesPods" .)) }}
 {{- $name := printf "%s-pods" (include "compute-domains.controller" .) }}
 ---
 {{ include "compute-domains.policy.forController" (list . $name "" "pods" "UPDATE") }}
+    {{- range $variable := list "old" "new" }}
+    - name: {{ $variable }}Gates
+      expression: variables.{{ $variable }}.spec.?schedulingGates.orValue([]).map(gate, gate.name)
+    - name: {{ $variable }}Selector
+      expression: variables.{{ $variable }}.spec.?nodeSelector.orValue({})
+    {{- end }}
+    # The API server itself lets a gated pod's node selector only gain keys.
+    - name: isRelease
+      expression: >-
+        'compute-domains/rack' in variables.oldGates &&
+        variables.newGates == variables.oldGates.filter(name, name != 'compute-domains/rack') &&
+        {{ include "compute-domains.policy.sameExcept" (list "variables.oldSelector" "variables.newSelector" (list "nvidia.com/gpu.clique")) }} &&
+        {{ include "compute-domains.policy.sameExcept" (list "variables.old.spec" "variables.new.spec" (list "schedulingGates" "nodeSelector")) }}
   validations:
     - reason: Forbidden
-      message: the controller may change only the compute-domains/wake annotation of a pod
+      message: the controller may change only the compute-domains/wake annotation of a pod, or lift its own scheduling gate and name a rack
       expression: >-
-        object.spec == oldObject.spec &&
+        (object.spec == oldObject.spec || variables.isRelease) &&
         {{ include "compute-domains.policy.metadataSameExcept" (list "annotations") }} &&
         {{ include "compute-domains.policy.sameExcept" (list "variables.oldAnnotations" "variables.newAnnotations" (list "compute-domains/wake")) }}
 ---

@@ -11,12 +11,17 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains]
     verbs: [create, delete]
+  # An admission policy confines the patch to lifting the controller's own scheduling gate, and naming a rack.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
+  # These say which nodes have a channel and GPUs to give.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch]
   # These stand between a pod and its JobSet, LeaderWorkerSet, MPIJob or Deployment.
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
@@ -26,7 +31,14 @@ rules:
     resources: [jobsets]
     verbs: [get]
   - apiGroups: [kubeflow.org]
-    resources: [mpijobs, pytorchjobs]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [get]
+  # Like all of the above, these say how many pods need a rack.
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get]
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
     verbs: [get]
   {{- if not $certManager }}
   - apiGroups: [admissionregistration.k8s.io]

@@ -75,7 +75,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       new LinkReconciler(context),
       events,
       ...(settings.jobRecords ? [new RecordReconciler(context, succession)] : []),
-      ...(automatic ? [automatic.createReconciler(events)] : []),
+      ...(automatic?.createReconcilers(events) ?? []),
     ];
   };
 

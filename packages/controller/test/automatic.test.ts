@@ -55,6 +55,44 @@ describe('gangs', () => {
     expect(new Set(names).size).toBe(names.length);
   });
 
+  test('a LeaderWorkerSet with hashed groups has one gang for each group', () => {
+    const top = [
+      owner('apps/v1', 'ReplicaSet', 'serve-5d'),
+      owner('apps/v1', 'Deployment', 'serve'),
+      owner('leaderworkerset.x-k8s.io/v1', 'LeaderWorkerSet', 'serve'),
+    ];
+    const of = (key) => ({
+      'leaderworkerset.sigs.k8s.io/name': 'serve',
+      'leaderworkerset.sigs.k8s.io/group-index': key,
+    });
+    const leader = (key) => gangFor(top, { ...of(key), 'pod-template-hash': '5d' });
+    const worker = gangFor([owner('apps/v1', 'StatefulSet', 'w'), owner('v1', 'Pod', 'leader'), ...top], of('a1'));
+    expect(worker).toEqual(leader('a1'));
+    expect(worker.domainName).not.toBe(leader('b2').domainName);
+  });
+
+  test("Grove's cliques share the domain of their PodGang", () => {
+    const of = (clique, gang) =>
+      gangFor([owner('grove.io/v1alpha1', 'PodClique', clique)], { 'grove.io/podgang': gang });
+    expect(of('leader', 'a-0')).toEqual(of('worker', 'a-0'));
+    expect(of('leader', 'a-0').domainName).not.toBe(of('leader', 'a-1').domainName);
+  });
+
+  test('on request each Job of a JobSet is a gang, which outlasts a restart', () => {
+    const of = (index, uid) =>
+      gangFor(
+        [job(`tune-a-${index}`, uid), owner('jobset.x-k8s.io/v1alpha2', 'JobSet', 'tune')],
+        {
+          'jobset.sigs.k8s.io/jobset-name': 'tune',
+          'jobset.sigs.k8s.io/replicatedjob-name': 'a',
+          'jobset.sigs.k8s.io/job-index': index,
+        },
+        { annotations: { 'compute-domains/gang-per': 'job' } },
+      ).domainName;
+    expect(of('0', 'first')).toBe(of('0', 'second'));
+    expect(of('0', 'first')).not.toBe(of('1', 'other'));
+  });
+
   test('an annotation joins the pods of different owners, and the domain then has no owner', () => {
     const named = { annotations: { 'compute-domains/gang': 'pair' } };
     expect(gangFor([job('a')], {}, named)).toEqual(gangFor([job('b')], {}, named));
@@ -158,22 +196,36 @@ describe('admission', () => {
     ]);
   });
 
-  test("same-rack adds one term, and keeps the user's affinity", async () => {
-    const mine = { topologyKey: 'zone', labelSelector: { matchLabels: { app: 'db' } } };
-    const affinity = {
-      nodeAffinity: { kept: 1 },
-      podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [mine] },
-    };
-    const annotations = { 'compute-domains/same-rack': 'required' };
-    const [label, { value }] = (await answer({ containers: [], affinity }, { annotations })).patch.slice(1);
-    expect(label).toEqual(LABELLING);
-    expect(value.nodeAffinity).toEqual({ kept: 1 });
-    expect(value.podAffinity.requiredDuringSchedulingIgnoredDuringExecution).toEqual([
-      mine,
-      { topologyKey: 'nvidia.com/gpu.clique', labelSelector: { matchLabels: { 'compute-domains/automatic': 'd' } } },
-    ]);
-    const labels = { ...GROUP, 'compute-domains/automatic': 'd' };
-    expect((await answer({ containers: [], affinity: value }, { annotations, labels })).patch).toHaveLength(1);
+  const REQUIRED = { 'compute-domains/same-rack': 'required' };
+  const GATE = { name: 'compute-domains/rack' };
+
+  test.each([REQUIRED, { 'compute-domains/segment': '2' }])(
+    '%j adds one gate, and no affinity',
+    async (annotations) => {
+      const patchFor = async (schedulingGates) =>
+        (await answer({ containers: [], schedulingGates }, { annotations })).patch.slice(1);
+      expect(await patchFor([])).toEqual([LABELLING, { op: 'add', path: '/spec/schedulingGates', value: [GATE] }]);
+      expect(await patchFor([{ name: 'x' }])).toEqual([
+        LABELLING,
+        { op: 'add', path: '/spec/schedulingGates/-', value: GATE },
+      ]);
+      expect(await patchFor([GATE])).toEqual([LABELLING]);
+    },
+  );
+
+  test.each([
+    [{}, { 'kueue.x-k8s.io/podset-required-topology': 'rack' }, "Kueue's topology-aware scheduling places"],
+    [{ schedulingGates: [GATE, { name: 'kueue.x-k8s.io/topology' }] }, {}, "Kueue's topology-aware scheduling places"],
+    [{}, { 'alpha.jobset.sigs.k8s.io/exclusive-topology': 'rack' }, "JobSet's exclusive placement places"],
+    [{}, { 'leaderworkerset.sigs.k8s.io/exclusive-topology': 'rack' }, "LeaderWorkerSet's exclusive placement places"],
+    [{ schedulerName: 'kai-scheduler' }, {}, 'the KAI scheduler places'],
+    [{ schedulerName: 'volcano' }, {}, 'Volcano places'],
+    [{ nodeName: 'a' }, {}, 'the pod names its node'],
+  ])('with %j and %j the pod gets its domain, and loses our gate', async (spec, more, cause) => {
+    const annotations = { ...REQUIRED, ...more };
+    const { patch, warnings } = await answer({ containers: [], schedulingGates: [GATE], ...spec }, { annotations });
+    expect(patch.slice(1)).toEqual([LABELLING, { op: 'remove', path: '/spec/schedulingGates/0' }]);
+    expect(warnings).toEqual([expect.stringContaining(`compute-domains/same-rack has no effect: ${cause}`)]);
   });
 
   test('a pod that claims a channel is left alone, with a warning', async () => {
@@ -189,6 +241,9 @@ describe('admission', () => {
     [{ labels: { 'compute-domains/group': 'My_Group' } }, 'label compute-domains/group: "My_Group"'],
     [{ annotations: { 'compute-domains/gang': 'a\nb' } }, 'annotation compute-domains/gang: "a\\nb"'],
     [{ annotations: { 'compute-domains/same-rack': 'true' } }, 'same-rack: "true" is not one of preferred, required'],
+    [{ annotations: { 'compute-domains/segment': '0' } }, 'segment: "0" is not a whole number'],
+    [{ annotations: { 'compute-domains/size': '1e9' } }, 'size: "1e9" is not a whole number'],
+    [{ annotations: { 'compute-domains/gang-per': 'pod' } }, 'gang-per: "pod" is not job'],
   ])('%j is refused by name', async (metadata, message) => {
     const status = { code: 400, reason: 'BadValue', message: expect.stringContaining(message) };
     expect(await answer({ containers: [GPU] }, metadata)).toEqual({ uid: 'u', allowed: false, status });

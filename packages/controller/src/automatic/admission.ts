@@ -1,12 +1,20 @@
 /** Answers the API server's AdmissionReview of a labelled pod. It reads the cluster and writes nothing. */
-import { AUTOMATIC_CLAIM, GANG_ANNOTATION, GROUP_LABEL, SAME_RACK_ANNOTATION } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, GROUP_LABEL, POD_ANNOTATIONS } from '@compute-domains/api/names';
+import { asksForRack, describeIgnoredWish } from '@compute-domains/api/rack-choice';
 import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
 import type { ClosingGate } from './closing.ts';
 import { gangFactsOf } from './gang.ts';
 import { findBadValue, findIdleAnnotations } from './labelled-pod.ts';
 import type { Lookups } from './lookups.ts';
-import { type AdmittedPod, admittedPodSchema, hasUnknownResources, planMutation } from './mutation.ts';
+import {
+  type AdmittedPod,
+  admittedPodSchema,
+  hasUnknownResources,
+  planGate,
+  planMutation,
+  whyNotPlaced,
+} from './mutation.ts';
 
 export const reviewSchema = v.object({
   request: v.object({ uid: v.string(), namespace: v.string(), object: admittedPodSchema }),
@@ -35,7 +43,7 @@ export interface AdmissionResponse {
 const MOST_CLAIMS = 64;
 
 export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> &
-  Pick<ClosingGate, 'pass'> & { readonly prefersHealthy?: boolean };
+  Pick<ClosingGate, 'pass'> & { readonly prefersHealthy?: boolean; readonly rackPlacement?: boolean };
 
 export interface Answer {
   readonly apiVersion: string;
@@ -80,8 +88,12 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   }
   const patch = planMutation(pod, gang.domainName, new Map(purposes), classes, lookups.prefersHealthy);
   const warnings = findIdleAnnotations(pod.metadata).map(
-    (key) => `annotation ${key} has no effect; a pod takes ${SAME_RACK_ANNOTATION} and ${GANG_ANNOTATION}`,
+    (key) => `annotation ${key} has no effect; a pod takes ${POD_ANNOTATIONS.join(', ')}`,
   );
+  const { annotations } = pod.metadata;
+  const cause = whyNotPlaced(pod, lookups.rackPlacement ?? true);
+  if (asksForRack(annotations) && cause) warnings.push(describeIgnoredWish(annotations, cause));
+  patch.push(...planGate(pod, asksForRack(annotations) && !cause));
   const allowed = { allowed: true, ...(warnings.length > 0 && { warnings }) };
   if (patch.length === 0) return allowed;
   return { ...allowed, patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };

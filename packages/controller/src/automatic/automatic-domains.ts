@@ -14,6 +14,7 @@ import * as v from 'valibot';
 import type { Context } from '../context.ts';
 import { checksHealth } from '../health/flags.ts';
 import type { ControllerMetrics } from '../metrics.ts';
+import { PlacementReconciler } from '../placement/reconciler.ts';
 import {
   type CertificateObjects,
   CertificateReconciler,
@@ -31,10 +32,11 @@ import { Lookups } from './lookups.ts';
 import { type MemberPod, projectMemberPod } from './member-pod.ts';
 import { isIdle } from './plan.ts';
 import { AutomaticReconciler, keyOf } from './reconciler.ts';
+import { SplitGangs } from './split-gangs.ts';
 import { WebhookServer } from './webhook-server.ts';
 
 /**
- * The webhook and its two reconcilers. Their informers are apart from the controller's cache and nothing waits for them, so
+ * The webhook and its reconcilers. Their informers are apart from the controller's cache and nothing waits for them, so
  * a fault here, such as a missing right, cannot keep any domain from its status.
  */
 export class AutomaticDomains {
@@ -42,6 +44,10 @@ export class AutomaticDomains {
   readonly #lookups: Lookups;
   readonly #pods: Informer<MemberPod>;
   readonly #podChanges = new Channel(() => this.#pods.indexKeys());
+  readonly #claimApiVersion: string;
+  /** By UID. */
+  readonly #unplaced = new Map<string, MemberPod>();
+  readonly #splits = new SplitGangs();
   readonly #objects: CertificateObjects;
   readonly #server: WebhookServer;
   readonly #reconciles: ControllerMetrics['reconciles'];
@@ -50,6 +56,7 @@ export class AutomaticDomains {
     this.#reconciles = metrics.reconciles;
     const { namespace, webhookName: name, webhookSecret } = context.settings;
     this.#context = context;
+    this.#claimApiVersion = claimApiVersion;
     const reader = new FairReader(context);
     const lookups = new Lookups(context, reader, claimApiVersion);
     const gate = new ClosingGate(context.clock, reader, (...domain) => !isIdle(this.#pods.byIndex(keyOf(...domain))));
@@ -62,6 +69,7 @@ export class AutomaticDomains {
         deviceClasses: lookups.deviceClasses.bind(lookups),
         pass: gate.pass.bind(gate),
         prefersHealthy,
+        rackPlacement: context.settings.rackPlacement,
       },
       context,
       metrics,
@@ -71,7 +79,12 @@ export class AutomaticDomains {
       selection: { resource: PODS, labelSelector: GROUP_LABEL },
       parse: projectMemberPod,
       indexBy: ({ metadata, domainName }) => domainName && keyOf(metadata.namespace, domainName),
-      onChange: (key) => this.#podChanges.send(key),
+      onChange: (key, before, after) => {
+        if (before) this.#unplaced.delete(before.metadata.uid);
+        if (after?.awaits) this.#unplaced.set(after.metadata.uid, after);
+        this.#splits.update(before, after);
+        this.#podChanges.send(key);
+      },
     });
     const secret = watchOne(context, { resource: SECRETS, namespace, name: webhookSecret ?? name }, secretSchema);
     const configuration = watchOne(context, { resource: WEBHOOK_CONFIGURATIONS, name }, configurationSchema);
@@ -100,9 +113,16 @@ export class AutomaticDomains {
     return isRefused ? `the webhook's certificate is not in the caBundle of ${configuration.ref.name}` : undefined;
   }
 
-  createReconciler(events: EventRecorder): Reconciler {
+  createReconcilers(events: EventRecorder): Reconciler[] {
     const inputs = { pods: this.#pods, podChanges: this.#podChanges, lookups: this.#lookups, events };
-    return new AutomaticReconciler(this.#context, inputs);
+    return [
+      new AutomaticReconciler(this.#context, { ...inputs, splits: this.#splits }),
+      new PlacementReconciler(this.#context, {
+        ...inputs,
+        unplaced: this.#unplaced,
+        claimApiVersion: this.#claimApiVersion,
+      }),
+    ];
   }
 
   /** Call it before `run`, so that a busy port ends the program before it has started anything. */

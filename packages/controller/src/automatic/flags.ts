@@ -17,6 +17,14 @@ export const AUTOMATIC_FLAGS = {
     default: '1m',
     parse: positiveDuration,
   },
+  rackPlacement: {
+    name: 'rack-placement',
+    description:
+      'With --automatic-domains, choose a rack for each gang that asks for one. When false, pods that wait for a rack go on without one.',
+    default: 'true',
+    kind: 'switch',
+    parse: parseBoolean,
+  },
   webhookEndpoint: {
     name: 'webhook-endpoint',
     description:

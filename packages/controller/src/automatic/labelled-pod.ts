@@ -1,11 +1,15 @@
 /** What a pod's labels and annotations ask for. The webhook and the reconciler both read it. */
 import {
   GANG_ANNOTATION,
+  GANG_PER_ANNOTATION,
   GROUP_LABEL,
   isDnsLabel,
   isDnsSubdomain,
+  POD_ANNOTATIONS,
   PREFIX,
   SAME_RACK_ANNOTATION,
+  SEGMENT_ANNOTATION,
+  SIZE_ANNOTATION,
   WAKE_ANNOTATION,
 } from '@compute-domains/api/names';
 import * as v from 'valibot';
@@ -50,15 +54,22 @@ export const podClaimsSchema = v.optional(
 export type PodClaim = v.InferOutput<typeof podClaimsSchema>[number];
 
 const SAME_RACK_VALUES = ['preferred', 'required'] as const;
-export type SameRack = (typeof SAME_RACK_VALUES)[number];
+type SameRack = (typeof SAME_RACK_VALUES)[number];
 
 export function sameRackOf({ annotations }: PodMeta): SameRack | undefined {
   return SAME_RACK_VALUES.find((value) => value === annotations[SAME_RACK_ANNOTATION]);
 }
 
+export const gatesSchema = v.optional(v.array(v.object({ name: v.string() })), []);
+
+/** Undefined unless the text is a whole number from 1 to 99,999. */
+export function countIn(text: string | undefined): number | undefined {
+  return /^[1-9]\d{0,4}$/.test(text ?? '') ? Number(text) : undefined;
+}
+
 /** Annotations with our prefix that mean nothing on a pod, such as a mistyped one, or one that belongs on a domain. */
 export function findIdleAnnotations({ annotations }: PodMeta): string[] {
-  const known: string[] = [GANG_ANNOTATION, SAME_RACK_ANNOTATION, WAKE_ANNOTATION];
+  const known = [...POD_ANNOTATIONS, WAKE_ANNOTATION];
   return Object.keys(annotations).filter((key) => key.startsWith(`${PREFIX}/`) && !known.includes(key));
 }
 
@@ -74,6 +85,16 @@ export function findBadValue(pod: PodMeta): string | undefined {
   }
   if (sameRack !== undefined && !sameRackOf(pod)) {
     return `annotation ${SAME_RACK_ANNOTATION}: ${JSON.stringify(sameRack)} is not one of ${SAME_RACK_VALUES.join(', ')}`;
+  }
+  for (const key of [SEGMENT_ANNOTATION, SIZE_ANNOTATION]) {
+    const text = pod.annotations[key];
+    if (text !== undefined && !countIn(text)) {
+      return `annotation ${key}: ${JSON.stringify(text)} is not a whole number from 1 to 99999`;
+    }
+  }
+  const per = pod.annotations[GANG_PER_ANNOTATION];
+  if (per !== undefined && per !== 'job') {
+    return `annotation ${GANG_PER_ANNOTATION}: ${JSON.stringify(per)} is not job, which is its only value`;
   }
   return undefined;
 }

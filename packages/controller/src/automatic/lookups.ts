@@ -8,7 +8,7 @@ import { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import type { Context } from '../context.ts';
 import { type FairReader, READ_LIMIT_MS } from './fair-reader.ts';
-import { type Gang, type GangFacts, gangOf } from './gang.ts';
+import { type Gang, type GangFacts, gangOf, mayBelongToMore } from './gang.ts';
 import type { Owner, PodClaim } from './labelled-pod.ts';
 import { MOST_OWNERS, parseOwner, refToIntermediate } from './owners.ts';
 
@@ -63,8 +63,7 @@ export class Lookups {
 
   async gang(namespace: string, facts: GangFacts): Promise<Gang> {
     const owners = facts.owner ? [facts.owner] : [];
-    const mayHaveMore = facts.candidates.length > 0 && !facts.namedGang;
-    for (let owner = facts.owner; mayHaveMore && owner && owners.length < MOST_OWNERS; ) {
+    for (let owner = facts.owner; owner && mayBelongToMore(facts, owner) && owners.length < MOST_OWNERS; ) {
       const ref = refToIntermediate(namespace, owner);
       if (!ref) break;
       const { uid }: Owner = owner;

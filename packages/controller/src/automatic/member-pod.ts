@@ -1,9 +1,10 @@
 import { metaSchema } from '@compute-domains/api/meta';
-import { AUTOMATIC_CLAIM } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, RACK_GATE } from '@compute-domains/api/names';
+import { asksForRack, otherPlacerOf } from '@compute-domains/api/rack-choice';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import { type GangFacts, gangFactsOf, isAutomaticName } from './gang.ts';
-import { podClaimsSchema, podMetaSchema } from './labelled-pod.ts';
+import { gatesSchema, podClaimsSchema, podMetaSchema } from './labelled-pod.ts';
 
 /** A stored pod with the group label, reduced to what its domain's lifetime depends on. */
 export interface MemberPod extends KubeObject {
@@ -13,11 +14,18 @@ export interface MemberPod extends KubeObject {
   readonly createdAt: string;
   /** A pod that is told to stop may exit with 0, so one that is being deleted is `terminating` whatever its phase. */
   readonly state: 'active' | 'terminating' | 'succeeded' | 'failed';
+  /** It awaits a `rack` when ours is its last gate, and a `node` when it has been released and is not bound. */
+  readonly awaits: 'rack' | 'node' | undefined;
 }
 
 const podSchema = v.object({
   metadata: v.object({ ...metaSchema.entries, ...podMetaSchema.entries }),
-  spec: v.object({ resourceClaims: podClaimsSchema }),
+  spec: v.object({
+    resourceClaims: podClaimsSchema,
+    schedulingGates: gatesSchema,
+    schedulerName: v.optional(v.string(), ''),
+    nodeName: v.optional(v.string()),
+  }),
   status: v.optional(v.object({ phase: v.optional(v.string()) }), {}),
 });
 
@@ -27,7 +35,12 @@ export function projectMemberPod(raw: unknown): MemberPod {
   const template = spec.resourceClaims.find((claim) => claim.name === AUTOMATIC_CLAIM)?.resourceClaimTemplateName;
   const ending = status.phase === 'Succeeded' ? 'succeeded' : 'failed';
   const hasEnded = status.phase === 'Succeeded' || status.phase === 'Failed';
+  const gates = spec.schedulingGates.map((gate) => gate.name);
+  const { annotations } = metadata;
+  const isOurs = asksForRack(annotations) && !otherPlacerOf({ ...spec, annotations, gates });
+  const awaits = gates.join() === RACK_GATE ? 'rack' : gates.length === 0 && isOurs ? 'node' : undefined;
   return {
+    awaits: spec.nodeName || deletionTimestamp || hasEnded ? undefined : awaits,
     metadata: { name, namespace, uid, resourceVersion },
     domainName: template && isAutomaticName(template) ? template : undefined,
     gang: gangFactsOf(metadata),

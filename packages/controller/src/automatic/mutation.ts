@@ -6,11 +6,12 @@ import {
   extendedRequestsOf,
   isGpuResource,
 } from '@compute-domains/api/gpus';
-import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_GATE } from '@compute-domains/api/names';
+import { otherPlacerOf } from '@compute-domains/api/rack-choice';
 import { type PatchOperation, pointer } from '@compute-domains/kube/client/write';
 import * as v from 'valibot';
 import { preferHealthy } from '../health/preference.ts';
-import { podClaimsSchema, podMetaSchema, type SameRack, sameRackOf } from './labelled-pod.ts';
+import { gatesSchema, podClaimsSchema, podMetaSchema } from './labelled-pod.ts';
 import type { ClaimPurpose } from './lookups.ts';
 
 const quantities = v.optional(v.record(v.string(), v.unknown()), {});
@@ -29,19 +30,16 @@ const containersSchema = v.optional(
 );
 type Container = v.InferOutput<typeof containersSchema>[number];
 
-const termsSchema = v.optional(v.array(v.unknown()), []);
-const REQUIRED = 'requiredDuringSchedulingIgnoredDuringExecution';
-const PREFERRED = 'preferredDuringSchedulingIgnoredDuringExecution';
-
 export const admittedPodSchema = v.object({
   metadata: podMetaSchema,
   spec: v.object({
     containers: containersSchema,
     initContainers: containersSchema,
     resourceClaims: podClaimsSchema,
-    affinity: v.optional(
-      v.looseObject({ podAffinity: v.optional(v.looseObject({ [REQUIRED]: termsSchema, [PREFERRED]: termsSchema })) }),
-    ),
+    affinity: v.optional(v.looseObject({})),
+    nodeName: v.optional(v.string()),
+    schedulerName: v.optional(v.string(), ''),
+    schedulingGates: gatesSchema,
   }),
 });
 export type AdmittedPod = v.InferOutput<typeof admittedPodSchema>;
@@ -64,12 +62,10 @@ export function planMutation(
     const rest = planMutation({ ...pod, spec: { ...pod.spec, affinity } }, domainName, purposes, classes);
     return [{ op: 'add', path: pointer('spec', 'affinity'), value: affinity }, ...rest];
   }
-  const sameRack = sameRackOf(pod.metadata);
   return [
     ...claimForPod(pod, domainName),
     ...claimForContainers(pod, purposes, classes),
     ...domainLabel(pod, domainName),
-    ...(sameRack ? rackAffinity(pod, domainName, sameRack) : []),
   ];
 }
 
@@ -106,27 +102,26 @@ function claimForContainers(
   );
 }
 
-/** No existing label fits every kind of gang. This one selects a domain's pods, for their affinity and before its deletion. */
+/** No existing label fits every kind of gang. This one selects a domain's pods, as before its deletion. */
 function domainLabel({ metadata }: AdmittedPod, domainName: string): PatchOperation[] {
   if (metadata.labels[AUTOMATIC_LABEL] === domainName) return [];
   return [{ op: 'add', path: pointer('metadata', 'labels', AUTOMATIC_LABEL), value: domainName }];
 }
 
-const ownTermSchema = v.object({
-  labelSelector: v.object({ matchLabels: v.object({ [AUTOMATIC_LABEL]: v.string() }) }),
-});
-const isOwnTerm = (term: unknown): boolean =>
-  v.is(ownTermSchema, term) || v.is(v.object({ podAffinityTerm: ownTermSchema }), term);
+/** Why a pod that asks for a rack gets none from the controller, if it does not. */
+export function whyNotPlaced({ metadata, spec }: AdmittedPod, isPlacementOn: boolean): string | undefined {
+  const gates = spec.schedulingGates.map(({ name }) => name);
+  const placer = otherPlacerOf({ annotations: metadata.annotations, gates, schedulerName: spec.schedulerName });
+  if (placer) return `${placer} places this pod`;
+  if (spec.nodeName) return 'the pod names its node';
+  return isPlacementOn ? undefined : 'the choice of racks is turned off in this cluster';
+}
 
-function rackAffinity({ metadata, spec }: AdmittedPod, domainName: string, sameRack: SameRack): PatchOperation[] {
-  const podAffinity = spec.affinity?.podAffinity;
-  const field = sameRack === 'required' ? REQUIRED : PREFERRED;
-  if (metadata.labels[AUTOMATIC_LABEL] === domainName && podAffinity?.[field].some(isOwnTerm)) return [];
-  const othersIn = (name: typeof field): unknown[] => podAffinity?.[name].filter((each) => !isOwnTerm(each)) ?? [];
-  const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: { [AUTOMATIC_LABEL]: domainName } } };
-  const terms = { ...podAffinity, [REQUIRED]: othersIn(REQUIRED), [PREFERRED]: othersIn(PREFERRED) };
-  terms[field].push(sameRack === 'required' ? term : { weight: 100, podAffinityTerm: term });
-  return [{ op: 'add', path: pointer('spec', 'affinity'), value: { ...spec.affinity, podAffinity: terms } }];
+/** A webhook that runs after ours may hand the pod to another placer. We are then called again, and take our gate back. */
+export function planGate({ spec: { schedulingGates } }: AdmittedPod, isGated: boolean): PatchOperation[] {
+  const index = schedulingGates.findIndex(({ name }) => name === RACK_GATE);
+  if (isGated) return index < 0 ? [append(['spec', 'schedulingGates'], schedulingGates, { name: RACK_GATE })] : [];
+  return index < 0 ? [] : [{ op: 'remove', path: pointer('spec', 'schedulingGates', index) }];
 }
 
 /** The API server leaves an empty list out, and JSON Patch cannot append to a list that is absent. */

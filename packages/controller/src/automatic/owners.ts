@@ -1,4 +1,4 @@
-/** The objects that own labelled pods. The chart's role allows a `get` of exactly the kinds in this file. */
+/** The objects that own labelled pods. The chart's role allows a `get` of each kind in this file. */
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { OWNER_ANNOTATION } from '@compute-domains/api/names';
 import { hasCode, isAbsent } from '@compute-domains/kube/client/api-error';
@@ -15,7 +15,13 @@ import * as v from 'valibot';
 import { controllerOf, type Owner, ownersSchema } from './labelled-pod.ts';
 
 /** The kinds that stand between a pod and its job. */
-const INTERMEDIATE_OWNERS: readonly Resource[] = [PODS, JOBS, REPLICA_SETS, STATEFUL_SETS];
+const INTERMEDIATE_OWNERS: readonly Resource[] = [
+  PODS,
+  JOBS,
+  REPLICA_SETS,
+  STATEFUL_SETS,
+  { apiVersion: 'apps/v1', kind: 'Deployment', plural: 'deployments' },
+];
 
 /** These can succeed through one pod and then delete the others, whose end looks like a failure. */
 const SUCCESS_CONDITIONS: readonly (readonly [Resource, string])[] = [
@@ -25,7 +31,7 @@ const SUCCESS_CONDITIONS: readonly (readonly [Resource, string])[] = [
   [{ apiVersion: 'kubeflow.org/v1', kind: 'PyTorchJob', plural: 'pytorchjobs' }, 'Succeeded'],
 ];
 
-/** A LeaderWorkerSet's workers have four. The limit also ends a chain that someone has made circular. */
+/** A LeaderWorkerSet's workers have up to five. The limit also ends a chain that someone has made circular. */
 export const MOST_OWNERS = 5;
 
 const ownedSchema = v.object({

@@ -19,6 +19,7 @@ import type { MemberPod } from './member-pod.ts';
 import { hasOwnerSucceeded, isAbandoned } from './owners.ts';
 import { domainManifest, isIdle, isOutcomeInDoubt, type Plan, planDomain } from './plan.ts';
 import { PodChecks } from './pod-checks.ts';
+import type { SplitGangs } from './split-gangs.ts';
 
 export interface AutomaticInputs {
   /** Indexed by `keyOf` their domain. */
@@ -26,12 +27,15 @@ export interface AutomaticInputs {
   readonly podChanges: Source;
   readonly lookups: Pick<Lookups, 'gang'>;
   readonly events: EventRecorder;
+  readonly splits: SplitGangs;
 }
 
 /** What a leader remembers of one gang. A new leader starts the clocks again, which only makes a domain stay longer. */
 interface GangMemory {
   idleSince?: number | undefined;
   closingSince?: number | undefined;
+  /** The other domain that its pods were last told about. */
+  splitFrom?: string | undefined;
   /** The API server's last refusal, while it keeps refusing. */
   refusal?:
     | { readonly action: Plan['action']; readonly message: string; readonly count: number; readonly retryAt: number }
@@ -91,6 +95,7 @@ export class AutomaticReconciler implements Reconciler {
     }
     const memory = this.#memories.get(key) ?? {};
     this.#memories.set(key, memory);
+    this.#warnIfSplit(pods, memory);
 
     const plan = await this.#plan(domain, pods, memory, request);
     if (plan.action !== 'delete') this.#podChecks.forget(key);
@@ -193,6 +198,17 @@ export class AutomaticReconciler implements Reconciler {
 
   async #run(step: Step, request: Request): Promise<Result> {
     return { requeueAfterMs: await this.#executor.run(step, request) };
+  }
+
+  #warnIfSplit(pods: readonly MemberPod[], memory: GangMemory): void {
+    const { splits, events } = this.#inputs;
+    const pod = pods.find((each) => splits.otherDomainOf(each));
+    const other = pod && splits.otherDomainOf(pod);
+    if (pod && other !== memory.splitFrom) {
+      const message = `its gang is in two domains, ${pod.domainName} and ${other}, which cannot share memory; restart the older pods`;
+      events.record(PODS, pod, { type: 'Warning', reason: 'GangSplit', message });
+    }
+    memory.splitFrom = other;
   }
 
   #warn(memory: GangMemory, pods: readonly MemberPod[], message: string): void {

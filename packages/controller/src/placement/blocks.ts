@@ -1,0 +1,77 @@
+/** Splits a gang into the blocks of pods that must each be in one rack. */
+import { SEGMENT_ANNOTATION, SIZE_ANNOTATION } from '@compute-domains/api/names';
+import type { RackChoice } from '@compute-domains/api/rack-choice';
+import type { KubeObject } from '@compute-domains/kube/client/resource';
+import type { Need } from './fleet.ts';
+import type { GangSize } from './size.ts';
+
+/** A pod that has not ended and is not being deleted. */
+export interface GangPod extends KubeObject {
+  readonly need: Need;
+  /** It is `queued` behind someone else's gate, `gated` by ours alone, `released` to the scheduler, or `bound` to a node. */
+  readonly state: 'queued' | 'gated' | 'released' | 'bound';
+  /** Where it is, or is held to. */
+  readonly rack: string | undefined;
+  readonly rank: number | undefined;
+}
+
+export interface Gang {
+  readonly key: string;
+  readonly domainUID: string;
+  readonly isRequired: boolean;
+  readonly segment: number | undefined;
+  readonly size: GangSize | undefined;
+  readonly pods: readonly GangPod[];
+  readonly priority: number;
+  readonly createdAt: string;
+  /** The stored choice, which may be that of an earlier run. */
+  readonly formerRacks: RackChoice['racks'];
+}
+
+export interface Block {
+  /** Set once one of its pods has been released, since a pod's rack cannot be changed. */
+  readonly rack: string | undefined;
+  readonly gated: readonly GangPod[];
+  /** How many more pods are queued, or have yet to be created. */
+  readonly toCome: number;
+}
+
+/** No cluster has more nodes, and a workload's spec can state any number. */
+const MOST_PODS = 50_000;
+
+export function podsInAll({ size, pods }: Gang): number {
+  return Math.max(size?.now ?? 0, pods.length);
+}
+
+function blockOf(pods: readonly GangPod[], size: number): Block {
+  const rack = (pods.find((pod) => pod.state === 'bound' && pod.rack) ?? pods.find((pod) => pod.rack))?.rack;
+  const queued = pods.filter(({ state }) => state === 'queued').length;
+  const gated = pods.filter(({ state }) => state === 'gated');
+  return { rack, gated, toCome: queued + Math.max(0, size - pods.length) };
+}
+
+/** The blocks that still need nodes, in the order of their ranks, or why the gang cannot be split as it asks. */
+export function blocksOf(gang: Gang): Block[] | string {
+  const { pods, segment, size, isRequired } = gang;
+  const total = podsInAll(gang);
+  if (total > MOST_PODS) return `it has ${total} pods, and at most ${MOST_PODS} can be placed together`;
+  const absent = (count: number, each: number): Block[] => Array<Block>(Math.max(0, count)).fill(blockOf([], each));
+  const needsNodes = ({ gated, toCome }: Block): boolean => gated.length + toCome > 0;
+  if (!isRequired)
+    return [...pods.map((pod) => blockOf([pod], 1)), ...absent(total - pods.length, 1)].filter(needsNodes);
+  if (segment === undefined) return [blockOf(pods, total)].filter(needsNodes);
+
+  const asked = `${SEGMENT_ANNOTATION} is ${segment}`;
+  if (!size) return `${asked}, but the number of pods is not known: state it in the annotation ${SIZE_ANNOTATION}`;
+  if (size.atStart % segment !== 0) return `${asked}, which does not divide the job's ${size.atStart} pods`;
+  const segments = new Map<number, GangPod[]>();
+  for (const pod of pods.toSorted((a, b) => (a.rank ?? 0) - (b.rank ?? 0))) {
+    if (pod.rank === undefined) return `${asked}, but its pods have no ranks, as those of an Indexed Job have`;
+    const index = Math.floor(pod.rank / segment);
+    segments.set(index, [...(segments.get(index) ?? []), pod]);
+  }
+  // Once pods have completed, a gap in the ranks no longer means that a pod is to come.
+  const isWhole = size.now === size.atStart;
+  const present = [...segments.values()].map((members) => blockOf(members, isWhole ? segment : 0));
+  return [...present, ...absent(isWhole ? size.now / segment - present.length : 0, segment)].filter(needsNodes);
+}

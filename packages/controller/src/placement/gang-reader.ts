@@ -1,0 +1,213 @@
+import { isTerminating, metaSchema } from '@compute-domains/api/meta';
+import { AUTOMATIC_LABEL, DOMAINS } from '@compute-domains/api/names';
+import type { Requirement } from '@compute-domains/api/placement';
+import { rackChoicesOf } from '@compute-domains/api/rack-choice';
+import { hasCode } from '@compute-domains/kube/client/api-error';
+import { PODS } from '@compute-domains/kube/client/resource';
+import { withDeadline } from '@compute-domains/service/clock';
+import { messageOf } from '@compute-domains/service/errors';
+import * as v from 'valibot';
+import type { Lookups } from '../automatic/lookups.ts';
+import { getIfPresent } from '../automatic/owners.ts';
+import { rackOf } from '../cache/all-nodes.ts';
+import type { CachedDomain } from '../cache/projections.ts';
+import type { Context } from '../context.ts';
+import type { Gang, GangPod } from './blocks.ts';
+import type { Need } from './fleet.ts';
+import { byPriorityAndAge, hasStarted, type Turn } from './plan.ts';
+import type { ClusterPod, Membership, Shape } from './pod.ts';
+import { type PodTerm, requirementOf } from './pod-terms.ts';
+import { rankInGang } from './ranks.ts';
+import { fixedSize, type GangSize, gangSizeOf } from './size.ts';
+import { NOT_ENDED, type UsageWatch } from './usage-watch.ts';
+
+type Member = ClusterPod & { readonly member: Membership; readonly shape: Shape };
+
+export interface StoredGang extends Gang {
+  readonly domain: CachedDomain;
+  readonly part: string;
+}
+
+/** What only the API server can say of a gang. */
+interface Reading {
+  readonly size: GangSize | undefined;
+  /** By the ID of a shape that has affinities to other pods. */
+  readonly needs: ReadonlyMap<string, Need>;
+}
+
+interface Memory {
+  reading?: Reading;
+  readAt: number;
+  isReading?: boolean;
+  podCount: number;
+  grewAt: number;
+  readonly seenAt: number;
+}
+
+/** A workload can be scaled, and the pods that an affinity selects can move. */
+const READ_AGAIN_MS = 5000;
+/** Where nothing says how many pods there will be, the gang counts as whole once none has come for this long. */
+const QUIET_MS = 1000;
+/** While a gang's owner is read and its domain created, it keeps its turn for this long. */
+const KEEPS_TURN_MS = 1000;
+const READ_LIMIT_MS = 20_000;
+
+const selectedSchema = v.object({ metadata: metaSchema, spec: v.object({ nodeName: v.optional(v.string()) }) });
+const ownerSchema = v.looseObject({ metadata: v.object({ uid: v.string() }) });
+
+/** Puts gangs together from the watched pods. It reads their owners in the background, so that a slow read delays one gang only. */
+export class GangReader {
+  /** When the last call of `gangs` should be repeated, even if nothing changes. */
+  dueAt = Infinity;
+  readonly #context: Context;
+  readonly #lookups: Pick<Lookups, 'gang'>;
+  readonly #onRead: () => void;
+  #memories = new Map<string, Memory>();
+
+  constructor(context: Context, lookups: Pick<Lookups, 'gang'>, onRead: () => void) {
+    this.#context = context;
+    this.#lookups = lookups;
+    this.#onRead = onRead;
+  }
+
+  /** It leaves out the gangs that need no node, and those of which too little is known so far. */
+  gangs(usage: UsageWatch): StoredGang[] {
+    const { cache, clock } = this.#context;
+    const byKey = new Map<string, [Member, ...Member[]]>();
+    for (const pod of usage.members.values() as Iterable<Member>) {
+      const key = `${pod.metadata.namespace}/${pod.member.domainName}/${pod.member.part}`;
+      if (!byKey.get(key)?.push(pod)) byKey.set(key, [pod]);
+    }
+    const [earlier, now] = [this.#memories, clock.now()];
+    this.#memories = new Map();
+    this.dueAt = Infinity;
+    const ahead: Turn[] = [];
+    const gangs = [...byKey].flatMap(([key, pods]): StoredGang | [] => {
+      // The annotations of a pod that waits are newer than those of one that runs.
+      const first = pods.find(({ member }) => member.gates === 'ours') ?? pods[0];
+      const { domainName: name, part, isRequired, segment } = first.member;
+      const domain = cache.domains.informerIn().get({ namespace: first.metadata.namespace, name });
+      const choice = domain && rackChoicesOf(domain.metadata).get(part);
+      const isSettled = pods.every((pod) => usage.nodeOf(pod)) && pods.length >= (choice?.size ?? 0);
+      if (isSettled ? !choice?.obstacle : pods.every(({ member }) => member.gates === 'others')) return [];
+
+      const memory = earlier.get(key) ?? { readAt: -Infinity, podCount: 0, grewAt: now, seenAt: now };
+      this.#memories.set(key, memory);
+      if (pods.length > memory.podCount) memory.grewAt = now;
+      memory.podCount = pods.length;
+      if (!memory.isReading && now - memory.readAt >= READ_AGAIN_MS) void this.#refresh(memory, first, pods);
+      this.dueAt = Math.min(this.dueAt, now + READ_AGAIN_MS);
+      const priority = pods.reduce((most, { member }) => Math.max(most, member.priority), -Infinity);
+      const turn = { key, priority, createdAt: pods.map(({ member }) => member.createdAt).sort()[0] ?? '' };
+      const isStarted = pods.some(({ member }) => member.gates === 'none');
+      // A new leader must keep a gang's nodes for it before it has read the owner.
+      const size = memory.reading ? memory.reading.size : choice && fixedSize(choice.size);
+      if (!domain || (!memory.reading && !isStarted)) {
+        if (now < memory.seenAt + KEEPS_TURN_MS) {
+          ahead.push(turn);
+          this.dueAt = Math.min(this.dueAt, memory.seenAt + KEEPS_TURN_MS);
+        }
+        return [];
+      }
+      if (!isStarted && !size && now < memory.grewAt + QUIET_MS) {
+        this.dueAt = Math.min(this.dueAt, memory.grewAt + QUIET_MS);
+        return [];
+      }
+      return {
+        ...turn,
+        domain,
+        part,
+        domainUID: domain.metadata.uid,
+        isRequired,
+        segment,
+        size,
+        pods: pods.map((pod) => this.#gangPodOf(pod, usage, memory.reading)).sort(byName),
+        formerRacks: choice?.racks ?? {},
+      };
+    });
+    const [next] = ahead.sort(byPriorityAndAge);
+    return gangs.filter((gang) => !next || hasStarted(gang) || byPriorityAndAge(gang, next) < 0);
+  }
+
+  #gangPodOf(pod: Member, usage: UsageWatch, reading: Reading | undefined): GangPod {
+    const { metadata, member, shape } = pod;
+    const nodeName = usage.nodeOf(pod);
+    const node = nodeName === undefined ? undefined : this.#context.cache.allNodes.get(nodeName);
+    const need = shape.podTerms.length === 0 ? shape : reading?.needs.get(shape.id);
+    const isReady = member.gates === 'ours' && reading && need;
+    return {
+      metadata,
+      need: need ?? shape,
+      state: nodeName ? 'bound' : member.gates === 'none' ? 'released' : isReady ? 'gated' : 'queued',
+      rack: (node && rackOf(node)) || member.rack,
+      rank: member.rank && rankInGang(member.rank, reading?.size?.podSets ?? new Map()),
+    };
+  }
+
+  async #refresh(memory: Memory, first: Member, pods: readonly Member[]): Promise<void> {
+    const { clock, log } = this.#context;
+    const shapes = new Set(pods.flatMap((pod) => (!pod.nodeName && pod.shape.podTerms.length > 0 ? pod.shape : [])));
+    memory.isReading = true;
+    try {
+      memory.reading = await withDeadline(clock, READ_LIMIT_MS, async (signal) => {
+        const size = await this.#readSize(first, signal);
+        const needs = new Map<string, Need>();
+        for (const shape of shapes) {
+          const nearOthers = await Promise.all(shape.podTerms.map((term) => this.#readTerm(term, first, signal)));
+          needs.set(shape.id, { ...shape, nearOthers, id: `${shape.id} ${JSON.stringify(nearOthers)}` });
+        }
+        return { size, needs };
+      });
+    } catch (error) {
+      const domain = `${first.metadata.namespace}/${first.member.domainName}`;
+      log.warn(`cannot read the job of a ${DOMAINS.kind}, so its pods wait for a rack`, {
+        domain,
+        error: messageOf(error),
+      });
+    }
+    memory.isReading = false;
+    memory.readAt = clock.now();
+    this.#onRead();
+  }
+
+  async #readSize({ metadata, member }: Member, signal: AbortSignal): Promise<GangSize | undefined> {
+    const { namespace = '' } = metadata;
+    const { facts, statedSize, part } = member;
+    if (statedSize !== undefined) return fixedSize(statedSize);
+    const owner = facts.job ? facts.owner : (await this.#lookups.gang(namespace, facts)).owner;
+    if (!owner) return undefined;
+    const resource = { ...owner, plural: `${owner.kind.toLowerCase()}s` };
+    const call = { signal, lane: `placement/${namespace}` };
+    const raw = await getIfPresent(this.#context.client, { resource, namespace, name: owner.name }, call).catch(
+      (error: unknown) => {
+        // The chart lets the controller read only the kinds whose size it can tell, and an owner's kind may not exist at all.
+        if (!hasCode(error, 403, 404)) throw error;
+      },
+    );
+    return v.is(ownerSchema, raw) && raw.metadata.uid === owner.uid
+      ? gangSizeOf(owner, raw, facts.group, part)
+      : undefined;
+  }
+
+  async #readTerm(term: PodTerm, { metadata, member }: Member, signal: AbortSignal): Promise<Requirement> {
+    const { client, cache } = this.#context;
+    const { namespaces, labelSelector } = term;
+    const namespace = namespaces?.length === 1 ? namespaces[0] : undefined;
+    const { items } = await client.list(
+      { resource: PODS, namespace, labelSelector, fieldSelector: NOT_ENDED },
+      (raw) => {
+        const pod = v.parse(selectedSchema, raw);
+        if (isTerminating(pod) || namespaces?.includes(pod.metadata.namespace ?? '') === false) return undefined;
+        const isOfGang = pod.metadata.labels?.[AUTOMATIC_LABEL] === member.domainName;
+        return { isOfGang, nodeLabels: cache.allNodes.get(pod.spec.nodeName ?? '')?.labels };
+      },
+      { signal, lane: `placement/${metadata.namespace}` },
+    );
+    return requirementOf(term, items);
+  }
+}
+
+/** Pods are mostly named after their ranks, so a gang that spans racks keeps neighbours together. */
+function byName({ metadata: a }: GangPod, { metadata: b }: GangPod): number {
+  return a.name.length - b.name.length || (a.name < b.name ? -1 : 1);
+}
