@@ -258,3 +258,13 @@ test.each([
   const objects = seen({ size: 3, entries: { 2: { cliqueID: rackID(1) } }, cluster });
   expect(report(objects).causes.map(({ reason }) => reason)).toEqual(reasons);
 });
+
+describe('a pod that asks for a rack', () => {
+  const annotations = { [SAME_RACK_ANNOTATION]: 'required' };
+  const asking = (name, spec) => pod(name, { metadata: { annotations, labels: { [GROUP_LABEL]: 'g' } }, spec });
+
+  test('is told which scheduler applies, when it has asked for two', () => {
+    const { text } = why({ pods: [asking('a', { schedulerName: 'volcano' })] }, { kind: 'pod', name: 'a' });
+    expect(text.replace(/\s+/g, ' ')).toContain('same-rack has no effect: Volcano places the pods');
+  });
+});

@@ -1,13 +1,7 @@
 import { parseBoolean } from '@compute-domains/api/gates';
 import { keepWarmOf } from '@compute-domains/api/keep-warm';
 import type { Meta } from '@compute-domains/api/meta';
-import {
-  GANG_ANNOTATION,
-  GROUP_LABEL,
-  KEEP_WARM_ANNOTATION,
-  PROTECT_ANNOTATION,
-  SAME_RACK_ANNOTATION,
-} from '@compute-domains/api/names';
+import { GROUP_LABEL, KEEP_WARM_ANNOTATION, POD_ANNOTATIONS, PROTECT_ANNOTATION } from '@compute-domains/api/names';
 import { formatDuration } from '@compute-domains/service/duration';
 import { messageOf } from '@compute-domains/service/errors';
 import { distance } from 'fastest-levenshtein';
@@ -16,8 +10,7 @@ import { eventsOf } from '../state/state.ts';
 import type { Analyzer, Finding } from './analyzer.ts';
 
 const OF_DOMAIN = [KEEP_WARM_ANNOTATION, PROTECT_ANNOTATION];
-const OF_POD = [SAME_RACK_ANNOTATION, GANG_ANNOTATION];
-const SETTINGS = [...OF_DOMAIN, ...OF_POD, GROUP_LABEL];
+const SETTINGS = [...OF_DOMAIN, ...POD_ANNOTATIONS, GROUP_LABEL];
 
 export const settingIgnored: Analyzer<'InvalidKeepWarm' | 'SettingIgnored'> = {
   order: 920,
@@ -38,7 +31,7 @@ export const settingIgnored: Analyzer<'InvalidKeepWarm' | 'SettingIgnored'> = {
       problems.map((problem) => ({ reason: 'SettingIgnored', message: `on ${where}, ${problem}` }));
     const pods = state.pods.filter(isLive);
     // Some operators copy annotations between a workload and its pods.
-    const inEffect = OF_POD.filter((key) => pods.some(({ annotations }) => key in annotations));
+    const inEffect = POD_ANNOTATIONS.filter((key) => pods.some(({ annotations }) => key in annotations));
     return [
       ...state.domains.flatMap(({ domain, summary }) => {
         const text = domain.metadata.annotations?.[KEEP_WARM_ANNOTATION];
@@ -52,7 +45,7 @@ export const settingIgnored: Analyzer<'InvalidKeepWarm' | 'SettingIgnored'> = {
           ...ignored(`domain ${summary.name}`, own),
         ];
       }),
-      ...pods.flatMap((pod) => ignored('the pods', misplaced(pod, GROUP_LABEL in pod.labels ? OF_POD : []))),
+      ...pods.flatMap((pod) => ignored('the pods', misplaced(pod, GROUP_LABEL in pod.labels ? POD_ANNOTATIONS : []))),
       ...state.owners.flatMap((owner) => ignored(`${owner.kind} ${owner.name}`, misplaced(owner, inEffect))),
     ];
   },

@@ -1,4 +1,5 @@
-import { MAX_NODES_LIMIT } from '@compute-domains/api/names';
+import { MAX_NODES_LIMIT, SEGMENT_ANNOTATION } from '@compute-domains/api/names';
+import { partOf } from '@compute-domains/api/rack-choice';
 import type { DomainState } from '../state/domain.ts';
 import { type Analyzer, eachDomain, RACKS } from './analyzer.ts';
 
@@ -14,7 +15,9 @@ export const splitOverRacks: Analyzer<'SplitOverRacks'> = {
   },
   needs: ({ subject, domains }) =>
     subject.kind !== 'node' && domains.some((domain) => racksOfJob(domain).length > 0) && 'rackSizes',
-  run: eachDomain((domain, { extras: { rackSizes } }) => {
+  run: eachDomain((domain, { pods, extras: { rackSizes } }) => {
+    // A job that is placed in segments or in replicas is meant to span racks.
+    if (pods.some(({ annotations, labels }) => SEGMENT_ANNOTATION in annotations || partOf(labels))) return [];
     const [racks, size] = [racksOfJob(domain), domain.summary.readyNodes];
     const large = racks.find((id) => (rackSizes?.get(id) ?? 0) >= size);
     const message = `the job's ${size} nodes are split over ${racks.length} racks, although rack ${large} has ${rackSizes?.get(large)} nodes`;
