@@ -18,6 +18,7 @@ import { joinStorm } from './join-storm.ts';
 import { largeJob } from './large-job.ts';
 import { loneJoin } from './lone-join.ts';
 import { simulatedMembers } from './members.ts';
+import { placement } from './placement.ts';
 import { plot } from './plot.ts';
 import { rackCheck } from './rack-check.ts';
 import { addSample, formatNumber, markdownTable, type Results, resultsSchema } from './results.ts';
@@ -54,6 +55,7 @@ function suites(isSmoke: boolean): Readonly<Record<string, Suite<Side>>> {
     claims: claimMemory(size(20_000, 20)),
     automatic: automaticDomains(size(500, 2)),
     records: jobRecords(size(40, 4)),
+    placement: placement(size(5000, 36)),
     tenants,
   };
 }

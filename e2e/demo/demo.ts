@@ -6,10 +6,13 @@ import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
 import { UNHEALTHY_LABEL } from '@compute-domains/api/node-health';
 import { JOBS } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { domains } from '../harness/labelled-pods.ts';
 import { storedNode, untilHealth } from '../harness/node-health.ts';
 import { setGpuFaults } from '../harness/nodes/gpu-faults.ts';
 import { ROOT, tool } from '../harness/paths.ts';
+import { submitJob } from '../harness/racks.ts';
 import { until } from '../harness/wait.ts';
+import type { Workload } from '../harness/workload.ts';
 import { startLocalCluster } from './local-cluster.ts';
 
 function say(text: string): void {
@@ -93,6 +96,21 @@ await world.untilIdle(racks.flat());
 await world.deleteDomains();
 await kubectl('get computedomains,resourceclaimtemplates,pods');
 await kubectl(`get daemonsets,computedomaincliques -n ${DRIVER_NAMESPACE}`);
+
+say('Two Jobs of 6 pods are submitted together, and each gets a rack');
+const podsOf = (name: string, count: number): Workload =>
+  world.adoptWorkload({ labelSelector: `job-name=${name}`, count });
+await Promise.all(['red', 'blue'].map((name) => submitJob(world, name, 6)));
+await Promise.all(['red', 'blue'].map((name) => podsOf(name, 6).untilRunning(120_000)));
+await kubectl('computedomain racks');
+
+say('A third needs 4 nodes in one rack. It takes none of the 4 that are free, and is told why it waits');
+await submitJob(world, 'green', 4);
+await until('the reason', async () => JSON.stringify(await domains(world)).includes('WaitingForRack'));
+await kubectl('computedomain why job/green', 1);
+await kubectl('delete job red blue green');
+await world.deleteDomains();
+await world.untilIdle(racks.flat());
 
 const [sick] = racks.flat();
 if (!sick) throw new Error('there are no nodes');
