@@ -40,7 +40,9 @@ async function runUntil(world, what, check) {
       for (const pod of pods.filter(({ spec, status }) => spec.nodeName && status.phase === 'Pending'))
         await setStatus(world, pod, { phase: 'Running', conditions: [{ type: 'Ready', status: 'True' }] });
       if (check(pods)) return true;
-      throw new Error(pods.map(({ metadata, spec, status }) => `${metadata.name} ${status.phase} on ${spec.nodeName}`).join('; '));
+      throw new Error(
+        pods.map(({ metadata, spec, status }) => `${metadata.name} ${status.phase} on ${spec.nodeName}`).join('; '),
+      );
     },
     { intervalMs: 300 },
   );
