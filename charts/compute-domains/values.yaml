@@ -43,7 +43,8 @@ health:
 # Gives a domain to every job whose pods have the label compute-domains/group.
 automaticDomains:
   enabled: true
-  rackPlacement: true
+  # Read the limits in docs/workloads.md before you turn this on.
+  rackPlacement: false
   port: 9443
   certManager:
     enabled: false

@@ -9,7 +9,7 @@ import { fixedSize } from '@compute-domains/controller/placement/size';
 import { nodeManifest } from '../harness/nodes/node-manifest.ts';
 import { sinceBoot } from '../harness/processes/proc.ts';
 import { rackTemplate, submitJob } from '../harness/racks.ts';
-import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
+import { PLACEMENT_ENV, PLACEMENT_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import { World } from '../harness/world.ts';
 import { startContender } from './contender.ts';
 import type { Suite } from './suite.ts';
@@ -57,10 +57,10 @@ async function secondsToStart(world: World, name: string, template: ReturnType<t
 export function placement(nodeCount: number): Suite {
   return {
     compares: false,
-    start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
+    start: (name) => startContender(name, { controllerManager: true, chartValues: PLACEMENT_VALUES }),
     async run({ ours, inTurn }): Promise<void> {
       const [world, service] = [await World.create(ours.plane, 'journal'), await WebhookService.start(ours.plane)];
-      await world.startController({ env: service.addReplica() });
+      await world.startController({ env: { ...service.addReplica(), ...PLACEMENT_ENV } });
       await Promise.all([service.untilServing(), world.untilIdle(await world.addNodes(JOB_SIZE))]);
       await secondsToStart(world, 'warm-up', rackTemplate({}));
       await inTurn(async (_, run) => {

@@ -47,7 +47,7 @@ for (const line of readFileSync(MANIFEST, 'utf8').trimEnd().split('\n')) {
 }
 
 say("It is submitted. Unnoticed, one of its nodes still runs the host's own IMEX");
-// The scheduler picks the rack, so each has such a node.
+// Either rack may be chosen, so each has such a node.
 const faulty = racks.flatMap((rack) => rack.at(-2) ?? []);
 for (const node of faulty) node.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
 await kubectl(`apply -f ${MANIFEST}`);
@@ -97,7 +97,7 @@ await world.deleteDomains();
 await kubectl('get computedomains,resourceclaimtemplates,pods');
 await kubectl(`get daemonsets,computedomaincliques -n ${DRIVER_NAMESPACE}`);
 
-say('Two Jobs of 6 pods are submitted together, and each gets a rack');
+say('This cluster has automaticDomains.rackPlacement on. Two Jobs of 6 pods come together, and each gets a rack');
 const podsOf = (name: string, count: number): Workload =>
   world.adoptWorkload({ labelSelector: `job-name=${name}`, count });
 await Promise.all(['red', 'blue'].map((name) => submitJob(world, name, 6)));

@@ -37,7 +37,7 @@ scenario(
     const workload = world.adoptWorkload({ labelSelector: 'job-name=train', count: 2, owner: job });
     await workload.untilRunning();
     expect(new Set(workload.nodes.map(({ cliqueID }) => cliqueID)).size).toBe(1);
-    expect(workload.pods[0]?.spec?.nodeSelector).toEqual({ [RACK_LABEL]: workload.nodes[0]?.cliqueID });
+    expect(JSON.stringify(workload.pods[0]?.spec?.affinity)).toContain(RACK_LABEL);
     const [domain, ...others] = await domains(world);
     expect(others).toEqual([]);
     expect(domain?.metadata).toMatchObject({

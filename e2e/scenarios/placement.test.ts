@@ -11,10 +11,10 @@ import { ROOT } from '../harness/paths.ts';
 import { addBareRacks, forceOut, podsOf, racksOf, rackTemplate, submitJob } from '../harness/racks.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
-import { AUTOMATIC_VALUES } from '../harness/webhook-service.ts';
+import { PLACEMENT_ENV, PLACEMENT_VALUES } from '../harness/webhook-service.ts';
 import { plugin } from '../operator/plugin.ts';
 
-const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
+const scenario = useCluster({ chartValues: PLACEMENT_VALUES });
 const namespace = 'default';
 
 const messages = async (world, reason) =>
@@ -36,7 +36,7 @@ async function deleteJob(world, name) {
 }
 
 scenario('two jobs get a rack each, and a third waits whole, is told why, and follows the first', async (world) => {
-  await serve(world);
+  await serve(world, PLACEMENT_ENV);
   await addBareRacks(world, { a: 4, b: 4 });
   await Promise.all(['one', 'two'].map((name) => submitJob(world, name, 3)));
   const [one, two] = [await racksOf(world, 'one', 3), await racksOf(world, 'two', 3)];
@@ -57,7 +57,7 @@ scenario('two jobs get a rack each, and a third waits whole, is told why, and fo
 });
 
 scenario('a job takes the smallest rack that suits it, and returns there after a restart', async (world) => {
-  await serve(world);
+  await serve(world, PLACEMENT_ENV);
   await addBareRacks(world, { tiny: 1, busy: 2, cordoned: 2, used: 2, large: 3 });
   const withCpus = (nodeName, cpu) =>
     plainPod({}, { nodeName, containers: [{ name: 'a', image: 'a', resources: { requests: { cpu } } }] });
@@ -88,7 +88,7 @@ scenario('a job takes the smallest rack that suits it, and returns there after a
 });
 
 scenario('segments and `preferred` span as few racks as they can', async (world) => {
-  await serve(world);
+  await serve(world, PLACEMENT_ENV);
   await addBareRacks(world, { a: 5, b: 3, c: 1, d: 1 });
   await submitJob(world, 'odd', 5, rackTemplate({ 'compute-domains/segment': '2' }));
   await expect
@@ -104,7 +104,7 @@ scenario('segments and `preferred` span as few racks as they can', async (world)
 scenario(
   'a rack is kept for pods that come later, and a gang that is split over two domains is told',
   async (world) => {
-    await serve(world);
+    await serve(world, PLACEMENT_ENV);
     await addBareRacks(world, { a: 1, b: 3, c: 4 });
     // Its first pod never turns Ready here, so the others are never created.
     const { metadata, spec } = rackTemplate(undefined, { restartPolicy: 'Always' });
@@ -130,7 +130,7 @@ scenario(
 );
 
 scenario('the controller can only lift its own gate, and gated pods can go on without it', async (world) => {
-  const { service, controller } = await serve(world);
+  const { service, controller } = await serve(world, PLACEMENT_ENV);
   await addBareRacks(world, { a: 2, b: 2, c: 2 });
   const { stderr } = await dryRun(world, {
     ...rackTemplate(undefined, { schedulerName: 'volcano' }),
@@ -164,6 +164,6 @@ scenario('the controller can only lift its own gate, and gated pods can go on wi
   const names = (await podsOf(world, 'by-hand')).map(({ metadata }) => `pod/${metadata.name}`);
   await world.plane.mustKubectl(['patch', '-p', patch, ...names]);
   await racksOf(world, 'by-hand', 3);
-  await world.startController({ env: { ...service.addReplica(), RACK_PLACEMENT: 'false' } });
+  await world.startController({ env: service.addReplica() });
   await racksOf(world, 'turned-off', 3);
 });

@@ -42,7 +42,11 @@ export class PlacementWorld implements Environment {
   }
 
   startController(): Controller {
-    return new Controller(`controller-${this.#controllers++}`, { automaticDomains: true, leaderElection: true }, this);
+    return new Controller(
+      `controller-${this.#controllers++}`,
+      { automaticDomains: true, rackPlacement: true, leaderElection: true },
+      this,
+    );
   }
 
   addRack(rack: string, size: number): void {

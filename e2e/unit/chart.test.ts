@@ -324,12 +324,27 @@ describe('automatic domains', () => {
   const FOR_DOMAINS = [
     'create,delete computedomains',
     'get,list,watch,patch pods',
-    'list,watch resourceslices',
     ...['deployments', 'replicasets', 'statefulsets', 'jobs', 'jobsets'].map((kind) => `get ${kind}`),
-    ...['jax', 'mpi', 'paddle', 'pytorch', 'tf', 'xgboost'].map((kind) => `get ${kind}jobs`),
-    'get leaderworkersets',
-    'get rayclusters',
+    'get mpijobs',
+    'get pytorchjobs',
   ];
+
+  test('the choice of racks is off by default, and its rights come only with it', () => {
+    const [plain, placing] = [on(), render({ jobRecords, automaticDomains: { rackPlacement: true } })];
+    expect([plain, placing].map((objects) => settingsOf(objects).rackPlacement)).toEqual([false, true]);
+    expect(rightsOf(placing).filter((right) => !rightsOf(plain).includes(right))).toEqual([
+      'list,watch resourceslices',
+      ...['jax', 'paddle', 'tf', 'xgboost'].map((kind) => `get ${kind}jobs`),
+      'get leaderworkersets',
+      'get rayclusters',
+    ]);
+    const releaseRule = (objects) =>
+      ofKind(objects, 'ValidatingAdmissionPolicy')
+        .find(({ metadata }) => metadata.name === 'compute-domains-controller-pods')
+        .spec.variables.find(({ name }) => name === 'isRelease').expression;
+    expect(releaseRule(plain)).toContain('variables.oldSelector == variables.newSelector &&');
+    expect(releaseRule(placing)).toContain('nvidia.com/gpu.clique');
+  });
 
   test('while off, there is no webhook and none of its rights', () => {
     const related = off.filter((object) => /webhook|automatic|"secrets"|cert-manager/i.test(JSON.stringify(object)));

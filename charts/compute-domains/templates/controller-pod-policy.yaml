@@ -1,6 +1,7 @@
 {{- /* With automatic domains the controller may patch pods everywhere, so this stays without the other policies. */}}
 {{- if or (include "compute-domains.automatic" .) (and (include "compute-domains.enabled" .) (include "compute-domains.wakesPods" .)) }}
 {{- $name := printf "%s-pods" (include "compute-domains.controller" .) }}
+{{- $namesRack := and (include "compute-domains.automatic" .) .Values.automaticDomains.rackPlacement }}
 ---
 {{ include "compute-domains.policy.forController" (list . $name "" "pods" "UPDATE") }}
     {{- range $variable := list "old" "new" }}
@@ -14,11 +15,15 @@
       expression: >-
         'compute-domains/rack' in variables.oldGates &&
         variables.newGates == variables.oldGates.filter(name, name != 'compute-domains/rack') &&
+        {{- if $namesRack }}
         {{ include "compute-domains.policy.sameExcept" (list "variables.oldSelector" "variables.newSelector" (list "nvidia.com/gpu.clique")) }} &&
+        {{- else }}
+        variables.oldSelector == variables.newSelector &&
+        {{- end }}
         {{ include "compute-domains.policy.sameExcept" (list "variables.old.spec" "variables.new.spec" (list "schedulingGates" "nodeSelector")) }}
   validations:
     - reason: Forbidden
-      message: the controller may change only the compute-domains/wake annotation of a pod, or lift its own scheduling gate and name a rack
+      message: the controller may change only the compute-domains/wake annotation of a pod, or lift its own scheduling gate{{ if $namesRack }} and name a rack{{ end }}
       expression: >-
         (object.spec == oldObject.spec || variables.isRelease) &&
         {{ include "compute-domains.policy.metadataSameExcept" (list "annotations") }} &&

@@ -11,14 +11,11 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomains]
     verbs: [create, delete]
-  # An admission policy confines the patch to lifting the controller's own scheduling gate, and naming a rack.
+  # An admission policy confines the patch to lifting the controller's own scheduling gate. Pods may still have that gate
+  # after rackPlacement has been turned off.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch]
-  # These say which nodes have a channel and GPUs to give.
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
-    verbs: [list, watch]
   # These stand between a pod and its JobSet, LeaderWorkerSet, MPIJob or Deployment.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -31,15 +28,24 @@ rules:
     resources: [jobsets]
     verbs: [get]
   - apiGroups: [kubeflow.org]
-    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    resources: [mpijobs, pytorchjobs]
     verbs: [get]
-  # Like all of the above, these say how many pods need a rack.
+  {{- if .Values.automaticDomains.rackPlacement }}
+  # These say which nodes have a channel and GPUs to give.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch]
+  # Like the workloads above, these say how many pods need a rack.
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, paddlejobs, tfjobs, xgboostjobs]
+    verbs: [get]
   - apiGroups: [leaderworkerset.x-k8s.io]
     resources: [leaderworkersets]
     verbs: [get]
   - apiGroups: [ray.io]
     resources: [rayclusters]
     verbs: [get]
+  {{- end }}
   {{- if not $certManager }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

@@ -22,15 +22,20 @@ const SCHEDULERS: ReadonlyMap<string, string> = new Map([
 const KUEUE_TOPOLOGY = /^kueue\.x-k8s\.io\/podset-(required|preferred|unconstrained|slice-required)-topology/;
 const LWS_EXCLUSIVE = /^leaderworkerset\.sigs\.k8s\.io\/(subgroup-)?exclusive-topology$/;
 
-/** Who else places this pod by topology. Two that both narrow a pod's nodes can leave it none, so the controller steps aside. */
-export function otherPlacerOf({ annotations, gates, schedulerName }: ScheduledPod): string | undefined {
+/** Who else narrows this pod's nodes by topology. Two that do so can leave it none, so it gets neither our affinity nor our gate. */
+export function topologyPlacerOf({ annotations, gates }: Omit<ScheduledPod, 'schedulerName'>): string | undefined {
   const keys = Object.keys(annotations);
   if (gates.includes('kueue.x-k8s.io/topology') || keys.some((key) => KUEUE_TOPOLOGY.test(key))) {
     return "Kueue's topology-aware scheduling";
   }
   if (keys.includes('alpha.jobset.sigs.k8s.io/exclusive-topology')) return "JobSet's exclusive placement";
   if (keys.some((key) => LWS_EXCLUSIVE.test(key))) return "LeaderWorkerSet's exclusive placement";
-  return SCHEDULERS.get(schedulerName);
+  return undefined;
+}
+
+/** Who keeps the controller from choosing this pod's rack. A gang scheduler does that too, though it can follow an affinity. */
+export function otherPlacerOf(pod: ScheduledPod): string | undefined {
+  return topologyPlacerOf(pod) ?? SCHEDULERS.get(pod.schedulerName);
 }
 
 /** Says that a pod's wish for a rack is not acted on, and why. */

@@ -54,7 +54,7 @@ export const podClaimsSchema = v.optional(
 export type PodClaim = v.InferOutput<typeof podClaimsSchema>[number];
 
 const SAME_RACK_VALUES = ['preferred', 'required'] as const;
-type SameRack = (typeof SAME_RACK_VALUES)[number];
+export type SameRack = (typeof SAME_RACK_VALUES)[number];
 
 export function sameRackOf({ annotations }: PodMeta): SameRack | undefined {
   return SAME_RACK_VALUES.find((value) => value === annotations[SAME_RACK_ANNOTATION]);

@@ -8,7 +8,7 @@ import { hasCode } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client } from '@compute-domains/kube/client/client';
 import { fieldEquals, JOBS, PODS } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
-import { gangFactsOf, gangOf } from '../automatic/gang.ts';
+import { gangFactsOf, gangOf, mayBelongToMore } from '../automatic/gang.ts';
 import { controllerOf, type Owner, ownersSchema, podMetaSchema } from '../automatic/labelled-pod.ts';
 import { MOST_OWNERS, refToIntermediate } from '../automatic/owners.ts';
 
@@ -84,7 +84,7 @@ export class GangReader {
   async #gangOf(pod: Pod): Promise<RecordedGang> {
     const facts = { ...gangFactsOf(pod), group: this.#domain.name };
     const owners = facts.owner ? [facts.owner] : [];
-    for (let owner = facts.owner; owner && facts.candidates.length > 0 && owners.length < MOST_OWNERS; ) {
+    for (let owner = facts.owner; owner && mayBelongToMore(facts, owner) && owners.length < MOST_OWNERS; ) {
       owner = controllerOf((await this.#read(owner))?.ownerReferences ?? []);
       if (owner) owners.push(owner);
     }

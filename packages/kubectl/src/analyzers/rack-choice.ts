@@ -42,12 +42,14 @@ export const otherPlacer: Analyzer<'PlacedByOther'> = {
   reasons: {
     PlacedByOther: [
       'note',
-      'The pod asks for a rack, but Kueue, JobSet, LeaderWorkerSet, KAI or Volcano places it.',
+      'The pod asks for a rack, but Kueue or exclusive placement places it. With rackPlacement, so may KAI or Volcano.',
       "Ask for the rack in that scheduler's own terms, and drop the annotation.",
     ],
   },
   run: ({ pods }) =>
     pods.flatMap((pod) => {
+      // Unless the controller chooses racks, a pod of KAI or Volcano gets the affinity, and its wish is then not ignored.
+      if (pod.rackMates || pod.prefersRack) return [];
       const placer = isLive(pod) && asksForRack(pod.annotations) && otherPlacerOf(pod);
       return placer
         ? { reason: 'PlacedByOther', message: describeIgnoredWish(pod.annotations, `${placer} places the pods`) }

@@ -38,6 +38,8 @@ export interface Pod extends Owned {
   readonly placement: Placement;
   /** Selects the pods whose rack it must share, by its required pod affinity. */
   readonly rackMates: readonly Requirement[] | undefined;
+  /** Whether a preferred pod affinity draws it to the rack of other pods. */
+  readonly prefersRack: boolean;
   /** Its extended resources, such as GPUs. */
   readonly requests: Amounts;
 }
@@ -51,7 +53,10 @@ const affinityTermSchema = v.object({
   namespaces: listOf(v.string()),
   namespaceSelector: v.optional(v.unknown()),
 });
-const podAffinitySchema = v.object({ requiredDuringSchedulingIgnoredDuringExecution: listOf(affinityTermSchema) });
+const podAffinitySchema = v.object({
+  requiredDuringSchedulingIgnoredDuringExecution: listOf(affinityTermSchema),
+  preferredDuringSchedulingIgnoredDuringExecution: listOf(v.object({ podAffinityTerm: affinityTermSchema })),
+});
 const containers = listOf(
   v.looseObject({ resources: v.optional(v.looseObject({ claims: listOf(v.object({ name: v.string() })) }), {}) }),
 );
@@ -111,6 +116,9 @@ export function parsePod(raw: unknown): Pod {
     claims: claimUsesOf(spec).map((use) => ({ ...use, claimName: use.claimName ?? madeClaims.get(use.name) })),
     placement: parsePlacement(spec),
     rackMates: rackMatesOf(spec),
+    prefersRack: spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution.some(
+      ({ podAffinityTerm }) => podAffinityTerm.topologyKey === RACK_LABEL,
+    ),
     requests: extendedRequestsOf(spec),
   };
 }
