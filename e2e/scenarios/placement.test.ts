@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import { RACK_GATE, RACK_LABEL } from '@compute-domains/api/names';
 import { EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
-import { expect } from 'vitest';
+import { describe, expect } from 'vitest';
 import { JOBS, STATEFUL_SETS } from '../harness/control-plane/api.ts';
 import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { dryRun, serve } from '../harness/labelled-pods.ts';
@@ -11,7 +11,7 @@ import { ROOT } from '../harness/paths.ts';
 import { addBareRacks, forceOut, podsOf, racksOf, rackTemplate, submitJob } from '../harness/racks.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
-import { PLACEMENT_ENV, PLACEMENT_VALUES } from '../harness/webhook-service.ts';
+import { AUTOMATIC_VALUES, PLACEMENT_ENV, PLACEMENT_VALUES } from '../harness/webhook-service.ts';
 import { plugin } from '../operator/plugin.ts';
 
 const scenario = useCluster({ chartValues: PLACEMENT_VALUES });
@@ -27,6 +27,14 @@ const plainPod = (labels, spec) => ({
   metadata: { labels },
   spec: { containers: [{ name: 'a', image: 'a' }], ...spec },
 });
+
+async function mayPatch(world, name, spec) {
+  const as = `--as=system:serviceaccount:${DRIVER_NAMESPACE}:${CONTROLLER_ACCOUNT}`;
+  const args = ['patch', 'pod', name, as, '--dry-run=server', '--type=merge', '-p', JSON.stringify({ spec })];
+  const { code, stderr } = await world.plane.kubectl(args);
+  if (code !== 0) expect(stderr).toContain('lift its own scheduling gate');
+  return code === 0;
+}
 
 async function deleteJob(world, name) {
   await world.api.delete({ resource: JOBS, namespace, name }, { propagationPolicy: 'Background' });
@@ -140,19 +148,12 @@ scenario('the controller can only lift its own gate, and gated pods can go on wi
 
   await createPod(world, 'gated', plainPod({}, { schedulingGates: [{ name: 'theirs' }, { name: RACK_GATE }] }));
   await createPod(world, 'foreign', plainPod({}, { schedulingGates: [{ name: 'theirs' }] }));
-  const as = `--as=system:serviceaccount:${DRIVER_NAMESPACE}:${CONTROLLER_ACCOUNT}`;
-  const mayPatch = async (name, spec) => {
-    const args = ['patch', 'pod', name, as, '--dry-run=server', '--type=merge', '-p', JSON.stringify({ spec })];
-    const { code, stderr } = await world.plane.kubectl(args);
-    if (code !== 0) expect(stderr).toContain('lift its own scheduling gate');
-    return code === 0;
-  };
   const [schedulingGates, nodeSelector] = [[{ name: 'theirs' }], { [RACK_LABEL]: 'a' }];
-  expect(await mayPatch('gated', { schedulingGates, nodeSelector })).toBe(true);
-  expect(await mayPatch('gated', { schedulingGates: null })).toBe(false);
-  expect(await mayPatch('gated', { schedulingGates, nodeSelector: { zone: 'a' } })).toBe(false);
-  expect(await mayPatch('gated', { schedulingGates, activeDeadlineSeconds: 1 })).toBe(false);
-  expect(await mayPatch('foreign', { nodeSelector })).toBe(false);
+  expect(await mayPatch(world, 'gated', { schedulingGates, nodeSelector })).toBe(true);
+  expect(await mayPatch(world, 'gated', { schedulingGates: null })).toBe(false);
+  expect(await mayPatch(world, 'gated', { schedulingGates, nodeSelector: { zone: 'a' } })).toBe(false);
+  expect(await mayPatch(world, 'gated', { schedulingGates, activeDeadlineSeconds: 1 })).toBe(false);
+  expect(await mayPatch(world, 'foreign', { nodeSelector })).toBe(false);
 
   await Promise.all(['by-hand', 'turned-off'].map((name) => submitJob(world, name, 3)));
   await until(
@@ -166,4 +167,24 @@ scenario('the controller can only lift its own gate, and gated pods can go on wi
   await racksOf(world, 'by-hand', 3);
   await world.startController({ env: service.addReplica() });
   await racksOf(world, 'turned-off', 3);
+});
+
+describe("with the chart's defaults", () => {
+  const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
+
+  scenario('a job gets the affinity, and the controller may lift a left-over gate but name no rack', async (world) => {
+    await serve(world);
+    await addBareRacks(world, { a: 2, b: 2 });
+    await submitJob(world, 'train', 2);
+    expect(new Set(await racksOf(world, 'train', 2)).size).toBe(1);
+    for (const { spec } of await podsOf(world, 'train')) {
+      expect(JSON.stringify(spec.affinity.podAffinity)).toContain(RACK_LABEL);
+      expect(spec.nodeSelector).toBeUndefined();
+    }
+
+    await createPod(world, 'gated', plainPod({}, { schedulingGates: [{ name: RACK_GATE }] }));
+    expect(await mayPatch(world, 'gated', { schedulingGates: null })).toBe(true);
+    expect(await mayPatch(world, 'gated', { schedulingGates: null, nodeSelector: { [RACK_LABEL]: 'a' } })).toBe(false);
+    expect(world.errors()).toEqual([]);
+  });
 });
