@@ -6,10 +6,13 @@ import { DOMAINS, GROUP_LABEL } from '@compute-domains/api/names';
 import { UNHEALTHY_LABEL } from '@compute-domains/api/node-health';
 import { JOBS } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
+import { domains } from '../harness/labelled-pods.ts';
 import { storedNode, untilHealth } from '../harness/node-health.ts';
 import { setGpuFaults } from '../harness/nodes/gpu-faults.ts';
 import { ROOT, tool } from '../harness/paths.ts';
+import { submitJob } from '../harness/racks.ts';
 import { until } from '../harness/wait.ts';
+import type { Workload } from '../harness/workload.ts';
 import { startLocalCluster } from './local-cluster.ts';
 
 function say(text: string): void {
@@ -44,7 +47,7 @@ for (const line of readFileSync(MANIFEST, 'utf8').trimEnd().split('\n')) {
 }
 
 say("It is submitted. Unnoticed, one of its nodes still runs the host's own IMEX");
-// The scheduler picks the rack, so each has such a node.
+// Either rack may be chosen, so each has such a node.
 const faulty = racks.flatMap((rack) => rack.at(-2) ?? []);
 for (const node of faulty) node.setImexFaults({ exitAtStart: 'failed to allocate the IMEX session: NV_ERR_IN_USE' });
 await kubectl(`apply -f ${MANIFEST}`);
@@ -93,6 +96,21 @@ await world.untilIdle(racks.flat());
 await world.deleteDomains();
 await kubectl('get computedomains,resourceclaimtemplates,pods');
 await kubectl(`get daemonsets,computedomaincliques -n ${DRIVER_NAMESPACE}`);
+
+say('This cluster has automaticDomains.rackPlacement on. Two Jobs of 6 pods come together, and each gets a rack');
+const podsOf = (name: string, count: number): Workload =>
+  world.adoptWorkload({ labelSelector: `job-name=${name}`, count });
+await Promise.all(['red', 'blue'].map((name) => submitJob(world, name, 6)));
+await Promise.all(['red', 'blue'].map((name) => podsOf(name, 6).untilRunning(120_000)));
+await kubectl('computedomain racks');
+
+say('A third needs 4 nodes in one rack. It takes none of the 4 that are free, and is told why it waits');
+await submitJob(world, 'green', 4);
+await until('the reason', async () => JSON.stringify(await domains(world)).includes('WaitingForRack'));
+await kubectl('computedomain why job/green', 1);
+await kubectl('delete job red blue green');
+await world.deleteDomains();
+await world.untilIdle(racks.flat());
 
 const [sick] = racks.flat();
 if (!sick) throw new Error('there are no nodes');

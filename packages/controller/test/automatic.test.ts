@@ -55,6 +55,44 @@ describe('gangs', () => {
     expect(new Set(names).size).toBe(names.length);
   });
 
+  test('a LeaderWorkerSet with hashed groups has one gang for each group', () => {
+    const top = [
+      owner('apps/v1', 'ReplicaSet', 'serve-5d'),
+      owner('apps/v1', 'Deployment', 'serve'),
+      owner('leaderworkerset.x-k8s.io/v1', 'LeaderWorkerSet', 'serve'),
+    ];
+    const of = (key) => ({
+      'leaderworkerset.sigs.k8s.io/name': 'serve',
+      'leaderworkerset.sigs.k8s.io/group-index': key,
+    });
+    const leader = (key) => gangFor(top, { ...of(key), 'pod-template-hash': '5d' });
+    const worker = gangFor([owner('apps/v1', 'StatefulSet', 'w'), owner('v1', 'Pod', 'leader'), ...top], of('a1'));
+    expect(worker).toEqual(leader('a1'));
+    expect(worker.domainName).not.toBe(leader('b2').domainName);
+  });
+
+  test("Grove's cliques share the domain of their PodGang", () => {
+    const of = (clique, gang) =>
+      gangFor([owner('grove.io/v1alpha1', 'PodClique', clique)], { 'grove.io/podgang': gang });
+    expect(of('leader', 'a-0')).toEqual(of('worker', 'a-0'));
+    expect(of('leader', 'a-0').domainName).not.toBe(of('leader', 'a-1').domainName);
+  });
+
+  test('on request each Job of a JobSet is a gang, which outlasts a restart', () => {
+    const of = (index, uid) =>
+      gangFor(
+        [job(`tune-a-${index}`, uid), owner('jobset.x-k8s.io/v1alpha2', 'JobSet', 'tune')],
+        {
+          'jobset.sigs.k8s.io/jobset-name': 'tune',
+          'jobset.sigs.k8s.io/replicatedjob-name': 'a',
+          'jobset.sigs.k8s.io/job-index': index,
+        },
+        { annotations: { 'compute-domains/gang-per': 'job' } },
+      ).domainName;
+    expect(of('0', 'first')).toBe(of('0', 'second'));
+    expect(of('0', 'first')).not.toBe(of('1', 'other'));
+  });
+
   test('an annotation joins the pods of different owners, and the domain then has no owner', () => {
     const named = { annotations: { 'compute-domains/gang': 'pair' } };
     expect(gangFor([job('a')], {}, named)).toEqual(gangFor([job('b')], {}, named));
@@ -98,9 +136,15 @@ describe('admission', () => {
   const claiming = (name: string) => container({ claims: [{ name }] });
 
   /** Each of the pod's own claims is named for its purpose. */
-  async function answer(spec: object, metadata = {}, gang = async () => ({ domainName: 'd', owner: undefined })) {
+  async function answer(
+    spec: object,
+    metadata = {},
+    gang = async () => ({ domainName: 'd', owner: undefined }),
+    settings = {},
+  ) {
     const object = { metadata: { labels: GROUP, ...metadata }, spec };
     const lookups = {
+      ...settings,
       gang,
       pass: async () => true,
       deviceClasses: async () => [{ name: 'b200', selectsGpus: true, extendedResourceName: 'example.com/b200' }],
@@ -176,6 +220,87 @@ describe('admission', () => {
     expect((await answer({ containers: [], affinity: value }, { annotations, labels })).patch).toHaveLength(1);
   });
 
+  const REQUIRED = { 'compute-domains/same-rack': 'required' };
+  const GATE = { name: 'compute-domains/rack' };
+  const placing = (spec: object, metadata: object) => answer(spec, metadata, undefined, { rackPlacement: true });
+
+  test.each([{}, { schedulerName: 'kai-scheduler' }, { schedulerName: 'volcano' }, { nodeName: 'a' }])(
+    'by default, a pod with %j gets the affinity, and no gate or warning',
+    async (spec) => {
+      const annotations = { 'compute-domains/same-rack': 'preferred' };
+      const { patch, warnings } = await answer({ containers: [], ...spec }, { annotations });
+      expect(patch.slice(2).map(({ path }: { path: string }) => path)).toEqual(['/spec/affinity']);
+      expect(patch[2].value.podAffinity.preferredDuringSchedulingIgnoredDuringExecution).toMatchObject([
+        { weight: 100, podAffinityTerm: { topologyKey: 'nvidia.com/gpu.clique' } },
+      ]);
+      expect(warnings).toBeUndefined();
+    },
+  );
+
+  test.each([
+    [{ schedulingGates: [{ name: 'kueue.x-k8s.io/topology' }] }, {}],
+    [{}, { 'kueue.x-k8s.io/podset-required-topology': 'rack' }],
+    [{}, { 'alpha.jobset.sigs.k8s.io/exclusive-topology': 'rack' }],
+    [{}, { 'leaderworkerset.sigs.k8s.io/exclusive-topology': 'rack' }],
+  ])(
+    'by default, a pod with %j and %j gets no affinity, and loses the one from an earlier call',
+    async (spec, more) => {
+      const annotations = { ...REQUIRED, ...more };
+      const { patch, warnings } = await answer({ containers: [], ...spec }, { annotations });
+      expect(patch.slice(1)).toEqual([LABELLING]);
+      expect(warnings).toEqual([expect.stringContaining('same-rack has no effect')]);
+
+      const affinity = (await answer({ containers: [] }, { annotations: REQUIRED })).patch[2].value;
+      const again = await answer({ containers: [], affinity, ...spec }, { annotations, ...labelled('d') });
+      expect(again.patch[1].path).toBe('/spec/affinity');
+      expect(Object.values(again.patch[1].value.podAffinity).flat()).toEqual([]);
+    },
+  );
+
+  test('by default, segment is refused and size is warned of, both with the name of the chart value', async () => {
+    const namesValue = expect.stringContaining('automaticDomains.rackPlacement');
+    const having = (key: string) => answer({ containers: [] }, { annotations: { [`compute-domains/${key}`]: '2' } });
+    expect(await having('segment')).toMatchObject({ allowed: false, status: { code: 400, message: namesValue } });
+    expect(await having('size')).toMatchObject({ allowed: true, warnings: [namesValue] });
+  });
+
+  test.each([false, true])('with rackPlacement %s, healthy nodes are preferred too', async (rackPlacement) => {
+    const settings = { rackPlacement, prefersHealthy: true };
+    const { patch } = await answer({ containers: [] }, { annotations: REQUIRED }, undefined, settings);
+    const { value } = patch.findLast(({ path }: { path: string }) => path === '/spec/affinity');
+    expect(Object.keys(value).sort()).toEqual(rackPlacement ? ['nodeAffinity'] : ['nodeAffinity', 'podAffinity']);
+    expect(JSON.stringify(patch).includes(JSON.stringify(GATE))).toBe(rackPlacement);
+  });
+
+  test.each([REQUIRED, { 'compute-domains/segment': '2' }])(
+    'with rackPlacement, %j adds one gate, and no affinity',
+    async (annotations) => {
+      const patchFor = async (schedulingGates) =>
+        (await placing({ containers: [], schedulingGates }, { annotations })).patch.slice(1);
+      expect(await patchFor([])).toEqual([LABELLING, { op: 'add', path: '/spec/schedulingGates', value: [GATE] }]);
+      expect(await patchFor([{ name: 'x' }])).toEqual([
+        LABELLING,
+        { op: 'add', path: '/spec/schedulingGates/-', value: GATE },
+      ]);
+      expect(await patchFor([GATE])).toEqual([LABELLING]);
+    },
+  );
+
+  test.each([
+    [{}, { 'kueue.x-k8s.io/podset-required-topology': 'rack' }, "Kueue's topology-aware scheduling places"],
+    [{ schedulingGates: [GATE, { name: 'kueue.x-k8s.io/topology' }] }, {}, "Kueue's topology-aware scheduling places"],
+    [{}, { 'alpha.jobset.sigs.k8s.io/exclusive-topology': 'rack' }, "JobSet's exclusive placement places"],
+    [{}, { 'leaderworkerset.sigs.k8s.io/exclusive-topology': 'rack' }, "LeaderWorkerSet's exclusive placement places"],
+    [{ schedulerName: 'kai-scheduler' }, {}, 'the KAI scheduler places'],
+    [{ schedulerName: 'volcano' }, {}, 'Volcano places'],
+    [{ nodeName: 'a' }, {}, 'the pod names its node'],
+  ])('with rackPlacement, %j and %j the pod gets its domain, and loses our gate', async (spec, more, cause) => {
+    const annotations = { ...REQUIRED, ...more };
+    const { patch, warnings } = await placing({ containers: [], schedulingGates: [GATE], ...spec }, { annotations });
+    expect(patch.slice(1)).toEqual([LABELLING, { op: 'remove', path: '/spec/schedulingGates/0' }]);
+    expect(warnings).toEqual([expect.stringContaining(`compute-domains/same-rack has no effect: ${cause}`)]);
+  });
+
   test('a pod that claims a channel is left alone, with a warning', async () => {
     expect(await answer({ resourceClaims: [{ name: 'channel' }], containers: [GPU] })).toEqual({
       uid: 'u',
@@ -189,6 +314,9 @@ describe('admission', () => {
     [{ labels: { 'compute-domains/group': 'My_Group' } }, 'label compute-domains/group: "My_Group"'],
     [{ annotations: { 'compute-domains/gang': 'a\nb' } }, 'annotation compute-domains/gang: "a\\nb"'],
     [{ annotations: { 'compute-domains/same-rack': 'true' } }, 'same-rack: "true" is not one of preferred, required'],
+    [{ annotations: { 'compute-domains/segment': '0' } }, 'segment: "0" is not a whole number'],
+    [{ annotations: { 'compute-domains/size': '1e9' } }, 'size: "1e9" is not a whole number'],
+    [{ annotations: { 'compute-domains/gang-per': 'pod' } }, 'gang-per: "pod" is not job'],
   ])('%j is refused by name', async (metadata, message) => {
     const status = { code: 400, reason: 'BadValue', message: expect.stringContaining(message) };
     expect(await answer({ containers: [GPU] }, metadata)).toEqual({ uid: 'u', allowed: false, status });

@@ -17,6 +17,14 @@ export const AUTOMATIC_FLAGS = {
     default: '1m',
     parse: positiveDuration,
   },
+  rackPlacement: {
+    name: 'rack-placement',
+    description:
+      'With --automatic-domains, choose a rack for each whole gang that asks for one, behind a scheduling gate. When false, same-rack is a pod affinity, and pods that are still gated go on without a rack.',
+    default: 'false',
+    kind: 'switch',
+    parse: parseBoolean,
+  },
   webhookEndpoint: {
     name: 'webhook-endpoint',
     description:

@@ -6,11 +6,12 @@ import {
   extendedRequestsOf,
   isGpuResource,
 } from '@compute-domains/api/gpus';
-import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_GATE, RACK_LABEL } from '@compute-domains/api/names';
+import { asksForRack, otherPlacerOf, topologyPlacerOf } from '@compute-domains/api/rack-choice';
 import { type PatchOperation, pointer } from '@compute-domains/kube/client/write';
 import * as v from 'valibot';
 import { preferHealthy } from '../health/preference.ts';
-import { podClaimsSchema, podMetaSchema, type SameRack, sameRackOf } from './labelled-pod.ts';
+import { gatesSchema, podClaimsSchema, podMetaSchema, type SameRack, sameRackOf } from './labelled-pod.ts';
 import type { ClaimPurpose } from './lookups.ts';
 
 const quantities = v.optional(v.record(v.string(), v.unknown()), {});
@@ -42,6 +43,9 @@ export const admittedPodSchema = v.object({
     affinity: v.optional(
       v.looseObject({ podAffinity: v.optional(v.looseObject({ [REQUIRED]: termsSchema, [PREFERRED]: termsSchema })) }),
     ),
+    nodeName: v.optional(v.string()),
+    schedulerName: v.optional(v.string(), ''),
+    schedulingGates: gatesSchema,
   }),
 });
 export type AdmittedPod = v.InferOutput<typeof admittedPodSchema>;
@@ -51,25 +55,35 @@ export function hasUnknownResources({ spec }: AdmittedPod): boolean {
   return Object.keys(extendedRequestsOf(spec)).some((name) => !isGpuResource(name));
 }
 
+export interface MutationSettings {
+  readonly prefersHealthy?: boolean;
+  /** The controller chooses racks, so a pod that asks for one gets a scheduling gate in place of a pod affinity. */
+  readonly rackPlacement?: boolean;
+}
+
 /** `purposes` is by the name that a claim has within the pod. */
 export function planMutation(
   pod: AdmittedPod,
   domainName: string,
   purposes: ReadonlyMap<string, ClaimPurpose>,
   classes: readonly DeviceClass[],
-  prefersHealthy = false,
+  { prefersHealthy = false, rackPlacement = false }: MutationSettings = {},
 ): PatchOperation[] {
   const affinity = prefersHealthy ? preferHealthy(pod.spec.affinity) : undefined;
   if (affinity) {
-    const rest = planMutation({ ...pod, spec: { ...pod.spec, affinity } }, domainName, purposes, classes);
+    const rest = planMutation({ ...pod, spec: { ...pod.spec, affinity } }, domainName, purposes, classes, {
+      rackPlacement,
+    });
     return [{ op: 'add', path: pointer('spec', 'affinity'), value: affinity }, ...rest];
   }
-  const sameRack = sameRackOf(pod.metadata);
+  const getsRack = asksForRack(pod.metadata.annotations) && !whyNotPlaced(pod, rackPlacement);
+  const sameRack = rackPlacement ? undefined : sameRackOf(pod.metadata);
   return [
     ...claimForPod(pod, domainName),
     ...claimForContainers(pod, purposes, classes),
     ...domainLabel(pod, domainName),
-    ...(sameRack ? rackAffinity(pod, domainName, sameRack) : []),
+    ...(sameRack ? rackAffinity(pod, domainName, getsRack ? sameRack : undefined) : []),
+    ...rackGate(pod, getsRack && rackPlacement),
   ];
 }
 
@@ -112,21 +126,44 @@ function domainLabel({ metadata }: AdmittedPod, domainName: string): PatchOperat
   return [{ op: 'add', path: pointer('metadata', 'labels', AUTOMATIC_LABEL), value: domainName }];
 }
 
+/** Why a pod that asks for a rack gets neither the affinity nor the gate, if it does not. */
+export function whyNotPlaced({ metadata, spec }: AdmittedPod, rackPlacement: boolean): string | undefined {
+  const gates = spec.schedulingGates.map(({ name }) => name);
+  const pod = { annotations: metadata.annotations, gates, schedulerName: spec.schedulerName };
+  const placer = rackPlacement ? otherPlacerOf(pod) : topologyPlacerOf(pod);
+  if (placer) return `${placer} places this pod`;
+  return rackPlacement && spec.nodeName ? 'the pod names its node' : undefined;
+}
+
 const ownTermSchema = v.object({
   labelSelector: v.object({ matchLabels: v.object({ [AUTOMATIC_LABEL]: v.string() }) }),
 });
 const isOwnTerm = (term: unknown): boolean =>
   v.is(ownTermSchema, term) || v.is(v.object({ podAffinityTerm: ownTermSchema }), term);
 
-function rackAffinity({ metadata, spec }: AdmittedPod, domainName: string, sameRack: SameRack): PatchOperation[] {
+/** Without `sameRack` it takes our term back, as when a webhook that runs after ours has handed the pod to Kueue. */
+function rackAffinity(
+  { metadata, spec }: AdmittedPod,
+  domainName: string,
+  sameRack: SameRack | undefined,
+): PatchOperation[] {
   const podAffinity = spec.affinity?.podAffinity;
   const field = sameRack === 'required' ? REQUIRED : PREFERRED;
-  if (metadata.labels[AUTOMATIC_LABEL] === domainName && podAffinity?.[field].some(isOwnTerm)) return [];
+  const hasOwnIn = (name: typeof field): boolean => podAffinity?.[name].some(isOwnTerm) ?? false;
+  if (!sameRack && !hasOwnIn(REQUIRED) && !hasOwnIn(PREFERRED)) return [];
+  if (sameRack && metadata.labels[AUTOMATIC_LABEL] === domainName && hasOwnIn(field)) return [];
   const othersIn = (name: typeof field): unknown[] => podAffinity?.[name].filter((each) => !isOwnTerm(each)) ?? [];
   const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: { [AUTOMATIC_LABEL]: domainName } } };
   const terms = { ...podAffinity, [REQUIRED]: othersIn(REQUIRED), [PREFERRED]: othersIn(PREFERRED) };
-  terms[field].push(sameRack === 'required' ? term : { weight: 100, podAffinityTerm: term });
+  if (sameRack) terms[field].push(sameRack === 'required' ? term : { weight: 100, podAffinityTerm: term });
   return [{ op: 'add', path: pointer('spec', 'affinity'), value: { ...spec.affinity, podAffinity: terms } }];
+}
+
+/** A webhook that runs after ours may hand the pod to another placer. We are then called again, and take our gate back. */
+function rackGate({ spec: { schedulingGates } }: AdmittedPod, isGated: boolean): PatchOperation[] {
+  const index = schedulingGates.findIndex(({ name }) => name === RACK_GATE);
+  if (isGated) return index < 0 ? [append(['spec', 'schedulingGates'], schedulingGates, { name: RACK_GATE })] : [];
+  return index < 0 ? [] : [{ op: 'remove', path: pointer('spec', 'schedulingGates', index) }];
 }
 
 /** The API server leaves an empty list out, and JSON Patch cannot append to a list that is absent. */
