@@ -21,6 +21,7 @@ export async function startLocalCluster(settings: Readonly<Record<string, string
   const env = {
     LEADER_ELECTION_ENABLED: 'true',
     HEALTH_CHECK_INTERVAL: '5s',
+    JOB_RECORDS: 'true',
     ...PLACEMENT_ENV,
     ...settings,
     ...webhook.addReplica(),

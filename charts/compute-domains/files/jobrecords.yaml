@@ -122,7 +122,7 @@ spec:
                       type:
                         {
                           type: string,
-                          description: "IMEXRestarted, NodeLost, LinkLost, DomainDeleted, NodeRecovered or LinksRestored.",
+                          description: "IMEXRestarted, NodeLost, NodeUnhealthy, LinkLost, DomainDeleted, NodeRecovered or LinksRestored.",
                         }
                       node: { type: string, description: The node at fault. }
                       pod: { type: string, description: The job's pod on that node. }

@@ -18,7 +18,7 @@ export const RECORD_ENDED_ANNOTATION = `${PREFIX}/ended`;
 /** The longest that each list of a record gets. The CRD has the same numbers. */
 export const RECORD_LIMITS = { nodes: 72, racks: 32, pods: 18, waits: 8, timeline: 32, gaps: 8 } as const;
 
-export const FAULT_TYPES = ['IMEXRestarted', 'NodeLost', 'LinkLost', 'DomainDeleted'] as const;
+export const FAULT_TYPES = ['IMEXRestarted', 'NodeLost', 'NodeUnhealthy', 'LinkLost', 'DomainDeleted'] as const;
 export type TimelineType = (typeof FAULT_TYPES)[number] | 'NodeRecovered' | 'LinksRestored';
 
 /** Why a fault could have passed unseen, each as the end of a sentence. */

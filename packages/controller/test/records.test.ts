@@ -236,6 +236,16 @@ describe('faults', () => {
     ['a silent node', { pods: { 2: { ready: false } } }, 'NodeLost', 'node-2'],
     ['a deleted Node', { pods: { 2: null }, unlabelled: [2] }, 'NodeLost', 'node-2'],
     [
+      'a GPU that is lost under a Ready IMEX',
+      {
+        pods: {
+          1: { health: { cliqueID: CLIQUE_ID, fabric: { status: 'False', reason: 'GPULost', message: 'lost' } } },
+        },
+      },
+      'NodeUnhealthy',
+      'node-1',
+    ],
+    [
       'an unprotected deletion',
       { domain: domain({ ...DELETED, annotations: { 'compute-domains/protect': 'false' } }) },
       'DomainDeleted',

@@ -48,11 +48,12 @@ describe('a job', () => {
 
   test('is listed Ready on a node only once the hint holds its daemon there, and stays so if the hint is lost', () => {
     const leader = new Leader();
+    leader.pass({});
     const statuses = [[], [hinted(0)], [hinted(0, true)], []].map((hintedNodes) => {
       leader.pass({ ...running(0), hintedNodes });
-      return leader.status.nodes[0].status;
+      return leader.status.nodes[0]?.status;
     });
-    expect(statuses).toEqual(['NotReady', 'NotReady', 'Ready', 'Ready']);
+    expect(statuses).toEqual([undefined, undefined, 'Ready', 'Ready']);
     expect(leader.warnings).toEqual([]);
   });
 

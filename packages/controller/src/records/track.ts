@@ -41,6 +41,7 @@ export class Track {
   /** The nodes that are blamed for broken links just now. */
   #unlinked = new Set<string>();
   #isDeleted = false;
+  readonly #unhealthy = new Set<string | undefined>();
   /** What the job has waited for since the last pass. */
   #waiting: (Omit<Wait, 'seconds'> & { readonly since: number }) | undefined;
   /** Set for a job that an earlier leader has recorded. */
@@ -71,6 +72,7 @@ export class Track {
     const entries = [
       ...this.#restarts(fabric, now, isTaken),
       ...this.#deletion(fabric, now),
+      ...this.#hardwareFaults(nodes, now),
       ...(fabric.isDeleted ? [] : [...this.#losses(nodes, now), ...this.#links(nodes, fabric, now)]),
     ];
     const areLinksUnknown = nodes.some(({ peerProblem }) => peerProblem?.reason === 'PeerLinksUnknown');
@@ -117,6 +119,7 @@ export class Track {
     const lost = this.#job.timeline.slice(restoredAt + 1).filter(({ type }) => type === 'LinkLost');
     this.#unlinked = new Set(lost.flatMap(({ node }) => node ?? []));
     this.#isDeleted = this.#job.timeline.some(({ type }) => type === 'DomainDeleted');
+    for (const { type, node } of this.#job.timeline) if (type === 'NodeUnhealthy') this.#unhealthy.add(node);
   }
 
   /** Returns whether a node has come. */
@@ -208,6 +211,16 @@ export class Track {
     if (!isDeleted || !isInUse || this.#isDeleted) return [];
     this.#isDeleted = true;
     return [this.#entry('DomainDeleted', now, undefined, 'the domain was deleted while pods used it')];
+  }
+
+  /** IMEX can be Ready on a node whose GPUs are not, so what nvidia-smi says counts by itself, once for each node. */
+  #hardwareFaults(nodes: readonly FabricNode[], now: number): TimelineEntry[] {
+    return nodes.flatMap(({ name, pod }) => {
+      const reading = pod?.health?.fabric;
+      if (reading?.status !== 'False' || this.#unhealthy.has(name)) return [];
+      this.#unhealthy.add(name);
+      return this.#entry('NodeUnhealthy', now, name, `${reading.reason}: ${reading.message}`);
+    });
   }
 
   #losses(nodes: readonly FabricNode[], now: number): TimelineEntry[] {

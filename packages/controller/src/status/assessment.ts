@@ -147,9 +147,7 @@ function withHintedGrants(
   const listed = new Set(status?.nodes?.flatMap((row) => (row.status === 'Ready' ? row.name : [])));
   const problem = { reason: 'DaemonPodStarting', message: 'the controller has yet to give the node its hint' } as const;
   return roster.map((node) =>
-    lacksHint(node) && !listed.has(node.name)
-      ? { ...node, problem, row: node.row && { ...node.row, status: 'NotReady' } }
-      : node,
+    lacksHint(node) && !listed.has(node.name) ? { ...node, problem, row: undefined } : node,
   );
 }
 

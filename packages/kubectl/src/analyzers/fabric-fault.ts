@@ -9,6 +9,7 @@ const WORDS: Readonly<Record<string, string>> = {
   IMEXRestarted: 'IMEX restarted',
   NodeLost: 'the node was lost',
   LinkLost: 'a link was lost',
+  NodeUnhealthy: "the node's GPUs had a fault",
   DomainDeleted: 'IMEX was told to stop',
 };
 

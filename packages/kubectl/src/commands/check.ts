@@ -46,6 +46,9 @@ export const checkCommand: Command<{ readonly rack: string; readonly timeout?: n
     if (idle.length === 0) {
       throw new UsageError(`rack ${rack.id} has no idle node; busy: ${firstFew(rack.nodes.map(({ name }) => name))}`);
     }
+    const named = rack.nodes.find(({ name }) => name === asked);
+    const whyNot = named && whyBusy(named);
+    if (whyNot) throw new UsageError(`cannot test ${asked}: ${whyNot}. To test the rest of its rack, name ${rack.id}`);
     // The name is chosen here, so that the domain can be found again if the reply to its creation is lost.
     const ref = { resource: DOMAINS, namespace, name: `rack-check-${randomBytes(4).toString('hex')}` };
     const display = new ProgressDisplay(streams.stderr, styleFor(streams.stderr, process.env, false), clock);
