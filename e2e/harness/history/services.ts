@@ -31,6 +31,27 @@ export function needsOf({
   };
 }
 
+interface Turn {
+  readonly at: number;
+  readonly domainUID: string | null;
+}
+
+/** A job that returns just after its daemon's last look gets a new service of the same domain, and the pod's label never changes. */
+function returnsOf(
+  { node, imexRuns }: Omit<DaemonRecord, 'domainUID'>,
+  turns: readonly Turn[],
+  needs: (key: string) => Span[],
+): Turn[] {
+  return imexRuns.flatMap(({ startedAt }, position) => {
+    const sigtermAt = imexRuns[position - 1]?.sigtermAt;
+    const turn = turns.findLast(({ at }) => at <= startedAt + TICK_MS);
+    if (sigtermAt === undefined || !turn?.domainUID || turn.at > sigtermAt) return [];
+    const lastLook = sigtermAt - LAST_LOOK_MS;
+    const wasNeeded = needs(`${node} ${turn.domainUID}`).some(({ from, to }) => from < lastLook && to > lastLook);
+    return wasNeeded ? [] : { at: startedAt, domainUID: turn.domainUID };
+  });
+}
+
 /**
  * A daemon labels its pod before it starts IMEX, and changes the label only after IMEX has ended. So its requests split its
  * run exactly, where a watch would be late.
@@ -40,13 +61,15 @@ export function servicesOf(
   requests: readonly SeenRequest[],
   needs: (key: string) => Span[],
 ): DaemonRecord[] {
-  const turns: { at: number; domainUID: string | null }[] = [];
+  const turns: Turn[] = [];
   for (const { at, podPatch } of requests) {
     const body: unknown = podPatch && at > run.startedAt && at < (run.endedAt ?? Infinity) && JSON.parse(podPatch);
     if (!v.is(labelPatchSchema, body)) continue;
     const domainUID = body.metadata.labels[DOMAIN_LABEL];
     if (domainUID !== turns.at(-1)?.domainUID) turns.push({ at, domainUID });
   }
+  turns.push(...returnsOf(run, turns, needs));
+  turns.sort((a, b) => a.at - b.at);
   return turns.flatMap(({ at, domainUID }, position) => {
     if (domainUID === null) return [];
     const next = turns[position + 1]?.at;

@@ -12,11 +12,14 @@ export function pluginFolder(clusterFolder: string, node: string, domainUID: str
   return path.join(clusterFolder, node, 'lib', path.relative('/var/lib', PLUGIN_FOLDER), 'domains', domainUID);
 }
 
-/** How often IMEX has started on a node: in its resident daemon's pod, or under the own DaemonSet of the given domain. */
+/**
+ * How often IMEX has started on a node: in its resident daemon's pod, or under the own DaemonSet of the given domain. A self-test,
+ * whose node list has one slot, does not count.
+ */
 export function countImexStarts(clusterFolder: string, node: string, domainUID?: string): number {
   const folder = domainUID ? pluginFolder(clusterFolder, node, domainUID) : path.join(clusterFolder, node, WORK_VOLUME);
   return globSync(path.join(folder, JOURNAL)).flatMap(
-    (file) => readFileSync(file, 'utf8').match(/"event":"start"/g) ?? [],
+    (file) => readFileSync(file, 'utf8').match(/"event":"start"(?!,"slots":1})/g) ?? [],
   ).length;
 }
 
