@@ -23,11 +23,12 @@ export function plot(results: Results): string {
     ([name, colour], position) =>
       `<rect x="${20 + position * 80}" y="14" width="12" height="12" fill="${colour}"/><text x="${37 + position * 80}" y="25">${name}</text>`,
   );
-  const panels = PANELS.map(({ title, pattern }, position) => {
+  const measured = PANELS.filter(({ pattern }) => Object.keys(results).some((measure) => pattern.test(measure)));
+  const panels = measured.map(({ title, pattern }, position) => {
     const origin = `${20 + (position % 2) * PANEL_WIDTH} ${TOP + Math.floor(position / 2) * PANEL_HEIGHT}`;
     return `<g transform="translate(${origin})"><text y="16" font-weight="bold">${title}</text>\n${panel(results, pattern)}</g>`;
   });
-  const size = `width="${2 * PANEL_WIDTH + 20}" height="${Math.ceil(PANELS.length / 2) * PANEL_HEIGHT + TOP}"`;
+  const size = `width="${2 * PANEL_WIDTH + 20}" height="${Math.ceil(measured.length / 2) * PANEL_HEIGHT + TOP}"`;
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" ${size} font-family="sans-serif" font-size="13" fill="#222">`,
     '<title>Benchmark results: medians and ranges; shorter is better</title>',

@@ -112,6 +112,9 @@ scenario("GKE with a quota of 2N+1: a full rack fits beside NVIDIA's plugin, thr
   await rollOut(world, '2');
   const old = await startController(world);
   await world.untilIdle(nodes);
+  expect(await inDriver(world, ['get', 'events', '-o', 'jsonpath={..message}'])).not.toContain('exceeded quota');
+
+  // A quota goes on counting a deleted pod for a moment, so its successor may be refused once. Kubernetes then tries again.
   const outdated = nodes.map(({ pod }) => pod.done);
   await old.stop();
   await rollOut(world, '3');
@@ -123,7 +126,6 @@ scenario("GKE with a quota of 2N+1: a full rack fits beside NVIDIA's plugin, thr
   for (const selector of ['app=plugin', DOMAIN_LABEL, RESIDENT_LABEL]) {
     expect((await nodesOf(world, selector)).sort(), selector).toEqual(nodes.map(({ name }) => name));
   }
-  expect(await inDriver(world, ['get', 'events', '-o', 'jsonpath={..message}'])).not.toContain('exceeded quota');
 });
 
 scenario(
