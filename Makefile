@@ -47,7 +47,7 @@ test-unit: deps ## Unit tests, property tests and the simulation
 test-e2e: build ## Every end-to-end scenario; ARGS="imex" picks files
 	vitest run --project e2e --project heavy $(ARGS)
 
-test-heavy: build ## The scenarios that make test leaves out: the npm package, a short soak and a huge domain
+test-heavy: build ## The scenarios that make test leaves out: the npm package, a short soak, a huge domain and a warm rack
 	vitest run --project heavy $(ARGS)
 
 test-nodes: ## Install the chart on three real kubelets (root)
