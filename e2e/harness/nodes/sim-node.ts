@@ -5,6 +5,7 @@ import { FaultLog } from '../history/fault-log.ts';
 import type { Link } from '../network/link.ts';
 import { type Command, signalQuietly } from '../processes/child.ts';
 import { sinceBoot } from '../processes/proc.ts';
+import { slotAddresses } from './hosts-file.ts';
 import { type ImexFaults, type ImexRun, JOURNAL, readImexRuns, writeImexFaults } from './imex-journal.ts';
 import { IMEX_CONFIG_TEMPLATE } from './imex-template.ts';
 import { type NodeSurroundings, SimPlugin } from './sim-plugin.ts';
@@ -122,8 +123,6 @@ export class SimNode {
 
   /** The address of each slot in the hosts file. */
   hosts(): string[] {
-    return [...readFileSync(this.hostsFile, 'utf8').matchAll(/^(\S+)\s+compute-domain-daemon-\S*?(\d{4})$/gm)].reduce<
-      string[]
-    >((addresses, [, address, index]) => Object.assign(addresses, { [Number(index)]: address }), []);
+    return slotAddresses(readFileSync(this.hostsFile, 'utf8'));
   }
 }
