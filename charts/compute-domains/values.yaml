@@ -43,8 +43,8 @@ health:
 # Gives a domain to every job whose pods have the label compute-domains/group.
 automaticDomains:
   enabled: true
-  # Read the limits in docs/workloads.md before you turn this on.
-  rackPlacement: false
+  # Chooses a rack for each whole job that has compute-domains/same-rack or compute-domains/segment.
+  rackPlacement: true
   port: 9443
   certManager:
     enabled: false

@@ -9,7 +9,7 @@ import { fixedSize } from '@compute-domains/controller/placement/size';
 import { nodeManifest } from '../harness/nodes/node-manifest.ts';
 import { sinceBoot } from '../harness/processes/proc.ts';
 import { rackTemplate, submitJob } from '../harness/racks.ts';
-import { PLACEMENT_ENV, PLACEMENT_VALUES, WebhookService } from '../harness/webhook-service.ts';
+import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import { World } from '../harness/world.ts';
 import { startContender } from './contender.ts';
 import type { Suite } from './suite.ts';
@@ -29,15 +29,15 @@ function choiceMs(nodeCount: number): number {
   const pods = Array.from({ length: RACK_SIZE }, (_, rank) => {
     return { metadata: identity(`pod-${rank}`), need, state: 'gated' as const, rack: undefined, rank };
   });
-  const wish = { isRequired: true, segment: undefined, size: fixedSize(RACK_SIZE), formerRacks: {} };
+  const wish = { isRequired: true, sendsScouts: true, segment: undefined, size: fixedSize(RACK_SIZE), formerRacks: {} };
   const gang = { key: 'job', domainUID: 'job', pods, priority: 0, createdAt: '', ...wish };
 
   const startedAt = performance.now();
   const rooms = nodes.map((node) => nodeRoom({ node, devices: undefined, held: [], requestedGpus: 0 }));
-  const fleet = new Fleet(rooms.map((room) => ({ room, requested: {}, leftBy: undefined })));
+  const fleet = new Fleet(rooms.map((room) => ({ room, requested: {}, pods: [], leftBy: undefined })));
   const [decision] = planPlacement(fleet, [gang], []);
   const ms = performance.now() - startedAt;
-  if (decision?.releases.length !== RACK_SIZE) throw new Error('the job was not placed');
+  if (!decision?.releases.length) throw new Error('the job was not placed');
   return ms;
 }
 
@@ -57,10 +57,10 @@ async function secondsToStart(world: World, name: string, template: ReturnType<t
 export function placement(nodeCount: number): Suite {
   return {
     compares: false,
-    start: (name) => startContender(name, { controllerManager: true, chartValues: PLACEMENT_VALUES }),
+    start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
     async run({ ours, inTurn }): Promise<void> {
       const [world, service] = [await World.create(ours.plane, 'journal'), await WebhookService.start(ours.plane)];
-      await world.startController({ env: { ...service.addReplica(), ...PLACEMENT_ENV } });
+      await world.startController({ env: service.addReplica() });
       await Promise.all([service.untilServing(), world.untilIdle(await world.addNodes(JOB_SIZE))]);
       await secondsToStart(world, 'warm-up', rackTemplate({}));
       await inTurn(async (_, run) => {

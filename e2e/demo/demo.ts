@@ -97,7 +97,7 @@ await world.deleteDomains();
 await kubectl('get computedomains,resourceclaimtemplates,pods');
 await kubectl(`get daemonsets,computedomaincliques -n ${DRIVER_NAMESPACE}`);
 
-say('This cluster has automaticDomains.rackPlacement on. Two Jobs of 6 pods come together, and each gets a rack');
+say('Two Jobs of 6 pods come together, and each gets a rack');
 const podsOf = (name: string, count: number): Workload =>
   world.adoptWorkload({ labelSelector: `job-name=${name}`, count });
 await Promise.all(['red', 'blue'].map((name) => submitJob(world, name, 6)));

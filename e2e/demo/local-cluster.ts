@@ -1,7 +1,7 @@
 import { startCluster } from '../harness/control-plane/cluster.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
 import { exitOnSignals } from '../harness/processes/child.ts';
-import { PLACEMENT_ENV, PLACEMENT_VALUES, WebhookService } from '../harness/webhook-service.ts';
+import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import { World } from '../harness/world.ts';
 
 const RACKS = 2;
@@ -13,16 +13,15 @@ export interface LocalCluster {
   readonly racks: readonly (readonly SimNode[])[];
 }
 
-/** A control plane, the built controller with automatic domains and the choice of racks on, and simulated nodes with idle daemons. All of it ends with this process. */
+/** A control plane, the built controller with automatic domains on, and simulated nodes with idle daemons. All of it ends with this process. */
 export async function startLocalCluster(settings: Readonly<Record<string, string>> = {}): Promise<LocalCluster> {
   exitOnSignals();
-  const world = await World.create(await startCluster({ chartValues: PLACEMENT_VALUES }));
+  const world = await World.create(await startCluster({ chartValues: AUTOMATIC_VALUES }));
   const webhook = await WebhookService.start(world.plane);
   const env = {
     LEADER_ELECTION_ENABLED: 'true',
     HEALTH_CHECK_INTERVAL: '5s',
     JOB_RECORDS: 'true',
-    ...PLACEMENT_ENV,
     ...settings,
     ...webhook.addReplica(),
   };

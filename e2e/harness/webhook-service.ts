@@ -12,9 +12,6 @@ const NAME = 'compute-domains-webhook';
 const PORT = 9443;
 
 export const AUTOMATIC_VALUES = { automaticDomains: { enabled: true } };
-/** The choice of racks takes both: the chart's rights, and the controller's flag. */
-export const PLACEMENT_VALUES = { automaticDomains: { enabled: true, rackPlacement: true } };
-export const PLACEMENT_ENV = { RACK_PLACEMENT: 'true' };
 export const WEBHOOK_SECRET = { resource: SECRETS, namespace: DRIVER_NAMESPACE, name: NAME };
 export const WEBHOOK_CONFIGURATION = { resource: WEBHOOK_CONFIGURATIONS, name: NAME };
 

@@ -37,7 +37,7 @@ scenario(
     const workload = world.adoptWorkload({ labelSelector: 'job-name=train', count: 2, owner: job });
     await workload.untilRunning();
     expect(new Set(workload.nodes.map(({ cliqueID }) => cliqueID)).size).toBe(1);
-    expect(JSON.stringify(workload.pods[0]?.spec?.affinity)).toContain(RACK_LABEL);
+    for (const { spec } of workload.pods) expect(JSON.stringify(spec)).toContain(RACK_LABEL);
     const [domain, ...others] = await domains(world);
     expect(others).toEqual([]);
     expect(domain?.metadata).toMatchObject({

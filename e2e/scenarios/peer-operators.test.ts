@@ -11,7 +11,7 @@ import { hasOperator, startOperator } from '../harness/peer/operators.ts';
 import { addBareRacks, forceOut, podsOf, racksOf } from '../harness/racks.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
-import { PLACEMENT_ENV, PLACEMENT_VALUES } from '../harness/webhook-service.ts';
+import { AUTOMATIC_VALUES } from '../harness/webhook-service.ts';
 
 const LABELLED = 'compute-domains/group=nvlink';
 const example = (name) => load(readFileSync(path.join(ROOT, 'docs/examples/operators', name), 'utf8'));
@@ -23,7 +23,7 @@ const setStatus = (world, { metadata: { namespace, name } }, status) =>
   world.api.merge({ resource: PODS, namespace, name, subresource: 'status' }, { status });
 
 async function start(world, operator, racks) {
-  await serve(world, PLACEMENT_ENV);
+  await serve(world);
   const child = await startOperator(world.plane, operator);
   onTestFailed(() => console.error(child.lines.slice(-20).join('\n')));
   onTestFinished(() => child.killNow());
@@ -60,7 +60,7 @@ async function racksByDomain(world) {
 }
 
 describe.skipIf(!hasOperator('jobset'))('with the JobSet controller from PEER_DIR', () => {
-  const scenario = useCluster({ chartValues: PLACEMENT_VALUES });
+  const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
 
   scenario('a JobSet gets one rack and restarts there, or gets one for each Job, or places itself', async (world) => {
     await start(world, 'jobset', { a: 4, b: 8, c: 13 });
@@ -96,7 +96,7 @@ describe.skipIf(!hasOperator('jobset'))('with the JobSet controller from PEER_DI
 });
 
 describe.skipIf(!hasOperator('lws'))('with the LeaderWorkerSet controller from PEER_DIR', () => {
-  const scenario = useCluster({ chartValues: PLACEMENT_VALUES });
+  const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
 
   scenario('each replica gets a rack, and keeps it through a rolling update', async (world) => {
     await start(world, 'lws', { a: 3, b: 5, c: 6, d: 7 });

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import path from 'node:path';
 import { RACK_GATE, RACK_LABEL } from '@compute-domains/api/names';
 import { EVENTS, NODES, PODS } from '@compute-domains/kube/client/resource';
-import { describe, expect } from 'vitest';
+import { expect } from 'vitest';
 import { JOBS, STATEFUL_SETS } from '../harness/control-plane/api.ts';
 import { CONTROLLER_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
 import { dryRun, serve } from '../harness/labelled-pods.ts';
@@ -11,16 +11,17 @@ import { ROOT } from '../harness/paths.ts';
 import { addBareRacks, forceOut, podsOf, racksOf, rackTemplate, submitJob } from '../harness/racks.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
-import { AUTOMATIC_VALUES, PLACEMENT_ENV, PLACEMENT_VALUES } from '../harness/webhook-service.ts';
+import { AUTOMATIC_VALUES } from '../harness/webhook-service.ts';
 import { plugin } from '../operator/plugin.ts';
 
-const scenario = useCluster({ chartValues: PLACEMENT_VALUES });
+const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
 const namespace = 'default';
 
-const messages = async (world, reason) =>
-  (await world.api.list({ resource: EVENTS, namespace, fieldSelector: `reason=${reason}` })).map(
-    ({ message }) => message,
-  );
+// Events outlast the scenario that caused them.
+const messages = async (world, reason, job) =>
+  (await world.api.list({ resource: EVENTS, namespace, fieldSelector: `reason=${reason}` }))
+    .filter(({ involvedObject }) => involvedObject.name.startsWith(`${job}-`))
+    .map(({ message }) => message);
 const createPod = (world, name, { metadata, spec }) =>
   world.api.create({ resource: PODS, namespace }, { metadata: { ...metadata, name }, spec });
 const plainPod = (labels, spec) => ({
@@ -44,7 +45,7 @@ async function deleteJob(world, name) {
 }
 
 scenario('two jobs get a rack each, and a third waits whole, is told why, and follows the first', async (world) => {
-  await serve(world, PLACEMENT_ENV);
+  await serve(world);
   await addBareRacks(world, { a: 4, b: 4 });
   await Promise.all(['one', 'two'].map((name) => submitJob(world, name, 3)));
   const [one, two] = [await racksOf(world, 'one', 3), await racksOf(world, 'two', 3)];
@@ -52,7 +53,7 @@ scenario('two jobs get a rack each, and a third waits whole, is told why, and fo
 
   await submitJob(world, 'three', 2);
   await expect
-    .poll(() => messages(world, 'WaitingForRack'))
+    .poll(() => messages(world, 'WaitingForRack', 'three'))
     .toEqual(['its gang waits: needs 2 nodes; rack a has 1 free']);
   await expect.poll(async () => (await podsOf(world, 'three')).length).toBe(2);
   for (const { spec } of await podsOf(world, 'three')) expect(spec.schedulingGates).toEqual([{ name: RACK_GATE }]);
@@ -65,7 +66,7 @@ scenario('two jobs get a rack each, and a third waits whole, is told why, and fo
 });
 
 scenario('a job takes the smallest rack that suits it, and returns there after a restart', async (world) => {
-  await serve(world, PLACEMENT_ENV);
+  await serve(world);
   await addBareRacks(world, { tiny: 1, busy: 2, cordoned: 2, used: 2, large: 3 });
   const withCpus = (nodeName, cpu) =>
     plainPod({}, { nodeName, containers: [{ name: 'a', image: 'a', resources: { requests: { cpu } } }] });
@@ -95,12 +96,66 @@ scenario('a job takes the smallest rack that suits it, and returns there after a
   expect(await racksOf(world, 'near', 2)).toEqual(['large', 'large']);
 });
 
+scenario('a job goes where its volume is, and a rack that the scheduler refuses is chosen again', async (world) => {
+  await serve(world);
+  await addBareRacks(world, { a: 2, b: 3, c: 4 });
+  const inRack = (rack) => ({
+    nodeSelectorTerms: [{ matchExpressions: [{ key: RACK_LABEL, operator: 'In', values: [rack] }] }],
+  });
+  const storage = { accessModes: ['ReadWriteMany'], storageClassName: '' };
+  const items = [
+    {
+      ...{ apiVersion: 'v1', kind: 'PersistentVolume', metadata: { name: 'data' } },
+      spec: {
+        ...storage,
+        capacity: { storage: '1Gi' },
+        local: { path: '/data' },
+        nodeAffinity: { required: inRack('c') },
+      },
+    },
+    {
+      ...{ apiVersion: 'v1', kind: 'PersistentVolumeClaim' },
+      metadata: { name: 'data', annotations: { 'pv.kubernetes.io/bind-completed': 'yes' } },
+      spec: { ...storage, volumeName: 'data', resources: { requests: { storage: '1Gi' } } },
+    },
+  ];
+  await world.plane.mustKubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+  const volumes = [{ name: 'data', persistentVolumeClaim: { claimName: 'data' } }];
+  await submitJob(world, 'stored', 2, rackTemplate(undefined, { volumes }));
+  expect(await racksOf(world, 'stored', 2)).toEqual(['c', 'c']);
+  await expect.poll(() => messages(world, 'RackChosen', 'stored')).toEqual(['its gang of 2 goes to rack c']);
+
+  // The controller does not read the anti-affinity of other pods. This one closes the racks that fit best.
+  const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: { shunned: 'yes' } } };
+  const shuns = { podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
+  await createPod(world, 'hermit', plainPod({}, { nodeSelector: { [RACK_LABEL]: 'a' }, affinity: shuns }));
+  await until(
+    'the hermit to be bound',
+    async () => (await world.api.get({ resource: PODS, namespace, name: 'hermit' })).spec.nodeName,
+  );
+  const shunned = (sameRack) => {
+    const notInC = {
+      nodeSelectorTerms: [{ matchExpressions: [{ key: RACK_LABEL, operator: 'NotIn', values: ['c'] }] }],
+    };
+    const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: notInC } };
+    const { metadata, spec } = rackTemplate({ 'compute-domains/same-rack': sameRack }, { affinity });
+    return { metadata: { ...metadata, labels: { ...metadata.labels, shunned: 'yes' } }, spec };
+  };
+  await submitJob(world, 'loose', 1, shunned('preferred'));
+  expect(await racksOf(world, 'loose', 1)).toEqual(['b']);
+  await submitJob(world, 'strict', 2, shunned('required'));
+  expect(await racksOf(world, 'strict', 2)).toEqual(['b', 'b']);
+  await expect.poll(() => messages(world, 'RackChosen', 'strict')).toContain('its gang of 2 goes to rack a');
+  expect(await podsOf(world, 'strict')).toHaveLength(2);
+  expect(world.errors()).toEqual([]);
+});
+
 scenario('segments and `preferred` span as few racks as they can', async (world) => {
-  await serve(world, PLACEMENT_ENV);
+  await serve(world);
   await addBareRacks(world, { a: 5, b: 3, c: 1, d: 1 });
   await submitJob(world, 'odd', 5, rackTemplate({ 'compute-domains/segment': '2' }));
   await expect
-    .poll(() => messages(world, 'CannotBePlaced'))
+    .poll(() => messages(world, 'CannotBePlaced', 'odd'))
     .toEqual([expect.stringContaining("does not divide the job's 5 pods")]);
   await submitJob(world, 'wide', 6, rackTemplate({ 'compute-domains/segment': '2' }));
   expect((await racksOf(world, 'wide', 6)).join('')).toBe('aaaabb');
@@ -112,7 +167,7 @@ scenario('segments and `preferred` span as few racks as they can', async (world)
 scenario(
   'a rack is kept for pods that come later, and a gang that is split over two domains is told',
   async (world) => {
-    await serve(world, PLACEMENT_ENV);
+    await serve(world);
     await addBareRacks(world, { a: 1, b: 3, c: 4 });
     // Its first pod never turns Ready here, so the others are never created.
     const { metadata, spec } = rackTemplate(undefined, { restartPolicy: 'Always' });
@@ -125,12 +180,16 @@ scenario(
       );
     await createSet({});
     expect(await racksOf(world, 'set', 1)).toEqual(['b']);
+    const { stdout } = await plugin(world.plane, ['racks', '-o', 'json']);
+    expect(JSON.parse(stdout).items[1]).toMatchObject({ id: 'b', availableNodes: 0, promisedNodes: 2 });
     await submitJob(world, 'pair', 2);
     expect(await racksOf(world, 'pair', 2)).toEqual(['c', 'c']);
 
     await world.plane.mustKubectl(['delete', 'statefulset', 'set', '--cascade=orphan']);
     await createSet({ podManagementPolicy: 'Parallel' });
-    await expect.poll(() => messages(world, 'GangSplit')).toContainEqual(expect.stringContaining('is in two domains'));
+    await expect
+      .poll(() => messages(world, 'GangSplit', 'set'))
+      .toContainEqual(expect.stringContaining('is in two domains'));
     await expect
       .poll(async () => (await plugin(world.plane, ['why', 'statefulset/set'])).stdout)
       .toContain('GangSplit');
@@ -138,7 +197,7 @@ scenario(
 );
 
 scenario('the controller can only lift its own gate, and gated pods can go on without it', async (world) => {
-  const { service, controller } = await serve(world, PLACEMENT_ENV);
+  const { service, controller } = await serve(world);
   await addBareRacks(world, { a: 2, b: 2, c: 2 });
   const { stderr } = await dryRun(world, {
     ...rackTemplate(undefined, { schedulerName: 'volcano' }),
@@ -165,26 +224,6 @@ scenario('the controller can only lift its own gate, and gated pods can go on wi
   const names = (await podsOf(world, 'by-hand')).map(({ metadata }) => `pod/${metadata.name}`);
   await world.plane.mustKubectl(['patch', '-p', patch, ...names]);
   await racksOf(world, 'by-hand', 3);
-  await world.startController({ env: service.addReplica() });
+  await world.startController({ env: { ...service.addReplica(), RACK_PLACEMENT: 'false' } });
   await racksOf(world, 'turned-off', 3);
-});
-
-describe("with the chart's defaults", () => {
-  const scenario = useCluster({ chartValues: AUTOMATIC_VALUES });
-
-  scenario('a job gets the affinity, and the controller may lift a left-over gate but name no rack', async (world) => {
-    await serve(world);
-    await addBareRacks(world, { a: 2, b: 2 });
-    await submitJob(world, 'train', 2);
-    expect(new Set(await racksOf(world, 'train', 2)).size).toBe(1);
-    for (const { spec } of await podsOf(world, 'train')) {
-      expect(JSON.stringify(spec.affinity.podAffinity)).toContain(RACK_LABEL);
-      expect(spec.nodeSelector).toBeUndefined();
-    }
-
-    await createPod(world, 'gated', plainPod({}, { schedulingGates: [{ name: RACK_GATE }] }));
-    expect(await mayPatch(world, 'gated', { schedulingGates: null })).toBe(true);
-    expect(await mayPatch(world, 'gated', { schedulingGates: null, nodeSelector: { [RACK_LABEL]: 'a' } })).toBe(false);
-    expect(world.errors()).toEqual([]);
-  });
 });

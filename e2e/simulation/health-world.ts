@@ -6,13 +6,13 @@ import type { ApiError } from '@compute-domains/kube/client/api-error';
 import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Random } from '@compute-domains/service/random';
+import { BareEnvironment } from './bare-environment.ts';
 import { Controller } from './controller.ts';
-import type { Author, Environment, ImexJudge, RequestFault } from './environment.ts';
+import type { Author } from './environment.ts';
 import { TEMPLATES } from './fixtures.ts';
 import { Machine } from './machine.ts';
-import { ModelStore, type Stored } from './model-store.ts';
+import type { Stored } from './model-store.ts';
 import { createObjects } from './shape.ts';
-import { VirtualTime } from './virtual-time.ts';
 
 const [CLUSTER, CLIQUE] = ['6a130f54', '1'];
 export const RACK = `${CLUSTER}.${CLIQUE}`;
@@ -25,24 +25,16 @@ export interface GpuState {
   readonly isUnreadable?: boolean;
 }
 
-export class HealthWorld implements Environment {
-  readonly time = new VirtualTime();
-  readonly server = new ModelStore('extended');
-  readonly random: Random;
-  readonly sabotage = undefined;
-  readonly trace = undefined;
-  readonly requestFaults: RequestFault[] = [];
-  readonly imexJudge: ImexJudge = { onStart() {}, onRead() {}, onStop() {} };
+export class HealthWorld extends BareEnvironment {
   readonly machines: readonly Machine[];
   /** By node. A node that is not here is sound. */
   readonly gpus = new Map<string, GpuState>();
   /** Every write that a program has sent. */
   readonly writes: Write[] = [];
   #controller: Controller | undefined;
-  #violation: string | undefined;
 
   constructor(size: number, random: Random) {
-    this.random = random;
+    super(random);
     const nodes = Array<string>(size).fill(RACK);
     createObjects({ flavor: 'extended', nodes, numNodes: 0, held: false, leaderElection: false }, this.server);
     this.machines = nodes.map((cliqueID, number) => new Machine(number, `node-${number}`, cliqueID, this));
@@ -80,22 +72,8 @@ export class HealthWorld implements Environment {
     };
   }
 
-  advance(ms: number): Promise<void> {
-    return this.time.advance(ms, () => {
-      if (this.#violation) throw new Error(`at ${Math.round(this.time.now)} ms: ${this.#violation}`);
-    });
-  }
-
   land(_: Author, write: Write): Stored | ApiError {
     this.writes.push(write);
     return this.server.write(write);
   }
-
-  fail(message: string): void {
-    this.#violation ??= message;
-  }
-
-  reach(): void {}
-
-  touch(): void {}
 }

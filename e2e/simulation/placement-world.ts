@@ -7,37 +7,33 @@ import {
   RACK_GATE,
   RACK_LABEL,
   SAME_RACK_ANNOTATION,
+  SCOUT_LABEL_PREFIX,
 } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
 import { NODES, PODS, type Resource, refTo } from '@compute-domains/kube/client/resource';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { Random } from '@compute-domains/service/random';
 import type { V1Pod } from '@kubernetes/client-node';
+import { BareEnvironment } from './bare-environment.ts';
 import { Controller } from './controller.ts';
-import type { Author, Environment, ImexJudge, RequestFault } from './environment.ts';
+import type { Author } from './environment.ts';
 import { CLAIM_API, GANG_NAMESPACE, INJECTED, JOBS } from './fixtures.ts';
-import { ModelStore, type Stored } from './model-store.ts';
+import type { Stored } from './model-store.ts';
+import { fitsNode } from './placement.ts';
 import { createObjects } from './shape.ts';
-import { VirtualTime } from './virtual-time.ts';
 
 const SLICES: Resource = { apiVersion: CLAIM_API, kind: 'ResourceSlice', plural: 'resourceslices' };
 const BIND_EVERY_MS = 40;
 
-export class PlacementWorld implements Environment {
-  readonly time = new VirtualTime();
-  readonly server = new ModelStore('extended');
-  readonly random: Random;
-  readonly sabotage = undefined;
-  readonly trace = undefined;
-  readonly requestFaults: RequestFault[] = [];
-  readonly imexJudge: ImexJudge = { onStart() {}, onRead() {}, onStop() {} };
+export class PlacementWorld extends BareEnvironment {
   /** Called after each write that stores a choice or releases a pod. */
   onPlacing: () => void = () => {};
+  /** The nodes on which the scheduler puts no pod, for a reason that the controller cannot see. */
+  isUnusable: (nodeName: string) => boolean = () => false;
   #controllers = 0;
-  #violation: string | undefined;
 
   constructor(random: Random) {
-    this.random = random;
+    super(random);
     createObjects({ flavor: 'extended', nodes: [], numNodes: 0, held: false, leaderElection: true }, this.server);
   }
 
@@ -79,11 +75,30 @@ export class PlacementWorld implements Environment {
       .map(({ spec }) => spec?.nodeName?.split('-')[0] ?? (spec?.schedulingGates ? 'gated' : 'pending'));
   }
 
-  async advance(ms: number): Promise<void> {
-    for (let passed = 0; passed < ms; passed += BIND_EVERY_MS) {
-      await this.time.advance(BIND_EVERY_MS, () => {
-        if (this.#violation) throw new Error(`at ${Math.round(this.time.now)} ms: ${this.#violation}`);
+  /** The nodes that have a scout's label, each with its value. */
+  get scoutLabels(): string[] {
+    return this.server
+      .list(NODES)
+      .flatMap(({ metadata: { name, labels = {} } }) =>
+        Object.entries(labels).flatMap(([key, value]) =>
+          key.startsWith(SCOUT_LABEL_PREFIX) ? `${name} ${value}` : [],
+        ),
+      );
+  }
+
+  removePods(job: string): void {
+    for (const pod of this.#pods.filter(({ metadata }) => metadata?.labels?.job === job)) {
+      this.server.write({
+        verb: 'delete',
+        target: refTo(PODS, pod),
+        body: { preconditions: { uid: pod.metadata.uid } },
       });
+    }
+  }
+
+  override async advance(ms: number): Promise<void> {
+    for (let passed = 0; passed < ms; passed += BIND_EVERY_MS) {
+      await super.advance(BIND_EVERY_MS);
       this.#bindOne();
     }
   }
@@ -98,14 +113,6 @@ export class PlacementWorld implements Environment {
     return reply;
   }
 
-  fail(message: string): void {
-    this.#violation ??= message;
-  }
-
-  reach(): void {}
-
-  touch(): void {}
-
   get #pods(): (V1Pod & Stored)[] {
     return this.server.list(PODS) as (V1Pod & Stored)[];
   }
@@ -119,13 +126,15 @@ export class PlacementWorld implements Environment {
     const pods = this.#pods;
     const released = pods.filter(({ spec }) => !spec?.nodeName && !spec?.schedulingGates);
     const pod = released[Math.floor(this.random() * released.length)];
-    const rack = pod?.spec?.nodeSelector?.[RACK_LABEL];
+    if (!pod?.spec) return;
+    const isFree = (name: string): boolean =>
+      !this.isUnusable(name) && !pods.some(({ spec }) => spec?.nodeName === name);
     const node = this.server
       .list(NODES)
-      .find(
-        ({ metadata }) =>
-          metadata.labels?.[RACK_LABEL] === rack && !pods.some(({ spec }) => spec?.nodeName === metadata.name),
-      );
-    if (pod && node) this.server.edit(refTo(PODS, pod), { spec: { nodeName: node.metadata.name } });
+      .find(({ metadata: { name, labels = {} } }) => fitsNode(pod.spec ?? {}, labels, false) && isFree(name));
+    const conditions = [{ type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message: 'no node' }];
+    if (node)
+      this.server.edit(refTo(PODS, pod), { spec: { nodeName: node.metadata.name }, status: { conditions: null } });
+    else if (!pod.status?.conditions) this.server.edit(refTo(PODS, pod), { status: { conditions } });
   }
 }

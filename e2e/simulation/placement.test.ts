@@ -2,12 +2,16 @@ import { expect, test } from 'vitest';
 import { SeededRandom } from '../harness/seeded-random.ts';
 import { PlacementWorld } from './placement-world.ts';
 
-// A job of 12 is released in two waves, so the leader can end between them. With its choice stored that makes 13 writes.
+function createWorld(seed: number): PlacementWorld {
+  const random = new SeededRandom(seed);
+  return new PlacementWorld(() => random.below(2 ** 32) / 2 ** 32);
+}
+
+// The choice is stored, the scout goes, and the other 11 pods follow in two waves. The leader can end between any of these.
 test.each([1, 2, 5, 9, 12])(
   'a new leader keeps the rack when the last one ends after write %d of a placement',
   async (writes) => {
-    const random = new SeededRandom(writes);
-    const world = new PlacementWorld(() => random.below(2 ** 32) / 2 ** 32);
+    const world = createWorld(writes);
     world.addRack('large', 14);
     const leader = world.startController();
     await world.advance(1000);
@@ -35,3 +39,41 @@ test.each([1, 2, 5, 9, 12])(
     expect(world.placesOf('third')).toEqual(Array(13).fill('gated'));
   },
 );
+
+test.each([undefined, 7000])(
+  'a job that two racks refuse gets the third and holds nothing meanwhile, with a new leader after %s ms',
+  async (leaderEndsMs) => {
+    const world = createWorld(1);
+    for (const [rack, size] of Object.entries({ a: 2, b: 3, c: 4 })) world.addRack(rack, size);
+    world.isUnusable = (name) => !name.startsWith('c');
+    const leader = world.startController();
+    await world.advance(1000);
+    world.startController();
+    world.submit('job', 2);
+    await world.advance(leaderEndsMs ?? 7000);
+    expect(world.placesOf('job')).toEqual(['pending', 'gated']);
+    expect(world.scoutLabels).toEqual(['a-0 barred', 'a-1 barred', 'b-0 welcome', 'b-1 welcome', 'b-2 welcome']);
+    if (leaderEndsMs) leader.kill();
+    await world.advance(55_000);
+    expect(world.placesOf('job')).toEqual(['c', 'c']);
+
+    // A kubelet that restarts would refuse the pod without this one.
+    expect(world.scoutLabels).toEqual(['c-0 welcome']);
+    world.removePods('job');
+    await world.advance(1000);
+    expect(world.scoutLabels).toEqual([]);
+  },
+);
+
+test('a job that its only rack has refused starts there once the cause has passed', async () => {
+  const world = createWorld(1);
+  world.addRack('a', 2);
+  world.isUnusable = () => true;
+  world.startController();
+  world.submit('job', 2);
+  await world.advance(10_000);
+  expect([world.placesOf('job'), world.scoutLabels]).toEqual([['pending', 'gated'], []]);
+  world.isUnusable = () => false;
+  await world.advance(1000);
+  expect(world.placesOf('job')).toEqual(['a', 'a']);
+});

@@ -309,7 +309,7 @@ describe('automatic domains', () => {
   // Job records need some of the same rights.
   const jobRecords = { enabled: false };
   const on = (certManager = {}, values = {}) =>
-    render({ jobRecords, automaticDomains: { enabled: true, certManager }, ...values });
+    render({ jobRecords, automaticDomains: { enabled: true, rackPlacement: false, certManager }, ...values });
   /** Each `verb resource [name]` that a role gives to the controller's account. */
   const rightsOf = (objects) =>
     objects
@@ -329,11 +329,13 @@ describe('automatic domains', () => {
     'get pytorchjobs',
   ];
 
-  test('the choice of racks is off by default, and its rights come only with it', () => {
-    const [plain, placing] = [on(), render({ jobRecords, automaticDomains: { rackPlacement: true } })];
+  test('the choice of racks is on by default, and its rights go with it', () => {
+    const [plain, placing] = [on(), render({ jobRecords })];
     expect([plain, placing].map((objects) => settingsOf(objects).rackPlacement)).toEqual([false, true]);
     expect(rightsOf(placing).filter((right) => !rightsOf(plain).includes(right))).toEqual([
       'list,watch resourceslices',
+      'get persistentvolumeclaims',
+      'get persistentvolumes',
       ...['jax', 'paddle', 'tf', 'xgboost'].map((kind) => `get ${kind}jobs`),
       'get leaderworkersets',
       'get rayclusters',
@@ -342,7 +344,7 @@ describe('automatic domains', () => {
       ofKind(objects, 'ValidatingAdmissionPolicy')
         .find(({ metadata }) => metadata.name === 'compute-domains-controller-pods')
         .spec.variables.find(({ name }) => name === 'isRelease').expression;
-    expect(releaseRule(plain)).toContain('variables.oldSelector == variables.newSelector &&');
+    expect(releaseRule(plain)).not.toMatch(/nodeSelector|affinity/);
     expect(releaseRule(placing)).toContain('nvidia.com/gpu.clique');
   });
 

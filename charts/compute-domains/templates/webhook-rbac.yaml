@@ -35,6 +35,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
+  # A volume may be reachable only from some nodes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
   # Like the workloads above, these say how many pods need a rack.
   - apiGroups: [kubeflow.org]
     resources: [jaxjobs, paddlejobs, tfjobs, xgboostjobs]

@@ -71,6 +71,8 @@ export const POD_ANNOTATIONS: readonly string[] = [
 ];
 /** The scheduling gate that holds a pod until its gang has a rack. */
 export const RACK_GATE = `${PREFIX}/rack`;
+/** With a pod's UID after it, the node label that sends the first pod of a gang to another rack than was chosen at first. */
+export const SCOUT_LABEL_PREFIX = `${PREFIX}/pod-`;
 /** On an automatic domain, the racks that were chosen for its pods, or why they wait. */
 export const PLACEMENT_ANNOTATION = `${PREFIX}/placement`;
 /** The name of an automatic domain: on that domain, on its claims, and on its pods. */

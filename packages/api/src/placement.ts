@@ -14,7 +14,7 @@ export const requirementsSchema = listOf(
 );
 export type Requirement = v.InferOutput<typeof requirementsSchema>[number];
 
-const termsSchema = listOf(v.object({ matchExpressions: requirementsSchema, matchFields: requirementsSchema }));
+export const termsSchema = listOf(v.object({ matchExpressions: requirementsSchema, matchFields: requirementsSchema }));
 const tolerationsSchema = listOf(v.object({ key: words, operator: words, value: words, effect: words }));
 const nodeAffinitySchema = v.object({
   requiredDuringSchedulingIgnoredDuringExecution: v.optional(v.object({ nodeSelectorTerms: termsSchema }), {}),
@@ -47,7 +47,7 @@ export interface PlacementNode {
 }
 
 export function selects(
-  { nodeSelector, terms }: Placement,
+  { nodeSelector, terms }: Pick<Placement, 'nodeSelector' | 'terms'>,
   { name, labels }: Pick<PlacementNode, 'name' | 'labels'>,
 ): boolean {
   const matchesTerm = ({ matchExpressions, matchFields }: Placement['terms'][number]): boolean =>
@@ -93,4 +93,9 @@ export function exclusionOf(placement: Placement, node: PlacementNode): Exclusio
 /** Other effects, such as PreferNoSchedule on a node and None on a device, keep no pod away. */
 export function repels({ effect }: Taint): boolean {
   return effect === 'NoSchedule' || effect === 'NoExecute';
+}
+
+/** The scheduler's reason for refusing a pod, without what follows about preemption. */
+export function verdictIn(message: string): string {
+  return message.replace(/\s*(no new claims to deallocate|still not schedulable|preemption:).*/s, '');
 }

@@ -1,7 +1,7 @@
 /** How a pod asks for a rack, who answers, and where the controller's answer is stored. */
 import * as v from 'valibot';
 import type { Meta } from './meta.ts';
-import { PLACEMENT_ANNOTATION, SAME_RACK_ANNOTATION, SEGMENT_ANNOTATION } from './names.ts';
+import { AUTOMATIC_LABEL, PLACEMENT_ANNOTATION, SAME_RACK_ANNOTATION, SEGMENT_ANNOTATION } from './names.ts';
 import type { Labels } from './placement.ts';
 
 export function asksForRack(annotations: Labels): boolean {
@@ -22,20 +22,15 @@ const SCHEDULERS: ReadonlyMap<string, string> = new Map([
 const KUEUE_TOPOLOGY = /^kueue\.x-k8s\.io\/podset-(required|preferred|unconstrained|slice-required)-topology/;
 const LWS_EXCLUSIVE = /^leaderworkerset\.sigs\.k8s\.io\/(subgroup-)?exclusive-topology$/;
 
-/** Who else narrows this pod's nodes by topology. Two that do so can leave it none, so it gets neither our affinity nor our gate. */
-export function topologyPlacerOf({ annotations, gates }: Omit<ScheduledPod, 'schedulerName'>): string | undefined {
+/** Who else chooses this pod's nodes by topology, or for its whole gang. Two that do so can leave it none, so we step aside. */
+export function otherPlacerOf({ annotations, gates, schedulerName }: ScheduledPod): string | undefined {
   const keys = Object.keys(annotations);
   if (gates.includes('kueue.x-k8s.io/topology') || keys.some((key) => KUEUE_TOPOLOGY.test(key))) {
     return "Kueue's topology-aware scheduling";
   }
   if (keys.includes('alpha.jobset.sigs.k8s.io/exclusive-topology')) return "JobSet's exclusive placement";
   if (keys.some((key) => LWS_EXCLUSIVE.test(key))) return "LeaderWorkerSet's exclusive placement";
-  return undefined;
-}
-
-/** Who keeps the controller from choosing this pod's rack. A gang scheduler does that too, though it can follow an affinity. */
-export function otherPlacerOf(pod: ScheduledPod): string | undefined {
-  return topologyPlacerOf(pod) ?? SCHEDULERS.get(pod.schedulerName);
+  return SCHEDULERS.get(schedulerName);
 }
 
 /** Says that a pod's wish for a rack is not acted on, and why. */
@@ -60,6 +55,8 @@ const choiceSchema = v.object({
   racks: v.record(v.string(), v.number()),
   /** How many pods the gang had, or was to have, when the racks were chosen. */
   size: v.number(),
+  /** While some of its pods have no node: how many nodes it has or is promised in each rack. No other gang gets those. */
+  kept: v.optional(v.record(v.string(), v.number())),
   obstacle: v.optional(obstacleSchema),
 });
 export type RackChoice = v.InferOutput<typeof choiceSchema>;
@@ -70,4 +67,33 @@ const choicesSchema = v.pipe(v.string(), v.parseJson(), v.record(v.string(), cho
 export function rackChoicesOf({ annotations }: Pick<Meta, 'annotations'>): ReadonlyMap<string, RackChoice> {
   const parsed = v.safeParse(choicesSchema, annotations?.[PLACEMENT_ANNOTATION]);
   return new Map(parsed.success ? Object.entries(parsed.output) : []);
+}
+
+/** A pod that has not ended and is not being deleted. */
+export interface LivePod {
+  readonly namespace: string | undefined;
+  readonly labels: Labels;
+  /** Undefined while it has no node. */
+  readonly rack: string | undefined;
+}
+
+/** How many of each rack's free nodes the controller keeps for gangs, by what it has stored on their domains. */
+export function promisedByRack(domains: readonly Meta[], pods: readonly LivePod[]): Map<string, number> {
+  const racksByGang = new Map<string, (string | undefined)[]>();
+  for (const { namespace, labels, rack } of pods) {
+    const key = `${namespace}/${labels[AUTOMATIC_LABEL]}/${partOf(labels)}`;
+    if (!racksByGang.get(key)?.push(rack)) racksByGang.set(key, [rack]);
+  }
+  const promised = new Map<string, number>();
+  for (const domain of domains) {
+    for (const [part, { kept = {} }] of rackChoicesOf(domain)) {
+      // A gang that has no pods left is promised nothing, though its domain lingers.
+      const racks = racksByGang.get(`${domain.namespace}/${domain.name}/${part}`);
+      for (const [rack, nodes] of racks ? Object.entries(kept) : []) {
+        const unbound = nodes - (racks?.filter((each) => each === rack).length ?? 0);
+        promised.set(rack, (promised.get(rack) ?? 0) + Math.max(0, unbound));
+      }
+    }
+  }
+  return promised;
 }

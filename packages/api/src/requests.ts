@@ -30,9 +30,36 @@ const podLevelSchema = v.object({
   resources: v.optional(v.object({ requests: quantities }), {}),
 });
 
-/** In thousandths. A request of the pod as a whole takes the place of its containers'. */
+const portSchema = v.object({
+  hostPort: v.optional(v.number(), 0),
+  hostIP: v.optional(v.string(), ''),
+  protocol: v.optional(v.string(), 'TCP'),
+});
+const containersSchema = v.optional(
+  v.array(v.object({ restartPolicy: v.optional(v.string()), ports: v.optional(v.array(portSchema), []) })),
+  [],
+);
+const portsSchema = v.object({ containers: containersSchema, initContainers: containersSchema });
+
+/** A port of the host counts as a resource of which each node has one. No real resource has a space in its name. */
+const HOST_PORT = 'hostPort ';
+
+export function isHostPort(resource: string): boolean {
+  return resource.startsWith(HOST_PORT);
+}
+
+function hostPortsOf(podSpec: unknown): Amounts {
+  const { containers, initContainers } = v.parse(portsSchema, podSpec);
+  const lasting = [...containers, ...initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always')];
+  const ports = lasting.flatMap(({ ports }) => ports.filter(({ hostPort }) => hostPort > 0));
+  return Object.fromEntries(
+    ports.map(({ protocol, hostIP, hostPort }) => [`${HOST_PORT}${protocol} ${hostIP || '0.0.0.0'}:${hostPort}`, 1000]),
+  );
+}
+
+/** In thousandths, with the pod itself and its host ports. A request of the pod as a whole takes the place of its containers'. */
 export function requestsOf(podSpec: unknown): Amounts {
   const { overhead, resources } = v.parse(podLevelSchema, podSpec);
   const own = { ...peakRequestsOf(podSpec, inThousandths), ...inThousandths(resources.requests) };
-  return sumOf([own, inThousandths(overhead)]);
+  return sumOf([own, inThousandths(overhead), hostPortsOf(podSpec), { pods: 1000 }]);
 }

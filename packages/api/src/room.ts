@@ -1,11 +1,11 @@
-/** Whether the scheduler would give a node to a pod that needs its channel and all of its GPUs, and how many such nodes a rack has. */
+/** Whether the scheduler would give a node to a pod that needs its channel and all of its GPUs. */
 import * as v from 'valibot';
 import { type Device, type DeviceID, isDevice } from './devices.ts';
 import { type Amounts, extendedAmounts, GPU_DRIVER, GPU_RESOURCE, MIG_RESOURCE_PREFIX } from './gpus.ts';
 import { healthMemoryOf } from './health-report.ts';
 import { type Hint, hintOf } from './hint.ts';
 import { metaSchema } from './meta.ts';
-import { DOMAIN_LABEL, RACK_LABEL } from './names.ts';
+import { DOMAIN_LABEL } from './names.ts';
 import { HEALTH_CONDITION, type HealthCondition, isQuarantined, isUnhealthy } from './node-health.ts';
 import { type PlacementNode, repels, taintsSchema } from './placement.ts';
 import { inThousandths } from './requests.ts';
@@ -140,15 +140,4 @@ export function nodeRoom({ node, devices, held, requestedGpus }: NodeUsage): Nod
   const isHeld = DOMAIN_LABEL in labels || held.some((device) => isDevice('channel', device));
   const gpus = Math.max(healthy ?? 0, whole.length);
   return { node, gpus, usesGpus, isHeld, problems, isFree: problems.length === 0 && !usesGpus && !isHeld };
-}
-
-/** The names of the free nodes of each rack. For one job, `mayUse` can leave out those that `exclusionOf` rules out. */
-export function roomByRack(rooms: readonly NodeRoom[], mayUse: (node: Node) => boolean): Map<string, string[]> {
-  const racks = new Map<string, string[]>();
-  for (const { node, isFree } of rooms) {
-    const rack = node.labels[RACK_LABEL];
-    if (rack && !racks.has(rack)) racks.set(rack, []);
-    if (rack && isFree && mayUse(node)) racks.get(rack)?.push(node.name);
-  }
-  return racks;
 }

@@ -3,7 +3,7 @@ import { devicesByNode, devicesHeldBy, parseSlice } from '../src/devices.ts';
 import { countGpus, extendedRequestsOf, parseDeviceClass } from '../src/gpus.ts';
 import { DRIVER_NAME, RACK_LABEL } from '../src/names.ts';
 import { exclusionOf, parsePlacement } from '../src/placement.ts';
-import { nodeRoom, parseNode, roomByRack } from '../src/room.ts';
+import { nodeRoom, parseNode } from '../src/room.ts';
 
 const GPUS = 'gpu.nvidia.com';
 const node = ({ labels, ...rest } = {}) =>
@@ -75,7 +75,7 @@ test.each([
   const devices = devicesByNode([slice(DRIVER_NAME, ['channel-0']), ...(given.slices ?? [])], given.rules).get('n');
   const room = nodeRoom({ node: node(given.node), devices, held: devicesHeldBy(given.claim ?? {}), requestedGpus: 0 });
   expect(room.problems.map(({ reason }) => reason).join() || (room.usesGpus ? 'busy' : 'free')).toBe(expected);
-  expect(roomByRack([room], () => true).get('r')).toEqual(expected === 'free' ? ['n'] : []);
+  expect(room.isFree).toBe(expected === 'free');
 });
 
 const CLASSES = [

@@ -202,81 +202,45 @@ describe('admission', () => {
     ]);
   });
 
-  test("same-rack adds one term, and keeps the user's affinity", async () => {
-    const mine = { topologyKey: 'zone', labelSelector: { matchLabels: { app: 'db' } } };
-    const affinity = {
-      nodeAffinity: { kept: 1 },
-      podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [mine] },
-    };
-    const annotations = { 'compute-domains/same-rack': 'required' };
-    const [label, { value }] = (await answer({ containers: [], affinity }, { annotations })).patch.slice(1);
-    expect(label).toEqual(LABELLING);
-    expect(value.nodeAffinity).toEqual({ kept: 1 });
-    expect(value.podAffinity.requiredDuringSchedulingIgnoredDuringExecution).toEqual([
-      mine,
-      { topologyKey: 'nvidia.com/gpu.clique', labelSelector: { matchLabels: { 'compute-domains/automatic': 'd' } } },
-    ]);
-    const labels = { ...GROUP, 'compute-domains/automatic': 'd' };
-    expect((await answer({ containers: [], affinity: value }, { annotations, labels })).patch).toHaveLength(1);
-  });
-
   const REQUIRED = { 'compute-domains/same-rack': 'required' };
   const GATE = { name: 'compute-domains/rack' };
-  const placing = (spec: object, metadata: object) => answer(spec, metadata, undefined, { rackPlacement: true });
 
-  test.each([{}, { schedulerName: 'kai-scheduler' }, { schedulerName: 'volcano' }, { nodeName: 'a' }])(
-    'by default, a pod with %j gets the affinity, and no gate or warning',
-    async (spec) => {
-      const annotations = { 'compute-domains/same-rack': 'preferred' };
-      const { patch, warnings } = await answer({ containers: [], ...spec }, { annotations });
-      expect(patch.slice(2).map(({ path }: { path: string }) => path)).toEqual(['/spec/affinity']);
-      expect(patch[2].value.podAffinity.preferredDuringSchedulingIgnoredDuringExecution).toMatchObject([
-        { weight: 100, podAffinityTerm: { topologyKey: 'nvidia.com/gpu.clique' } },
-      ]);
-      expect(warnings).toBeUndefined();
-    },
-  );
-
-  test.each([
-    [{ schedulingGates: [{ name: 'kueue.x-k8s.io/topology' }] }, {}],
-    [{}, { 'kueue.x-k8s.io/podset-required-topology': 'rack' }],
-    [{}, { 'alpha.jobset.sigs.k8s.io/exclusive-topology': 'rack' }],
-    [{}, { 'leaderworkerset.sigs.k8s.io/exclusive-topology': 'rack' }],
-  ])(
-    'by default, a pod with %j and %j gets no affinity, and loses the one from an earlier call',
-    async (spec, more) => {
-      const annotations = { ...REQUIRED, ...more };
-      const { patch, warnings } = await answer({ containers: [], ...spec }, { annotations });
-      expect(patch.slice(1)).toEqual([LABELLING]);
-      expect(warnings).toEqual([expect.stringContaining('same-rack has no effect')]);
-
-      const affinity = (await answer({ containers: [] }, { annotations: REQUIRED })).patch[2].value;
-      const again = await answer({ containers: [], affinity, ...spec }, { annotations, ...labelled('d') });
-      expect(again.patch[1].path).toBe('/spec/affinity');
-      expect(Object.values(again.patch[1].value.podAffinity).flat()).toEqual([]);
-    },
-  );
-
-  test('by default, segment is refused and size is warned of, both with the name of the chart value', async () => {
-    const namesValue = expect.stringContaining('automaticDomains.rackPlacement');
-    const having = (key: string) => answer({ containers: [] }, { annotations: { [`compute-domains/${key}`]: '2' } });
-    expect(await having('segment')).toMatchObject({ allowed: false, status: { code: 400, message: namesValue } });
-    expect(await having('size')).toMatchObject({ allowed: true, warnings: [namesValue] });
+  test('a pod that requires a rack has its terms of node affinity repeated once, and keeps the rest', async () => {
+    const term = { matchExpressions: [{ key: 'pool', operator: 'Exists' }] };
+    const having = (...nodeSelectorTerms: object[]) => ({
+      nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } },
+      podAffinity: { kept: 1 },
+    });
+    const affinityAfter = async (affinity: object, annotations: object) =>
+      (await answer({ containers: [], affinity }, { annotations })).patch.find(({ path }) => path === '/spec/affinity')
+        ?.value;
+    expect(await affinityAfter(having(term), REQUIRED)).toMatchObject(having(term, term));
+    expect(await affinityAfter(having(term, term), REQUIRED)).toBeUndefined();
+    expect(await affinityAfter(having(term), { 'compute-domains/same-rack': 'preferred' })).toBeUndefined();
   });
 
-  test.each([false, true])('with rackPlacement %s, healthy nodes are preferred too', async (rackPlacement) => {
-    const settings = { rackPlacement, prefersHealthy: true };
-    const { patch } = await answer({ containers: [] }, { annotations: REQUIRED }, undefined, settings);
-    const { value } = patch.findLast(({ path }: { path: string }) => path === '/spec/affinity');
-    expect(Object.keys(value).sort()).toEqual(rackPlacement ? ['nodeAffinity'] : ['nodeAffinity', 'podAffinity']);
-    expect(JSON.stringify(patch).includes(JSON.stringify(GATE))).toBe(rackPlacement);
+  test('without rackPlacement a pod gets no gate, and a warning with the name of the chart value', async () => {
+    const { patch, warnings } = await answer({ containers: [] }, { annotations: REQUIRED }, undefined, {
+      rackPlacement: false,
+    });
+    expect(patch.slice(1)).toEqual([LABELLING]);
+    expect(warnings).toEqual([expect.stringMatching(/same-rack has no effect.*automaticDomains.rackPlacement/)]);
+  });
+
+  test('a gated pod prefers healthy nodes too', async () => {
+    const { patch } = await answer({ containers: [] }, { annotations: REQUIRED }, undefined, { prefersHealthy: true });
+    expect([patch[0].path, Object.keys(patch[0].value), patch.at(-1).value]).toEqual([
+      '/spec/affinity',
+      ['nodeAffinity'],
+      [GATE],
+    ]);
   });
 
   test.each([REQUIRED, { 'compute-domains/segment': '2' }])(
-    'with rackPlacement, %j adds one gate, and no affinity',
+    '%j adds one gate, and no affinity',
     async (annotations) => {
       const patchFor = async (schedulingGates) =>
-        (await placing({ containers: [], schedulingGates }, { annotations })).patch.slice(1);
+        (await answer({ containers: [], schedulingGates }, { annotations })).patch.slice(1);
       expect(await patchFor([])).toEqual([LABELLING, { op: 'add', path: '/spec/schedulingGates', value: [GATE] }]);
       expect(await patchFor([{ name: 'x' }])).toEqual([
         LABELLING,
@@ -294,9 +258,9 @@ describe('admission', () => {
     [{ schedulerName: 'kai-scheduler' }, {}, 'the KAI scheduler places'],
     [{ schedulerName: 'volcano' }, {}, 'Volcano places'],
     [{ nodeName: 'a' }, {}, 'the pod names its node'],
-  ])('with rackPlacement, %j and %j the pod gets its domain, and loses our gate', async (spec, more, cause) => {
+  ])('with %j and %j the pod gets its domain, and loses our gate', async (spec, more, cause) => {
     const annotations = { ...REQUIRED, ...more };
-    const { patch, warnings } = await placing({ containers: [], schedulingGates: [GATE], ...spec }, { annotations });
+    const { patch, warnings } = await answer({ containers: [], schedulingGates: [GATE], ...spec }, { annotations });
     expect(patch.slice(1)).toEqual([LABELLING, { op: 'remove', path: '/spec/schedulingGates/0' }]);
     expect(warnings).toEqual([expect.stringContaining(`compute-domains/same-rack has no effect: ${cause}`)]);
   });

@@ -1,4 +1,5 @@
 import { RACK_LABEL } from '@compute-domains/api/names';
+import { sumOf } from '@compute-domains/api/requests';
 import { nodeRoom, parseNode } from '@compute-domains/api/room';
 import type { Gang, GangPod } from '../src/placement/blocks.ts';
 import type { Host, Need } from '../src/placement/fleet.ts';
@@ -7,7 +8,15 @@ import { fixedSize } from '../src/placement/size.ts';
 export function host(
   name,
   rack,
-  { labels = {}, spec = {}, conditions = [], cpus = 0, isHeld = false, leftBy = undefined } = {},
+  {
+    labels = {},
+    spec = {},
+    conditions = [],
+    cpus = 0,
+    pods = [{ priority: 0, requests: { cpu: cpus * 1000 } }],
+    isHeld = false,
+    leftBy = undefined,
+  } = {},
 ): Host {
   const node = parseNode({
     metadata: { name, uid: name, resourceVersion: '1', labels: { [RACK_LABEL]: rack, ...labels } },
@@ -15,7 +24,7 @@ export function host(
     status: { allocatable: { cpu: '8', 'nvidia.com/gpu': '4' }, conditions },
   });
   const room = nodeRoom({ node, devices: undefined, held: [], requestedGpus: 0 });
-  return { room: { ...room, isHeld }, requested: { cpu: cpus * 1000 }, leftBy };
+  return { room: { ...room, isHeld }, requested: sumOf(pods.map(({ requests }) => requests)), pods, leftBy };
 }
 
 export function racks(sizes: Record<string, number>): Host[] {
@@ -49,6 +58,7 @@ export function gang(key: string, size: number, more: Partial<Gang> = {}): Gang 
     key,
     domainUID: key,
     isRequired: true,
+    sendsScouts: false,
     segment: undefined,
     size: fixedSize(size),
     pods,

@@ -1,6 +1,7 @@
 /**
  * Random fleets and jobs, with a scheduler that binds each released pod late, and to any node of its rack that suits it. Pods are
- * created one by one, and only some of each plan is carried out, as when a leader ends in the middle of it.
+ * created one by one, and only some of each plan is carried out, as when a leader ends in the middle of it. Some jobs are shut
+ * out of a rack for a reason that only the scheduler knows.
  */
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
@@ -22,9 +23,12 @@ const jobMixes = fc.array(
     needsFast: rarely,
     cpus: fc.constantFrom(1, 4),
     priority: fc.nat(1),
+    shutOutOf: fc.subarray(['r0', 'r1', 'r2']),
   }),
   { minLength: 2, maxLength: 10 },
 );
+
+let moved = 0;
 
 function play([fleet, mix, rolls]) {
   let rolled = 0;
@@ -32,9 +36,21 @@ function play([fleet, mix, rolls]) {
   const nodes = fleet.flatMap((rack, r) =>
     rack.map((node, n) => ({ ...node, name: `${r}-${n}`, rack: `r${r}`, job: undefined })),
   );
-  let jobs = mix.map((job, n) => ({ ...job, key: `job${n}`, size: job.blocks * job.each, pods: [], formerRacks: {} }));
+  let jobs = mix.map((job, n) => ({
+    ...job,
+    key: `job${n}`,
+    size: job.blocks * job.each,
+    pods: [],
+    formerRacks: {},
+    refusals: new Map(),
+  }));
+  const isShutOut = (job, rack) => job.kind === 'required' && job.shutOutOf.includes(rack);
   const suits = (node, job) =>
-    !node.job && !node.isCordoned && (node.isFast || !job.needsFast) && (!node.isBusy || job.cpus < 4);
+    !isShutOut(job, node.rack) &&
+    !node.job &&
+    !node.isCordoned &&
+    (node.isFast || !job.needsFast) &&
+    (!node.isBusy || job.cpus < 4);
   const blockSizeOf = ({ kind, each, size }) => ({ required: size, segment: each, preferred: 1 })[kind];
 
   const releases = () => {
@@ -48,17 +64,22 @@ function play([fleet, mix, rolls]) {
     );
     const gangs = jobs
       .filter(({ pods }) => pods.length > 0)
-      .map(({ key, size, pods, priority, kind, each, formerRacks }) =>
+      .map(({ key, size, pods, priority, kind, each, formerRacks, refusals }) =>
         gang(key, size, {
           pods,
           formerRacks,
+          refusals,
+          sendsScouts: kind !== 'preferred',
           priority,
           isRequired: kind !== 'preferred',
           segment: kind === 'segment' ? each : undefined,
         }),
       );
-    return planPlacement(new Fleet(hosts), gangs, []).flatMap(({ gang, racks, releases }) => {
-      if (releases.length > 0) jobs.find(({ key }) => key === gang.key).formerRacks = racks;
+    return planPlacement(new Fleet(hosts), gangs, []).flatMap(({ gang, racks, releases, scouts }) => {
+      const moves = scouts.filter(({ pod, rack }) => pod.rack !== rack);
+      for (const { pod, rack } of moves) pod.rack = rack;
+      moved += moves.length;
+      if (releases.length + moves.length > 0) jobs.find(({ key }) => key === gang.key).formerRacks = racks;
       return releases;
     });
   };
@@ -72,16 +93,26 @@ function play([fleet, mix, rolls]) {
   };
   const release = () => {
     // A pod that may go anywhere is released only when no node suits it. It stays here, since it is then like any other pod.
-    const planned = releases().filter(({ rack }) => rack);
-    for (const [n, { pod, rack }] of planned.entries())
-      if (n === 0 || below(3) > 0) Object.assign(pod, { state: 'released', rack });
-    return planned.length > 0;
+    const before = moved;
+    const planned = releases().filter(({ pin }) => pin);
+    for (const [n, { pod, pin }] of planned.entries())
+      if (n === 0 || below(3) > 0)
+        Object.assign(pod, { state: pin.kind === 'scout' ? 'scouting' : 'released', rack: pin.rack });
+    return planned.length > 0 || moved > before;
   };
+  const isUnbound = ({ state }) => state === 'released' || state === 'scouting';
+  const refuse = () =>
+    jobs.some((job) =>
+      job.pods.some(
+        (pod) =>
+          isUnbound(pod) && isShutOut(job, pod.rack) && !job.refusals.has(pod.rack) && job.refusals.set(pod.rack, 'no'),
+      ),
+    );
   const bind = () => {
     const choices = jobs.flatMap((job) =>
       job.pods.flatMap((pod) =>
         nodes.flatMap((node) =>
-          pod.state === 'released' && node.rack === pod.rack && suits(node, job) ? { job, pod, node } : [],
+          isUnbound(pod) && node.rack === pod.rack && suits(node, job) ? { job, pod, node } : [],
         ),
       ),
     );
@@ -91,8 +122,8 @@ function play([fleet, mix, rolls]) {
   };
 
   for (;;) {
-    const actors = [create, create, release, bind];
-    while (actors[below(actors.length)]() || bind() || create() || release());
+    const actors = [create, create, release, bind, refuse];
+    while (actors[below(actors.length)]() || bind() || create() || refuse() || release());
     for (const job of jobs) {
       const bound = job.pods.filter(({ state }) => state === 'bound');
       const blockSize = blockSizeOf(job);
@@ -126,5 +157,5 @@ test('over 200 fleets, no job is half placed, none waits beside room for it, and
     },
     200,
   );
-  expect(ran).toBeGreaterThan(400);
+  expect([ran > 400, moved > 50]).toEqual([true, true]);
 }, 60_000);

@@ -1,10 +1,13 @@
+import { parsePlacement, selects } from '@compute-domains/api/placement';
 import { requestsOf } from '@compute-domains/api/requests';
 import { describe, expect, test } from 'vitest';
 import { Fleet } from '../src/placement/fleet.ts';
+import { pinnedSpec, unpin } from '../src/placement/pin.ts';
 import { planPlacement } from '../src/placement/plan.ts';
+import { podProjection } from '../src/placement/pod.ts';
 import { podTermsOf, requirementOf } from '../src/placement/pod-terms.ts';
 import { rankInGang, rankOf } from '../src/placement/ranks.ts';
-import { gangSizeOf } from '../src/placement/size.ts';
+import { fixedSize, gangSizeOf } from '../src/placement/size.ts';
 import { gang, host, need, pod, racks } from './placement-fixtures.ts';
 
 /** By gang, the rack of each pod that is released, or else why it waits. */
@@ -13,7 +16,7 @@ function plan(hosts, gangs, rivals = []) {
   return Object.fromEntries(
     decisions.map(({ gang, releases, obstacle }) => [
       gang.key,
-      obstacle?.message ?? releases.map(({ rack }) => rack ?? '*').join(''),
+      obstacle?.message ?? releases.map(({ pin }) => pin?.rack ?? '*').join(''),
     ]),
   );
 }
@@ -69,7 +72,7 @@ describe('the choice', () => {
     const hosts = [...racks({ a: 1 }), host('n', 'a', { labels: { disk: 'fast' } })];
     const leader = pod('x', 1, { need: need({ disk: 'fast' }) });
     const [{ releases }] = planPlacement(new Fleet(hosts), [gang('x', 2, { pods: [pod('x', 0), leader] })], []);
-    expect(releases).toEqual([{ pod: leader, rack: 'a' }]);
+    expect(releases).toEqual([{ pod: leader, pin: { kind: 'selector', rack: 'a' } }]);
   });
 
   test('sends a replacement to the rack of the others, or says that it is full', () => {
@@ -93,6 +96,143 @@ describe('the choice', () => {
     expect(segments(5)).toContain("does not divide the job's 5 pods");
     expect(segments(2, { pods: [pod('x', 0, { rank: undefined })] })).toContain('no ranks');
     expect(segments(2, { size: undefined })).toContain('compute-domains/size');
+  });
+});
+
+describe('what the scheduler counts', () => {
+  const podsWith = (size, need) => Array.from({ length: size }, (_, rank) => pod('x', rank, { need }));
+  const inZone = (zone) => [{ matchExpressions: [{ key: 'zone', operator: 'In', values: [zone] }], matchFields: [] }];
+
+  test('a host port that is in use rules a node out', () => {
+    const requests = (hostPort) => requestsOf({ containers: [{ ports: [{ hostPort }] }] });
+    const hosts = [...racks({ a: 1, b: 3 }), host('n', 'a', { pods: [{ priority: 0, requests: requests(22) }] })];
+    const asking = (port) => [gang('x', 2, { pods: podsWith(2, { ...need(), requests: requests(port) }) })];
+    expect([plan(hosts, asking(22)).x, plan(hosts, asking(23)).x]).toEqual(['bb', 'aa']);
+  });
+
+  test("a pod's own volume decides the rack, and is not asked of the pods that are to come", () => {
+    const hosts = [...racks({ a: 3, b: 3 }), host('n', 'b', { labels: { zone: 'n' } })];
+    const pods = podsWith(1, { ...need(), id: 'local', volumes: [inZone('n')], common: need() });
+    expect(plan(hosts, [gang('x', 3, { pods })])).toEqual({ x: 'b' });
+  });
+
+  test("a leader's selector is not asked of the workers that are to come", () => {
+    const metadata = {
+      labels: { 'compute-domains/group': 'g' },
+      annotations: { 'compute-domains/same-rack': 'required' },
+    };
+    const [leaderTemplate, workerTemplate] = [{ role: 'head' }, {}].map((nodeSelector) => ({
+      metadata,
+      spec: { nodeSelector },
+    }));
+    const spec = { leaderWorkerTemplate: { size: 3, leaderTemplate, workerTemplate } };
+    const size = gangSizeOf({ apiVersion: 'leaderworkerset.x-k8s.io/v1', kind: 'LeaderWorkerSet' }, { spec }, 'g', '');
+    const heads = ['a', 'b'].map((rack) => host(rack, rack, { labels: { role: 'head' } }));
+    const pods = podsWith(1, need({ role: 'head' }));
+    expect(plan([...racks({ a: 1, b: 2 }), ...heads], [gang('x', 3, { size, pods })])).toEqual({ x: 'b' });
+  });
+
+  test('pods of a lower priority are room, but only when no rack fits without their eviction', () => {
+    const filled = [0, 1].map((n) => host(`a-${n}`, 'a', { cpus: 8 }));
+    const asking = (evictsBelow) => [gang('x', 2, { pods: podsWith(2, { ...need(), evictsBelow }) })];
+    expect(plan(filled, asking(1))).toEqual({ x: 'aa' });
+    expect(plan(filled, asking(0)).x).toContain('no rack has a free node');
+    expect(plan([...filled, ...racks({ b: 5 })], asking(1))).toEqual({ x: 'bb' });
+  });
+});
+
+describe('a scout', () => {
+  const decide = (sizes, pods, more = {}, others = []) =>
+    planPlacement(new Fleet(racks(sizes)), [gang('x', 2, { sendsScouts: true, pods, ...more }), ...others], []);
+  const released = ([{ releases }]) => releases.map(({ pod, pin }) => `${pod.metadata.name} ${pin.kind} ${pin.rack}`);
+  const scouting = [pod('x', 0, { state: 'scouting', rack: 'a' }), pod('x', 1)];
+  const refusedIn = (...names) => ({ refusals: new Map(names.map((name) => [name, 'no'])), formerRacks: { a: 2 } });
+  const rackOf = ([{ scouts }]) => scouts[0].rack;
+
+  test('goes alone, and the rest follow to the rack in which it is bound', () => {
+    expect(released(decide({ a: 2, b: 3 }, [pod('x', 0), pod('x', 1)]))).toEqual(['x-0 scout a']);
+    expect(released(decide({ a: 2, b: 3 }, scouting))).toEqual([]);
+    const pods = [pod('x', 0, { state: 'bound', rack: 'b' }), pod('x', 1)];
+    expect(released(decide({ a: 2, b: 2 }, pods, { formerRacks: { a: 2 } }))).toEqual(['x-1 selector b']);
+  });
+
+  test('is not a pod whose affinity needs another of the gang', () => {
+    expect(released(decide({ a: 2 }, [pod('x', 0, { awaitsMate: true }), pod('x', 1)]))).toEqual(['x-1 scout a']);
+  });
+
+  test('keeps its rack until that has lost a node or has refused it', () => {
+    expect(rackOf(decide({ a: 3, b: 2 }, scouting))).toBe('a');
+    expect(rackOf(decide({ a: 1, b: 2 }, scouting))).toBe('b');
+    expect(rackOf(decide({ a: 1, b: 1 }, scouting))).toBeUndefined();
+    expect(rackOf(decide({ a: 2, b: 3 }, scouting, refusedIn('a')))).toBe('b');
+  });
+
+  test('that all racks have refused tries them in turn, and gives way to any other gang', () => {
+    const again = decide({ a: 2, b: 3 }, scouting, refusedIn('b', 'a'));
+    expect([rackOf(again), again[0].obstacle.message]).toEqual([
+      'b',
+      expect.stringContaining('has refused its first pod'),
+    ]);
+    const passed = decide({ a: 2 }, scouting, refusedIn('a'), [gang('y', 2, { priority: -1 })]);
+    expect([rackOf(passed), passed[1].racks]).toEqual([undefined, { a: 2 }]);
+  });
+
+  const pool = { matchExpressions: [{ key: 'pool', operator: 'Exists' }] };
+  test.each([[[]], [[pool, {}, pool, {}]]])(
+    'with the terms %j heeds its label, and still those terms',
+    (nodeSelectorTerms) => {
+      const own = parsePlacement({
+        affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } },
+      });
+      const pin = { kind: 'scout', rack: 'a' };
+      const pinned = parsePlacement(pinnedSpec(pin, 'u', { terms: own.terms, preferences: [] }));
+      const takes = (rack, value, more = { pool: '' }) =>
+        selects(pinned, {
+          name: 'n',
+          labels: { 'nvidia.com/gpu.clique': rack, ...(value && { 'compute-domains/pod-u': value }), ...more },
+        });
+      expect([takes('a'), takes('b'), takes('a', 'barred'), takes('b', 'welcome')]).toEqual([true, false, false, true]);
+      expect([takes('a', undefined, {}), takes('b', 'welcome', {})]).toEqual(
+        Array(2).fill(nodeSelectorTerms.length === 0),
+      );
+      expect(unpin(pinned, [], 'u')).toEqual({ placement: own, pin });
+    },
+  );
+
+  test.each([
+    [{}, {}, true],
+    [{}, { schedulerName: 'yunikorn' }, false],
+    [{ 'scheduling.x-k8s.io/pod-group': 'g' }, {}, false],
+    [{}, { workloadRef: { name: 'w' } }, false],
+  ])('is sent only where pods are bound one by one: %j %j', (labels, more, expected) => {
+    const { member } = podProjection()({
+      metadata: {
+        name: 'p',
+        uid: 'p',
+        resourceVersion: '1',
+        labels,
+        annotations: { 'compute-domains/same-rack': 'required' },
+      },
+      spec: { resourceClaims: [{ name: 'compute-domains-channel', resourceClaimTemplateName: 'd' }], ...more },
+    });
+    expect(member.canScout).toBe(expected);
+  });
+});
+
+describe('a pod that prefers a rack', () => {
+  test('is ruled out of no node, and keeps its own preferences', () => {
+    const pin = { kind: 'preference', rack: 'a' };
+    const spec = pinnedSpec(pin, 'u', { terms: [], preferences: ['own'] });
+    const preferences = spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution;
+    expect([parsePlacement(spec), preferences[0]]).toEqual([parsePlacement({}), 'own']);
+    expect(unpin(parsePlacement(spec), preferences, 'u').pin).toEqual(pin);
+  });
+
+  test("waits for the job's former pod to leave its node", () => {
+    const hosts = [...racks({ a: 2, b: 1 }), host('n', 'b', { isHeld: true, leftBy: 'x' })];
+    const restarted = gang('x', 2, { isRequired: false, size: fixedSize(2), formerRacks: { b: 2 } });
+    const [{ releases }] = planPlacement(new Fleet(hosts), [restarted], []);
+    expect(releases.map(({ pin }) => pin)).toEqual([{ kind: 'preference', rack: 'b' }]);
   });
 });
 
@@ -140,7 +280,7 @@ describe('what is read from pods and workloads', () => {
       containers: [asking({ cpu: '1.1', memory: '1Ki' }), asking({ cpu: '0', memory: '2k' })],
       overhead: { cpu: '10m' },
     };
-    expect(requestsOf(spec)).toEqual({ cpu: 2110, memory: 3_024_000 });
+    expect(requestsOf(spec)).toEqual({ cpu: 2110, memory: 3_024_000, pods: 1000 });
   });
 
   test("an affinity follows the pods that it selects, and is open while those are the gang's own", () => {

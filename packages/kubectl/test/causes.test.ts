@@ -267,13 +267,4 @@ describe('a pod that asks for a rack', () => {
     const { text } = why({ pods: [asking('a', { schedulerName: 'volcano' })] }, { kind: 'pod', name: 'a' });
     expect(text.replace(/\s+/g, ' ')).toContain('same-rack has no effect: Volcano places the pods');
   });
-
-  const term = { topologyKey: 'nvidia.com/gpu.clique', labelSelector: { matchLabels: { [GROUP_LABEL]: 'g' } } };
-  test.each([
-    { requiredDuringSchedulingIgnoredDuringExecution: [term] },
-    { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm: term }] },
-  ])('is not told so when it has got the affinity %j', (podAffinity) => {
-    const pods = [asking('a', { schedulerName: 'volcano', affinity: { podAffinity } })];
-    expect(why({ pods }, { kind: 'pod', name: 'a' }).text.replace(/\s+/g, ' ')).not.toContain('has no effect');
-  });
 });

@@ -45,7 +45,7 @@ function fleet({ racks = 1, size = 4, changes = {}, ...rest } = {}) {
 }
 const daemon = (node, suspects) => [domain('train', null, node, suspects)];
 const claim = (fields) => ({ claims: [{ nodeName: 'gpu-0', devices: [], ...fields }] });
-const asking = (resource) => ({ pods: [{ nodeName: 'gpu-0', requests: { [resource]: 1 } }] });
+const asking = (resource) => ({ pods: [{ labels: {}, nodeName: 'gpu-0', requests: { [resource]: 1 } }] });
 const draw = (list, { columns, wide = false, env = {} } = {}) =>
   drawRacks(list, styleFor({ isTTY: columns !== undefined, columns }, env, wide), NOW, false);
 
@@ -166,4 +166,23 @@ test('a node in use that has a fault shows both its holder and its fault', () =>
     '                   !X',
   ]);
   expect(lines.at(-1)).toMatch(/^gpu-1 .*IMEX restarted .*; held by team\/serve$/);
+});
+
+test('the nodes that are kept for a job which is still starting are no room, for as long as it has pods', () => {
+  const placement = JSON.stringify({ '': { racks: {}, size: 3, kept: { [rackID(0)]: 3 } } });
+  const domains = [
+    { metadata: { namespace: 'team', name: 'd', annotations: { 'compute-domains/placement': placement } } },
+  ];
+  const member = (nodeName) => ({
+    namespace: 'team',
+    labels: { 'compute-domains/automatic': 'd' },
+    nodeName,
+    requests: {},
+  });
+  const list = (pods) => reportRacks(fleet({ changes: [held('train')], domains, pods }), DOMAINS, NOW);
+  expect(list([member('gpu-0'), member()])).toMatchObject({
+    largestJob: { nodes: 1 },
+    items: [{ availableNodes: 1, promisedNodes: 2 }],
+  });
+  expect(list([])).toMatchObject({ largestJob: { nodes: 3 }, items: [{ promisedNodes: 0 }] });
 });

@@ -1,11 +1,5 @@
 /** Answers the API server's AdmissionReview of a labelled pod. It reads the cluster and writes nothing. */
-import {
-  AUTOMATIC_CLAIM,
-  GROUP_LABEL,
-  POD_ANNOTATIONS,
-  SEGMENT_ANNOTATION,
-  SIZE_ANNOTATION,
-} from '@compute-domains/api/names';
+import { AUTOMATIC_CLAIM, GROUP_LABEL, POD_ANNOTATIONS } from '@compute-domains/api/names';
 import { asksForRack, describeIgnoredWish } from '@compute-domains/api/rack-choice';
 import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
@@ -48,8 +42,6 @@ export interface AdmissionResponse {
 /** Each costs a read. A node has far fewer devices. */
 const MOST_CLAIMS = 64;
 
-const NEEDS_PLACEMENT = 'needs the chart value automaticDomains.rackPlacement, which is false in this cluster';
-
 export type PodLookups = Pick<Lookups, 'gang' | 'purpose' | 'deviceClasses'> &
   Pick<ClosingGate, 'pass'> &
   MutationSettings;
@@ -72,12 +64,6 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   if (!(GROUP_LABEL in pod.metadata.labels)) return { allowed: true };
   const badValue = findBadValue(pod.metadata);
   if (badValue) return refuse('BadValue', badValue);
-  const { annotations } = pod.metadata;
-  const { rackPlacement = false } = lookups;
-  // No affinity can keep segments together, and a job that ran without them would lose NVLink unnoticed.
-  if (!rackPlacement && SEGMENT_ANNOTATION in annotations) {
-    return refuse('BadValue', `annotation ${SEGMENT_ANNOTATION} ${NEEDS_PLACEMENT}`);
-  }
 
   const ownClaims = pod.spec.resourceClaims.filter(({ name }) => name !== AUTOMATIC_CLAIM);
   if (ownClaims.length > MOST_CLAIMS) {
@@ -105,11 +91,9 @@ async function admit(pod: AdmittedPod, namespace: string, lookups: PodLookups): 
   const warnings = findIdleAnnotations(pod.metadata).map(
     (key) => `annotation ${key} has no effect; a pod takes ${POD_ANNOTATIONS.join(', ')}`,
   );
-  const cause = whyNotPlaced(pod, rackPlacement);
+  const { annotations } = pod.metadata;
+  const cause = whyNotPlaced(pod, lookups.rackPlacement ?? true);
   if (asksForRack(annotations) && cause) warnings.push(describeIgnoredWish(annotations, cause));
-  if (!rackPlacement && SIZE_ANNOTATION in annotations) {
-    warnings.push(`annotation ${SIZE_ANNOTATION} has no effect: it ${NEEDS_PLACEMENT}`);
-  }
   const allowed = { allowed: true, ...(warnings.length > 0 && { warnings }) };
   if (patch.length === 0) return allowed;
   return { ...allowed, patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };

@@ -20,8 +20,8 @@ export const AUTOMATIC_FLAGS = {
   rackPlacement: {
     name: 'rack-placement',
     description:
-      'With --automatic-domains, choose a rack for each whole gang that asks for one, behind a scheduling gate. When false, same-rack is a pod affinity, and pods that are still gated go on without a rack.',
-    default: 'false',
+      'With --automatic-domains, choose a rack for each whole gang that asks for one, behind a scheduling gate. When false, same-rack and segment have no effect, and pods that are still gated go on without a rack.',
+    default: 'true',
     kind: 'switch',
     parse: parseBoolean,
   },

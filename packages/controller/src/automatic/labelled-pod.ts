@@ -53,11 +53,11 @@ export const podClaimsSchema = v.optional(
 );
 export type PodClaim = v.InferOutput<typeof podClaimsSchema>[number];
 
-const SAME_RACK_VALUES = ['preferred', 'required'] as const;
-export type SameRack = (typeof SAME_RACK_VALUES)[number];
+const SAME_RACK_VALUES: readonly string[] = ['preferred', 'required'];
 
-export function sameRackOf({ annotations }: PodMeta): SameRack | undefined {
-  return SAME_RACK_VALUES.find((value) => value === annotations[SAME_RACK_ANNOTATION]);
+/** Whether it would rather wait than be split over racks. */
+export function requiresRack({ annotations }: PodMeta): boolean {
+  return SEGMENT_ANNOTATION in annotations || annotations[SAME_RACK_ANNOTATION] === 'required';
 }
 
 export const gatesSchema = v.optional(v.array(v.object({ name: v.string() })), []);
@@ -83,7 +83,7 @@ export function findBadValue(pod: PodMeta): string | undefined {
   if (gang !== undefined && !isDnsSubdomain(gang)) {
     return `annotation ${GANG_ANNOTATION}: ${JSON.stringify(gang)} is not a name of lower-case letters, digits, - and .`;
   }
-  if (sameRack !== undefined && !sameRackOf(pod)) {
+  if (sameRack !== undefined && !SAME_RACK_VALUES.includes(sameRack)) {
     return `annotation ${SAME_RACK_ANNOTATION}: ${JSON.stringify(sameRack)} is not one of ${SAME_RACK_VALUES.join(', ')}`;
   }
   for (const key of [SEGMENT_ANNOTATION, SIZE_ANNOTATION]) {

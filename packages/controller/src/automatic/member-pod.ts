@@ -12,6 +12,7 @@ export interface MemberPod extends KubeObject {
   readonly domainName: string | undefined;
   readonly gang: GangFacts;
   readonly createdAt: string;
+  readonly nodeName: string | undefined;
   /** A pod that is told to stop may exit with 0, so one that is being deleted is `terminating` whatever its phase. */
   readonly state: 'active' | 'terminating' | 'succeeded' | 'failed';
   /** It awaits a `rack` when ours is its last gate, and a `node` when it has been released and is not bound. */
@@ -45,6 +46,7 @@ export function projectMemberPod(raw: unknown): MemberPod {
     domainName: template && isAutomaticName(template) ? template : undefined,
     gang: gangFactsOf(metadata),
     createdAt: creationTimestamp,
+    nodeName: spec.nodeName,
     state: deletionTimestamp ? 'terminating' : hasEnded ? ending : 'active',
   };
 }

@@ -6,12 +6,13 @@ import {
   extendedRequestsOf,
   isGpuResource,
 } from '@compute-domains/api/gpus';
-import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_GATE, RACK_LABEL } from '@compute-domains/api/names';
-import { asksForRack, otherPlacerOf, topologyPlacerOf } from '@compute-domains/api/rack-choice';
+import { AUTOMATIC_CLAIM, AUTOMATIC_LABEL, RACK_GATE } from '@compute-domains/api/names';
+import { asksForRack, otherPlacerOf } from '@compute-domains/api/rack-choice';
 import { type PatchOperation, pointer } from '@compute-domains/kube/client/write';
 import * as v from 'valibot';
 import { preferHealthy } from '../health/preference.ts';
-import { gatesSchema, podClaimsSchema, podMetaSchema, type SameRack, sameRackOf } from './labelled-pod.ts';
+import { withSpareTerms } from '../placement/pin.ts';
+import { gatesSchema, podClaimsSchema, podMetaSchema, requiresRack } from './labelled-pod.ts';
 import type { ClaimPurpose } from './lookups.ts';
 
 const quantities = v.optional(v.record(v.string(), v.unknown()), {});
@@ -30,19 +31,13 @@ const containersSchema = v.optional(
 );
 type Container = v.InferOutput<typeof containersSchema>[number];
 
-const termsSchema = v.optional(v.array(v.unknown()), []);
-const REQUIRED = 'requiredDuringSchedulingIgnoredDuringExecution';
-const PREFERRED = 'preferredDuringSchedulingIgnoredDuringExecution';
-
 export const admittedPodSchema = v.object({
   metadata: podMetaSchema,
   spec: v.object({
     containers: containersSchema,
     initContainers: containersSchema,
     resourceClaims: podClaimsSchema,
-    affinity: v.optional(
-      v.looseObject({ podAffinity: v.optional(v.looseObject({ [REQUIRED]: termsSchema, [PREFERRED]: termsSchema })) }),
-    ),
+    affinity: v.optional(v.looseObject({})),
     nodeName: v.optional(v.string()),
     schedulerName: v.optional(v.string(), ''),
     schedulingGates: gatesSchema,
@@ -57,7 +52,6 @@ export function hasUnknownResources({ spec }: AdmittedPod): boolean {
 
 export interface MutationSettings {
   readonly prefersHealthy?: boolean;
-  /** The controller chooses racks, so a pod that asks for one gets a scheduling gate in place of a pod affinity. */
   readonly rackPlacement?: boolean;
 }
 
@@ -67,23 +61,18 @@ export function planMutation(
   domainName: string,
   purposes: ReadonlyMap<string, ClaimPurpose>,
   classes: readonly DeviceClass[],
-  { prefersHealthy = false, rackPlacement = false }: MutationSettings = {},
+  { prefersHealthy = false, rackPlacement = true }: MutationSettings = {},
 ): PatchOperation[] {
-  const affinity = prefersHealthy ? preferHealthy(pod.spec.affinity) : undefined;
-  if (affinity) {
-    const rest = planMutation({ ...pod, spec: { ...pod.spec, affinity } }, domainName, purposes, classes, {
-      rackPlacement,
-    });
-    return [{ op: 'add', path: pointer('spec', 'affinity'), value: affinity }, ...rest];
-  }
-  const getsRack = asksForRack(pod.metadata.annotations) && !whyNotPlaced(pod, rackPlacement);
-  const sameRack = rackPlacement ? undefined : sameRackOf(pod.metadata);
+  const isGated = asksForRack(pod.metadata.annotations) && !whyNotPlaced(pod, rackPlacement);
+  const healthy = prefersHealthy ? preferHealthy(pod.spec.affinity) : undefined;
+  const spare = isGated && requiresRack(pod.metadata) ? withSpareTerms(healthy ?? pod.spec.affinity) : undefined;
+  const affinity = spare ?? healthy;
   return [
+    ...(affinity ? [{ op: 'add', path: pointer('spec', 'affinity'), value: affinity } as const] : []),
     ...claimForPod(pod, domainName),
     ...claimForContainers(pod, purposes, classes),
     ...domainLabel(pod, domainName),
-    ...(sameRack ? rackAffinity(pod, domainName, getsRack ? sameRack : undefined) : []),
-    ...rackGate(pod, getsRack && rackPlacement),
+    ...rackGate(pod, isGated),
   ];
 }
 
@@ -120,43 +109,20 @@ function claimForContainers(
   );
 }
 
-/** No existing label fits every kind of gang. This one selects a domain's pods, for their affinity and before its deletion. */
+/** No existing label fits every kind of gang. This one selects a domain's pods, as before its deletion. */
 function domainLabel({ metadata }: AdmittedPod, domainName: string): PatchOperation[] {
   if (metadata.labels[AUTOMATIC_LABEL] === domainName) return [];
   return [{ op: 'add', path: pointer('metadata', 'labels', AUTOMATIC_LABEL), value: domainName }];
 }
 
-/** Why a pod that asks for a rack gets neither the affinity nor the gate, if it does not. */
+/** Why a pod that asks for a rack does not get the gate, if it does not. */
 export function whyNotPlaced({ metadata, spec }: AdmittedPod, rackPlacement: boolean): string | undefined {
   const gates = spec.schedulingGates.map(({ name }) => name);
   const pod = { annotations: metadata.annotations, gates, schedulerName: spec.schedulerName };
-  const placer = rackPlacement ? otherPlacerOf(pod) : topologyPlacerOf(pod);
+  const placer = otherPlacerOf(pod);
   if (placer) return `${placer} places this pod`;
-  return rackPlacement && spec.nodeName ? 'the pod names its node' : undefined;
-}
-
-const ownTermSchema = v.object({
-  labelSelector: v.object({ matchLabels: v.object({ [AUTOMATIC_LABEL]: v.string() }) }),
-});
-const isOwnTerm = (term: unknown): boolean =>
-  v.is(ownTermSchema, term) || v.is(v.object({ podAffinityTerm: ownTermSchema }), term);
-
-/** Without `sameRack` it takes our term back, as when a webhook that runs after ours has handed the pod to Kueue. */
-function rackAffinity(
-  { metadata, spec }: AdmittedPod,
-  domainName: string,
-  sameRack: SameRack | undefined,
-): PatchOperation[] {
-  const podAffinity = spec.affinity?.podAffinity;
-  const field = sameRack === 'required' ? REQUIRED : PREFERRED;
-  const hasOwnIn = (name: typeof field): boolean => podAffinity?.[name].some(isOwnTerm) ?? false;
-  if (!sameRack && !hasOwnIn(REQUIRED) && !hasOwnIn(PREFERRED)) return [];
-  if (sameRack && metadata.labels[AUTOMATIC_LABEL] === domainName && hasOwnIn(field)) return [];
-  const othersIn = (name: typeof field): unknown[] => podAffinity?.[name].filter((each) => !isOwnTerm(each)) ?? [];
-  const term = { topologyKey: RACK_LABEL, labelSelector: { matchLabels: { [AUTOMATIC_LABEL]: domainName } } };
-  const terms = { ...podAffinity, [REQUIRED]: othersIn(REQUIRED), [PREFERRED]: othersIn(PREFERRED) };
-  if (sameRack) terms[field].push(sameRack === 'required' ? term : { weight: 100, podAffinityTerm: term });
-  return [{ op: 'add', path: pointer('spec', 'affinity'), value: { ...spec.affinity, podAffinity: terms } }];
+  if (spec.nodeName) return 'the pod names its node';
+  return rackPlacement ? undefined : 'the chart value automaticDomains.rackPlacement is false in this cluster';
 }
 
 /** A webhook that runs after ours may hand the pod to another placer. We are then called again, and take our gate back. */

@@ -8,17 +8,29 @@ import type { GangSize } from './size.ts';
 /** A pod that has not ended and is not being deleted. */
 export interface GangPod extends KubeObject {
   readonly need: Need;
-  /** It is `queued` behind someone else's gate, `gated` by ours alone, `released` to the scheduler, or `bound` to a node. */
-  readonly state: 'queued' | 'gated' | 'released' | 'bound';
+  /**
+   * It is `queued` behind someone else's gate, `gated` by ours alone, `released` to the scheduler, or `bound` to a node. A scout is
+   * `scouting` in place of `released`, since its rack can still change.
+   */
+  readonly state: 'queued' | 'gated' | 'scouting' | 'released' | 'bound';
   /** Where it is, or is held to. */
   readonly rack: string | undefined;
   readonly rank: number | undefined;
+  /** Its affinity can be met only once another pod of the gang has a node. */
+  readonly awaitsMate?: boolean;
+  /** Of a scout: the rack in its spec, and the scheduler's words if it has found no node. */
+  readonly firstRack?: string | undefined;
+  readonly refusal?: string | undefined;
+  /** Its own preferred node affinity, which a release must keep. */
+  readonly preferences?: readonly unknown[];
 }
 
 export interface Gang {
   readonly key: string;
   readonly domainUID: string;
   readonly isRequired: boolean;
+  /** Whether one pod of each block goes ahead, so that a wrong choice can be made again. */
+  readonly sendsScouts: boolean;
   readonly segment: number | undefined;
   readonly size: GangSize | undefined;
   readonly pods: readonly GangPod[];
@@ -26,11 +38,14 @@ export interface Gang {
   readonly createdAt: string;
   /** The stored choice, which may be that of an earlier run. */
   readonly formerRacks: RackChoice['racks'];
+  /** The racks in which the scheduler has found no node for a scout, with its words. The latest comes last. */
+  readonly refusals?: ReadonlyMap<string, string>;
 }
 
 export interface Block {
-  /** Set once one of its pods has been released, since a pod's rack cannot be changed. */
+  /** Set once one of its pods is bound or is held to a rack for good. */
   readonly rack: string | undefined;
+  /** With its scout, if that has no node yet. */
   readonly gated: readonly GangPod[];
   /** How many more pods are queued, or have yet to be created. */
   readonly toCome: number;
@@ -44,9 +59,11 @@ export function podsInAll({ size, pods }: Gang): number {
 }
 
 function blockOf(pods: readonly GangPod[], size: number): Block {
-  const rack = (pods.find((pod) => pod.state === 'bound' && pod.rack) ?? pods.find((pod) => pod.rack))?.rack;
+  const firstIn = (wanted: GangPod['state']): string | undefined =>
+    pods.find(({ state, rack }) => state === wanted && rack)?.rack;
+  const rack = firstIn('bound') ?? firstIn('released');
   const queued = pods.filter(({ state }) => state === 'queued').length;
-  const gated = pods.filter(({ state }) => state === 'gated');
+  const gated = pods.filter(({ state }) => state === 'gated' || state === 'scouting');
   return { rack, gated, toCome: queued + Math.max(0, size - pods.length) };
 }
 

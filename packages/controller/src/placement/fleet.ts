@@ -1,21 +1,27 @@
 /** Which nodes of each rack can take a pod. */
 import { type Amounts, isGpuResource } from '@compute-domains/api/gpus';
 import { RACK_LABEL } from '@compute-domains/api/names';
-import { exclusionOf, meets, type Requirement } from '@compute-domains/api/placement';
+import { exclusionOf, meets, type Placement, type Requirement, selects } from '@compute-domains/api/placement';
+import { isHostPort, sumOf } from '@compute-domains/api/requests';
 import type { NodeRoom } from '@compute-domains/api/room';
-import type { Shape } from './pod.ts';
+import type { ClusterPod, Shape } from './pod.ts';
 
 export interface Host {
   readonly room: NodeRoom;
   /** By the pods that are bound to it, in thousandths. */
   readonly requested: Amounts;
+  readonly pods: readonly Pick<ClusterPod, 'priority' | 'requests'>[];
   /** The UID of a domain that still has the node, although its pod there is terminating or gone. */
   readonly leftBy: string | undefined;
 }
 
-/** A shape, with what its affinities to other pods ask of a node just now. They are part of its `id`. */
+/** A shape, with what its affinities to other pods and its volumes ask of a node just now. They are part of its `id`. */
 export interface Need extends Shape {
   readonly nearOthers?: readonly Requirement[];
+  /** The node affinity of each volume that has one. */
+  readonly volumes?: readonly Placement['terms'][];
+  /** The same need without the volumes, which may be this pod's alone. */
+  readonly common?: Need;
 }
 
 export type Hosts = ReadonlySet<Host>;
@@ -34,6 +40,7 @@ export class Fleet {
   readonly #leftBy = new Map<string, Host[]>();
   readonly #resources = new Set<string>();
   readonly #found = new Map<string, ReadonlyMap<string, Hosts>>();
+  readonly #evictions = new Map<Hosts, number>();
 
   constructor(hosts: Iterable<Host>) {
     for (const host of hosts) {
@@ -52,6 +59,11 @@ export class Fleet {
     return this.hostsByRack(need, domainUID).get(rack) ?? NONE;
   }
 
+  /** On how many of these nodes the scheduler would first have to evict a pod of lower priority. */
+  evictionsAmong(hosts: Hosts): number {
+    return this.#evictions.get(hosts) ?? 0;
+  }
+
   /** A job that restarts finds its nodes still held by its former pods. They count for that job, and for no other. */
   hostsByRack(need: Need, domainUID: string): ReadonlyMap<string, Hosts> {
     const own = this.#leftBy.get(domainUID) ?? [];
@@ -62,12 +74,24 @@ export class Fleet {
     const requests = Object.entries(need.requests);
     for (const host of [...this.#vacant, ...own]) {
       const { node } = host.room;
-      if (!this.#hasResources(host, requests, need.mayClaimGpus) || exclusionOf(need.placement, node)) continue;
+      const isRoomy = this.#hasResources(host, requests, need.mayClaimGpus);
+      if (!isRoomy && !this.#hasResourcesAfterEviction(host, requests, need)) continue;
+      if (exclusionOf(need.placement, node)) continue;
       if (need.nearOthers?.some((requirement) => !meets(node.labels, requirement))) continue;
-      byRack.set(rackOf(host), (byRack.get(rackOf(host)) ?? new Set<Host>()).add(host));
+      if (need.volumes?.some((terms) => !selects({ nodeSelector: {}, terms }, node))) continue;
+      const hosts = (byRack.get(rackOf(host)) ?? new Set<Host>()).add(host);
+      byRack.set(rackOf(host), hosts);
+      if (!isRoomy) this.#evictions.set(hosts, this.evictionsAmong(hosts) + 1);
     }
     this.#found.set(key, byRack);
     return byRack;
+  }
+
+  #hasResourcesAfterEviction(host: Host, requests: readonly [string, number][], need: Need): boolean {
+    const staying = host.pods.filter(({ priority }) => priority >= (need.evictsBelow ?? -Infinity));
+    if (staying.length === host.pods.length) return false;
+    const requested = sumOf(staying.map((pod) => pod.requests));
+    return this.#hasResources({ ...host, requested }, requests, need.mayClaimGpus);
   }
 
   #hasResources({ room, requested }: Host, requests: readonly [string, number][], mayClaimGpus: boolean): boolean {
@@ -75,7 +99,7 @@ export class Fleet {
     const areGpusFree = room.isHeld || !room.usesGpus;
     if (mayClaimGpus && !areGpusFree) return false;
     return requests.every(([name, amount]) => {
-      const offered = room.node.offers?.[name];
+      const offered = isHostPort(name) ? amount : room.node.offers?.[name];
       if (offered) return amount + (room.isHeld ? 0 : (requested[name] ?? 0)) <= offered;
       // A DeviceClass can serve an extended resource that no Node lists.
       if (isGpuResource(name)) return areGpusFree && amount <= room.gpus * 1000;

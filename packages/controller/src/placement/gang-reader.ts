@@ -1,9 +1,7 @@
-import { isTerminating, metaSchema } from '@compute-domains/api/meta';
-import { AUTOMATIC_LABEL, DOMAINS } from '@compute-domains/api/names';
-import type { Requirement } from '@compute-domains/api/placement';
+import { DOMAINS } from '@compute-domains/api/names';
 import { rackChoicesOf } from '@compute-domains/api/rack-choice';
 import { hasCode } from '@compute-domains/kube/client/api-error';
-import { PODS } from '@compute-domains/kube/client/resource';
+import type { CallOptions } from '@compute-domains/kube/client/client';
 import { withDeadline } from '@compute-domains/service/clock';
 import { messageOf } from '@compute-domains/service/errors';
 import * as v from 'valibot';
@@ -13,15 +11,12 @@ import { rackOf } from '../cache/all-nodes.ts';
 import type { CachedDomain } from '../cache/projections.ts';
 import type { Context } from '../context.ts';
 import type { Gang, GangPod } from './blocks.ts';
-import type { Need } from './fleet.ts';
-import { byPriorityAndAge, hasStarted, type Turn } from './plan.ts';
-import type { ClusterPod, Membership, Shape } from './pod.ts';
-import { type PodTerm, requirementOf } from './pod-terms.ts';
+import { needOf, readSurroundings, type Surroundings } from './needs.ts';
+import { byPriorityAndAge, isUnderWay, type Turn } from './plan.ts';
+import { heldRackOf, type Member } from './pod.ts';
 import { rankInGang } from './ranks.ts';
 import { fixedSize, type GangSize, gangSizeOf } from './size.ts';
-import { NOT_ENDED, type UsageWatch } from './usage-watch.ts';
-
-type Member = ClusterPod & { readonly member: Membership; readonly shape: Shape };
+import type { UsageWatch } from './usage-watch.ts';
 
 export interface StoredGang extends Gang {
   readonly domain: CachedDomain;
@@ -29,16 +24,15 @@ export interface StoredGang extends Gang {
 }
 
 /** What only the API server can say of a gang. */
-interface Reading {
+interface Reading extends Surroundings {
   readonly size: GangSize | undefined;
-  /** By the ID of a shape that has affinities to other pods. */
-  readonly needs: ReadonlyMap<string, Need>;
 }
 
 interface Memory {
   reading?: Reading;
   readAt: number;
   isReading?: boolean;
+  hasFailed?: boolean;
   podCount: number;
   grewAt: number;
   readonly seenAt: number;
@@ -50,9 +44,10 @@ const READ_AGAIN_MS = 5000;
 const QUIET_MS = 1000;
 /** While a gang's owner is read and its domain created, it keeps its turn for this long. */
 const KEEPS_TURN_MS = 1000;
+/** A job that restarts, and only prefers a rack, waits this long for its former pods to leave: a usual grace period and a half. */
+const AWAITS_FORMER_PODS_MS = 45_000;
 const READ_LIMIT_MS = 20_000;
 
-const selectedSchema = v.object({ metadata: metaSchema, spec: v.object({ nodeName: v.optional(v.string()) }) });
 const ownerSchema = v.looseObject({ metadata: v.object({ uid: v.string() }) });
 
 /** Puts gangs together from the watched pods. It reads their owners in the background, so that a slow read delays one gang only. */
@@ -89,15 +84,19 @@ export class GangReader {
       const domain = cache.domains.informerIn().get({ namespace: first.metadata.namespace, name });
       const choice = domain && rackChoicesOf(domain.metadata).get(part);
       const isSettled = pods.every((pod) => usage.nodeOf(pod)) && pods.length >= (choice?.size ?? 0);
-      if (isSettled ? !choice?.obstacle : pods.every(({ member }) => member.gates === 'others')) return [];
+      if (isSettled ? !choice?.obstacle && !choice?.kept : pods.every(({ member }) => member.gates === 'others'))
+        return [];
 
       const memory = earlier.get(key) ?? { readAt: -Infinity, podCount: 0, grewAt: now, seenAt: now };
       this.#memories.set(key, memory);
       if (pods.length > memory.podCount) memory.grewAt = now;
       memory.podCount = pods.length;
-      if (!memory.isReading && now - memory.readAt >= READ_AGAIN_MS) void this.#refresh(memory, first, pods);
+      const { reading } = memory;
+      const hasNews = reading && !memory.hasFailed && pods.some((pod) => !pod.nodeName && !needOf(pod, reading));
+      if (!memory.isReading && (hasNews || now - memory.readAt >= READ_AGAIN_MS))
+        void this.#refresh(memory, first, pods);
       this.dueAt = Math.min(this.dueAt, now + READ_AGAIN_MS);
-      const priority = pods.reduce((most, { member }) => Math.max(most, member.priority), -Infinity);
+      const priority = pods.reduce((most, pod) => Math.max(most, pod.priority), -Infinity);
       const turn = { key, priority, createdAt: pods.map(({ member }) => member.createdAt).sort()[0] ?? '' };
       const isStarted = pods.some(({ member }) => member.gates === 'none');
       // A new leader must keep a gang's nodes for it before it has read the owner.
@@ -117,8 +116,9 @@ export class GangReader {
         ...turn,
         domain,
         part,
-        domainUID: domain.metadata.uid,
+        domainUID: isRequired || now < memory.grewAt + AWAITS_FORMER_PODS_MS ? domain.metadata.uid : '',
         isRequired,
+        sendsScouts: isRequired && pods.every(({ member }) => member.gates === 'none' || member.canScout),
         segment,
         size,
         pods: pods.map((pod) => this.#gangPodOf(pod, usage, memory.reading)).sort(byName),
@@ -126,39 +126,48 @@ export class GangReader {
       };
     });
     const [next] = ahead.sort(byPriorityAndAge);
-    return gangs.filter((gang) => !next || hasStarted(gang) || byPriorityAndAge(gang, next) < 0);
+    return gangs.filter((gang) => !next || isUnderWay(gang) || byPriorityAndAge(gang, next) < 0);
   }
 
   #gangPodOf(pod: Member, usage: UsageWatch, reading: Reading | undefined): GangPod {
     const { metadata, member, shape } = pod;
     const nodeName = usage.nodeOf(pod);
     const node = nodeName === undefined ? undefined : this.#context.cache.allNodes.get(nodeName);
-    const need = shape.podTerms.length === 0 ? shape : reading?.needs.get(shape.id);
-    const isReady = member.gates === 'ours' && reading && need;
+    const read = reading && needOf(pod, reading);
+    const { gates, pin, refusal, preferences } = member;
+    const unbound =
+      gates !== 'none'
+        ? gates === 'ours' && read
+          ? 'gated'
+          : 'queued'
+        : pin?.kind === 'scout'
+          ? 'scouting'
+          : 'released';
     return {
-      metadata,
-      need: need ?? shape,
-      state: nodeName ? 'bound' : member.gates === 'none' ? 'released' : isReady ? 'gated' : 'queued',
-      rack: (node && rackOf(node)) || member.rack,
+      ...{ metadata, need: shape, refusal, preferences, ...read },
+      state: nodeName ? 'bound' : unbound,
+      // A pod can outlast its Node. Where a scout went is then no longer known.
+      rack: (node && rackOf(node)) || (nodeName && pin?.kind === 'scout' ? undefined : heldRackOf(member)),
+      firstRack: pin?.rack,
       rank: member.rank && rankInGang(member.rank, reading?.size?.podSets ?? new Map()),
     };
   }
 
   async #refresh(memory: Memory, first: Member, pods: readonly Member[]): Promise<void> {
     const { clock, log } = this.#context;
-    const shapes = new Set(pods.flatMap((pod) => (!pod.nodeName && pod.shape.podTerms.length > 0 ? pod.shape : [])));
     memory.isReading = true;
     try {
       memory.reading = await withDeadline(clock, READ_LIMIT_MS, async (signal) => {
-        const size = await this.#readSize(first, signal);
-        const needs = new Map<string, Need>();
-        for (const shape of shapes) {
-          const nearOthers = await Promise.all(shape.podTerms.map((term) => this.#readTerm(term, first, signal)));
-          needs.set(shape.id, { ...shape, nearOthers, id: `${shape.id} ${JSON.stringify(nearOthers)}` });
-        }
-        return { size, needs };
+        const call = { signal, lane: `placement/${first.metadata.namespace}` };
+        const [size, surroundings] = await Promise.all([
+          this.#readSize(first, call),
+          readSurroundings(this.#context, pods, memory.reading, call),
+        ]);
+        return { size, ...surroundings };
       });
+      memory.hasFailed = false;
     } catch (error) {
+      memory.hasFailed = true;
       const domain = `${first.metadata.namespace}/${first.member.domainName}`;
       log.warn(`cannot read the job of a ${DOMAINS.kind}, so its pods wait for a rack`, {
         domain,
@@ -170,14 +179,13 @@ export class GangReader {
     this.#onRead();
   }
 
-  async #readSize({ metadata, member }: Member, signal: AbortSignal): Promise<GangSize | undefined> {
+  async #readSize({ metadata, member }: Member, call: CallOptions): Promise<GangSize | undefined> {
     const { namespace = '' } = metadata;
     const { facts, statedSize, part } = member;
     if (statedSize !== undefined) return fixedSize(statedSize);
     const owner = facts.job ? facts.owner : (await this.#lookups.gang(namespace, facts)).owner;
     if (!owner) return undefined;
     const resource = { ...owner, plural: `${owner.kind.toLowerCase()}s` };
-    const call = { signal, lane: `placement/${namespace}` };
     const raw = await getIfPresent(this.#context.client, { resource, namespace, name: owner.name }, call).catch(
       (error: unknown) => {
         // The chart lets the controller read only the kinds whose size it can tell, and an owner's kind may not exist at all.
@@ -187,23 +195,6 @@ export class GangReader {
     return v.is(ownerSchema, raw) && raw.metadata.uid === owner.uid
       ? gangSizeOf(owner, raw, facts.group, part)
       : undefined;
-  }
-
-  async #readTerm(term: PodTerm, { metadata, member }: Member, signal: AbortSignal): Promise<Requirement> {
-    const { client, cache } = this.#context;
-    const { namespaces, labelSelector } = term;
-    const namespace = namespaces?.length === 1 ? namespaces[0] : undefined;
-    const { items } = await client.list(
-      { resource: PODS, namespace, labelSelector, fieldSelector: NOT_ENDED },
-      (raw) => {
-        const pod = v.parse(selectedSchema, raw);
-        if (isTerminating(pod) || namespaces?.includes(pod.metadata.namespace ?? '') === false) return undefined;
-        const isOfGang = pod.metadata.labels?.[AUTOMATIC_LABEL] === member.domainName;
-        return { isOfGang, nodeLabels: cache.allNodes.get(pod.spec.nodeName ?? '')?.labels };
-      },
-      { signal, lane: `placement/${metadata.namespace}` },
-    );
-    return requirementOf(term, items);
   }
 }
 

@@ -3,24 +3,27 @@ import { RACK_LABEL } from '@compute-domains/api/names';
 import type { Obstacle, RackChoice } from '@compute-domains/api/rack-choice';
 import { type Block, blocksOf, type Gang, type GangPod, podsInAll } from './blocks.ts';
 import type { Fleet, Hosts, Need } from './fleet.ts';
-import { type Demand, goesBefore, Promises } from './promises.ts';
-
-export interface Release {
-  readonly pod: GangPod;
-  /** Undefined for a pod that prefers a rack, when none has a node for it. */
-  readonly rack: string | undefined;
-}
+import { type Demand, Promises } from './promises.ts';
+import { type Assignment, type Release, releasesOf } from './stages.ts';
 
 export interface Decision<G extends Gang = Gang> {
   readonly gang: G;
   readonly releases: readonly Release[];
+  /** Its scouts that have no node yet, each with the rack that it may take from now on, if any. */
+  readonly scouts: readonly Assignment[];
+  /** Whether nodes are promised to pods of it that are not bound. */
+  readonly hasPromises: boolean;
   /** Where its pods are or will be. Empty while it has no place. */
   readonly racks: RackChoice['racks'];
   readonly obstacle: Obstacle | undefined;
 }
 
-export function hasStarted({ pods }: Gang): boolean {
+function hasStarted({ pods }: Gang): boolean {
   return pods.some(({ state }) => state === 'released' || state === 'bound');
+}
+
+export function isUnderWay(gang: Gang): boolean {
+  return hasStarted(gang) || gang.pods.some(({ state }) => state === 'scouting');
 }
 
 export type Turn = Pick<Gang, 'priority' | 'createdAt' | 'key'>;
@@ -39,21 +42,41 @@ export function planPlacement<G extends Gang>(
   const promises = new Promises();
   const ordered = gangs.toSorted(byPriorityAndAge);
   const plannerOf = (gang: G): GangPlanner<G> => new GangPlanner(gang, fleet, promises);
-  const started = ordered.filter(hasStarted).map(plannerOf);
-  for (const planner of started) planner.promiseReleased();
-  for (const planner of started) planner.followChoice();
-  const decisions = started.map((planner) => planner.decide());
+  const hasPlace = (gang: G): boolean =>
+    hasStarted(gang) || gang.pods.some(({ state, rack }) => state === 'scouting' && rack);
+  const placed = ordered.filter(hasPlace).map(plannerOf);
+  for (const planner of placed) planner.promiseReleased();
+  for (const planner of placed) planner.completeBlocks();
+  for (const planner of placed) planner.followChoice();
+  for (const planner of placed) planner.place();
   for (const { need, count } of tally(rivals)) {
     for (const [rack, hosts] of fleet.hostsByRack(need, '')) promises.add(rack, [{ gang: '', hosts, count }]);
   }
-  const waiting = ordered.filter((gang) => !hasStarted(gang) && gang.pods.some(({ state }) => state === 'gated'));
-  return [...decisions, ...waiting.map((gang) => plannerOf(gang).decide())];
+  const waits = (gang: G): boolean => isUnderWay(gang) || gang.pods.some(({ state }) => state === 'gated');
+  const waiting = ordered.filter((gang) => !hasPlace(gang) && waits(gang)).map(plannerOf);
+  for (const planner of waiting) planner.place();
+  const planners = [...placed, ...waiting];
+  for (const planner of planners) planner.tryRefusedRacks();
+  return planners.map((planner) => planner.decision);
 }
 
 function tally(needs: readonly Need[]): { need: Need; count: number }[] {
   const counts = new Map<string, { need: Need; count: number }>();
   for (const need of needs) counts.set(need.id, { need, count: (counts.get(need.id)?.count ?? 0) + 1 });
   return [...counts.values()];
+}
+
+/** Pods that are still to come are taken to be like most of those that exist, as far as their templates agree. */
+function usualNeedOf({ key, pods, size }: Gang): Need {
+  const usual = tally(pods.map(({ need }) => need.common ?? need)).sort((a, b) => b.count - a.count)[0]?.need;
+  if (!usual) throw new Error(`gang ${key} has no pods`);
+  if (!size?.least) return usual;
+  const { placement, requests } = size.least;
+  // Admission gives pods tolerations that their templates lack.
+  const tolerations = [...placement.tolerations, ...usual.placement.tolerations];
+  const { evictsBelow } = usual;
+  const least = { placement: { ...placement, tolerations }, requests, evictsBelow, mayClaimGpus: false, podTerms: [] };
+  return { ...least, id: JSON.stringify(least) };
 }
 
 const sizeOf = ({ gated, toCome }: Block): number => gated.length + toCome;
@@ -63,24 +86,24 @@ class GangPlanner<G extends Gang> {
   readonly #gang: G;
   readonly #fleet: Fleet;
   readonly #promises: Promises;
-  /** Pods that are still to come are taken to be like most of those that exist. */
   readonly #usualNeed: Need;
   /** How many of its pods each rack has, or has been promised. */
   readonly #racks = new Map<string, number>();
   readonly #blocks: readonly Block[];
   /** The blocks that have no rack yet. */
   #open: readonly Block[];
-  #releases: Release[] = [];
+  #assigned: Assignment[] = [];
+  /** The racks that have refused its scouts, oldest first. */
+  readonly #refused: readonly string[];
   #obstacle: Obstacle | undefined;
 
   constructor(gang: G, fleet: Fleet, promises: Promises) {
-    const [usual] = tally(gang.pods.map(({ need }) => need)).sort((a, b) => b.count - a.count);
-    if (!usual) throw new Error(`gang ${gang.key} has no pods`);
     this.#gang = gang;
     this.#fleet = fleet;
     this.#promises = promises;
-    this.#usualNeed = usual.need;
-    for (const { rack } of gang.pods) if (rack) this.#count(rack, 1);
+    this.#usualNeed = usualNeedOf(gang);
+    this.#refused = [...(gang.refusals?.keys() ?? [])];
+    for (const { rack, state } of gang.pods) if (rack && state !== 'scouting') this.#count(rack, 1);
     const blocks = blocksOf(gang);
     if (typeof blocks === 'string') this.#obstacle = { reason: 'CannotBePlaced', message: blocks };
     this.#blocks = typeof blocks === 'string' ? [] : blocks;
@@ -92,41 +115,73 @@ class GangPlanner<G extends Gang> {
     for (const rack of released.length > 0 ? this.#racks.keys() : []) {
       const gated = released.filter((pod) => pod.rack === rack);
       const demands = this.#demands(rack, [{ rack, gated, toCome: 0 }]);
-      if (demands.some(({ hosts, count }) => hosts.size < count)) this.#rackIsShort(rack, gated);
+      if (this.#gang.isRequired && demands.some(({ hosts, count }) => hosts.size < count))
+        this.#rackIsShort(rack, gated);
       this.#promises.add(rack, demands);
     }
   }
 
-  /** Other gangs were placed around the stored choice, so the rest of a gang that has started keeps to it. */
-  followChoice(): void {
+  completeBlocks(): void {
     for (const block of this.#blocks) if (block.rack) this.#complete(block, block.rack);
-    for (const [rack, pods] of Object.entries(this.#gang.formerRacks)) this.#open = this.#fill(rack, this.#open, pods);
   }
 
-  decide(): Decision<G> {
-    this.#place(this.#open);
-    const racks = Object.fromEntries(this.#racks);
-    return { gang: this.#gang, releases: this.#inStages(), racks, obstacle: this.#obstacle };
+  /** Other gangs were placed around a scout's rack and around the stored choice, so the gang keeps to them while they fit. */
+  followChoice(): void {
+    this.#open = this.#open.filter((block) => {
+      const rack = block.gated.find(({ state }) => state === 'scouting')?.rack;
+      return !rack || this.#refused.includes(rack) || this.#fill(rack, [block]).length > 0;
+    });
+    for (const [rack, pods] of Object.entries(this.#gang.formerRacks)) {
+      if (!this.#refused.includes(rack)) this.#open = this.#fill(rack, this.#open, pods);
+    }
   }
 
-  #place(open: readonly Block[]): void {
-    if (open.length === 0) return;
-    const takeBack = this.#promises.checkpoint();
-    const left = this.#pack(open);
+  place(): void {
+    const open = this.#open;
+    const left = this.#placeAvoiding(this.#refused);
     if (left.length === 0) return;
     if (!this.#gang.isRequired) {
       // A pod that may go anywhere would take the nodes that are promised to others, so it waits until those are bound.
       const hasNoNode = ({ need }: GangPod): boolean => this.#fleet.hostsByRack(need, this.#gang.domainUID).size === 0;
       const unplaced = left.flatMap(({ gated }) => gated).filter(hasNoNode);
-      this.#releases = [...this.#releases, ...unplaced.map((pod) => ({ pod, rack: undefined }))];
-      return;
-    }
-    if (!hasStarted(this.#gang)) {
+      this.#assigned = [...this.#assigned, ...unplaced.map((pod) => ({ pod, rack: undefined }))];
+    } else if (open.some(({ gated }) => gated.length > 0)) this.#obstacle ??= this.#nearestMiss(open, left);
+  }
+
+  /** What made the scheduler refuse a scout may pass. So it tries the racks again in turn, but only those that no other gang takes. */
+  tryRefusedRacks(): void {
+    const verdict = [...(this.#gang.refusals?.values() ?? [])].at(-1);
+    if (verdict === undefined || this.#open.length === 0 || this.#placeAvoiding([]).length > 0) return;
+    const message = `the scheduler has refused its first pod in each rack that has room: ${verdict}`;
+    this.#obstacle = { reason: 'WaitingForRack', message };
+  }
+
+  get decision(): Decision<G> {
+    const gang = this.#gang;
+    const rackOf = new Map(this.#assigned.map(({ pod, rack }) => [pod, rack]));
+    const bound = gang.pods.filter(({ state, rack }) => state === 'bound' && rack).length;
+    return {
+      gang,
+      releases: releasesOf(gang, this.#blocks, this.#assigned, (rack, need) => this.#hosts(rack, need)),
+      scouts: gang.pods.flatMap((pod) => (pod.state === 'scouting' ? { pod, rack: rackOf.get(pod) } : [])),
+      hasPromises: [...this.#racks.values()].reduce((sum, pods) => sum + pods, 0) > bound,
+      racks: Object.fromEntries(this.#racks),
+      obstacle: this.#obstacle,
+    };
+  }
+
+  /** Returns the blocks that found no room. A gang that must be whole and has not started then keeps nothing. */
+  #placeAvoiding(avoided: readonly string[]): readonly Block[] {
+    if (this.#open.length === 0) return [];
+    const takeBack = this.#promises.checkpoint();
+    const left = this.#pack(this.#open, avoided);
+    this.#open = left;
+    if (left.length > 0 && this.#gang.isRequired && !hasStarted(this.#gang)) {
       takeBack();
-      this.#releases = [];
+      [this.#assigned, this.#open] = [[], this.#blocks];
       this.#racks.clear();
     }
-    if (open.some(({ gated }) => gated.length > 0)) this.#obstacle ??= this.#nearestMiss(open, left);
+    return left;
   }
 
   /** The rest of a block can only follow its first pods. Nodes there are kept for it, even while they are too few. */
@@ -142,16 +197,25 @@ class GangPlanner<G extends Gang> {
   }
 
   /** Puts blocks into as few racks as it can, and returns those that found no room. */
-  #pack(blocks: readonly Block[]): readonly Block[] {
+  #pack(blocks: readonly Block[], avoided: readonly string[]): readonly Block[] {
     const { formerRacks, size } = this.#gang;
-    const familiar = new Set([...this.#racks.keys(), ...Object.keys(formerRacks)]);
-    const candidates = this.#spareByRack(blocks).map((each) => ({ ...each, isNew: Number(!familiar.has(each.rack)) }));
-    // A gang of unknown size may be larger than it looks, so it gets the most room and not the least.
-    const tightestFirst = candidates.toSorted((a, b) => a.isNew - b.isNew || (size ? 1 : -1) * (a.spare - b.spare));
-    const roomiestFirst = candidates.toSorted((a, b) => b.spare - a.spare || a.isNew - b.isNew);
     const count = (some: readonly Block[]): number => some.reduce((sum, block) => sum + sizeOf(block), 0);
+    const wanted = count(blocks);
+    const familiar = new Set([...this.#racks.keys(), ...Object.keys(formerRacks)]);
+    const candidates = this.#spareByRack(blocks)
+      .filter(({ rack }) => !avoided.includes(rack))
+      .map(({ rack, spare, evictions }) => ({
+        ...{ rack, spare, isNew: Number(!familiar.has(rack)) },
+        // A rack in which nobody has to be evicted comes first, and one that has just refused the gang comes last.
+        doubt: 2 * (this.#refused.indexOf(rack) + 1) + Number(evictions > 0 && spare - evictions < wanted),
+      }));
+    // A gang of unknown size may be larger than it looks, so it gets the most room and not the least.
+    const tightestFirst = candidates.toSorted(
+      (a, b) => a.doubt - b.doubt || a.isNew - b.isNew || (size ? 1 : -1) * (a.spare - b.spare),
+    );
+    const roomiestFirst = candidates.toSorted((a, b) => a.doubt - b.doubt || b.spare - a.spare || a.isNew - b.isNew);
     const known = roomiestFirst.filter(({ isNew }) => !isNew);
-    const fitsAsBefore = known.reduce((sum, { spare }) => sum + spare, 0) >= count(blocks);
+    const fitsAsBefore = known.reduce((sum, { spare }) => sum + spare, 0) >= wanted;
 
     let left = blocks;
     for (const next of fitsAsBefore ? new Set([...known, ...roomiestFirst]) : roomiestFirst) {
@@ -184,21 +248,27 @@ class GangPlanner<G extends Gang> {
   }
 
   /** For each rack that has a node for any of the blocks' pods, how many of them it could take at most. In order of name. */
-  #spareByRack(blocks: readonly Block[]): { rack: string; spare: number }[] {
+  #spareByRack(blocks: readonly Block[]): { rack: string; spare: number; evictions: number }[] {
     const { key, domainUID } = this.#gang;
-    const spares = new Map<string, number>();
-    for (const { need } of tally([this.#usualNeed, ...blocks.flatMap(({ gated }) => gated.map(({ need }) => need))])) {
+    const needs = blocks.flatMap(({ gated, toCome }) => [
+      ...gated.map(({ need }) => need),
+      ...(toCome > 0 ? [this.#usualNeed] : []),
+    ]);
+    const best = new Map<string, { rack: string; spare: number; evictions: number }>();
+    for (const { need } of tally(needs)) {
       for (const [rack, hosts] of this.#fleet.hostsByRack(need, domainUID)) {
-        spares.set(rack, Math.max(spares.get(rack) ?? 0, this.#promises.spare(rack, key, hosts)));
+        const spare = this.#promises.spare(rack, key, hosts);
+        if (spare > (best.get(rack)?.spare ?? -1))
+          best.set(rack, { rack, spare, evictions: this.#fleet.evictionsAmong(hosts) });
       }
     }
-    return [...spares.keys()].sort().map((rack) => ({ rack, spare: spares.get(rack) ?? 0 }));
+    return [...best.values()].sort((a, b) => (a.rack < b.rack ? -1 : 1));
   }
 
   #take(rack: string, block: Block): void {
     this.#promises.add(rack, this.#demands(rack, [block]));
     this.#count(rack, sizeOf(block));
-    for (const pod of block.gated) this.#releases.push({ pod, rack });
+    for (const pod of block.gated) this.#assigned.push({ pod, rack });
   }
 
   #count(rack: string, pods: number): void {
@@ -220,19 +290,6 @@ class GangPlanner<G extends Gang> {
       add(this.#usualNeed, toCome);
     }
     return [...counts].map(([hosts, count]) => ({ gang: this.#gang.key, hosts, count }));
-  }
-
-  /** Holds a pod back while it could take one of the few nodes that suit another pod of the gang. */
-  #inStages(): Release[] {
-    const released = this.#gang.pods.flatMap((pod) => (pod.state === 'released' ? { pod, rack: pod.rack } : []));
-    const unbound = new Map<string, Set<Hosts>>();
-    for (const { pod, rack } of [...released, ...this.#releases]) {
-      if (rack) unbound.set(rack, (unbound.get(rack) ?? new Set<Hosts>()).add(this.#hosts(rack, pod.need)));
-    }
-    return this.#releases.filter(
-      ({ pod, rack }) =>
-        !rack || ![...(unbound.get(rack) ?? [])].some((hosts) => goesBefore(hosts, this.#hosts(rack, pod.need))),
-    );
   }
 
   #rackIsShort(rack: string, pods: readonly GangPod[]): void {

@@ -2,14 +2,8 @@
 import { createHash } from 'node:crypto';
 import { type Amounts, countGpus } from '@compute-domains/api/gpus';
 import { metaSchema } from '@compute-domains/api/meta';
-import {
-  AUTOMATIC_CLAIM,
-  RACK_GATE,
-  RACK_LABEL,
-  SEGMENT_ANNOTATION,
-  SIZE_ANNOTATION,
-} from '@compute-domains/api/names';
-import { type Placement, parsePlacement } from '@compute-domains/api/placement';
+import { AUTOMATIC_CLAIM, RACK_GATE, SEGMENT_ANNOTATION, SIZE_ANNOTATION } from '@compute-domains/api/names';
+import { type Placement, parsePlacement, verdictIn } from '@compute-domains/api/placement';
 import { asksForRack, otherPlacerOf, partOf } from '@compute-domains/api/rack-choice';
 import { requestsOf } from '@compute-domains/api/requests';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
@@ -22,10 +16,12 @@ import {
   gatesSchema,
   podClaimsSchema,
   podMetaSchema,
-  sameRackOf,
+  requiresRack,
 } from '../automatic/labelled-pod.ts';
+import { hasSpareTerms, type Pin, preferencesOf, unpin } from './pin.ts';
 import { type PodTerm, podTermsOf } from './pod-terms.ts';
 import { type Rank, rankOf } from './ranks.ts';
+import { volumeClaimsOf } from './volumes.ts';
 
 /** All that decides which nodes can take a pod. Pods with the same `id` are alike in it. */
 export interface Shape {
@@ -36,6 +32,8 @@ export interface Shape {
   /** It has a claim of its own and asks for GPUs in no other way, so the claim may be for all GPUs of a node. */
   readonly mayClaimGpus: boolean;
   readonly podTerms: readonly PodTerm[];
+  /** For a pod that is to be held to its rack: the scheduler makes room for it by evicting pods of a lower priority than this. */
+  readonly evictsBelow?: number | undefined;
 }
 
 /** Of a pod that has an automatic domain and asks the controller for a rack. */
@@ -48,16 +46,22 @@ export interface Membership {
   readonly statedSize: number | undefined;
   /** Which scheduling gates it still has. `others` may include ours. */
   readonly gates: 'none' | 'ours' | 'others';
-  /** The rack in its node selector, once it is past its gates. */
-  readonly rack: string | undefined;
+  /** Once it is past its gates. */
+  readonly pin: Pin | undefined;
+  readonly canScout: boolean;
+  /** Its own preferred node affinity, while it is gated. */
+  readonly preferences: readonly unknown[];
+  readonly volumeClaims: readonly string[];
+  /** The scheduler's words, when it has found no node for the pod and is not making room on one. */
+  readonly refusal: string | undefined;
   readonly rank: Rank | undefined;
-  readonly priority: number;
   readonly createdAt: string;
 }
 
 export interface ClusterPod extends KubeObject {
   readonly nodeName: string | undefined;
   readonly requests: Amounts;
+  readonly priority: number;
   readonly isTerminating: boolean;
   readonly hasChannel: boolean;
   /** Only for a member, and for another pod that the scheduler may put on a GPU node at any moment. */
@@ -65,15 +69,27 @@ export interface ClusterPod extends KubeObject {
   readonly member?: Membership;
 }
 
+export type Member = ClusterPod & { readonly member: Membership; readonly shape: Shape };
+
+const DEFAULT_SCHEDULER = 'default-scheduler';
+/** The coscheduling plugin's, which can run under the default scheduler's name. */
+const POD_GROUP_LABELS = ['scheduling.x-k8s.io/pod-group', 'pod-group.scheduling.sigs.k8s.io/name'];
+
+const words = v.optional(v.string(), '');
+const statusSchema = v.object({
+  nominatedNodeName: words,
+  conditions: v.optional(v.array(v.object({ type: v.string(), reason: words, message: words })), []),
+});
 const podSchema = v.object({
   metadata: v.object({ ...metaSchema.entries, ...podMetaSchema.entries }),
   spec: v.looseObject({
     nodeName: v.optional(v.string()),
-    schedulerName: v.optional(v.string(), ''),
+    schedulerName: v.optional(v.string(), DEFAULT_SCHEDULER),
     priority: v.optional(v.number(), 0),
     schedulingGates: gatesSchema,
     resourceClaims: podClaimsSchema,
   }),
+  status: v.optional(v.unknown(), {}),
 });
 type Pod = v.InferOutput<typeof podSchema>;
 
@@ -105,6 +121,7 @@ export function podProjection(): (raw: unknown) => ClusterPod {
       metadata: { name, namespace, uid, resourceVersion },
       nodeName,
       requests,
+      priority: spec.priority,
       isTerminating,
       hasChannel,
     };
@@ -120,35 +137,57 @@ export function podProjection(): (raw: unknown) => ClusterPod {
     const isRival = !nodeName && gates.length === 0 && (asksForGpus || mayClaim);
     if (isTerminating || !(isMember || isRival)) return projected;
 
-    const placement = parsePlacement(spec);
-    const { [RACK_LABEL]: rack, ...otherLabels } = placement.nodeSelector;
-    const isReleased = isMember && gates.length === 0;
+    const [stored, preferences] = [parsePlacement(spec), preferencesOf(spec.affinity)];
+    // A pod that has yet to be created is taken to be like one that exists, and it may belong in another rack.
+    const { placement, pin } =
+      isMember && gates.length === 0 ? unpin(stored, preferences, uid) : { placement: stored, pin: undefined };
+    const member = isMember ? membershipOf(pod, domainName, placement, pin) : undefined;
     const shape = shareShape({
-      // A pod that has yet to be created is taken to be like one that exists, and it may belong in another rack.
-      placement: isReleased ? { ...placement, nodeSelector: otherLabels } : placement,
+      placement,
       requests,
       mayClaimGpus: !asksForGpus && spec.resourceClaims.some((claim) => claim.name !== AUTOMATIC_CLAIM),
       podTerms: isMember ? podTermsOf(spec, namespace) : [],
+      evictsBelow: member?.isRequired && spec.preemptionPolicy !== 'Never' ? spec.priority : undefined,
     });
-    if (!isMember) return { ...projected, shape };
-    return { ...projected, shape, member: membershipOf(pod, domainName, isReleased ? rack : undefined) };
+    return { ...projected, shape, ...(member && { member }) };
   };
 }
 
-function membershipOf({ metadata, spec }: Pod, domainName: string, rack: string | undefined): Membership {
+/** A scheduler that binds a whole group or none of it would keep a scout waiting for the pods that wait for the scout. */
+function isScheduledAlone({ metadata, spec }: Pod): boolean {
+  const isGrouped = POD_GROUP_LABELS.some((key) => key in metadata.labels) || spec.workloadRef || spec.schedulingGroup;
+  return spec.schedulerName === DEFAULT_SCHEDULER && !isGrouped;
+}
+
+function refusalOf({ status }: Pod): string | undefined {
+  const { nominatedNodeName, conditions } = v.parse(statusSchema, status);
+  const refused = conditions.find(({ type, reason }) => type === 'PodScheduled' && reason === 'Unschedulable');
+  return nominatedNodeName ? undefined : refused && verdictIn(refused.message);
+}
+
+function membershipOf(pod: Pod, domainName: string, { terms }: Placement, pin: Pin | undefined): Membership {
+  const { metadata, spec } = pod;
   const gates = spec.schedulingGates;
   const segment = countIn(metadata.annotations[SEGMENT_ANNOTATION]);
   return {
     domainName,
     part: partOf(metadata.labels),
     facts: gangFactsOf(metadata),
-    isRequired: segment !== undefined || sameRackOf(metadata) === 'required',
+    isRequired: requiresRack(metadata),
     segment,
     statedSize: countIn(metadata.annotations[SIZE_ANNOTATION]),
     gates: gates.length === 0 ? 'none' : gates.every(({ name }) => name === RACK_GATE) ? 'ours' : 'others',
-    rack,
+    pin,
+    canScout: isScheduledAlone(pod) && hasSpareTerms(terms),
+    preferences: gates.length > 0 ? preferencesOf(spec.affinity) : [],
+    volumeClaims: spec.nodeName ? [] : volumeClaimsOf(metadata.name, spec),
+    refusal: refusalOf(pod),
     rank: segment === undefined ? undefined : rankOf(metadata),
-    priority: spec.priority,
     createdAt: metadata.creationTimestamp ?? '',
   };
+}
+
+/** A pod that only prefers a rack, and that the scheduler has refused everywhere, will take whichever node comes first. */
+export function heldRackOf({ pin, refusal }: Membership): string | undefined {
+  return pin?.kind === 'preference' && refusal !== undefined ? undefined : pin?.rack;
 }

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { type RackChoice, rackChoicesOf } from '@compute-domains/api/rack-choice';
 import { firstFew } from '@compute-domains/api/text';
 import { isStale } from '@compute-domains/kube/client/api-error';
-import { PODS } from '@compute-domains/kube/client/resource';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Informer } from '@compute-domains/kube/informer/informer';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
@@ -13,11 +13,14 @@ import type { Lookups } from '../automatic/lookups.ts';
 import type { MemberPod } from '../automatic/member-pod.ts';
 import type { CachedDomain } from '../cache/projections.ts';
 import type { Context } from '../context.ts';
-import { Executor, gravest } from '../executor.ts';
+import { type Execution, Executor, gravest, type Step } from '../executor.ts';
 import { podsInAll } from './blocks.ts';
 import type { Fleet, Need } from './fleet.ts';
 import { GangReader, type StoredGang } from './gang-reader.ts';
+import { pinnedSpec } from './pin.ts';
 import { type Decision, planPlacement } from './plan.ts';
+import { Scouts } from './scouts.ts';
+import type { Release } from './stages.ts';
 import { UsageWatch } from './usage-watch.ts';
 import { release, storeChoices } from './writes.ts';
 
@@ -52,6 +55,7 @@ export class PlacementReconciler implements Reconciler {
   readonly #inputs: PlacementInputs;
   readonly #executor: Executor;
   readonly #gangs: GangReader;
+  readonly #scouts: Scouts;
   readonly #changes = new Channel(() => [KEY]);
   #usage: UsageWatch | undefined;
   #neededAt = 0;
@@ -65,12 +69,15 @@ export class PlacementReconciler implements Reconciler {
     const { cache } = context;
     this.#context = context;
     this.#inputs = inputs;
-    this.#executor = new Executor(context, (subject) =>
-      subject.resource === PODS ? (this.#usage?.pods ?? inputs.pods) : cache.informerOf(subject),
-    );
+    this.#executor = new Executor(context, (subject) => {
+      if (subject.resource === NODES) return cache.allNodes.informer;
+      return subject.resource === PODS ? (this.#usage?.pods ?? inputs.pods) : cache.informerOf(subject);
+    });
+    this.#scouts = new Scouts(context);
     this.#gangs = new GangReader(context, inputs.lookups, () => this.#changes.send(KEY));
     const underOneKey = (subscribe: (notify: () => void) => () => void): Source => ({
-      subscribe: (enqueue) => subscribe(() => (this.#usage || inputs.unplaced.size > 0) && enqueue(KEY)),
+      subscribe: (enqueue) =>
+        subscribe(() => (this.#usage || inputs.unplaced.size > 0 || this.#scouts.hasLabels) && enqueue(KEY)),
     });
     this.watches = [
       this.#changes,
@@ -81,9 +88,29 @@ export class PlacementReconciler implements Reconciler {
   }
 
   async reconcile(request: Request): Promise<Result> {
-    const { clock, settings } = this.#context;
+    const { pods, unplaced } = this.#inputs;
+    const { rackPlacement } = this.#context.settings;
+    const result = rackPlacement ? await this.#place(request) : {};
+    // Pods that were gated before placement was turned off go on, to wherever the scheduler puts them.
+    const releases = rackPlacement
+      ? []
+      : [...unplaced.values()].flatMap((pod) => (pod.awaits === 'rack' ? release(pod) : []));
+    const labelledPods = (): MemberPod[] => pods.indexKeys().flatMap((key) => pods.byIndex(key));
+    const tidying = pods.isWatching ? this.#scouts.tidy(labelledPods, this.#usage?.members ?? new Map()) : [];
+    const { failed, heldForMs } = await this.#executor.runAll([...releases, ...tidying], request);
+    const requeueAfterMs = Math.min(
+      result.requeueAfterMs ?? Infinity,
+      heldForMs,
+      failed.length > 0 || !pods.isWatching ? AFTER_FAILURE_MS : Infinity,
+    );
+    if (failed.length > 0)
+      this.#warn('cannot lift gates or remove the labels of placed pods; retrying', failed, request);
+    return { ...result, requeueAfterMs };
+  }
+
+  async #place(request: Request): Promise<Result> {
+    const { clock } = this.#context;
     const { unplaced } = this.#inputs;
-    if (!settings.rackPlacement) return this.#liftGates([...unplaced.values()], request);
     const startedAt = clock.now();
     if (unplaced.size > 0) this.#neededAt = startedAt;
     const usage = unplaced.size > 0 ? this.#watchUsage(request) : this.#usage;
@@ -97,7 +124,8 @@ export class PlacementReconciler implements Reconciler {
 
     const gangs = this.#gangs.gangs(usage);
     const fleet = gangs.length > 0 ? usage.fleet() : undefined;
-    const decisions = fleet ? planPlacement(fleet, gangs, this.#rivals(usage, fleet)) : [];
+    const decisions = fleet ? planPlacement(fleet, this.#scouts.review(gangs, fleet), this.#rivals(usage, fleet)) : [];
+    if (decisions.some(({ hasPromises }) => hasPromises)) this.#neededAt = startedAt;
     const restMs = (clock.now() - startedAt) * REST_FACTOR;
     const byDomain = new Map<CachedDomain, Decision<StoredGang>[]>();
     for (const decision of decisions) {
@@ -107,21 +135,35 @@ export class PlacementReconciler implements Reconciler {
     for (const times of [this.#reportedAt, this.#retryAt]) {
       for (const [uid, at] of times) if (startedAt - at >= BETWEEN_REPORTS_MS) times.delete(uid);
     }
+    // A scout must have lost a rack before another gang is let into it.
+    const moveAgainMs = await this.#moveScouts(decisions, request);
     const waits = await Promise.all([...byDomain].map(([domain, its]) => this.#carryOut(domain, its, request)));
     return {
       requeueAfterMs: waits.reduce(
         (least, ms) => Math.min(least, ms),
-        Math.min(stopInMs, this.#gangs.dueAt - clock.now()),
+        Math.min(
+          stopInMs,
+          moveAgainMs,
+          ...(fleet ? [this.#gangs, this.#scouts] : []).map(({ dueAt }) => Math.max(1, dueAt - clock.now())),
+        ),
       ),
       cooldownMs: decisions.some(({ releases }) => releases.length > 0) ? 0 : restMs,
     };
   }
 
-  /** Pods that were gated before placement was turned off go on, to wherever the scheduler puts them. */
-  async #liftGates(pods: readonly MemberPod[], request: Request): Promise<Result> {
-    const steps = pods.flatMap((pod) => (pod.awaits === 'rack' ? release(pod, undefined) : []));
-    const { failed, heldForMs } = await this.#executor.runAll(steps, request);
-    return { requeueAfterMs: heldForMs, error: gravest(failed.map(({ error }) => error)) };
+  /** Returns when to try again. */
+  async #moveScouts(decisions: readonly Decision[], request: Request): Promise<number> {
+    for (const steps of this.#scouts.moves(decisions)) {
+      const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
+      if (failed.length > 0) this.#warn('cannot send a pod to another rack; retrying', failed, request);
+      if (done.length < steps.length) return Math.min(heldForMs, AFTER_FAILURE_MS);
+    }
+    return Infinity;
+  }
+
+  #warn(message: string, failed: Execution['failed'], { call, log }: Request): void {
+    const error = gravest(failed.map((each) => each.error));
+    if (!isStale(error) && !call.signal?.aborted) log.warn(message, { error: messageOf(error) });
   }
 
   #watchUsage({ call }: Request): UsageWatch {
@@ -153,7 +195,7 @@ export class PlacementReconciler implements Reconciler {
     try {
       const heldMs = await this.#store(domain, decisions, request);
       if (heldMs > 0) return heldMs;
-      const steps = decisions.flatMap(({ releases }) => releases.map(({ pod, rack }) => release(pod, rack)));
+      const steps = decisions.flatMap(({ releases }) => releases.map(stepOf));
       const { failed, heldForMs } = await this.#executor.runAll(steps, request);
       if (failed.length > 0) throw gravest(failed.map(({ error }) => error));
       return heldForMs;
@@ -170,16 +212,18 @@ export class PlacementReconciler implements Reconciler {
   async #store(domain: CachedDomain, decisions: readonly Decision<StoredGang>[], request: Request): Promise<number> {
     const { uid } = domain.metadata;
     const stored = rackChoicesOf(domain.metadata);
-    const changed = decisions.flatMap(({ gang, racks, releases, obstacle }) => {
+    const changed = decisions.flatMap(({ gang, racks, releases, scouts, hasPromises, obstacle }) => {
       const before = stored.get(gang.part);
       // While a job's pods end one by one, and while it waits to start again, its former racks must not be forgotten.
-      const isNew =
-        releases.length > 0 && Object.entries(racks).some(([rack, pods]) => pods > (before?.racks[rack] ?? 0));
-      const size = releases.length > 0 ? podsInAll(gang) : (before?.size ?? 0);
+      const isGoing = releases.length > 0 || scouts.some(({ rack }) => rack);
+      const isNew = isGoing && Object.entries(racks).some(([rack, pods]) => pods > (before?.racks[rack] ?? 0));
+      const size = isGoing ? podsInAll(gang) : (before?.size ?? 0);
       const said = obstacle && this.#reportedAt.has(uid) && before?.obstacle ? before.obstacle : obstacle;
       const choice: RackChoice = {
         racks: isNew ? racks : (before?.racks ?? {}),
         size,
+        // A pod that has just ended may be promised a successor for a moment, which is not worth a write.
+        ...(hasPromises && (isGoing || obstacle || before?.kept) && { kept: racks }),
         ...(said && { obstacle: said }),
       };
       return isDeepStrictEqual(choice, before ?? { racks: {}, size: 0 }) ? [] : { gang, choice, before, isNew };
@@ -203,4 +247,9 @@ export class PlacementReconciler implements Reconciler {
     }
     return 0;
   }
+}
+
+function stepOf({ pod, pin }: Release): Step {
+  const own = { terms: pod.need.placement.terms, preferences: pod.preferences ?? [] };
+  return release(pod, pin && pinnedSpec(pin, pod.metadata.uid, own));
 }

@@ -1,9 +1,15 @@
 /** How many pods of a workload ask for a rack together. */
+import { isDeepStrictEqual } from 'node:util';
 import { jobSizeOf, type PodSet } from '@compute-domains/api/job-size';
 import { GROUP_LABEL } from '@compute-domains/api/names';
+import { parsePlacement } from '@compute-domains/api/placement';
 import { asksForRack } from '@compute-domains/api/rack-choice';
+import { requestsOf } from '@compute-domains/api/requests';
 import * as v from 'valibot';
 import { type Owner, podMetaSchema } from '../automatic/labelled-pod.ts';
+import type { Shape } from './pod.ts';
+
+export type Ask = Pick<Shape, 'placement' | 'requests'>;
 
 export interface GangSize {
   /** The most pods that will run at once from now on. */
@@ -12,13 +18,15 @@ export interface GangSize {
   readonly atStart: number;
   /** The pods of each template at the start, by its name in lower case. */
   readonly podSets: ReadonlyMap<string, number>;
+  /** Where the templates differ in what they ask of a node: what all of them ask, with every toleration of any. */
+  readonly least?: Ask | undefined;
 }
 
 export function fixedSize(count: number): GangSize {
   return { now: count, atStart: count, podSets: new Map() };
 }
 
-const templateSchema = v.object({ metadata: podMetaSchema });
+const templateSchema = v.object({ metadata: podMetaSchema, spec: v.optional(v.unknown(), {}) });
 const raySchema = v.object({
   spec: v.object({
     workerGroupSpecs: v.array(v.object({ groupName: v.string(), numOfHosts: v.optional(v.number(), 1) })),
@@ -43,7 +51,30 @@ export function gangSizeOf(owner: Owner, raw: object, group: string, part: strin
   );
   if (atStart.length === 0) return undefined;
   const podSets = new Map(atStart.map(({ name, count }) => [name.toLowerCase(), count]));
-  return { now: mostAtOnce(now), atStart: mostAtOnce(atStart), podSets };
+  return { now: mostAtOnce(now), atStart: mostAtOnce(atStart), podSets, least: leastOf(atStart) };
+}
+
+/** A leader may need a node that few are like. To ask the same for the workers that it has yet to bring would rule out every rack. */
+function leastOf(podSets: readonly PodSet[]): Ask | undefined {
+  const asks = podSets.map(({ template }): Ask => {
+    const { spec } = v.parse(templateSchema, template);
+    return { placement: parsePlacement(spec), requests: requestsOf(spec) };
+  });
+  if (asks.every((ask) => isDeepStrictEqual(ask, asks[0]))) return undefined;
+  return asks.reduce(({ placement: a, requests }, { placement: b, requests: others }) => ({
+    placement: {
+      nodeSelector: Object.fromEntries(
+        Object.entries(a.nodeSelector).filter(([key, value]) => b.nodeSelector[key] === value),
+      ),
+      terms: isDeepStrictEqual(a.terms, b.terms) ? a.terms : [],
+      tolerations: [...a.tolerations, ...b.tolerations],
+    },
+    requests: Object.fromEntries(
+      Object.entries(requests).flatMap(([name, amount]) =>
+        others[name] ? [[name, Math.min(amount, others[name])]] : [],
+      ),
+    ),
+  }));
 }
 
 /** A set can come only after earlier ones. So when the gang is largest, some set has just begun, and those before it are over. */

@@ -19,7 +19,7 @@ import { parseMetadata } from '../cache/projections.ts';
 import { resourceClaims } from '../cache/resources.ts';
 import type { Context } from '../context.ts';
 import { Fleet, type Host } from './fleet.ts';
-import { type ClusterPod, podProjection } from './pod.ts';
+import { type ClusterPod, heldRackOf, podProjection } from './pod.ts';
 
 interface HeldClaim extends ChannelClaim {
   readonly held: readonly DeviceID[];
@@ -81,8 +81,7 @@ export class UsageWatch {
     this.pods = watch(
       { resource: PODS, fieldSelector: NOT_ENDED },
       podProjection(),
-      ({ nodeName, requests, hasChannel, shape }) =>
-        shape || (nodeName && (hasChannel || Object.keys(requests).length > 0)) ? (nodeName ?? UNBOUND) : undefined,
+      ({ nodeName, shape }) => nodeName ?? (shape && UNBOUND),
       (before, after) => {
         if (before) this.members.delete(before.metadata.uid);
         if (after?.member) this.members.set(after.metadata.uid, after);
@@ -127,7 +126,7 @@ export class UsageWatch {
 
   /** The pods that the scheduler may put into any rack. */
   get unheld(): ClusterPod[] {
-    const isUnheld = ({ member }: ClusterPod): boolean => !member || (member.gates === 'none' && !member.rack);
+    const isUnheld = ({ member }: ClusterPod): boolean => !member || (member.gates === 'none' && !heldRackOf(member));
     return this.pods.byIndex(UNBOUND).filter((pod) => isUnheld(pod) && !this.nodeOf(pod));
   }
 
@@ -165,6 +164,7 @@ export class UsageWatch {
       // The watch of the claims may be behind that of the pods.
       room: { ...room, isHeld: room.isHeld || users.length > 0 },
       requested,
+      pods,
       leftBy: isLeft ? (channel?.domainUID ?? node.labels[DOMAIN_LABEL]) : undefined,
     };
   }

@@ -16,7 +16,7 @@ export const rackChoice: Analyzer<Obstacle['reason']> = {
   reasons: {
     WaitingForRack: [
       'wait',
-      'No rack has room for the whole gang. It holds no node meanwhile.',
+      'No rack has room for the whole gang, or the scheduler refuses it in those that have. It holds no node meanwhile.',
       'It starts when a rack has room. To start sooner, run fewer pods, or let them span racks.',
     ],
     CannotBePlaced: [
@@ -42,14 +42,12 @@ export const otherPlacer: Analyzer<'PlacedByOther'> = {
   reasons: {
     PlacedByOther: [
       'note',
-      'The pod asks for a rack, but Kueue or exclusive placement places it. With rackPlacement, so may KAI or Volcano.',
+      'The pod asks for a rack, but Kueue, exclusive placement, KAI or Volcano places it.',
       "Ask for the rack in that scheduler's own terms, and drop the annotation.",
     ],
   },
   run: ({ pods }) =>
     pods.flatMap((pod) => {
-      // Unless the controller chooses racks, a pod of KAI or Volcano gets the affinity, and its wish is then not ignored.
-      if (pod.rackMates || pod.prefersRack) return [];
       const placer = isLive(pod) && asksForRack(pod.annotations) && otherPlacerOf(pod);
       return placer
         ? { reason: 'PlacedByOther', message: describeIgnoredWish(pod.annotations, `${placer} places the pods`) }

@@ -8,7 +8,7 @@ export const rackLabelMissing: Analyzer<'RackLabelMissing'> = {
     RackLabelMissing: [
       'fault',
       `The pod must share a rack, and no node that it may use has the label ${RACK_LABEL}.`,
-      "NVIDIA's GPU feature discovery sets the label: see that it runs there. Or drop compute-domains/same-rack: required.",
+      "NVIDIA's GPU feature discovery sets the label: see that it runs there. Or drop the pod's affinity on that label.",
     ],
   },
   needs: fleetIfRefused,

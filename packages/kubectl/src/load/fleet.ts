@@ -2,7 +2,7 @@
 
 import { devicesByNode, parseSlice, parseTaintRule } from '@compute-domains/api/devices';
 import { countGpus, GPU_DRIVER, parseDeviceClass } from '@compute-domains/api/gpus';
-import { DOMAINS, DRIVER_NAME } from '@compute-domains/api/names';
+import { AUTOMATIC_LABEL, DOMAINS, DRIVER_NAME } from '@compute-domains/api/names';
 import { parseNode } from '@compute-domains/api/room';
 import { fieldEquals, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { parseClaim } from '../state/claim.ts';
@@ -77,7 +77,8 @@ export async function readFleet(reader: Reader, labelSelector?: string): Promise
   const holders = new Set(claims?.flatMap(({ pods }) => pods.map(({ uid }) => uid)));
   const pods = await listIfAllowed(reader, { resource: PODS }, (raw) => {
     const pod = parsePod(raw);
-    return holders.has(pod.uid) || countGpus(pod.requests, deviceClasses) > 0 ? pod : undefined;
+    const mayTakeNode = holders.has(pod.uid) || AUTOMATIC_LABEL in pod.labels;
+    return mayTakeNode || countGpus(pod.requests, deviceClasses) > 0 ? pod : undefined;
   });
   return { nodes, devices, deviceClasses, claims, domains, pods };
 }

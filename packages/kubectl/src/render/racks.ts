@@ -58,6 +58,7 @@ function drawSummary(list: RackList, labelOf: (id: string) => string, style: Sty
     .filter((condition) => condition === 'free' || groups.has(condition))
     .map((condition) => `${groups.get(condition)?.length ?? 0} ${condition}`);
   const crashed = nodes.filter(({ recentRestarts }) => recentRestarts.length > 0).length;
+  const promised = items.reduce((sum, { promisedNodes }) => sum + promisedNodes, 0);
   const size = style.paint('strong', `${countOf(items.length, 'rack')}, ${countOf(nodes.length, 'node')}`);
   const [first, ...others] = largestJob.racks;
   const where = others.length > 0 ? `in any of ${others.length + 1} racks` : `in ${labelOf(first ?? '')}`;
@@ -67,6 +68,7 @@ function drawSummary(list: RackList, labelOf: (id: string) => string, style: Sty
   const whole = crashed > 0 ? `${tally}; ${crashed} crashed lately` : tally;
   return [
     ...(widthOf(whole) > style.width && crashed > 0 ? [`${tally};`, `${crashed} crashed lately`] : [whole]),
+    ...(promised > 0 ? [`${countOf(promised, 'node')} kept for jobs that have a rack and are still starting`] : []),
     first === undefined
       ? full
       : `Largest job that ${isUnsure(list.unseen) ? 'may fit' : 'fits'} in ${isNamed ? 'this' : 'one'} rack: ${fit}`,

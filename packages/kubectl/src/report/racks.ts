@@ -1,5 +1,6 @@
 /** What `racks` prints: every NVLink partition, and who uses each of its nodes. The document is API, as the others are. */
 import { DOMAIN_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import { promisedByRack } from '@compute-domains/api/rack-choice';
 import { type NodeReason, nodeStateOf, type PeerReason } from '@compute-domains/api/reasons';
 import type { NodeRestart } from '@compute-domains/api/restarts';
 import type { NodeRoom, RoomReason } from '@compute-domains/api/room';
@@ -9,6 +10,7 @@ import { documentOf, type Envelope, unseenIn } from '../documents.ts';
 import { groupBy } from '../group.ts';
 import type { DomainState } from '../state/domain.ts';
 import { roomsOf } from '../state/holders.ts';
+import { isLive } from '../state/pod.ts';
 import type { Extras } from '../state/state.ts';
 
 /** How long a restart of IMEX counts against its node. */
@@ -42,7 +44,10 @@ export interface RackNode {
 
 export interface Rack {
   readonly id: string;
+  /** How many nodes a new job can get: those that are `available`, less those that are promised. */
   readonly availableNodes: number;
+  /** How many of the available nodes are kept for gangs that have this rack and are not bound yet. */
+  readonly promisedNodes: number;
   readonly nodes: readonly RackNode[];
 }
 
@@ -112,13 +117,21 @@ function racksOf(fleet: Extras, domains: readonly DomainState[], now: Date): Rac
     };
   };
 
+  const promised = promisedByRack(
+    fleet.domains?.map(({ metadata }) => metadata) ?? [],
+    fleet.pods
+      ?.filter(isLive)
+      .map((pod) => ({ ...pod, rack: fleet.nodes?.get(pod.nodeName ?? '')?.labels[RACK_LABEL] })) ?? [],
+  );
   const rooms = roomsOf(fleet).sort((a, b) => byName.compare(a.node.name, b.node.name));
   return [...groupBy(rooms, ({ node }) => node.labels[RACK_LABEL] ?? '')]
     .filter(([id]) => id !== '')
     .sort(([a], [b]) => byName.compare(a, b))
     .map(([id, members]) => {
       const nodes = members.map(describe);
-      return { id, availableNodes: nodes.filter(({ available }) => available).length, nodes };
+      const free = nodes.filter(({ available }) => available).length;
+      const promisedNodes = Math.min(free, promised.get(id) ?? 0);
+      return { id, availableNodes: free - promisedNodes, promisedNodes, nodes };
     });
 }
 

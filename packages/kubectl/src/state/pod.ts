@@ -38,8 +38,6 @@ export interface Pod extends Owned {
   readonly placement: Placement;
   /** Selects the pods whose rack it must share, by its required pod affinity. */
   readonly rackMates: readonly Requirement[] | undefined;
-  /** Whether a preferred pod affinity draws it to the rack of other pods. */
-  readonly prefersRack: boolean;
   /** Its extended resources, such as GPUs. */
   readonly requests: Amounts;
 }
@@ -55,7 +53,6 @@ const affinityTermSchema = v.object({
 });
 const podAffinitySchema = v.object({
   requiredDuringSchedulingIgnoredDuringExecution: listOf(affinityTermSchema),
-  preferredDuringSchedulingIgnoredDuringExecution: listOf(v.object({ podAffinityTerm: affinityTermSchema })),
 });
 const containers = listOf(
   v.looseObject({ resources: v.optional(v.looseObject({ claims: listOf(v.object({ name: v.string() })) }), {}) }),
@@ -116,9 +113,6 @@ export function parsePod(raw: unknown): Pod {
     claims: claimUsesOf(spec).map((use) => ({ ...use, claimName: use.claimName ?? madeClaims.get(use.name) })),
     placement: parsePlacement(spec),
     rackMates: rackMatesOf(spec),
-    prefersRack: spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution.some(
-      ({ podAffinityTerm }) => podAffinityTerm.topologyKey === RACK_LABEL,
-    ),
     requests: extendedRequestsOf(spec),
   };
 }

@@ -3,7 +3,7 @@
 import { isDevice } from '@compute-domains/api/devices';
 import { countGpus } from '@compute-domains/api/gpus';
 import { RACK_LABEL } from '@compute-domains/api/names';
-import { type Exclusion, exclusionOf, meets } from '@compute-domains/api/placement';
+import { type Exclusion, exclusionOf, meets, verdictIn } from '@compute-domains/api/placement';
 import type { NodeRoom } from '@compute-domains/api/room';
 import { firstFew } from '@compute-domains/api/text';
 import { groupBy } from '../group.ts';
@@ -64,11 +64,8 @@ function findRefusals(state: State): Refusal[] {
   return [...groupBy(refused, keyOf).values()].flatMap((pods) => {
     const [pod] = pods;
     if (!pod?.unschedulable) return [];
-    // What follows is about preemption, which never frees a claim.
-    const verdict = pod.unschedulable.replace(
-      /\s*(no new claims to deallocate|still not schedulable|preemption:).*/s,
-      '',
-    );
+    // Preemption never frees a claim.
+    const verdict = verdictIn(pod.unschedulable);
     const peers = local.pods?.filter(
       (other) => !hasEnded(other) && pod.rackMates?.every((each) => meets(other.labels, each)),
     );
