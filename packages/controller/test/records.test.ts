@@ -232,6 +232,13 @@ describe('faults', () => {
     expect(told(run.end(99))).toEqual([[at(62), 'NodeLost', 'node-3']]);
   });
 
+  test('a node that a running job is given is a fault if its IMEX never turns Ready', () => {
+    const run = rig();
+    run.see(0, [placed(1)]);
+    run.see(60, [placed(1), placed(2, 60)], { entries: { 2: { status: 'NotReady', reason: 'IMEXNotReady' } } });
+    expect(run.end(200).timeline).toMatchObject([{ type: 'NodeLost', node: 'node-2', time: at(90) }]);
+  });
+
   test.each<[string, Scene, string, string?]>([
     ['a silent node', { pods: { 2: { ready: false } } }, 'NodeLost', 'node-2'],
     ['a deleted Node', { pods: { 2: null }, unlabelled: [2] }, 'NodeLost', 'node-2'],
@@ -377,6 +384,16 @@ describe('what nobody saw', () => {
     expect(merged.timeline.map(({ node }) => node)).toEqual(['node-1', 'node-3']);
     expect(mergeAccounts(merged, merged)).toEqual(merged);
   });
+});
+
+test('an ended job whose record can never be written is forgotten', () => {
+  let now = 0;
+  const jobs = new DomainJobs(domain().metadata, { now: () => now, date: () => new Date(T0 + now) });
+  const fabric = { nodes: new Map(), restarts: [], suspects: [], isDeleted: false, blindness: [] };
+  jobs.setOnlyGang(gang('train'));
+  jobs.observe(BOTH, fabric);
+  for (jobs.observe([], fabric); jobs.nextDeadline() < Infinity; jobs.observe([], fabric)) now = jobs.nextDeadline();
+  expect([now, jobs.isEmpty]).toEqual([600_000, true]);
 });
 
 test('a job of 1,000 nodes has a small record with full counts, which is found by the pod on its faulty node', () => {

@@ -9,7 +9,7 @@ import { Track } from './track.ts';
 
 /** A daemon's word of a restart can come after the end of the job that the restart has killed. */
 const LATE_NEWS_MS = 30_000;
-/** A record that the API server keeps refusing is given up this long after its job. */
+/** A record that cannot be written is given up this long after its job. */
 const GIVE_UP_MS = 600_000;
 
 /** A job that this leader follows, and how far its record is written. Its times are on the monotonic clock. */
@@ -110,14 +110,18 @@ export class DomainJobs {
 
   /** When time alone next calls for a pass. */
   nextDeadline(): number {
-    const deadlines = [...this.#jobs.values()].flatMap((followed) => [dueAt(followed), this.#forgetAt(followed)]);
+    const wallOffsetMs = this.#clock.date().getTime() - this.#clock.now();
+    const deadlines = [...this.#jobs.values()].flatMap((followed) => [
+      dueAt(followed),
+      this.#forgetAt(followed),
+      followed.track.joinDeadline - wallOffsetMs,
+    ]);
     return deadlines.filter((at) => at > this.#clock.now()).reduce((a, b) => Math.min(a, b), Infinity);
   }
 
-  #forgetAt({ track: { job }, stored, phaseAt, refusedUntil }: FollowedJob): number {
+  #forgetAt({ track: { job }, stored, phaseAt }: FollowedJob): number {
     if (!job.endedAt) return Infinity;
-    if (!hasNews(job, stored)) return phaseAt + LATE_NEWS_MS;
-    return refusedUntil > -Infinity ? phaseAt + GIVE_UP_MS : Infinity;
+    return phaseAt + (hasNews(job, stored) ? GIVE_UP_MS : LATE_NEWS_MS);
   }
 
   #byGang(claims: readonly ChannelClaim[]): Map<string, { gang: RecordedGang; own: ChannelClaim[] }> {

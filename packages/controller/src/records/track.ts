@@ -13,6 +13,8 @@ export const START_SETTLES_MS = 5000;
 const PROMPT_MS = 5000;
 /** A leader may have gone without writing what happened in this much of its last time. */
 const UNWRITTEN_MS = 90_000;
+/** A node that a running job is given may be unready for this long before that counts as a fault. */
+const JOIN_GRACE_MS = 30_000;
 const MAX_MESSAGE_LENGTH = 256;
 
 /** A node that the job has, or has had. */
@@ -21,6 +23,8 @@ interface Seat {
   readonly pod: string | undefined;
   /** On the wall clock, like every time here. */
   readonly since: number;
+  /** When this leader first saw its present claim. */
+  readonly seenAt: number;
   until: number;
   rack: string | undefined;
   state: 'starting' | 'ready' | 'lost';
@@ -55,6 +59,12 @@ export class Track {
 
   get job(): JobAccount {
     return this.#job;
+  }
+
+  /** When a node that is still starting will have taken too long. */
+  get joinDeadline(): number {
+    const starting = [...this.#seats.values()].filter(({ state, until }) => state === 'starting' && until === Infinity);
+    return starting.reduce((first, { seenAt }) => Math.min(first, seenAt + JOIN_GRACE_MS), Infinity);
   }
 
   absorb(stored: JobAccount): void {
@@ -114,7 +124,7 @@ export class Track {
     // The record does not say when the job left a node. An older restart there that it lacks has hit another job.
     const since = Math.max(Date.parse(this.#job.queuedAt), until - UNWRITTEN_MS);
     for (const { name, rack } of this.#job.nodes.filter(({ name }) => !held.has(name)))
-      this.#seats.set(name, { claimUID: '', pod: undefined, since, until, rack, state: 'starting' });
+      this.#seats.set(name, { claimUID: '', pod: undefined, since, seenAt: until, until, rack, state: 'starting' });
     const restoredAt = this.#job.timeline.findLastIndex(({ type }) => type === 'LinksRestored');
     const lost = this.#job.timeline.slice(restoredAt + 1).filter(({ type }) => type === 'LinkLost');
     this.#unlinked = new Set(lost.flatMap(({ node }) => node ?? []));
@@ -132,7 +142,15 @@ export class Track {
       if (seat?.claimUID !== metadata.uid || seat.until < Infinity) {
         const since = Math.min(seat?.since ?? Infinity, msOf(allocatedAt ?? metadata.creationTimestamp, now));
         const state = this.#isNew && this.#unwatchedSince ? this.#storedStateOf(name, since) : 'starting';
-        seat = { claimUID: metadata.uid, pod: pods[0]?.name, since, until: Infinity, rack: seat?.rack, state };
+        seat = {
+          claimUID: metadata.uid,
+          pod: pods[0]?.name,
+          since,
+          seenAt: now,
+          until: Infinity,
+          rack: seat?.rack,
+          state,
+        };
         this.#seats.set(name, seat);
         hasCome = true;
       }
@@ -235,8 +253,8 @@ export class Track {
       }
       // Until the job starts, a failed node counts as a wait. One that it is given later has no other place in the record.
       const state = nodeStateOf(problem.reason);
-      const failsToJoin =
-        seat.state === 'starting' && this.#job.startedAt && (state === 'failed' || state === 'blocked');
+      const isStuck = state === 'failed' || state === 'blocked' || now >= seat.seenAt + JOIN_GRACE_MS;
+      const failsToJoin = seat.state === 'starting' && this.#job.startedAt && isStuck;
       if ((seat.state !== 'ready' && !failsToJoin) || isReleased) return [];
       seat.state = 'lost';
       return this.#entry('NodeLost', now, name, problem.message);
