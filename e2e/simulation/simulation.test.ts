@@ -46,3 +46,19 @@ test("a restart of IMEX is recorded once if it hit a job, and never on a warm no
   expect(await restartsIn([move('crashImex', 0)])).toBe(1);
   expect(await restartsIn([move('endJob', 4000), move('crashImex', 1000), move('restartJob', 0)])).toBe(0);
 });
+
+test("after a rollback, a domain's DaemonSet is not deleted while its pod may still get the node's device", async () => {
+  const job = { keepWarmSeconds: 0, protect: false, statusLagMs: 0, othersNodes: [1] };
+  const moves = [move('nothing', 503), move('rollBack', 0, 141), move('deletePod', 0, 0, 31)];
+  expect((await play({ shape: { ...shape, job }, seed: 389_431_015, moves })).reached).toContain('leader changed');
+});
+
+test('a deletion that a daemon sent for its own pod, just before it died, does not take that pod from the next job', async () => {
+  const job = { keepWarmSeconds: 0, protect: false };
+  // The cordon ends 4 s after it began, and the daemon sends its deletion a few milliseconds later.
+  const moves = [move('nothing', 3000), move('cordon', 4007, 0, 1), move('killDaemon', 0), move('restartJob', 0)];
+  for (let seed = 0; seed < 12; seed++) {
+    const { reached } = await play({ shape: { ...shape, nodes: ['a'], job }, seed, moves });
+    expect(reached).toContain('daemon renewed its pod');
+  }
+});

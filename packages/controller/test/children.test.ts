@@ -98,8 +98,14 @@ describe('set-up', () => {
       ['has a pod with a device', { pods: [pod(1, { scheduled: true, ready: false })] }, []],
       [
         'has only a pod that waits for a resident',
-        { pods: [resident(1), pod(1, {}, 'x')] },
+        { nodes: [NODE], pods: [resident(1), pod(1, {}, 'x')] },
         ['delete DaemonSet driver'],
+      ],
+      ['has a pod that may yet get a free device', { nodes: [NODE], pods: [pod(1, {}, 'x')] }, []],
+      [
+        'has a pod that waits for a resident that is ending',
+        { nodes: [NODE], pods: [{ ...resident(1), terminating: true }, pod(1, {}, 'x')] },
+        [],
       ],
     ])('and it %s', (_, changes, steps) => expect(summary(retire(changes))).toEqual(steps));
   });

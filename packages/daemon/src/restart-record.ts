@@ -51,7 +51,9 @@ export class RestartRecord {
   /** Keeps the record while some work runs. The last write goes beside the shutdown, so that it adds nothing to its time. */
   async during<T>(shutdown: AbortSignal, work: () => Promise<T>): Promise<T> {
     const working = new AbortController();
-    const signal = AbortSignal.any([shutdown, working.signal]);
+    const { signal } = working;
+    if (shutdown.aborted) working.abort();
+    shutdown.addEventListener('abort', () => working.abort());
     const recording = restartOnError(this.#options, 'restart record', signal, () => this.run(signal)).then(() =>
       withDeadline(this.#options.clock, LAST_WRITE_TIMEOUT_MS, (deadline) => this.flush(deadline)),
     );

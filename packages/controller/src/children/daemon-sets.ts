@@ -3,7 +3,7 @@ import { type DomainDaemonSet, parseDaemonSet } from '@compute-domains/api/daemo
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
 import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
-import { type Child, type DomainView, daemonSetsOf } from '../cache/view.ts';
+import { type Child, type DomainView, daemonSetsOf, namesOf } from '../cache/view.ts';
 import type { Step } from '../executor.ts';
 import type { ChildKind } from './child-kind.ts';
 import { removeUnchanged } from './steps.ts';
@@ -22,11 +22,16 @@ export const ADOPTED_DAEMON_SETS: ChildKind = {
 /**
  * Once the resident daemons no longer give way to a domain, its own pods could only wait for their devices. A pod that has
  * one all the same may be serving a job. The DaemonSet's version makes sure that its count of ready pods is the latest.
+ *
+ * The garbage collector deletes the pods some time after their DaemonSet. On a node whose device is free, one of them could
+ * start meanwhile and have a job released on it. So each of the domain's nodes must have a resident daemon that serves it.
  */
 function planRetirement(view: DomainView): Step[] {
   if (view.isAdopted) return [];
   const idle = daemonSetsOf(view).filter((daemonSet) => !daemonSet.hasReadyPods && !isTerminating(daemonSet));
   if (idle.length === 0 || view.pods.some(({ resident, scheduled, finished }) => !resident && scheduled && !finished))
     return [];
+  const served = new Set(view.pods.flatMap((pod) => (pod.resident && !pod.terminating ? pod.nodeName : [])));
+  if (!namesOf(view.nodes).every((name) => served.has(name))) return [];
   return idle.map((daemonSet) => removeUnchanged(DAEMON_SETS, daemonSet));
 }

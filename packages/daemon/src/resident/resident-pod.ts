@@ -114,10 +114,21 @@ export class ResidentPod {
     }
   }
 
+  /**
+   * It names the pod's version. Should this container die, the next one may label the pod for a job before the deletion lands,
+   * and the deletion must then fail.
+   */
   async delete(signal: AbortSignal): Promise<void> {
     const { self, client } = this.#options;
-    const body = { preconditions: { uid: self.podUID } };
-    await client.write({ verb: 'delete', target: podRef(self), body }, { signal });
+    const pod = this.stored;
+    if (!pod) return;
+    const body = { preconditions: { uid: self.podUID, resourceVersion: pod.metadata.resourceVersion } };
+    try {
+      await client.write({ verb: 'delete', target: podRef(self), body }, { signal });
+    } catch (error) {
+      if (isConflict(error)) await this.informer.refresh(podRef(self), { signal });
+      throw error;
+    }
   }
 
   #facts(): PodFacts | undefined {
