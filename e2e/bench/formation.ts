@@ -4,7 +4,7 @@ import type { DomainHandle } from '../harness/domain-handle.ts';
 import { openRelay } from '../harness/network/link.ts';
 import type { Relay } from '../harness/network/relay.ts';
 import type { SimNode } from '../harness/nodes/sim-node.ts';
-import { cpuSecondsOf, sinceBoot } from '../harness/processes/proc.ts';
+import { cpuSecondsOf, machineCpuSeconds, sinceBoot } from '../harness/processes/proc.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID, World } from '../harness/world.ts';
 import { type Contender, withDaemons } from './contender.ts';
@@ -73,12 +73,18 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
     const writesBefore = await writesTo(plane, CLIQUES.plural);
     await pause(CALM_MS);
 
-    const cpuBefore = cpuSecondsOf(plane.apiServerPid);
+    const cpuUsed = (): Sample => ({
+      'API server': cpuSecondsOf(plane.apiServerPid),
+      Controller: cpuSecondsOf(controller.pid),
+      "Daemons'": nodes.reduce((sum, { pod }) => sum + cpuSecondsOf(pod?.daemon?.pid ?? 0), 0),
+      "The whole machine's": machineCpuSeconds(),
+    });
+    const cpuBefore = cpuUsed();
     const releasedAt = sinceBoot();
     await release();
     const isFormed = (): boolean => domain.object?.status?.status === 'Ready' && domain.rows.length === nodes.length;
     await until('the domain', isFormed, { timeoutMs: 300_000, intervalMs: 5 });
-    const [seconds, cpu] = [(sinceBoot() - releasedAt) / 1000, cpuSecondsOf(plane.apiServerPid) - cpuBefore];
+    const [seconds, cpu] = [(sinceBoot() - releasedAt) / 1000, cpuUsed()];
     const writes = (await writesTo(plane, CLIQUES.plural)) - writesBefore;
 
     if (contender.name === 'ours') await checkFormed(world, domain, nodes);
@@ -86,7 +92,9 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
     return {
       [`Release to Ready, ${label} (s)`]: seconds,
       [`Clique writes per node, ${label}`]: writes / nodes.length,
-      [`API server CPU, ${label} (s)`]: cpu,
+      ...Object.fromEntries(
+        Object.entries(cpu).map(([who, total]) => [`${who} CPU, ${label} (s)`, total - (cpuBefore[who] ?? 0)]),
+      ),
     };
   } finally {
     await controller.kill();

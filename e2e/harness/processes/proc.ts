@@ -59,6 +59,15 @@ export function cpuSecondsOf(pid: number, withChildren = false): number {
   return ticks.reduce((sum, field) => sum + Number(field), 0) / 100;
 }
 
+/** The time that all cores have spent working: in user, niced and system code, and on interrupts. */
+export function machineCpuSeconds(): number {
+  const [user = 0, nice = 0, system = 0, , , irq = 0, softIrq = 0] = read('/proc/stat')
+    .split(/\s+/, 8)
+    .slice(1)
+    .map(Number);
+  return (user + nice + system + irq + softIrq) / 100;
+}
+
 /** Milliseconds since boot: the one clock that the harness and the stand-in IMEX share. */
 export const sinceBoot: () => number = (() => {
   const offset = Number.parseFloat(read('/proc/uptime')) * 1000 - performance.now();

@@ -40,7 +40,8 @@ export async function collect(
 ): Promise<{ logs: ArchiveFile[]; driverNamespaces: string[] }> {
   const { collector, state } = scope;
   const uids = new Set<string | undefined>(state.domains.map(({ summary }) => summary.uid));
-  const driverNamespaces = (await collector.attempt("the driver's objects and logs", () => findDriver(scope))) ?? [];
+  const driverNamespaces =
+    (await collector.attempt("the driver's objects and logs", () => driverNamespaces(scope))) ?? [];
   const pods = await collectWorkload(scope);
   const nodes = new Set(nodeNamesOf(state));
   // A node's domain is there for what it says about that node, so its other nodes are left out.
@@ -67,7 +68,7 @@ export async function collect(
   return { logs: await readLogs(scope, containers.flat(), logNodes, troubled), driverNamespaces };
 }
 
-async function findDriver({ session, state }: Scope): Promise<string[]> {
+async function driverNamespaces({ session, state }: Scope): Promise<string[]> {
   if (session.driverNamespace) return [session.driverNamespace];
   const { found } = await search(
     session.client,
