@@ -23,6 +23,8 @@ export class DaemonPod {
   readonly workspace: ModelWorkspace;
   /** A fault has deleted it, or has given it a rival on its node. */
   isDoomed = false;
+  /** A rollback has made it go with its node's label, like a pod of a domain's own DaemonSet. */
+  isRolledBack = false;
   starts = 0;
   /** The domain that its claim names, once it has a claim. */
   claimedFor: string | undefined;
@@ -74,6 +76,11 @@ export class DaemonPod {
   get isEnding(): boolean {
     const { stored } = this;
     return !stored || stored.metadata.deletionTimestamp !== undefined;
+  }
+
+  /** Its DaemonSet has deleted it without notice, so its Ready can only be withdrawn afterwards. */
+  get endsWithLabel(): boolean {
+    return this.isEnding && (this.fixedDomainUID !== undefined || this.isRolledBack);
   }
 
   /** It needs a claim, and that needs its template. */

@@ -51,8 +51,10 @@ export function syncNode(environment: Environment, site: Site): boolean {
     const own = site.pods.filter((pod) => ownerOf(pod) === uid);
     const wanted = isWanted(environment, daemonSet, site) ? 1 : 0;
     const spare = own.filter(({ isEnding }) => !isEnding)[wanted];
-    if (spare) server.remove(spare.ref);
-    else if (own.length < wanted) site.createPod(daemonSet);
+    if (spare) {
+      server.remove(spare.ref);
+      spare.isRolledBack = daemonSet.spec?.template?.spec?.schedulingGates !== undefined;
+    } else if (own.length < wanted) site.createPod(daemonSet);
     else continue;
     return true;
   }

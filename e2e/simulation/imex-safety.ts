@@ -88,8 +88,7 @@ export class ImexSafety implements ImexJudge {
       return;
     }
     if (this.#hasJob(life)) this.#world.fail(`${nodeName} stopped the IMEX on which a pod had been released`);
-    // A domain's own DaemonSet ends a pod with its node's label, whatever the status says.
-    if (imex.pod.fixedDomainUID !== undefined && imex.pod.isEnding) return;
+    if (imex.pod.endsWithLabel) return;
     life.hasLeft = true;
     if (imex.pod.isEnding) return;
     if (life.unneededAt === undefined || imex.pod.fixedDomainUID !== undefined)
@@ -114,8 +113,7 @@ export class ImexSafety implements ImexJudge {
     }
     const { imex } = life;
     if (imex.isRunning && !imex.pod.isEnding && life.unneededAt !== undefined) this.#world.reach('job came back');
-    // A domain's own DaemonSet deletes its pod without notice, so the pod's Ready can only be withdrawn afterwards.
-    if (imex.pod.fixedDomainUID !== undefined && imex.pod.isEnding) this.#misled.add(pod);
+    if (imex.pod.endsWithLabel) this.#misled.add(pod);
     else if (life.hasLeft && !this.#isStaleReadyExcused(life))
       this.#world.fail(`${pod.name} was released on an IMEX that its daemon had stopped`);
   }

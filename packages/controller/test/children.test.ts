@@ -103,6 +103,16 @@ describe('set-up', () => {
       ],
       ['has a pod that may yet get a free device', { nodes: [NODE], pods: [pod(1, {}, 'x')] }, []],
       [
+        'has a pod that waits for a resident that may yet replace itself',
+        { nodes: [NODE], pods: [pod(1, {}, 'x')], residentOn: () => ({ ...resident(1), domainUID: undefined }) },
+        [],
+      ],
+      [
+        'has a pod that waits for a resident on a dead node',
+        { nodes: [NODE], residentOn: () => ({ ...resident(1), domainUID: undefined, ready: false }) },
+        ['delete DaemonSet driver'],
+      ],
+      [
         'has a pod that waits for a resident that is ending',
         { nodes: [NODE], pods: [{ ...resident(1), terminating: true }, pod(1, {}, 'x')] },
         [],

@@ -82,6 +82,7 @@ export function view({
     hintedNodes: [],
     claims: [],
     isAdopted: false,
+    residentOn: (name) => changes.pods?.find((pod) => pod.resident && pod.nodeName === name && !pod.terminating),
     ...changes,
   });
 }

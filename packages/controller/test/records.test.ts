@@ -64,7 +64,6 @@ function rig(env?: Record<string, string>) {
       view: view({ cliques, pods, nodes, domain: scene.domain ?? domain() }),
       claims,
       restartedResidents: [],
-      residentOn: (name: string) => pods.find(({ nodeName }) => nodeName === name),
       flavor: 'extended' as const,
       isWatching: true,
       ...scene,

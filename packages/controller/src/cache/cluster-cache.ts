@@ -317,6 +317,7 @@ export class ClusterCache implements Cache {
       hintedNodes: this.hints.of(uid),
       claims: domain ? claimsOf(domain, this.claims.of(uid)) : [],
       isAdopted: this.isAdopted(uid),
+      residentOn: (nodeName) => this.residents.podOn(nodeName),
     };
   }
 

@@ -40,6 +40,8 @@ export interface DomainView {
   readonly claims: readonly ChannelClaim[];
   /** Its own DaemonSet runs its daemons, and the resident ones leave their nodes to that. */
   readonly isAdopted: boolean;
+  /** A node's resident daemon, whichever domain it serves, unless its pod is ending. */
+  readonly residentOn: (nodeName: string) => DaemonPod | undefined;
 }
 
 /** Everything that the caches hold about one node. */

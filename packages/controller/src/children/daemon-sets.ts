@@ -24,14 +24,18 @@ export const ADOPTED_DAEMON_SETS: ChildKind = {
  * one all the same may be serving a job. The DaemonSet's version makes sure that its count of ready pods is the latest.
  *
  * The garbage collector deletes the pods some time after their DaemonSet. On a node whose device is free, one of them could
- * start meanwhile and have a job released on it. So each of the domain's nodes must have a resident daemon that serves it.
+ * start meanwhile and have a job released on it. So a resident daemon must have the device of each of the domain's nodes. One
+ * that runs and does not serve the domain yet does not count, since it may be about to replace its pod.
  */
 function planRetirement(view: DomainView): Step[] {
   if (view.isAdopted) return [];
   const idle = daemonSetsOf(view).filter((daemonSet) => !daemonSet.hasReadyPods && !isTerminating(daemonSet));
   if (idle.length === 0 || view.pods.some(({ resident, scheduled, finished }) => !resident && scheduled && !finished))
     return [];
-  const served = new Set(view.pods.flatMap((pod) => (pod.resident && !pod.terminating ? pod.nodeName : [])));
-  if (!namesOf(view.nodes).every((name) => served.has(name))) return [];
+  const isTaken = (nodeName: string): boolean => {
+    const pod = view.residentOn(nodeName);
+    return pod?.scheduled === true && (pod.domainUID === view.uid || !pod.ready);
+  };
+  if (!namesOf(view.nodes).every(isTaken)) return [];
   return idle.map((daemonSet) => removeUnchanged(DAEMON_SETS, daemonSet));
 }

@@ -33,14 +33,13 @@ export interface FabricSources {
   /** Unlike those of the view, these outlast the domain. */
   readonly claims: readonly ChannelClaim[];
   readonly restartedResidents: readonly DaemonPod[];
-  readonly residentOn: (nodeName: string) => DaemonPod | undefined;
   readonly flavor: CrdFlavor;
   readonly isWatching: boolean;
 }
 
 export function fabricOf(sources: FabricSources, settings: ControllerSettings): Fabric {
-  const { view, claims, residentOn, flavor, isWatching } = sources;
-  const { domain, isAdopted } = view;
+  const { view, claims, flavor, isWatching } = sources;
+  const { domain, isAdopted, residentOn } = view;
   const unwatched: GapReason[] = isWatching ? [] : ['WatchBroken'];
   if (settings.imexMode === 'hostManaged') {
     return { nodes: new Map(), restarts: [], suspects: [], isDeleted: false, blindness: ['HostManaged', ...unwatched] };

@@ -72,7 +72,6 @@ export class RecordReconciler implements Reconciler {
       claims,
       isWatching,
       restartedResidents: cache.residents.restarted.get(uid),
-      residentOn: (nodeName: string) => cache.residents.podOn(nodeName),
       flavor: cache.flavorOf(view.domain),
     };
     jobs.observe(claims, fabricOf(sources, settings));

@@ -34,7 +34,6 @@ export interface Circumstances extends SetUpState {
   /** The latest refusal of a pod that the domain's DaemonSet has recorded. */
   readonly refusal?: PodRefusal | undefined;
   readonly residentDaemonSet?: ResidentDaemonSet | undefined;
-  readonly residentOn?: ((nodeName: string) => DaemonPod | undefined) | undefined;
 }
 
 /** Messages quote names and errors that others wrote, which can be of any length and hold any character. */
@@ -88,7 +87,7 @@ export function assessDomain(
             labelledNodes,
             hints,
             claimedNodes: claimedNodesOf(view.claims),
-            residentOn: view.isAdopted ? undefined : circumstances.residentOn,
+            residentOn: view.isAdopted ? undefined : view.residentOn,
             refusal: refusal && {
               message: refusal.message,
               nodes: refusedNodes(memory.waits, [...labelledNodes, ...hints.keys()], memory.refusal, now),

@@ -157,7 +157,6 @@ export class StatusReconciler implements Reconciler {
       missing,
       refusal: cache.refusals.latestOf(daemonSets),
       residentDaemonSet,
-      residentOn: (nodeName: string) => cache.residents.podOn(nodeName),
       now,
       memory: state?.memory,
     };

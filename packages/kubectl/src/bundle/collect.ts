@@ -41,7 +41,7 @@ export async function collect(
   const { collector, state } = scope;
   const uids = new Set<string | undefined>(state.domains.map(({ summary }) => summary.uid));
   const driverNamespaces =
-    (await collector.attempt("the driver's objects and logs", () => driverNamespaces(scope))) ?? [];
+    (await collector.attempt("the driver's objects and logs", () => findDriverNamespaces(scope))) ?? [];
   const pods = await collectWorkload(scope);
   const nodes = new Set(nodeNamesOf(state));
   // A node's domain is there for what it says about that node, so its other nodes are left out.
@@ -68,7 +68,7 @@ export async function collect(
   return { logs: await readLogs(scope, containers.flat(), logNodes, troubled), driverNamespaces };
 }
 
-async function driverNamespaces({ session, state }: Scope): Promise<string[]> {
+async function findDriverNamespaces({ session, state }: Scope): Promise<string[]> {
   if (session.driverNamespace) return [session.driverNamespace];
   const { found } = await search(
     session.client,
