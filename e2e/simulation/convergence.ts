@@ -82,10 +82,16 @@ function checkHint(world: World, machine: Machine): void {
   }
 }
 
-/** After a rollback a job can have daemons of both kinds. Each DaemonSet then has pods that wait for the other's devices. */
+/**
+ * After a rollback a job can have daemons of both kinds. Each DaemonSet then has pods that wait for the other's devices. The same
+ * holds while a pod is stuck ending on a node without power, since either kind may get that node's device.
+ */
 function isMixed({ server, machines }: World, uid: string | undefined): boolean {
   if (uid === undefined || adoptedDomainsIn(server).includes(uid)) return false;
-  return machines.some(({ pod }) => pod?.fixedDomainUID === uid);
+  return machines.some(
+    ({ pod, powered, labels }) =>
+      pod?.fixedDomainUID === uid || (!powered && pod?.isEnding && labels[DOMAIN_LABEL] === uid),
+  );
 }
 
 function checkNode(world: World, machine: Machine): void {

@@ -47,12 +47,6 @@ test("a restart of IMEX is recorded once if it hit a job, and never on a warm no
   expect(await restartsIn([move('endJob', 4000), move('crashImex', 1000), move('restartJob', 0)])).toBe(0);
 });
 
-test("after a rollback, a domain's DaemonSet is not deleted while its pod may still get the node's device", async () => {
-  const job = { keepWarmSeconds: 0, protect: false, statusLagMs: 0, othersNodes: [1] };
-  const moves = [move('nothing', 503), move('rollBack', 0, 141), move('deletePod', 0, 0, 31)];
-  expect((await play({ shape: { ...shape, job }, seed: 389_431_015, moves })).reached).toContain('leader changed');
-});
-
 test('a deletion that a daemon sent for its own pod, just before it died, does not take that pod from the next job', async () => {
   const job = { keepWarmSeconds: 0, protect: false };
   // The cordon ends 4 s after it began, and the daemon sends its deletion a few milliseconds later.

@@ -24,7 +24,7 @@ import { type DomainView, daemonSetsOf, type MetadataOnly, namesOf, usableHintsO
 import type { SetUpState } from '../children/reconciler.ts';
 import type { ControllerSettings } from '../flags.ts';
 import { type Memory, recall } from './memory.ts';
-import { nextWaits, overdueNodes, refusedNodes } from './waits.ts';
+import { nextWaits, overdueNodes, refusedNodes, withFirstPodWaits } from './waits.ts';
 
 export interface Circumstances extends SetUpState {
   /** On the monotonic clock. */
@@ -101,7 +101,8 @@ export function assessDomain(
     ...daemonSets.filter(({ hasPods }) => hasPods),
     ...(residentDaemonSet && view.pods.some(isBehind) ? [residentDaemonSet] : []),
   ];
-  const overdue = overdueNodes(memory.waits, roster, now);
+  const waits = circumstances.memory ? memory.waits : withFirstPodWaits(memory.waits, domain, roster);
+  const overdue = overdueNodes(waits, roster, now);
   const numNodes = domain.spec?.numNodes ?? 0;
   const deletionWait = deletionWaitOf(view, domain, circumstances.claimsFault, settings);
   const hindrance = findHindrance(domain, {
@@ -126,7 +127,7 @@ export function assessDomain(
     advice: advice && oneLine(advice, MAX_MESSAGE_LENGTH),
     outdated,
     keepsRows,
-    memory: { ...memory, waits: nextWaits(memory.waits, roster, now) },
+    memory: { ...memory, waits: nextWaits(waits, roster, now) },
   };
 }
 

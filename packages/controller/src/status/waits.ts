@@ -32,14 +32,16 @@ export function firstWaits({ status }: ComputeDomain, view: DomainView): Waits {
   let podless = namesOf(view.nodes).filter((name) => status?.status === 'NotReady' && !claimed.has(name));
   if (reason) podless = meaningOf(reason)?.kind === 'fault' ? [...namesOf(view.nodes), ...claimed] : [];
   for (const name of podless) waits.set(name, { podUID: undefined, since: -Infinity, wasReady: false });
+  return waits;
+}
 
-  const listed = new Set(status?.nodes?.map(({ name }) => name));
+/** The same for the nodes that have a daemon pod. Only the roster says which of a node's pods speaks for it. */
+export function withFirstPodWaits(podless: Waits, { status }: ComputeDomain, roster: readonly RosterNode[]): Waits {
+  const waits = new Map(podless);
+  const since = findCondition(status, 'Ready')?.reason === 'NodesNotReady' ? -Infinity : Infinity;
   const readyAddresses = new Set(status?.nodes?.flatMap((row) => (row.status === 'Ready' ? row.ipAddress : [])));
-  for (const { nodeName, ip, metadata, terminating, finished } of view.pods) {
-    // A terminating pod speaks for its node only while it has a row and no replacement.
-    if (finished || (terminating && (!listed.has(nodeName) || waits.get(nodeName)?.podUID))) continue;
-    const since = reason === 'NodesNotReady' ? -Infinity : Infinity;
-    waits.set(nodeName, { podUID: metadata.uid, since, wasReady: readyAddresses.has(ip ?? '') });
+  for (const { name, pod } of roster) {
+    if (pod) waits.set(name, { podUID: pod.metadata.uid, since, wasReady: readyAddresses.has(pod.ip ?? '') });
   }
   return waits;
 }

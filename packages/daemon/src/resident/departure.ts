@@ -52,14 +52,16 @@ export async function untilFreeToLeave(options: DepartureOptions, signal: AbortS
     const stopListening = options.onNodeChange(() => isToGo() || stay());
     signal.addEventListener('abort', stay);
     await service.withdrawReady(going.signal);
-    // A node has one channel, so while another domain needs it, no pod of this one can be released there.
     const settledAt = clock.now() + SETTLE_MS;
-    while (!going.signal.aborted && plan().kind === 'leave' && clock.now() < settledAt) {
-      await nodeChanged.wait(settledAt - clock.now(), going.signal);
-    }
-    await retryUntilAborted({ ...options, signal: going.signal, task: 'read the node' }, () =>
-      options.refreshNode(going.signal),
-    );
+    // A node has one channel, so while another domain needs it, no pod of this one can be released there.
+    const mustWait = (): boolean => !going.signal.aborted && plan().kind === 'leave' && clock.now() < settledAt;
+    // The other domain's pod can go while the Node is being read, and then the wait is needed after all.
+    do {
+      while (mustWait()) await nodeChanged.wait(settledAt - clock.now(), going.signal);
+      await retryUntilAborted({ ...options, signal: going.signal, task: 'read the node' }, () =>
+        options.refreshNode(going.signal),
+      );
+    } while (mustWait());
     stopListening();
     signal.removeEventListener('abort', stay);
     if (signal.aborted || (!going.signal.aborted && isToGo())) return;

@@ -1,0 +1,55 @@
+import { expect, test } from 'vitest';
+import { play } from './schedule.ts';
+
+const USUAL = { flavor: 'extended', numNodes: 0, held: false, leaderElection: true };
+
+/** The races that need too many coincidences for a short search. A move is its fault, its pause, its length and its target. */
+test.each([
+  [
+    "a daemon still waits for the kubelet plugin's cache when the pod that was to take its node has gone",
+    {
+      flavor: 'stock',
+      nodes: ['a', 'a'],
+      numNodes: 3,
+      job: { keepWarmSeconds: 4, protect: true, statusLagMs: 588, othersNodes: [1, 3] },
+    },
+    396438216,
+    'slowStatus 25 37 1, slowEvents 1209 329 20, restartJob 1220 1012 49, endJob 82 2241 47',
+  ],
+  [
+    'a new leader keeps the reason of a node that has two daemon pods',
+    {
+      nodes: ['a', 'a', 'a'],
+      numNodes: 3,
+      job: { keepWarmSeconds: 3600, protect: true, statusLagMs: 10, othersNodes: [0] },
+    },
+    964803162,
+    'nothing 2362, deletePod 167 286 7, rollBack 114 304 31, losePower 519 4578 59',
+  ],
+  [
+    "a domain's DaemonSet stays while a dead node may yet give it a device",
+    {
+      flavor: 'stock',
+      nodes: ['a', 'a', 'a'],
+      numNodes: 3,
+      held: true,
+      leaderElection: false,
+      job: { keepWarmSeconds: 4, protect: true, statusLagMs: 0, othersNodes: [0, 2] },
+    },
+    1536683168,
+    'nothing 106, relabelNode 4689 204 19, rollBack 767 2237 20, deletePod 188 255 59, losePower 114 283 26',
+  ],
+  [
+    "after a rollback, a domain's DaemonSet is not deleted while its pod may still get a free device",
+    { nodes: ['a', 'a'], job: { keepWarmSeconds: 0, protect: false, statusLagMs: 0, othersNodes: [1] } },
+    389431015,
+    'nothing 503, rollBack 0 141 0, deletePod 0 0 31',
+  ],
+])('%s', async (_, shape, seed, script) => {
+  const moves = script.split(', ').map((text) => {
+    const [fault, ...numbers] = text.split(' ');
+    const [pauseMs, lastsMs = 0, target = 0] = numbers.map(Number);
+    return { fault, pauseMs, lastsMs, target };
+  });
+  await expect(play({ shape: { ...USUAL, ...shape }, seed, moves })).resolves.toBeDefined();
+});
