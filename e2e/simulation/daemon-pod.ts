@@ -83,6 +83,11 @@ export class DaemonPod {
     return this.isEnding && (this.fixedDomainUID !== undefined || this.isRolledBack);
   }
 
+  get hasLostDaemonSet(): boolean {
+    const owners = this.stored?.metadata.ownerReferences ?? [];
+    return !owners.some(({ kind, uid }) => kind === 'DaemonSet' && this.#environment.server.hasUID(uid));
+  }
+
   /** It needs a claim, and that needs its template. */
   isSchedulable(): boolean {
     const name = this.#podSpec.resourceClaims?.[0]?.resourceClaimTemplateName ?? '';

@@ -45,6 +45,18 @@ test.each([
     389431015,
     'nothing 503, rollBack 0 141 0, deletePod 0 0 31',
   ],
+  [
+    "a node outside the placement keeps its warm daemon when another domain's pod comes and goes",
+    {
+      flavor: 'stock',
+      nodes: ['b', 'a', 'b'],
+      numNodes: 3,
+      leaderElection: false,
+      job: { keepWarmSeconds: 4, protect: true, statusLagMs: 236, othersNodes: [3] },
+    },
+    361687575,
+    'stopController 128 150 17, slowCliques 41 10917 55, loseDiscoveryLabels 77 335 33, losePower 1831 3457 2, upgradeBeforeJob 2794 257 37, loseDiscoveryLabels 42 70 55, upgradeBeforeJob 785 172 10',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

@@ -40,6 +40,7 @@ export class Machine implements Site {
   #isAwake = false;
   #mayHavePodsToPlace = true;
   #pending: DaemonPod[] = [];
+  #lastPod: DaemonPod | undefined;
   #pods = 0;
   #addresses = 0;
 
@@ -154,6 +155,9 @@ export class Machine implements Site {
     if (!this.reusesAddress || this.daemons.length > 0) this.#addresses++;
     this.#pending = this.#pending.filter((other) => other !== pod);
     this.pod = pod;
+    // A fault has freed the device just after the pod's DaemonSet was retired, and before the garbage collector has come.
+    pod.isDoomed ||= this.#lastPod?.isDoomed === true && pod.hasLostDaemonSet;
+    this.#lastPod = pod;
     pod.bind(`10.0.${this.#number}.${this.#addresses}`, this.cliqueID);
     return true;
   }

@@ -64,10 +64,9 @@ function wantedHint({ view: { node, claim, pods, rackCheckUID }, earlyStart, hin
   if (check) return { ...check, inUse: true, isRackCheck: true, reportLinks: true };
   const domain = use.domainUID === undefined ? undefined : hintable(use.domainUID);
   if (!domain) return undefined;
-  // On a node outside the placement, only the hint keeps the daemon's pod. Were that deleted while the daemon is leaving, IMEX
-  // would stop before the kubelet plugin has lost the node's Ready.
-  if (use.state === 'leaving')
-    return pod?.ready && node?.hint?.domainUID === domain.domainUID ? { ...domain, inUse: false } : undefined;
+  // On a node outside the placement, only a hint keeps the daemon's pod. Were that deleted while the daemon is leaving, IMEX
+  // would stop before the kubelet plugin has lost the node's Ready. The hint may be that of a domain whose pod came and went.
+  if (use.state === 'leaving') return pod?.ready && node?.hint ? { ...domain, inUse: false } : undefined;
   if (use.state === 'assigned' && !earlyStart && node?.hintUID !== domain.domainUID) return undefined;
   return { ...domain, inUse: use.state !== 'warm' };
 }
