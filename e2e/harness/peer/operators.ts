@@ -1,4 +1,4 @@
-/** The real JobSet and LeaderWorkerSet controllers, as plain processes against the harness's control plane. */
+/** The real JobSet, LeaderWorkerSet and Kueue controllers, as plain processes against the harness's control plane. */
 import { copyFileSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import path from 'node:path';
 import type { V1MutatingWebhookConfiguration } from '@kubernetes/client-node';
@@ -6,11 +6,12 @@ import { loadAll } from 'js-yaml';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { Child } from '../processes/child.ts';
 import { until } from '../wait.ts';
-import { PEER_DIR } from './peer.ts';
+import { contain, PEER_DIR } from './peer.ts';
 
 const OPERATORS = {
   jobset: { port: 9444, podLabel: 'jobset.sigs.k8s.io/jobset-name' },
   lws: { port: 9445, podLabel: 'leaderworkerset.sigs.k8s.io/name' },
+  kueue: { port: 9446, podLabel: undefined },
 } as const;
 export type Operator = keyof typeof OPERATORS;
 
@@ -22,8 +23,8 @@ export function hasOperator(operator: Operator): boolean {
   return PEER_DIR !== undefined && existsSync(fileOf(operator, 'manager'));
 }
 
-/** Its webhooks refuse every call until it has started, so the caller must retry its first write. */
-export async function startOperator(plane: ControlPlane, operator: Operator): Promise<Child> {
+/** Its webhooks refuse every call until it has started, so the caller must retry its first write. `settings` join its configuration. */
+export async function startOperator(plane: ControlPlane, operator: Operator, settings: object = {}): Promise<Child> {
   const { port, podLabel } = OPERATORS[operator];
   const { host } = plane.subnet;
   await plane.mustKubectl(['apply', '--server-side', '-f', fileOf(operator, 'crd.yaml')]);
@@ -47,9 +48,10 @@ export async function startOperator(plane: ControlPlane, operator: Operator): Pr
     const webhooks = manifest.webhooks?.map((webhook) => ({
       ...webhook,
       clientConfig: { url: `https://${host}:${port}${webhook.clientConfig.service?.path}`, caBundle },
-      ...(webhook.rules?.[0]?.resources?.includes('pods') && {
-        objectSelector: { matchExpressions: [{ key: podLabel, operator: 'Exists' }] },
-      }),
+      ...(podLabel &&
+        webhook.rules?.[0]?.resources?.includes('pods') && {
+          objectSelector: { matchExpressions: [{ key: podLabel, operator: 'Exists' }] },
+        }),
     }));
     // Webhooks are called in the order of their names, so as in a real cluster these come after ours.
     await plane.mustKubectl(
@@ -59,16 +61,28 @@ export async function startOperator(plane: ControlPlane, operator: Operator): Pr
   }
 
   const config = {
-    apiVersion: `config.${operator}.x-k8s.io/v1alpha1`,
+    apiVersion: `config.${operator}.x-k8s.io/${operator === 'kueue' ? 'v1beta2' : 'v1alpha1'}`,
     kind: 'Configuration',
     leaderElection: { leaderElect: false },
     internalCertManagement: { enable: false },
     webhook: { host, port, certDir },
     health: { healthProbeBindAddress: '0' },
     metrics: { bindAddress: '0' },
+    ...settings,
   };
   const configFile = path.join(certDir, 'config.json');
   writeFileSync(configFile, JSON.stringify(config));
+  if (operator === 'kueue') {
+    // It reads a certificate from a fixed path even with its metrics off, so it gets a root of its own.
+    const container = {
+      root: path.join(plane.dir, 'kueue-root'),
+      server: plane.server,
+      token: readFileSync(`${plane.kubeconfig}.token`, 'utf8'),
+      mounts: { [certDir]: certDir, '/etc/kueue/metrics/certs': certDir },
+    };
+    const args = [`--config=${configFile}`, '--feature-gates=VisibilityOnDemand=false'];
+    return new Child(contain(plane, container, { command: 'kueue/manager', args, env: {} }));
+  }
   const args = [`--config=${configFile}`, `--kubeconfig=${plane.kubeconfig}`, '--metrics-bind-address=0'];
   return new Child({ command: fileOf(operator, 'manager'), args, env: {} });
 }

@@ -98,7 +98,7 @@ function peerPath(name: string): string {
 }
 
 /** Every step execs the next, so the process's ID is the program's. */
-function contain(plane: ControlPlane, container: Container, { command, args, env }: Command): Command {
+export function contain(plane: ControlPlane, container: Container, { command, args, env }: Command): Command {
   const { root, server, token } = container;
   const system = SYSTEM_FOLDERS.filter((folder) => !lstatSync(folder).isSymbolicLink());
   const mounts = Object.entries({

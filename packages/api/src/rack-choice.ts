@@ -10,7 +10,6 @@ export function asksForRack(annotations: Labels): boolean {
 
 export interface ScheduledPod {
   readonly annotations: Labels;
-  readonly gates: readonly string[];
   readonly schedulerName: string;
 }
 
@@ -23,9 +22,10 @@ const KUEUE_TOPOLOGY = /^kueue\.x-k8s\.io\/podset-(required|preferred|unconstrai
 const LWS_EXCLUSIVE = /^leaderworkerset\.sigs\.k8s\.io\/(subgroup-)?exclusive-topology$/;
 
 /** Who else chooses this pod's nodes by topology, or for its whole gang. Two that do so can leave it none, so we step aside. */
-export function otherPlacerOf({ annotations, gates, schedulerName }: ScheduledPod): string | undefined {
+export function otherPlacerOf({ annotations, schedulerName }: ScheduledPod): string | undefined {
   const keys = Object.keys(annotations);
-  if (gates.includes('kueue.x-k8s.io/topology') || keys.some((key) => KUEUE_TOPOLOGY.test(key))) {
+  // Kueue's gate kueue.x-k8s.io/topology says nothing: each pod that it queues has it. It annotates those that it does place.
+  if (keys.some((key) => KUEUE_TOPOLOGY.test(key))) {
     return "Kueue's topology-aware scheduling";
   }
   if (keys.includes('alpha.jobset.sigs.k8s.io/exclusive-topology')) return "JobSet's exclusive placement";

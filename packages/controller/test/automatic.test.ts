@@ -242,7 +242,7 @@ describe('admission', () => {
       const patchFor = async (schedulingGates) =>
         (await answer({ containers: [], schedulingGates }, { annotations })).patch.slice(1);
       expect(await patchFor([])).toEqual([LABELLING, { op: 'add', path: '/spec/schedulingGates', value: [GATE] }]);
-      expect(await patchFor([{ name: 'x' }])).toEqual([
+      expect(await patchFor([{ name: 'kueue.x-k8s.io/topology' }])).toEqual([
         LABELLING,
         { op: 'add', path: '/spec/schedulingGates/-', value: GATE },
       ]);
@@ -252,7 +252,6 @@ describe('admission', () => {
 
   test.each([
     [{}, { 'kueue.x-k8s.io/podset-required-topology': 'rack' }, "Kueue's topology-aware scheduling places"],
-    [{ schedulingGates: [GATE, { name: 'kueue.x-k8s.io/topology' }] }, {}, "Kueue's topology-aware scheduling places"],
     [{}, { 'alpha.jobset.sigs.k8s.io/exclusive-topology': 'rack' }, "JobSet's exclusive placement places"],
     [{}, { 'leaderworkerset.sigs.k8s.io/exclusive-topology': 'rack' }, "LeaderWorkerSet's exclusive placement places"],
     [{ schedulerName: 'kai-scheduler' }, {}, 'the KAI scheduler places'],
@@ -263,6 +262,18 @@ describe('admission', () => {
     const { patch, warnings } = await answer({ containers: [], schedulingGates: [GATE], ...spec }, { annotations });
     expect(patch.slice(1)).toEqual([LABELLING, { op: 'remove', path: '/spec/schedulingGates/0' }]);
     expect(warnings).toEqual([expect.stringContaining(`compute-domains/same-rack has no effect: ${cause}`)]);
+  });
+
+  test('a gated pod that Kueue has placed since its creation awaits no rack', () => {
+    const awaits = (more: object) =>
+      projectMemberPod({
+        metadata: { name: 'p', uid: 'p', resourceVersion: '1', annotations: { ...REQUIRED, ...more } },
+        spec: { schedulingGates: [GATE] },
+      }).awaits;
+    expect([awaits({}), awaits({ 'kueue.x-k8s.io/podset-unconstrained-topology': 'true' })]).toEqual([
+      'rack',
+      'release',
+    ]);
   });
 
   test('a pod that claims a channel is left alone, with a warning', async () => {

@@ -15,8 +15,11 @@ export interface MemberPod extends KubeObject {
   readonly nodeName: string | undefined;
   /** A pod that is told to stop may exit with 0, so one that is being deleted is `terminating` whatever its phase. */
   readonly state: 'active' | 'terminating' | 'succeeded' | 'failed';
-  /** It awaits a `rack` when ours is its last gate, and a `node` when it has been released and is not bound. */
-  readonly awaits: 'rack' | 'node' | undefined;
+  /**
+   * It awaits a `rack` when ours is its last gate, and a `node` when it has been released and is not bound. It awaits only its
+   * `release` when another has placed it behind our gate, as Kueue does if it admits the pod to a flavor with a topology.
+   */
+  readonly awaits: 'rack' | 'release' | 'node' | undefined;
 }
 
 const podSchema = v.object({
@@ -38,8 +41,10 @@ export function projectMemberPod(raw: unknown): MemberPod {
   const hasEnded = status.phase === 'Succeeded' || status.phase === 'Failed';
   const gates = spec.schedulingGates.map((gate) => gate.name);
   const { annotations } = metadata;
-  const isOurs = asksForRack(annotations) && !otherPlacerOf({ ...spec, annotations, gates });
-  const awaits = gates.join() === RACK_GATE ? 'rack' : gates.length === 0 && isOurs ? 'node' : undefined;
+  const hasOtherPlacer = otherPlacerOf({ ...spec, annotations }) !== undefined;
+  const isOurs = asksForRack(annotations) && !hasOtherPlacer;
+  const atGate = hasOtherPlacer ? 'release' : 'rack';
+  const awaits = gates.join() === RACK_GATE ? atGate : gates.length === 0 && isOurs ? 'node' : undefined;
   return {
     awaits: spec.nodeName || deletionTimestamp || hasEnded ? undefined : awaits,
     metadata: { name, namespace, uid, resourceVersion },

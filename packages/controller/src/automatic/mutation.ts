@@ -117,9 +117,7 @@ function domainLabel({ metadata }: AdmittedPod, domainName: string): PatchOperat
 
 /** Why a pod that asks for a rack does not get the gate, if it does not. */
 export function whyNotPlaced({ metadata, spec }: AdmittedPod, rackPlacement: boolean): string | undefined {
-  const gates = spec.schedulingGates.map(({ name }) => name);
-  const pod = { annotations: metadata.annotations, gates, schedulerName: spec.schedulerName };
-  const placer = otherPlacerOf(pod);
+  const placer = otherPlacerOf({ annotations: metadata.annotations, schedulerName: spec.schedulerName });
   if (placer) return `${placer} places this pod`;
   if (spec.nodeName) return 'the pod names its node';
   return rackPlacement ? undefined : 'the chart value automaticDomains.rackPlacement is false in this cluster';

@@ -129,8 +129,8 @@ export function podProjection(): (raw: unknown) => ClusterPod {
     const { annotations } = metadata;
     const isMember =
       hasChannel &&
-      (gates.includes(RACK_GATE) ||
-        (asksForRack(annotations) && !otherPlacerOf({ annotations, gates, schedulerName: spec.schedulerName })));
+      (gates.includes(RACK_GATE) || asksForRack(annotations)) &&
+      !otherPlacerOf({ annotations, schedulerName: spec.schedulerName });
     const asksForGpus = countGpus(requests) > 0;
     // The claim of a DaemonSet's pod, such as our daemon's, is for no channel.
     const mayClaim = spec.resourceClaims.length > 0 && controllerOf(metadata.ownerReferences)?.kind !== 'DaemonSet';

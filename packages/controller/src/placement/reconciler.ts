@@ -92,9 +92,8 @@ export class PlacementReconciler implements Reconciler {
     const { rackPlacement } = this.#context.settings;
     const result = rackPlacement ? await this.#place(request) : {};
     // Pods that were gated before placement was turned off go on, to wherever the scheduler puts them.
-    const releases = rackPlacement
-      ? []
-      : [...unplaced.values()].flatMap((pod) => (pod.awaits === 'rack' ? release(pod) : []));
+    const mayGo = ({ awaits }: MemberPod): boolean => awaits === 'release' || (awaits === 'rack' && !rackPlacement);
+    const releases = [...unplaced.values()].filter(mayGo).map((pod) => release(pod));
     const labelledPods = (): MemberPod[] => pods.indexKeys().flatMap((key) => pods.byIndex(key));
     const tidying = pods.isWatching ? this.#scouts.tidy(labelledPods, this.#usage?.members ?? new Map()) : [];
     const { failed, heldForMs } = await this.#executor.runAll([...releases, ...tidying], request);
