@@ -3,7 +3,7 @@ import { formatPeerSettings } from '@compute-domains/api/peer-settings';
 import { cliqueRef } from '@compute-domains/daemon/membership/identity';
 import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { ImexJudge } from './environment.ts';
-import { domainWith } from './fixtures.ts';
+import { DOMAIN_UIDS, domainWith } from './fixtures.ts';
 import type { ModelImex } from './imex.ts';
 import { type Change, isDeletion, type Stored } from './model-store.ts';
 import type { Workload, WorkloadPod } from './workload.ts';
@@ -14,6 +14,8 @@ interface Life {
   readonly imex: ModelImex;
   /** When its node last ceased to have the domain's label or a hint in use. Undefined if it never has. */
   unneededAt: number | undefined;
+  /** When its node last ceased to need another domain. */
+  otherLeftAt: number;
   /** Its node has been without the domain's label. */
   wasUnlabelled: boolean;
   /** It has run without its entry, so a peer that joined then could not know of it. */
@@ -24,11 +26,17 @@ interface Life {
 
 /** A controller needs a moment to catch up after a fault has ended. */
 const CATCH_UP_MS = 500;
+/** The reply to a daemon's last read of its Node takes up to this long, and the other domain can leave meanwhile. */
+const HAND_OVER_MS = 15;
 
 function needs(node: Stored | undefined, domainUID: string): boolean {
   const { labels = {}, annotations = {} } = node?.metadata ?? {};
   const isHinted = labels[HINT_LABEL] === domainUID && annotations[HINT_ANNOTATION]?.includes('"inUse":true') === true;
   return labels[DOMAIN_LABEL] === undefined ? isHinted : labels[DOMAIN_LABEL] === domainUID;
+}
+
+function needsAnother(node: Stored | undefined, domainUID: string): boolean {
+  return DOMAIN_UIDS.some((uid) => uid !== domainUID && needs(node, uid));
 }
 
 /** Judges what each IMEX can read, whom it meets in its clique, and when it is stopped. */
@@ -61,6 +69,7 @@ export class ImexSafety implements ImexJudge {
     this.#lives.push({
       imex,
       unneededAt: needs(node, domainUID) ? undefined : time.now,
+      otherLeftAt: -Infinity,
       wasUnlabelled: node?.metadata.labels?.[DOMAIN_LABEL] !== domainUID,
       wasUnlisted: !isListed(imex, server.get(cliqueRef(imex.self))),
       hasLeft: false,
@@ -94,10 +103,13 @@ export class ImexSafety implements ImexJudge {
     if (life.unneededAt === undefined || imex.pod.fixedDomainUID !== undefined)
       this.#world.fail(`${nodeName} stopped IMEX although no one had taken index ${imex.nodeID}`);
 
-    // A node has one channel, so while it has another domain's label, no pod of this one can be released.
+    // A node has one channel, so while another domain has it, no pod of this one can be released.
     const workload = this.#workloadOn(nodeName);
     const label = workload?.labels[DOMAIN_LABEL] ?? workload?.placed?.domainUID ?? domainUID;
-    if (label === domainUID && workload?.isNodeReady(domainUID) && !this.#isStaleReadyExcused(life))
+    const node = this.#world.server.get({ resource: NODES, name: nodeName });
+    const isHandedOver =
+      label !== domainUID || needsAnother(node, domainUID) || this.#world.time.now < life.otherLeftAt + HAND_OVER_MS;
+    if (!isHandedOver && workload?.isNodeReady(domainUID) && !this.#isStaleReadyExcused(life))
       this.#world.fail(`${nodeName} stopped IMEX while the kubelet plugin could still find the node Ready`);
   }
 
@@ -123,7 +135,9 @@ export class ImexSafety implements ImexJudge {
     const world = this.#world;
     const domain = domainWith(world.server, imex.self.domainUID);
     if (!domain || domain.metadata.deletionTimestamp) return true;
-    return Math.max(world.controllersExcusedUntil(), world.lateWriteAt) > unneededAt - CATCH_UP_MS;
+    return (
+      Math.max(world.controllersExcusedUntil(), world.statusHeldUntil, world.lateWriteAt) > unneededAt - CATCH_UP_MS
+    );
   }
 
   #workloadOn(nodeName: string): Workload | undefined {
@@ -155,6 +169,7 @@ export class ImexSafety implements ImexJudge {
       const { nodeName, domainUID } = life.imex.self;
       if (nodeName !== after?.metadata.name || !life.imex.isRunning) continue;
       life.wasUnlabelled ||= after.metadata.labels?.[DOMAIN_LABEL] !== domainUID;
+      if (needsAnother(before, domainUID)) life.otherLeftAt = this.#world.time.now;
       if (needs(before, domainUID) && !needs(after, domainUID)) life.unneededAt = this.#world.time.now;
     }
   }

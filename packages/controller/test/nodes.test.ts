@@ -19,7 +19,7 @@ function planFor({ label, claim, serves, hint, oldHint, keepWarmMs = 0, listed =
       name: NAME,
       node: (label ?? hintUID) && { metadata: { name: NAME }, domainUID: label, hintUID, hint: stored },
       claim: claim && { ...claimOn(NAME), domainUID: claim },
-      pods: [resident(1, { domainUID: serves, ready: rest.ready ?? true })],
+      pods: [resident(1, { domainUID: serves, ...rest.pod })],
     }),
     earlyStart: true,
     knowsClaims: true,
@@ -48,7 +48,10 @@ describe('a hint', () => {
     ['outlasts the job while the status lists the node', { ...ended, listed: [ours] }, 'awaitStatus'],
     ['is released once the status has dropped the node', ended, [ours, false]],
     ['keeps the pod of a daemon that is leaving', { ...kept, keepWarmMs: 0 }, 'keep'],
-    ['does not wait for a daemon that is not ready', { ...ended, ready: false }, 'remove'],
+    ['waits for a daemon whose last probe failed', { ...ended, pod: { ready: false, container: 'unready' } }, warm],
+    ['does not wait for a daemon that is down', { ...ended, pod: { ready: false, container: 'down' } }, 'remove'],
+    ['does not wait for a silent node', { ...ended, pod: { ready: false, container: 'ready' } }, 'remove'],
+    ["returns to a leaving daemon after another domain's pod", { hint: [other, true], serves: ours }, warm],
     ['turns warm only once the status has', { ...ended, keepWarmMs: 1000, listed: [ours] }, 'awaitStatus'],
     ['turns warm', { ...ended, keepWarmMs: 1000 }, warm],
     ['stays warm while the daemon stays', kept, 'keep'],
@@ -82,6 +85,13 @@ describe('waking', () => {
     return records.get('uid-of-job-0').state;
   }
   const late = MAY_HAVE_GIVEN_UP_MS;
+
+  test('a claim that is seen late counts from its allocation', () => {
+    const claims = [{ ...claimOn(NAME), allocatedAt: new Date(0).toISOString() }];
+    const stateAt = (ms) =>
+      followPods(view({ claims, cliques: [clique([entry(1)])] }), new Map(), 0, new Date(ms)).get('uid-of-job-0').state;
+    expect([stateAt(late - 1), stateAt(late)]).toEqual(['waiting', 'stranded']);
+  });
 
   test('a pod is stranded only if its node turns Ready late', () => {
     expect(

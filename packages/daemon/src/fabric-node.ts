@@ -47,6 +47,8 @@ export class FabricNode implements Service {
   readonly #entryChanged: Wakeup;
   readonly #working = new AbortController();
   #isWithdrawn = false;
+  /** The API server has confirmed it. */
+  #isSurelyWithdrawn = false;
   #peersSettings: PeerSettings | undefined;
   #hasStartedImex = false;
   #startupFailure: unknown;
@@ -150,7 +152,8 @@ export class FabricNode implements Service {
     // A daemon that starts again with its peers' settings inherits any entry that its node has, and with it the index.
     const isLeaving = !this.#peersSettings || shutdown.aborted;
     if (isLeaving) log.info('leaving the domain');
-    if (isLeaving) await this.#leave('withdraw');
+    // After a withdrawal the Node has been read last. A pod could be released during any request between that and the stop.
+    if (isLeaving && !this.#isSurelyWithdrawn) await this.#leave('withdraw');
     const hasImexEnded = await this.#supervisor.stop();
     this.#advice.reset();
     if (isLeaving && !(await this.#leave('remove'))) log.warn('could not remove the entry; the controller will');
@@ -175,12 +178,13 @@ export class FabricNode implements Service {
       await retryUntilAborted({ ...this.#options, signal, task: 'read the clique' }, () =>
         membership.watch.refresh(signal),
       );
-      if (!membership.mayBeReady) return;
+      this.#isSurelyWithdrawn = !signal.aborted && !membership.mayBeReady;
+      if (this.#isSurelyWithdrawn) return;
     }
   }
 
   restoreReady(): void {
-    this.#isWithdrawn = false;
+    this.#isWithdrawn = this.#isSurelyWithdrawn = false;
     this.membership.localChanged();
   }
 

@@ -37,6 +37,9 @@ describe('which domain a daemon serves', () => {
     ['nothing', {}, { kind: 'leave' }],
   ])('%s', (_, facts, plan) => expect(planService(node(facts), 'a', 1000, 1200)).toEqual(plan));
 
+  test('a node that has moved to another clique is not kept warm', () =>
+    expect(planService({ ...node({ hint: warm }), hasMoved: true }, 'a', 1000, 1200)).toEqual({ kind: 'leave' }));
+
   test('a warm hint starts nothing, and nor does text that cannot name a clique', () => {
     const idle = [{ hint: warm }, { label: 'Not_A_UID' }, { hint: { domainUID: '../x' } }];
     expect(idle.map((facts) => neededDomain(node(facts)))).toEqual([undefined, undefined, undefined]);

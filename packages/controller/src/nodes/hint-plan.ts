@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Hint } from '@compute-domains/api/hint';
 import { nodeUseOf } from '@compute-domains/api/node-use';
+import { isSilent } from '@compute-domains/api/pod';
 import type { NodeView } from '../cache/view.ts';
 
 /** A domain that the resident daemons serve. */
@@ -66,7 +67,8 @@ function wantedHint({ view: { node, claim, pods, rackCheckUID }, earlyStart, hin
   if (!domain) return undefined;
   // On a node outside the placement, only a hint keeps the daemon's pod. Were that deleted while the daemon is leaving, IMEX
   // would stop before the kubelet plugin has lost the node's Ready. The hint may be that of a domain whose pod came and went.
-  if (use.state === 'leaving') return pod?.ready && node?.hint ? { ...domain, inUse: false } : undefined;
+  const mayBeAlive = pod !== undefined && !isSilent(pod) && pod.container !== 'down';
+  if (use.state === 'leaving') return mayBeAlive && node?.hint ? { ...domain, inUse: false } : undefined;
   if (use.state === 'assigned' && !earlyStart && node?.hintUID !== domain.domainUID) return undefined;
   return { ...domain, inUse: use.state !== 'warm' };
 }

@@ -26,29 +26,37 @@ export interface PodRecord {
 export type PodRecords = ReadonlyMap<string, PodRecord>;
 
 /**
- * A pod is stranded when its node turns Ready late. `before` is undefined in a leader's first pass over the domain. It cannot
- * know how long the pods have waited, so it assumes the worst of those whose nodes are not Ready.
+ * A pod is stranded when its node turns Ready late. `before` is undefined in a leader's first pass over the domain. Its wall clock
+ * may be wrong, so it assumes the worst of the pods whose nodes are not Ready. In later passes a claim can be seen late, and
+ * then the time of its allocation counts. With a wrong clock that costs one needless wake.
  */
-export function followPods(view: DomainView, before: PodRecords | undefined, now: number): Map<string, PodRecord> {
+export function followPods(
+  view: DomainView,
+  before: PodRecords | undefined,
+  now: number,
+  date: Date,
+): Map<string, PodRecord> {
   const records = new Map<string, PodRecord>();
   const claims = view.claims.filter(isInUse);
   if (claims.length === 0) return records;
   const ready = readyNodes(view);
-  for (const { metadata, nodeName, pods } of claims) {
+  for (const { metadata, nodeName, allocatedAt, pods } of claims) {
     const isReady = ready.has(nodeName);
+    const firstRecord = (name: string): PodRecord => {
+      const pod = { resource: PODS, namespace: metadata.namespace, name };
+      if (!before)
+        return {
+          pod,
+          placedAt: -Infinity,
+          nodeReadySince: isReady ? now : undefined,
+          state: isReady ? 'unknown' : 'waiting',
+        };
+      const ageMs = allocatedAt ? Math.max(0, date.getTime() - Date.parse(allocatedAt)) : 0;
+      return followPod({ pod, placedAt: now - ageMs, nodeReadySince: undefined, state: 'waiting' }, isReady, now);
+    };
     for (const { name, uid } of pods) {
       const known = before?.get(uid);
-      records.set(
-        uid,
-        known
-          ? followPod(known, isReady, now)
-          : {
-              pod: { resource: PODS, namespace: metadata.namespace, name },
-              placedAt: before ? now : -Infinity,
-              nodeReadySince: isReady ? now : undefined,
-              state: !before && isReady ? 'unknown' : 'waiting',
-            },
-      );
+      records.set(uid, known ? followPod(known, isReady, now) : firstRecord(name));
     }
   }
   return records;

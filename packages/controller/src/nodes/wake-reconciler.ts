@@ -35,7 +35,7 @@ export class WakeReconciler implements Reconciler {
       this.#records.delete(view.uid);
       return {};
     }
-    const records = followPods(view, this.#records.get(view.uid), clock.now());
+    const records = followPods(view, this.#records.get(view.uid), clock.now(), clock.date());
     this.#records.set(view.uid, records);
     for (const [uid, record] of records) {
       if (record.state !== 'unknown') continue;

@@ -10,6 +10,8 @@ export interface DepartureOptions extends Dependencies {
   readonly domainUID: string;
   /** Undefined while the Node does not exist. */
   readonly node: () => OwnNode | undefined;
+  /** Whether it has moved to another clique since this daemon's pod started. */
+  readonly hasMoved: (node: OwnNode) => boolean;
   readonly refreshNode: (signal: AbortSignal) => Promise<void>;
   /** It rings when the Node has changed. */
   readonly nodeChanged: Wakeup;
@@ -34,12 +36,11 @@ export async function untilFreeToLeave(options: DepartureOptions, signal: AbortS
     const node = options.node();
     // A Node that is missing says nothing about the job, which may well be running.
     const next: ServicePlan = node
-      ? planService(node, domainUID, unneededSince ?? clock.now(), clock.now())
+      ? planService({ ...node, hasMoved: options.hasMoved(node) }, domainUID, unneededSince ?? clock.now(), clock.now())
       : { kind: 'needed' };
     unneededSince = next.kind === 'needed' ? undefined : (unneededSince ?? clock.now());
     return next;
   };
-  const isToGo = (): boolean => ['leave', 'handOver'].includes(plan().kind);
 
   while (!signal.aborted) {
     const current = plan();
@@ -47,10 +48,30 @@ export async function untilFreeToLeave(options: DepartureOptions, signal: AbortS
       await nodeChanged.wait(current.kind === 'warm' ? current.until - clock.now() : Infinity, signal);
       continue;
     }
-    const going = new AbortController();
-    const stay = (): void => going.abort();
-    const stopListening = options.onNodeChange(() => isToGo() || stay());
-    signal.addEventListener('abort', stay);
+    let mayStop = false;
+    try {
+      mayStop = await withdrawAndLookAgain(options, plan, signal);
+    } finally {
+      // Also after an exception, or a job that comes back would wait for ever.
+      if (!mayStop) service.restoreReady();
+    }
+    if (mayStop) return;
+  }
+}
+
+/** Returns true if IMEX may stop now, and false as soon as the node needs it again. */
+async function withdrawAndLookAgain(
+  options: DepartureOptions,
+  plan: () => ServicePlan,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { service, clock, nodeChanged } = options;
+  const isToGo = (): boolean => ['leave', 'handOver'].includes(plan().kind);
+  const going = new AbortController();
+  const stay = (): void => going.abort();
+  const stopListening = options.onNodeChange(() => isToGo() || stay());
+  signal.addEventListener('abort', stay);
+  try {
     await service.withdrawReady(going.signal);
     const settledAt = clock.now() + SETTLE_MS;
     // A node has one channel, so while another domain needs it, no pod of this one can be released there.
@@ -62,9 +83,9 @@ export async function untilFreeToLeave(options: DepartureOptions, signal: AbortS
         options.refreshNode(going.signal),
       );
     } while (mustWait());
+    return signal.aborted || (!going.signal.aborted && isToGo());
+  } finally {
     stopListening();
     signal.removeEventListener('abort', stay);
-    if (signal.aborted || (!going.signal.aborted && isToGo())) return;
-    service.restoreReady();
   }
 }

@@ -15,11 +15,18 @@ export type ServicePlan =
   | { readonly kind: 'leave' };
 
 /** Whether to go on serving a domain. `unneededSince` is when its last job on the node was seen to have gone. */
-export function planService(node: OwnNode, domainUID: string, unneededSince: number, now: number): ServicePlan {
+export function planService(
+  node: OwnNode & { readonly hasMoved?: boolean },
+  domainUID: string,
+  unneededSince: number,
+  now: number,
+): ServicePlan {
   const needed = neededDomain(node);
   if (needed !== undefined) return { kind: needed === domainUID ? 'needed' : 'handOver' };
   // A running IMEX holds the GPU driver open, so on a node that is drained for maintenance it must not stay warm.
-  const keepWarmMs = node.hint?.domainUID === domainUID && !node.isCordoned ? node.hint.keepWarmMs : 0;
+  // On a node that has moved, it would serve the next job in a clique that the kubelet plugin no longer reads.
+  const mayStayWarm = !node.isCordoned && !node.hasMoved;
+  const keepWarmMs = node.hint?.domainUID === domainUID && mayStayWarm ? node.hint.keepWarmMs : 0;
   const until = unneededSince + keepWarmMs;
   return now < until ? { kind: 'warm', until } : { kind: 'leave' };
 }

@@ -42,6 +42,7 @@ export class Resident implements Daemon {
   readonly #changed: Wakeup;
   readonly #nodeListeners = new Set<() => void>();
   #service: Service | undefined;
+  #firstRack: string | undefined;
   /** `starting` lasts until an entry that an earlier container may have left as Ready has been dealt with. */
   #stage: 'starting' | 'working' | 'leavingDomain' | 'ending' = 'starting';
 
@@ -123,6 +124,7 @@ export class Resident implements Daemon {
   async #serveDomains(resumed: ServedDomain | undefined, shutdown: AbortSignal): Promise<PodStanding> {
     const { self, clock } = this.#options;
     const [startedAt, firstRack] = [clock.now(), this.#node?.rack];
+    this.#firstRack = firstRack;
     const daemonSet = this.#daemonSet;
     const readDaemonSet = (): Promise<void> =>
       retryUntilAborted({ ...this.#options, signal: shutdown, task: 'read the DaemonSet' }, () =>
@@ -212,7 +214,8 @@ export class Resident implements Daemon {
       const node = (): OwnNode | undefined => this.#node;
       const refreshNode = (signal: AbortSignal): Promise<void> =>
         this.#nodes.refresh({ name: self.nodeName }, { signal, urgent: true });
-      const watch = { node, refreshNode, nodeChanged: this.#changed, onNodeChange };
+      const hasMoved = ({ rack }: OwnNode): boolean => ![undefined, self.cliqueID, this.#firstRack].includes(rack);
+      const watch = { node, hasMoved, refreshNode, nodeChanged: this.#changed, onNodeChange };
       await untilFreeToLeave({ ...this.#options, ...watch, service, domainUID }, stop.signal);
       if (!stop.signal.aborted) this.#enter('leavingDomain');
       abort();
