@@ -31,8 +31,11 @@ export class DomainHandle {
     return this.object?.status?.nodes ?? [];
   }
 
+  /** By name. */
   get cliques(): Clique[] {
-    return this.#recorder.cliques.current.filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === this.uid);
+    return this.#recorder.cliques.current
+      .filter(({ metadata }) => metadata.labels?.[DOMAIN_LABEL] === this.uid)
+      .sort((a, b) => a.metadata.name.localeCompare(b.metadata.name));
   }
 
   condition(type = 'Ready'): Condition | undefined {
@@ -60,10 +63,15 @@ export class DomainHandle {
     return this.#label(nodes, null);
   }
 
-  /** Until the domain is Ready with exactly these nodes, each by its newest pod. */
+  /**
+   * Until the domain is Ready with exactly these nodes, each by its newest pod. The recorder hears of domains and of
+   * cliques through separate watches, so the entries must agree too before a scenario can read them.
+   */
   async untilReady(nodes: readonly SimNode[], timeoutMs?: number): Promise<void> {
     const isUp = (node: SimNode): boolean =>
-      this.row(node)?.status === 'Ready' && this.row(node)?.ipAddress === node.pod?.ip;
+      (node.cliqueID ? [this.row(node), this.entry(node)] : [this.row(node)]).every(
+        (shown) => shown?.status === 'Ready' && shown.ipAddress === node.pod?.ip,
+      );
     const check = (): boolean => {
       if (this.object?.status?.status === 'Ready' && this.rows.length === nodes.length && nodes.every(isUp))
         return true;

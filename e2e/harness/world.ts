@@ -11,6 +11,7 @@ import {
   JOBS,
   NAMESPACES,
   REPLICA_SETS,
+  SERVICE_ACCOUNTS,
   STATEFUL_SETS,
 } from './control-plane/api.ts';
 import type { ControlPlane } from './control-plane/control-plane.ts';
@@ -132,6 +133,14 @@ export class World {
   /** A node whose kubelet never says a word. The scheduler binds pods to it, where a bare Node would get them refused. */
   async addSilentNode(name: string): Promise<SimNode> {
     return Object.assign(await this.simulator.addNode(name, '', this.plane.server), { kubeletIsUp: false });
+  }
+
+  /** The API server refuses a pod until the controller manager has given its namespace a service account. */
+  async createNamespace(name: string): Promise<void> {
+    await this.api.create({ resource: NAMESPACES }, { metadata: { name } });
+    await until(`the account of ${name}`, () =>
+      this.api.get({ resource: SERVICE_ACCOUNTS, namespace: name, name: 'default' }),
+    );
   }
 
   async createDomain(options: DomainOptions = {}): Promise<DomainHandle> {

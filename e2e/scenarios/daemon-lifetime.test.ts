@@ -73,6 +73,7 @@ scenario('a pod is woken when its node turns Ready after the plugin has given up
   const controller = await world.startController();
   const nodes = await world.addNodes(2);
   const domain = await world.createDomain();
+  await world.untilIdle(nodes);
   Object.assign(world.simulator.timing, { limitMs: 600, kubeletRetryMs: 3_600_000 });
   for (const node of nodes) node.setImexFaults({ state: 'INITIALIZING' });
   const workload = await world.startPods({ templateName: `${domain.ref.name}-channel`, count: 2 });

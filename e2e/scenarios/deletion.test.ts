@@ -9,7 +9,6 @@ import { until } from '../harness/wait.ts';
 
 const scenario = useCluster();
 
-const createNamespace = (world, name) => world.api.create({ resource: NAMESPACES }, { metadata: { name } });
 const templateOf = (world, { ref }) => ({ ...ref, resource: world.templates, name: `${ref.name}-channel` });
 const isClaims = ({ path }) => path.includes('/resourceclaims?');
 const untilGone = (world, ref) => until(`${ref.name} to go`, async () => !(await world.api.get(ref)));
@@ -32,7 +31,7 @@ async function runJob(world, { namespace, annotations } = {}) {
 
 scenario('by default a deletion waits for its pods and says so, and ends with their namespace', async (world) => {
   const controller = await world.startController();
-  await createNamespace(world, 'team');
+  await world.createNamespace('team');
   const { node, domain } = await runJob(world, { namespace: 'team' });
 
   await world.api.delete(domain.ref);
@@ -40,7 +39,7 @@ scenario('by default a deletion waits for its pods and says so, and ends with th
   const message = expect.stringContaining('pod job-0 uses it');
   await expect.poll(() => domain.condition('DeletionWaiting')).toMatchObject({ reason: 'InUse', message });
   await expect.poll(() => eventsOf(world, domain, 'Deleting')).toMatchObject([{ type: 'Normal', message }]);
-  expect(await controller.metrics()).toContain('compute_domains_deletions_waiting_for_pods 1\n');
+  await expect.poll(() => controller.metrics()).toContain('compute_domains_deletions_waiting_for_pods 1\n');
   expect([domain.entry(node).status, node.imexRuns().length]).toEqual(['Ready', 1]);
 
   await world.api.delete({ resource: NAMESPACES, name: 'team' });
@@ -96,7 +95,7 @@ scenario('while the claims fail to list, a held deletion says that it is in doub
 
 scenario("copies of a domain's templates are neither deleted with it nor waited for", async (world) => {
   await world.startController();
-  await createNamespace(world, 'other');
+  await world.createNamespace('other');
   const domain = await world.createDomain();
   await domain.untilReason('NoNodesRequired');
   const workload = await world.api.get(templateOf(world, domain));
@@ -132,7 +131,7 @@ scenario(
   'templates lose their labels while no controller runs: none is left, or holds its namespace',
   async (world) => {
     const controller = await world.startController();
-    await createNamespace(world, 'doomed');
+    await world.createNamespace('doomed');
     const domains = [await world.createDomain({ namespace: 'doomed' }), await world.createDomain()];
     for (const domain of domains) await domain.untilReason('NoNodesRequired');
     await controller.kill();

@@ -1,6 +1,7 @@
 import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { podRestartsOf } from '@compute-domains/api/restarts';
 import { expect } from 'vitest';
+import { isWrite } from '../harness/network/interceptor.ts';
 import { JOURNAL } from '../harness/nodes/imex-journal.ts';
 import { clogLogPipe } from '../harness/nodes/log-pipe.ts';
 import { BASE_PATH, STAND_IN } from '../harness/paths.ts';
@@ -85,6 +86,7 @@ scenario('a peer joins while IMEX is starting: the signal waits until it is up',
 
 scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world) => {
   const { node, domain } = await lone(world);
+  await world.settle();
   const from = world.recorder.cliques.changes.length;
 
   node.killImex();
@@ -107,6 +109,8 @@ scenario('IMEX crashes: NotReady at once, restarted, Ready again', async (world)
   await until('the next IMEX', () => node.imexRuns()[2]?.upAt);
   await domain.untilReady([node]);
   await expect.poll(() => restartsOf(world, node)).toMatchObject({ count: 2 });
+
+  await world.settle();
 
   // A record that the server holds up delays neither the entry nor IMEX.
   const { promise: held, resolve: release } = Promise.withResolvers();
@@ -160,8 +164,9 @@ scenario(
       .poll(() => domain.condition().message)
       .toContain('exited with 1: cannot open the session: NV_ERR_IN_USE');
     expect(wasEverReady(world)).toBe(false);
-    expect(world.recorder.cliques.changes).toHaveLength(2);
     await world.settle();
+    const writes = node.link.http.requests.filter((request) => isWrite(request) && request.path.includes('cliques'));
+    expect(writes.filter(({ code }) => code < 300)).toHaveLength(2);
     node.setImexFaults();
     await domain.untilReady([node]);
   },

@@ -7,6 +7,7 @@ import { expect } from 'vitest';
 import { isWrite } from '../harness/network/interceptor.ts';
 import { readImexRuns } from '../harness/nodes/imex-journal.ts';
 import { SimNode } from '../harness/nodes/sim-node.ts';
+import { sinceBoot } from '../harness/processes/proc.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 import { cliqueID } from '../harness/world.ts';
@@ -27,15 +28,25 @@ const erase = (node) => (clique) => {
   clique.daemons = clique.daemons.filter(({ nodeName }) => nodeName !== node.name);
 };
 
-/** The versions of a node's entry from now on, with repeats folded. */
+/** The states that a node's entry takes on from now on. A write that changes something else in the clique adds none. */
 function follow(world, node) {
   const from = world.recorder.cliques.changes.length;
+  const stateIn = (clique) => {
+    const entry = clique?.daemons.find(({ nodeName }) => nodeName === node.name);
+    return entry ? `${entry.status}@${entry.index}` : 'absent';
+  };
   return () =>
     world.recorder.cliques.changes
       .slice(from)
-      .map(({ after }) => after?.daemons.find(({ nodeName }) => nodeName === node.name))
-      .map((entry) => (entry ? `${entry.status}@${entry.index}` : 'absent'))
-      .filter((state, position, states) => state !== states[position - 1]);
+      .filter(({ before, after }) => stateIn(before) !== stateIn(after))
+      .map(({ after }) => stateIn(after));
+}
+
+/** A daemon may still owe its IMEX a signal from the forming of the clique, which it sends when IMEX's window reopens. */
+async function untilSignalsEnd(world, nodes) {
+  await world.settle();
+  const lastSignalAt = () => Math.max(...nodes.flatMap((node) => node.imex().signalsAt));
+  await until('the signal windows to have reopened', () => sinceBoot() > lastSignalAt() + 7000, { intervalMs: 200 });
 }
 
 scenario('the clique is deleted and cannot be created again: the daemons keep their peers', async (world) => {
@@ -61,7 +72,7 @@ scenario(
   'the clique is deleted under running daemons: it returns, and each keeps its index and its IMEX',
   async (world) => {
     const { domain, nodes, ref } = await formed(world, 4);
-    await world.settle();
+    await untilSignalsEnd(world, nodes);
     const before = identities(domain, nodes);
     const signals = nodes.map((node) => node.imex().signalsAt.length);
     const { uid } = domain.cliques[0].metadata;
@@ -165,7 +176,7 @@ scenario("the controller's pod watch lags while a daemon joins: the entry surviv
   resume();
 
   await domain.untilReady([...nodes, joiner]);
-  expect(states().filter((state) => state !== 'absent')).toEqual(['NotReady@1', 'Ready@1']);
+  expect(states()).toEqual(['NotReady@1', 'Ready@1']);
 });
 
 scenario('a node returns in another clique: the old entry goes, and the node is listed once', async (world) => {
@@ -200,6 +211,7 @@ scenario(
   'a whole clique gets SIGTERM at once: each goes NotReady, stops IMEX, removes its entry and exits 0',
   async (world) => {
     const { controller, domain, nodes } = await formed(world, 8);
+    await world.settle();
     await controller.kill();
     const states = nodes.map((node) => follow(world, node));
     const firstRequest = nodes.map((node) => node.link.http.requests.length);
@@ -214,7 +226,7 @@ scenario(
       expect(states[index]().slice(-2)).toEqual([`NotReady@${index}`, 'absent']);
       const [withdrawal, removal] = node.link.http.requests
         .slice(firstRequest[index])
-        .filter((request) => isWrite(request) && request.code === 200);
+        .filter((request) => isWrite(request) && request.path.includes('cliques') && request.code === 200);
       const [{ sigtermAt }] = node.imexRuns();
       // The stand-in's clock ticks in hundredths of a second.
       expect(sigtermAt).toBeGreaterThan(withdrawal.at - 20);
@@ -252,7 +264,7 @@ scenario('the members of a deleted clique take over 10 s to return: a waiting da
   const [extra] = await world.addNodes(1);
   await domain.add([extra]);
   await until('it to wait', () => extra.pod?.daemon?.lines.some((line) => line.includes('the clique is full')));
-  await world.settle();
+  await untilSignalsEnd(world, nodes);
   const before = identities(domain, nodes);
   const signals = nodes[0].imex().signalsAt.length;
   const { uid } = domain.cliques[0].metadata;
@@ -366,7 +378,7 @@ scenario('a daemon outlives its force-deleted pod: it does not fight the control
   const wasTurnedAway = () => zombie.link.http.requests.slice(firstRequest).some(({ code }) => code >= 400);
   await until('the daemon to notice', () => daemon.exit || wasTurnedAway());
   await until('the entry to go', () => states().includes('absent'));
-  expect(states().join(' ')).toMatch(/^(Ready@0 )?(NotReady@0 )?absent$/);
+  expect(states().join(' ')).toMatch(/^(NotReady@0 )?absent$/);
   zombie.kubeletIsUp = true;
   await until('a new pod', () => zombie.pod && zombie.pod !== pod);
   await domain.untilReady(nodes);

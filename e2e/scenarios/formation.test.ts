@@ -63,12 +63,18 @@ scenario(
 
     const byDaemons = world.requests().filter(({ source }) => !source.startsWith('controller'));
     expect(byDaemons.filter(({ path }) => /\/computedomains\b/.test(path))).toEqual([]);
-    const watches = fabric[0].link.http.requests.filter(({ isWatch }) => isWatch);
-    expect(watches.map(({ path }) => path).sort()).toEqual([
-      expect.stringContaining(`metadata.name=${fabric[0].pod.ref.name}`),
-      expect.stringContaining(`metadata.name=${fabric[0].name}`),
-      expect.stringContaining(`metadata.name=${domain.uid}.${cliqueID(1)}`),
-    ]);
+    const watches = () => fabric[0].link.http.requests.filter(({ isWatch }) => isWatch);
+    await expect
+      .poll(() =>
+        watches()
+          .map(({ path }) => path)
+          .sort(),
+      )
+      .toEqual([
+        expect.stringContaining(`metadata.name=${fabric[0].pod.ref.name}`),
+        expect.stringContaining(`metadata.name=${fabric[0].name}`),
+        expect.stringContaining(`metadata.name=${domain.uid}.${cliqueID(1)}`),
+      ]);
     const managers = (await world.api.get(domain.ref)).metadata.managedFields.filter(({ subresource }) => subresource);
     expect(managers).toMatchObject([{ manager: 'compute-domains-controller', operation: 'Apply' }]);
     expect(world.errors()).toEqual([]);

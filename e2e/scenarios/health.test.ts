@@ -36,7 +36,10 @@ scenario('what nvidia-smi and the rack show marks a node until it is repaired', 
   expect(await untilHealth(world, [plain], 'NoFabric')).toMatchObject({ status: 'True' });
 
   await untilReadAgain(nodes[0]);
-  const writes = world.requests().filter(({ method, path }) => method === 'PATCH' && /\/(pods|nodes)\//.test(path));
+  // A write that loses to one of the kubelet's changes nothing, and is made again.
+  const writes = world
+    .requests()
+    .filter(({ method, path, code }) => method === 'PATCH' && code !== 409 && /\/(pods|nodes)\//.test(path));
   expect(writes.filter(({ source }) => source === nodes[0].name)).toHaveLength(1);
   expect(writes.filter(({ path }) => path.includes(`/nodes/${nodes[0].name}`))).toHaveLength(1);
   expect(nodes.map((node) => [node.imexRuns().length, node.imex(), node.hosts()])).toEqual(
@@ -64,9 +67,9 @@ scenario('what nvidia-smi and the rack show marks a node until it is repaired', 
         .poll(async () => (await storedNode(world, nodes[n])).labels[UNHEALTHY_LABEL])
         .toBe(isFault ? reason : undefined);
     }
-    expect(await controller.metrics()).toContain(
-      `compute_domains_node_unhealthy{node="${nodes[0].name}",reason="${round[0][1]}"} 1`,
-    );
+    await expect
+      .poll(() => controller.metrics())
+      .toContain(`compute_domains_node_unhealthy{node="${nodes[0].name}",reason="${round[0][1]}"} 1`);
     for (const node of nodes) setGpuFaults(node);
     await untilHealth(world, nodes, 'Healthy');
   }
@@ -160,8 +163,8 @@ scenario('quarantine keeps jobs away, stops at its share of the fleet, and lifts
 
   setGpuFaults(second, { summary: 'Unhealthy' });
   await until('the quarantine to pause', async () => (await eventsOf(world, second)).includes('QuarantinePaused'));
-  expect(await storedNode(world, second)).toMatchObject({ taints: [], isSpared: true });
-  expect(await controller.metrics()).toContain('compute_domains_node_quarantine{state="spared"} 1');
+  await expect.poll(() => storedNode(world, second)).toMatchObject({ taints: [], isSpared: true });
+  await expect.poll(() => controller.metrics()).toContain('compute_domains_node_quarantine{state="spared"} 1');
 
   await edit(world, first, { metadata: { labels: { [QUARANTINE_LABEL]: 'false' } } });
   await untilTainted(first, false);

@@ -126,12 +126,17 @@ test('connections go silent over HTTP/1.1, which has no pings: they are replaced
   const controller = await startController(plainHttp(relay));
   await controller.untilReady();
 
-  relay.silence();
-  relay.open();
-
   const resourcesIn = async (series) =>
     [...new Set([...(await controller.metrics()).matchAll(series)].map(([, resource]) => resource))].sort();
-  const watched = await resourcesIn(/^compute_domains_api_requests_total\{verb="list",resource="(\w+)"/gm);
+  const askedFor = (verb) =>
+    resourcesIn(new RegExp(`^compute_domains_api_requests_total\\{verb="${verb}",resource="(\\w+)"`, 'gm'));
+  // The controller is ready before its watches are open, and one that opened after the fault would never be replaced.
+  const watched = await until('the watches to be open', async () => {
+    const [listed, open] = [await askedFor('list'), await askedFor('watch')];
+    return listed.join() === open.join() && open;
+  });
+  relay.silence();
+  relay.open();
   const restarted = () => resourcesIn(/^compute_domains_watch_restarts_total\{resource="(\w+)"/gm);
   expect(watched).toContain('computedomains');
   await expect.poll(restarted, { timeout: 30_000 }).toEqual(watched);
@@ -185,7 +190,7 @@ describe.each([
     writeFileSync(answer, credential(token));
 
     await controller.untilReady();
-    expect(controller.lines.join('\n')).toContain('Unauthorized');
+    await expect.poll(() => controller.lines.join('\n')).toContain('Unauthorized');
   });
 });
 

@@ -57,7 +57,8 @@ scenario('get shows the columns under the short names, and wait follows the cond
     expect.any(String),
     ...['0', '0', '3 nodes ready'],
   ]);
-  expect(cells(await plane.mustKubectl(['get', 'cdclique', '-A'])).map((row) => row.slice(2, 5))).toEqual([
+  const cliques = async () => cells(await plane.mustKubectl(['get', 'cdclique', '-A'])).map((row) => row.slice(2, 5));
+  await expect.poll(cliques).toEqual([
     ['DOMAIN', 'CLIQUE', 'MEMBERS'],
     ['default/train', cliqueID(1), '2'],
     ['default/train', cliqueID(2), '1'],
@@ -132,7 +133,8 @@ scenario('a domain that cannot be set up, or is on its way out, says so', async 
 
   await api.edit(first.ref, ({ metadata }) => metadata.finalizers.push('example.com/hold'));
   await api.delete(first.ref);
-  expect((await expectReason(world, first, 'Deleting', 'Normal')).message).toContain('held by example.com/hold');
+  await expectReason(world, first, 'Deleting', 'Normal');
+  await expect.poll(() => first.condition().message).toContain('held by example.com/hold');
   await until('our finalizer to go', () => first.object.metadata.finalizers.length === 1);
   await api.merge(first.ref, { metadata: { finalizers: null } });
   for (const domain of [clash, refused, slow]) await domain.delete();

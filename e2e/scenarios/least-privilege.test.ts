@@ -427,8 +427,12 @@ describe('RBAC', () => {
       // A suggested command repeats the flag.
       const reportAs = async (user) =>
         JSON.parse((await plugin(plane, [...args, `--as=${user}`])).stdout.replaceAll(`--as=${user}`, '--as'));
-      const [operator, admin] = await Promise.all([reportAs('operator'), reportAs('root')]);
-      expect(operator, command[0]).toEqual(admin);
+      // The two read the cluster at slightly different moments, while the controller manager still works on it.
+      await until(`${command[0]} to tell both the same`, async () => {
+        const [operator, admin] = await Promise.all([reportAs('operator'), reportAs('root')]);
+        expect(operator).toEqual(admin);
+        return true;
+      });
     }
     const bundleAs = async (user) => {
       const file = path.join(plane.dir, `${user}.tar.gz`);

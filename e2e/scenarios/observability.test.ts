@@ -21,6 +21,15 @@ const writesOf = ({ link }) =>
 const why = async (world, domain, env) =>
   JSON.parse((await plugin(world.plane, ['why', domain.ref.name, '-o', 'json'], env)).stdout);
 
+/** A daemon that sees the node's label before the controller's hint knows only the domain's UID, and logs that. */
+async function addByHint(world, domain, node) {
+  node.startsContainers = false;
+  await domain.add([node]);
+  await until('the hint', () => world.recorder.hints.cache.get(node));
+  node.startsContainers = true;
+}
+
+/** Call it before the controller starts, or a daemon may start without the variable. */
 async function addCheckedNodes(world, count, rack) {
   const nodes = await world.addNodes(count, rack);
   for (const node of nodes) node.env.PEER_CHECK_INTERVAL = '200ms';
@@ -34,13 +43,14 @@ scenario(
     const [node] = await world.addNodes(1);
     node.setImexFaults({ exitAtStart: `NV_ERR_IN_USE \x1b[31m${'x'.repeat(1000)}` });
     const domain = await world.createDomain({ numNodes: 1 });
-    await domain.add([node]);
+    await addByHint(world, domain, node);
     await until('the cause', () => domain.condition()?.message.includes('NV_ERR_IN_USE'));
     await expect.poll(() => eventsOf(world.api, domain.uid)).toContain('Warning NodesNotReady');
     const { reason, message } = domain.entry(node);
     expect(reason).toBe('IMEXExited');
     expect(message).toMatch(/NV_ERR_IN_USE x+…$/);
     expect(message.length).toBeLessThanOrEqual(256);
+    await world.settle();
     const [writes, laps] = [writesOf(node), await exits(node)];
     expect((await why(world, domain)).causes).toMatchObject([{ reason, evidence: [{ message, nodes: [node.name] }] }]);
     await expect.poll(() => exits(node)).toBeGreaterThan(laps);
@@ -60,10 +70,10 @@ scenario(
 );
 
 scenario('the peer link check raises a condition of its own and never touches Ready', async (world) => {
-  await world.startController();
   const [a, b] = await addCheckedNodes(world, 2, 1);
   const [current, old] = await addCheckedNodes(world, 2, 2);
   old.setImexFaults({ version: '570.158.01' });
+  await world.startController();
   const [domain, mixed] = await Promise.all([world.formDomain([a, b]), world.formDomain([current, old])]);
   const formedAt = world.recorder.domains.changes.length;
   const links = (of) => of.condition('PeerLinksDegraded');
@@ -94,7 +104,9 @@ scenario(
     const first = await world.startController({ env: { LOGGING_FORMAT: 'json' } });
     const [node, stuck] = await world.addNodes(2);
     stuck.setImexFaults({ state: 'WAITING_FOR_PEERS' });
-    const sound = await world.formDomain([node], { name: 'sound' });
+    const sound = await world.createDomain({ name: 'sound', numNodes: 1 });
+    await addByHint(world, sound, node);
+    await sound.untilReady([node]);
     const broken = await world.createDomain({ name: 'broken', numNodes: 1 });
     await broken.add([stuck]);
     await until('the cause', () => broken.condition()?.message.includes('WAITING_FOR_PEERS'));
@@ -166,11 +178,11 @@ scenario('on stock CRDs the pruned causes make no write loop, and the plugin sti
     'the swap',
     async () => !(await plane.mustKubectl(['explain', 'computedomains.status'])).includes('conditions'),
   );
-  const controller = await world.startController();
   // Only the node with a canned answer checks often. A real answer would show the links down for a moment after each
   // lookup, which can be just after the world has settled.
   const [a] = await addCheckedNodes(world, 1, 1);
   const [b, crashing] = await world.addNodes(2, 1);
+  const controller = await world.startController();
   a.setImexFaults({ links: 'Segmentation fault' });
   const domain = await world.formDomain([a, b], { templateName: 'shared' });
   expect(await why(world, domain)).toMatchObject({ status: 'Ready', reason: 'AllNodesReady', readyNodes: 2 });

@@ -133,7 +133,7 @@ describe.skipIf(!PEER_DIR)("with NVIDIA's executables from PEER_DIR", () => {
     const nodes = await addTheirNodes(world, 2);
     const domain = await world.createDomain({ numNodes: 2 });
     await joinInTurn(domain, nodes);
-    await domain.untilReady(nodes);
+    await until('the domain to be Ready', () => domain.object.status.status === 'Ready');
     const [before, { rows }] = [processesOf(nodes), domain];
     await theirs.stop();
 

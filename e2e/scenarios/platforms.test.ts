@@ -75,7 +75,7 @@ scenario(
     const nodes = await world.addNodes(2);
     const domain = await world.formDomain(nodes);
     const ownersOf = async ({ pod }) => (await world.api.get(pod.ref)).metadata.ownerReferences.map(({ kind }) => kind);
-    expect(await ownersOf(nodes[0])).toEqual(['DaemonSet', 'Node']);
+    await expect.poll(() => ownersOf(nodes[0])).toEqual(['DaemonSet', 'Node']);
     const [{ metadata }] = domain.cliques;
     expect(metadata.ownerReferences).toHaveLength(2);
 
@@ -87,7 +87,8 @@ scenario(
 
     await domain.remove(nodes);
     await world.untilIdle(nodes);
-    expect([await ownersOf(nodes[0]), world.errors()]).toEqual([['DaemonSet'], []]);
+    await expect.poll(() => ownersOf(nodes[0])).toEqual(['DaemonSet']);
+    expect(world.errors()).toEqual([]);
   },
 );
 

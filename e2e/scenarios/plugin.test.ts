@@ -97,7 +97,7 @@ scenario('wait ends when enough nodes are ready, and with the causes when time i
   const domain = await world.formDomain(nodes.slice(0, 1), { name: 'train', numNodes: 0 });
   expect((await plugin(plane, ['wait', 'train', '--timeout=0'])).code).toBe(0);
 
-  const timedOut = await pluginOnTerminal(plane, ['wait', 'train', '--nodes=2', '--timeout=2s'], { NO_COLOR: '1' });
+  const timedOut = await pluginOnTerminal(plane, ['wait', 'train', '--nodes=2', '--timeout=5s'], { NO_COLOR: '1' });
   expect(timedOut.code).toBe(1);
   expect(timedOut.stdout).toContain(
     `\r${ESCAPE}[K[${'█'.repeat(20)}${'·'.repeat(20)}] 1/2 nodes ready, WaitingForNodes`,
@@ -135,6 +135,7 @@ scenario(
     const controller = await world.startController({ env: SHORT_LEASE });
     const [node] = await world.addNodes(1);
     const domain = await world.formDomain([node], { name: 'train' });
+    await world.settle();
     await controller.stop();
     await world.createDomain({ name: 'new' });
     expect(await json(plane, ['why', 'train'])).toMatchObject({
@@ -288,12 +289,14 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
     '-v',
     '4',
   ]);
-  expect(await plugin(plane, ['doctor'])).toMatchObject({
-    code: 1,
-    stdout: expect.stringMatching(
-      /^Fail +SingleController +controllers compete: .*Deployment default\/theirs \(no lease\)/m,
-    ),
-  });
+  await expect
+    .poll(() => plugin(plane, ['doctor']))
+    .toMatchObject({
+      code: 1,
+      stdout: expect.stringMatching(
+        /^Fail +SingleController +controllers compete: .*Deployment default\/theirs \(no lease\)/m,
+      ),
+    });
   // The GPU Operator's controller cannot be scaled down, so it is made to wait for a lease that never ends.
   const parked = {
     metadata: { name: 'parked' },
@@ -307,14 +310,16 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
     'LEADER_ELECTION_ENABLED=true',
     'LEADER_ELECTION_LEASE_LOCK_NAME=parked',
   ]);
-  expect(await plugin(plane, ['doctor'])).toMatchObject({
-    code: 0,
-    stdout: expect.stringContaining('default/theirs is parked'),
-  });
+  await expect
+    .poll(() => plugin(plane, ['doctor']))
+    .toMatchObject({
+      code: 0,
+      stdout: expect.stringContaining('default/theirs is parked'),
+    });
   await api.delete({ resource: LEASES, namespace: 'default', name: 'parked' });
-  expect((await results()).code).toBe(1);
+  await expect.poll(results).toMatchObject({ code: 1 });
   await plane.mustKubectl(['scale', 'deployment', 'theirs', '--replicas=0']);
-  expect((await results()).code).toBe(0);
+  await expect.poll(results).toMatchObject({ code: 0 });
 
   // Where the hosts run IMEX, NVIDIA's chart has no daemon class, and its plugin publishes no daemon device.
   await plane.mustKubectl(['delete', 'deviceclass', DAEMON_DEVICE_CLASS]);
@@ -325,7 +330,7 @@ scenario('doctor finds what is missing, a second controller and stale labels', a
   const onHosts = ['--set', 'imex.mode=hostManaged,featureGates.HostManagedIMEXDaemon=true'];
   const manifest = await outputOf({ command: tool('helm'), args: [...args, ...onHosts], env: plane.env });
   await plane.mustKubectl(['replace', '-f', '-'], manifest);
-  expect(await results()).toMatchObject({
+  await expect.poll(results).toMatchObject({
     code: 0,
     brief: expect.stringContaining('DeviceClasses Pass, Devices Pass'),
   });

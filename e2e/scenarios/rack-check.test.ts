@@ -19,6 +19,10 @@ async function untilCleanedUp(world, nodes) {
     const domains = await world.api.list({ resource: DOMAINS, namespace: DRIVER_NAMESPACE });
     return !domains.some(({ metadata }) => metadata.name.startsWith('rack-check-'));
   });
+  await until(
+    'its hints to go',
+    () => !world.recorder.hints.current.some(({ metadata }) => hintOf(metadata)?.isRackCheck),
+  );
   await world.untilIdle(nodes);
 }
 const untilInCheck = (world, { name }) =>
@@ -84,7 +88,8 @@ scenario(
 
     for (const [signal, timeout] of [
       ['SIGINT', '10m'],
-      ['SIGKILL', '2s'],
+      // The controller removes this one when its time is up, which must not be before the test has seen it begin.
+      ['SIGKILL', '8s'],
     ]) {
       const stopped = startPlugin(world.plane, ['check', a.name, `--timeout=${timeout}`]);
       await untilInCheck(world, a);

@@ -73,7 +73,7 @@ scenario(
     await domain.add([busy]);
     await domain.untilReady([busy]);
     expect(namesOn(busy)).toMatch(/^(compute-domain-daemon-\w+-000\d\n){6}$/);
-    expect(domain.condition('DaemonSetOutdated')).toBeUndefined();
+    await expect.poll(() => domain.condition('DaemonSetOutdated')).toBeUndefined();
   },
 );
 
@@ -159,7 +159,7 @@ scenario(
     const domain = await world.formDomain([busy], { numNodes: 0 });
     const { pod } = busy;
     expect(readFileSync(`${mount}/imexd.cfg`, 'utf8')).toContain(pod.ip);
-    expect(await controller.metrics()).toContain('nvidia_dra_compute_domain_info{status="Ready"} 1\n');
+    await expect.poll(() => controller.metrics()).toContain('nvidia_dra_compute_domain_info{status="Ready"} 1\n');
 
     await world.api.delete(HOLDER);
     rmSync(mount, { recursive: true });

@@ -100,6 +100,7 @@ scenario(
     const first = await startJob(world, 'first', [node]);
     await first.domain.untilReady([node]);
     await other.untilReason('NoNodesRequired');
+    await until('the hint', () => world.recorder.hints.cache.get(node));
     await controller.kill();
 
     await first.job.delete();
@@ -108,8 +109,8 @@ scenario(
     expect((await world.api.get(nodeRef(node))).metadata.labels[HINT_LABEL]).toBe(first.domain.uid);
     await (await world.startPods({ count: 1, templateName: 'other-channel' })).untilRunning();
 
-    expect(other.entry(node).status).toBe('Ready');
-    expect(first.domain.entry(node)).toBeUndefined();
+    await expect.poll(() => other.entry(node).status).toBe('Ready');
+    await expect.poll(() => first.domain.entry(node)).toBeUndefined();
     expect(node.imexRuns().map(({ running }) => running)).toEqual([false, true]);
     await world.startController();
   },
@@ -159,6 +160,7 @@ scenario(
     const nodes = await world.addNodes(2);
     const { domain } = await startJob(world, 'train', nodes);
     await domain.untilReady(nodes);
+    await world.settle();
     const node = nodes.find((each) => domain.entry(each).index === 1);
     const assignment = () => world.recorder.residents.cache.get(node.pod.ref).assignment;
     const before = assignment();
@@ -190,7 +192,8 @@ scenario('a cordon ends a warm IMEX without the controller, and leaves a job its
   await until('the node to be warm', () =>
     world.recorder.hints.cache.get(warm)?.metadata.annotations[HINT_LABEL].includes('"inUse":false'),
   );
-  expect([domain.object.status.warmNodes, domain.row(warm), warm.imex().running]).toEqual([1, undefined, true]);
+  await expect.poll(() => [domain.object.status.warmNodes, domain.row(warm)]).toEqual([1, undefined]);
+  expect(warm.imex().running).toBe(true);
   await controller.kill();
 
   await Promise.all([cordon(world, warm), cordon(world, busy)]);

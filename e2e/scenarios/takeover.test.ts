@@ -105,11 +105,13 @@ for (const [maker, followsHints] of [
       await expect
         .poll(() => world.recorder.templates.current.flatMap((each) => originalOf(each) ?? []))
         .toEqual([domain.uid]);
-      expect(domain.condition('DaemonSetOutdated')).toMatchObject({
-        status: 'True',
-        reason: 'PodsRunning',
-        message: expect.stringContaining(`${DRIVER_NAMESPACE}/${daemonSet.name}`),
-      });
+      await expect
+        .poll(() => domain.condition('DaemonSetOutdated'))
+        .toMatchObject({
+          status: 'True',
+          reason: 'PodsRunning',
+          message: expect.stringContaining(`${DRIVER_NAMESPACE}/${daemonSet.name}`),
+        });
 
       const second = await runPod(world, domain, late);
       await domain.untilReady(nodes);
@@ -128,8 +130,9 @@ for (const [maker, followsHints] of [
         .toEqual([0, 1]);
       await runPod(world, domain, early);
       await domain.untilReady([early]);
-      expect([areResident(nodes), await waitingPods(world)]).toEqual([[true, true], []]);
-      expect(domain.condition('DaemonSetOutdated')).toBeUndefined();
+      expect(areResident(nodes)).toEqual([true, true]);
+      await expect.poll(() => waitingPods(world)).toEqual([]);
+      await expect.poll(() => domain.condition('DaemonSetOutdated')).toBeUndefined();
       expect(world.errors()).toEqual([]);
     },
   );
@@ -273,7 +276,8 @@ scenario(
     expect(domain.cliques).toMatchObject([{ metadata: { namespace: OLD_NAMESPACE } }]);
     await world.untilIdle(await world.addNodes(1));
 
-    expect([processesOf(nodes), childWrites(controller), await waitingPods(world)]).toEqual([before, [], []]);
+    await expect.poll(() => waitingPods(world)).toEqual([]);
+    expect([processesOf(nodes), childWrites(controller)]).toEqual([before, []]);
     const creates = controller.link.http.requests.filter(({ method }) => method === 'POST');
     expect(creates.filter(({ path }) => path.includes(OLD_NAMESPACE))).toEqual([]);
     await domain.delete();

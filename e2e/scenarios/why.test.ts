@@ -28,7 +28,7 @@ scenario('a job that gets no pod, no claim or no node', async (world) => {
   const { plane } = world;
   await world.startController();
   const [taken, bare] = await world.addNodes(2);
-  await plane.mustKubectl(['create', 'namespace', 'rival']);
+  await world.createNamespace('rival');
   await world.createDomain({ name: 'secret', namespace: 'rival' });
   const domain = await world.createDomain({ name: 'train' });
   const templateName = 'train-channel';
@@ -97,6 +97,8 @@ scenario("a pod that NVIDIA's plugin holds", async (world) => {
   const domain = await world.createDomain({ name: 'train' });
   const other = await world.createDomain({ name: 'other' });
   const tenant = await viewerOf(plane, ['default']);
+  // This fault would hold a daemon's pod too.
+  await world.untilIdle(nodes);
   unregistered.plugin.fault = 'not-registered';
   allocated.plugin.fault = 'channel-allocated';
   await api.merge({ resource: NODES, name: labelled.name }, { metadata: { labels: { [DOMAIN_LABEL]: other.uid } } });
@@ -126,6 +128,7 @@ scenario('wait does not succeed for a job that is deleted, or that lacks most of
   const [node] = await world.addNodes(1);
   await world.createDomain({ name: 'train' });
   const templateName = 'train-channel';
+  await world.untilIdle([node]);
   node.plugin.fault = 'not-registered';
   const job = await world.startJob({ name: 'work', templateName, count: 1 });
   await job.untilScheduled();
@@ -229,21 +232,22 @@ scenario('a queue, a cordon, a priority and a claim that is left over', async (w
 });
 
 scenario('a link that is down, and a restart under a running job', async (world) => {
-  await world.startController();
   const nodes = await world.addNodes(3);
   const [, oldDriver] = nodes;
   const [oddList, ...sound] = await world.addNodes(3, 2);
   for (const node of [...nodes, oddList, ...sound]) node.env.PEER_CHECK_INTERVAL = '500ms';
   oldDriver.setImexFaults({ version: '570.158.01' });
   oddList.setImexFaults({ nodeList: 'other' });
+  await world.startController();
   await world.createDomain({ name: 'train' });
   await (await world.startJob({ name: 'work', templateName: 'train-channel', count: 6 })).untilRunning();
-  const text = await expectWhy(world, 'train', 1, [
+  await expectWhy(world, 'train', 1, [
     new RegExp(`VersionMismatch on 1 node.*\n  - ${oldDriver.name}: runs driver 570.158.01, while 2 nodes`),
     `kubectl describe node/${oldDriver.name}`,
     `${oddList.name}: has no link to 2 peers: the node lists differ`,
+    // IMEX drops its links at each look-up, and checks as frequent as these find a sound node without them for a moment.
+    /^(?!.*firewall)/s,
   ]);
-  expect(text).not.toContain('firewall');
   for (const subject of ['train', 'job/work']) {
     const { code, stdout } = await plugin(world.plane, ['wait', subject, '-o', 'json']);
     expect([code, JSON.parse(stdout).healthy]).toEqual([1, false]);

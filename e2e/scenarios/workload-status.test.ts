@@ -51,8 +51,16 @@ scenario('a job is waited for, ends without a Warning, and leaves its node warm'
   expect(verdictsOf(world)).toEqual(['Ready', 'NotReady', 'Ready']);
 
   await world.api.merge(domain.ref, { metadata: { annotations: { [KEEP_WARM_ANNOTATION]: '1h' } } });
+  // An idle daemon can be Ready before the controller has written that the pod waits.
+  node.setImexFaults({ state: 'INITIALIZING' });
   const second = await world.startPods({ templateName, count: 1, name: 'second' });
+  await until(
+    'the wait to show',
+    () => domain.row(node)?.status === 'NotReady' && !world.recorder.pods.current[0].ready,
+  );
+  node.setImexFaults();
   await second.untilRunning();
+  await domain.untilReady([node]);
   await second.finish();
   await expect
     .poll(() => domain.object.status)
@@ -75,7 +83,13 @@ scenario('each restart under a job is told once, whichever leader finishes telli
   const domain = await emptyDomain(world);
   const job = await world.startPods({ templateName, count: 1 });
   await job.untilRunning();
-  await domain.untilReady([node]);
+  // Only the end of an IMEX that was up is a loss to the job, and the last Ready may still stand from the one before it.
+  const untilUp = async (run) => {
+    await until('IMEX to be up', () => node.imexRuns()[run]?.upAt);
+    await domain.untilReady([node]);
+    await world.settle();
+  };
+  await untilUp(0);
   const causes = () => domain.object.status.restarts?.map(({ cause }) => cause);
   const told = () => messagesOf(world, domain, 'IMEXRestarted');
 
@@ -83,10 +97,10 @@ scenario('each restart under a job is told once, whichever leader finishes telli
   await expect.poll(() => recordsOn(world, node)).toMatchObject([{ domain: 'default/domain-1' }]);
   await expect.poll(causes).toEqual([expect.stringContaining('SIGKILL')]);
   expect(await told()).toEqual([expect.stringContaining(`IMEX on ${node.name} restarted`)]);
-  expect(samplesOf(await first.metrics())[RESTARTS]).toBe(1);
+  await expect.poll(async () => samplesOf(await first.metrics())[RESTARTS]).toBe(1);
 
   // This leader dies between the Warning and the Node's record.
-  await domain.untilReady([node]);
+  await untilUp(1);
   first.link.http.intercept((request) =>
     isWrite(request) && request.path.includes('/nodes/') ? { answer: 503 } : undefined,
   );
@@ -96,14 +110,14 @@ scenario('each restart under a job is told once, whichever leader finishes telli
   expect(await recordsOn(world, node)).toHaveLength(1);
   const second = await world.startController();
   await expect.poll(() => recordsOn(world, node)).toHaveLength(2);
-  await domain.untilReady([node]);
+  await untilUp(2);
 
   await world.api.delete(node.pod.ref);
   await expect.poll(() => recordsOn(world, node)).toHaveLength(3);
   await expect.poll(causes).toHaveLength(3);
   expect(causes().join()).toContain("the daemon's container ended");
   expect(causes()).toContain('the daemon pod was replaced');
-  expect([(await told()).length, samplesOf(await second.metrics())[RESTARTS]]).toEqual([3, 2]);
+  await expect.poll(async () => [(await told()).length, samplesOf(await second.metrics())[RESTARTS]]).toEqual([3, 2]);
 
   const [podName] = job.podNames;
   await world.api.merge(domain.ref, { metadata: { annotations: { 'compute-domains/protect': 'false' } } });

@@ -15,6 +15,13 @@ export const DAEMON_ACCOUNT = 'compute-domains-daemon';
 /** No kube-proxy runs here, so the API server reaches the webhook only in scenarios that start a WebhookService. */
 const WITHOUT_WEBHOOK = { automaticDomains: { enabled: false } };
 
+const PROBED_POLICY = 'compute-domains-daemon-cliques';
+
+interface Manifest {
+  readonly kind: string;
+  readonly metadata: { readonly name: string };
+}
+
 export interface ClusterOptions {
   readonly crds?: CrdChoice;
   readonly apiServerFlags?: readonly string[];
@@ -69,8 +76,13 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Contro
 async function renderChart(plane: ControlPlane, values: object): Promise<string> {
   const flags = ['--namespace', DRIVER_NAMESPACE, '--set', 'image.repository=compute-domains', '--values', '-'];
   const helm = { command: tool('helm'), args: ['template', 'compute-domains', CHART, ...flags], env: plane.env };
-  const documents = loadAll(await outputOf(helm, JSON.stringify(values))) as ({ kind: string } | null)[];
-  const items = documents.filter((document) => document && !['Deployment', 'DaemonSet'].includes(document.kind));
+  const documents = loadAll(await outputOf(helm, JSON.stringify(values))) as (Manifest | null)[];
+  const items = documents
+    .filter((document) => document !== null)
+    .filter(({ kind }) => !['Deployment', 'DaemonSet'].includes(kind));
+  // The API server takes policies up in the order of their creation, so once the last one bites, all do.
+  const isProbed = ({ metadata }: Manifest): number => Number(metadata.name === PROBED_POLICY);
+  items.sort((a, b) => isProbed(a) - isProbed(b));
   return JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
 }
 
@@ -80,7 +92,7 @@ async function untilPolicyIsEnforced(plane: ControlPlane): Promise<void> {
   const daemon = `system:serviceaccount:${DRIVER_NAMESPACE}:${DAEMON_ACCOUNT}`;
   const isDenied = async (): Promise<boolean> => {
     const answer = await plane.dryRunAs(daemon, { resource: CLIQUES, namespace: DRIVER_NAMESPACE }, clique);
-    return answer.includes('ValidatingAdmissionPolicy');
+    return answer.includes(`ValidatingAdmissionPolicy '${PROBED_POLICY}'`);
   };
   await until('the admission policy', isDenied, { intervalMs: 100 });
 }

@@ -220,17 +220,19 @@ export class SimPod {
       this.#setState({ kind: 'ended', terminated });
       probeDue.ring();
     });
-    let [stopping, failures] = [false, 0];
+    let [stopping, failingSince] = [false, Infinity];
     while (!child.exit) {
       if (isEnding() && !stopping) void child.stop(this.#fate === 'vanish' ? 2000 : 30_000);
       stopping ||= isEnding();
       const ready = journal ? node.imex()?.upAt !== undefined : await this.#probe(command);
-      // A resident daemon fails a probe for the moment in which IMEX starts. As on a kubelet, one failure changes nothing.
-      failures = ready ? 0 : failures + 1;
-      const hasTurned = ready !== this.isReady && (ready || !this.isResident || failures > 1);
+      // A resident daemon fails probes for the moment in which IMEX starts. A kubelet acts on two failures that lie a period
+      // apart. Probes are more frequent here, so it is the time that counts and not their number.
+      failingSince = ready ? Infinity : Math.min(failingSince, sinceBoot());
+      const hasFailed = sinceBoot() - failingSince >= KUBELET_PROBE_MS;
+      const hasTurned = ready !== this.isReady && (ready || !this.isResident || hasFailed);
       if (!child.exit && hasTurned) this.#setState({ kind: 'running', ready });
       const isSlow = this.isReady || journal || !this.#container.readinessProbe?.httpGet;
-      await probeDue.wait(readiness === 'journal' && !journal && this.isReady ? KUBELET_PROBE_MS : isSlow ? 300 : 100);
+      await probeDue.wait(readiness === 'journal' && !journal && this.isReady ? KUBELET_PROBE_MS : isSlow ? 500 : 100);
     }
     journal?.close();
     await ended;
