@@ -16,6 +16,13 @@ const endToEnd = {
   sequence: { groupOrder: 1 },
 };
 
+const scenarios = {
+  ...endToEnd,
+  // Five control planes share the processors, so more threads would only spin. And no etcd outlives its test, so none has
+  // to wait for the disk, whose stalls would hold up every write.
+  env: { GOMAXPROCS: '1', ETCD_UNSAFE_NO_FSYNC: 'true' },
+};
+
 /** They need much processor time for what they show, so `make test-heavy` runs them, and `make test` stays short. */
 const HEAVY = ['e2e/scenarios/{chaos,package,plugin-large,warm-return}.test.ts'];
 
@@ -61,8 +68,8 @@ export default defineConfig({
           execArgv: ['--min-semi-space-size=64'],
         },
       },
-      { test: { name: 'e2e', include: ['e2e/scenarios/**/*.test.ts'], exclude: HEAVY, ...endToEnd } },
-      { test: { name: 'heavy', include: HEAVY, ...endToEnd } },
+      { test: { name: 'e2e', include: ['e2e/scenarios/**/*.test.ts'], exclude: HEAVY, ...scenarios } },
+      { test: { name: 'heavy', include: HEAVY, ...scenarios } },
       { test: { name: 'nodes', include: ['e2e/real-nodes/**/*.test.ts'], ...endToEnd } },
     ],
   },

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { GROUP_LABEL } from '@compute-domains/api/names';
 import { SECRETS } from '@compute-domains/controller/automatic/certificate-reconciler';
-import { type Resource, WEBHOOK_CONFIGURATIONS } from '@compute-domains/kube/client/resource';
+import { PODS, type Resource, WEBHOOK_CONFIGURATIONS } from '@compute-domains/kube/client/resource';
 import { DRIVER_NAMESPACE } from './control-plane/cluster.ts';
 import type { ControlPlane } from './control-plane/control-plane.ts';
 import { until } from './wait.ts';
@@ -59,8 +59,11 @@ export class WebhookService {
   /** Waits until the API server has had a pod admitted by the backend, over a new connection. */
   async untilServing(): Promise<void> {
     this.disconnect();
-    const create = ['run', 'probe', '--image=none', `--labels=${GROUP_LABEL}=probe`, '--dry-run=server', '-o', 'json'];
-    await until('the webhook', async () => (await this.#plane.mustKubectl(create)).includes('resourceClaims'), {
+    const metadata = { name: 'probe', labels: { [GROUP_LABEL]: 'probe' } };
+    const pod = { apiVersion: 'v1', kind: 'Pod', metadata, spec: { containers: [{ name: 'probe', image: 'none' }] } };
+    const admit = (): Promise<unknown> =>
+      this.#plane.api.client.dryRunCreate({ resource: PODS, namespace: 'default' }, pod);
+    await until('the webhook', async () => JSON.stringify(await admit()).includes('resourceClaims'), {
       intervalMs: 200,
     });
   }

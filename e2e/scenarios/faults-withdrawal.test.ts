@@ -117,7 +117,8 @@ describe('with pods and entries that the test writes', () => {
     const { domain, nodes } = await formByHand(world);
     await world.settle();
     const { promise: answered, resolve: answer } = Promise.withResolvers();
-    await installWebhook(world.plane, { operation: 'UPDATE', plural: CLIQUES.plural, failOpen: true }, () => answered);
+    const rule = { operation: 'UPDATE', plural: CLIQUES.plural, failOpen: true, timeoutSeconds: 25 };
+    await installWebhook(world.plane, rule, () => answered);
     const from = link.http.requests.length;
     const repairs = () =>
       link.http.requests.slice(from).filter((request) => isWrite(request) && request.path.includes(CLIQUES.plural));

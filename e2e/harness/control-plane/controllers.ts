@@ -1,10 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { controlPlaneTool } from '../paths.ts';
-import { Child } from '../processes/child.ts';
+import { Child, type Command } from '../processes/child.ts';
 import { draFlags } from './version.ts';
 
-/** The Go programs of a short-lived cluster spend much of their CPU time collecting a small heap. */
-export const GO_ENV: Readonly<Record<string, string>> = { GOGC: '400' };
+/**
+ * The Go programs of a short-lived cluster spend much of their CPU time collecting a small heap. vitest.config.mts sets
+ * GOMAXPROCS for the scenarios, and the benchmark runs without it.
+ */
+export const GO_ENV: Command['env'] = { GOGC: '400', GOMAXPROCS: process.env.GOMAXPROCS };
 
 const CONTROLLERS = [
   'clusterrole-aggregation',

@@ -59,7 +59,12 @@ export class Etcd {
       `--initial-advertise-peer-urls=${this.#peerUrl}`,
       `--initial-cluster=default=${this.#peerUrl}`,
     ];
-    const env = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
+    const { GOMAXPROCS, ETCD_UNSAFE_NO_FSYNC } = process.env;
+    const env = {
+      GOMAXPROCS,
+      ETCD_UNSAFE_NO_FSYNC,
+      ...(process.arch === 'arm64' && { ETCD_UNSUPPORTED_ARCH: 'arm64' }),
+    };
     return new Child({ command: controlPlaneTool('etcd'), args, env });
   }
 }

@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { json } from 'node:stream/consumers';
+import { SECRETS } from '@compute-domains/controller/automatic/certificate-reconciler';
 import type { Resource } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 import { until } from '../wait.ts';
@@ -12,8 +13,9 @@ import type { ControlPlane } from './control-plane.ts';
 export interface WebhookRule {
   readonly operation: 'CREATE' | 'UPDATE' | '*';
   readonly plural: string | readonly string[];
-  /** The write goes through when the call fails, or has had no answer for 10 s. */
+  /** The write goes through when the call fails, or has had no answer in time. */
   readonly failOpen?: boolean;
+  readonly timeoutSeconds?: number;
 }
 
 /** Gives the response to one review, given who writes and what would be stored. Without a response, the call fails. */
@@ -36,7 +38,7 @@ const reviewSchema = v.object({
 /** Puts a mutating webhook in force, and returns the function that removes it. */
 export async function startWebhook(
   plane: ControlPlane,
-  { operation, plural, failOpen }: WebhookRule,
+  { operation, plural, failOpen, timeoutSeconds = 10 }: WebhookRule,
   answer: Reviewer,
 ): Promise<() => Promise<void>> {
   const name = `webhook-${randomUUID()}`;
@@ -70,11 +72,14 @@ export async function startWebhook(
     admissionReviewVersions: ['v1'],
     sideEffects: 'None',
     failurePolicy: failOpen ? 'Ignore' : 'Fail',
-    timeoutSeconds: 10,
+    timeoutSeconds,
   };
   const isCalled = async (): Promise<boolean> => {
     const before = probes;
-    await plane.mustKubectl(['create', 'secret', 'generic', name, '--dry-run=server']);
+    await plane.api.client.dryRunCreate(
+      { resource: SECRETS, namespace: 'default' },
+      { apiVersion: 'v1', kind: 'Secret', metadata: { name } },
+    );
     return probes > before;
   };
   const endFault = plane.faults.begin({ kind: 'webhook', plurals });
