@@ -17,8 +17,10 @@ export interface Exit {
 
 const KEPT_LINES = 5000;
 const running = new Set<Child>();
+const captured = new Set<ChildProcess>();
 process.on('exit', () => {
   for (const child of running) child.killNow();
+  for (const { pid } of captured) if (pid) signalQuietly(-pid, 'SIGTERM');
 });
 
 /** Exiting runs the hooks that kill every child and remove every file; dying of a signal would not. */
@@ -128,7 +130,11 @@ export interface Output {
 /** Runs a command to its end. It rejects only if the command cannot start. */
 export function capture({ command, args, env }: Command, input = ''): Promise<Output> {
   return new Promise((resolve, reject) => {
-    const child = spawn(command, args, { env });
+    // Linux may share the processors out by session. In the harness's own, a command would take its time from the workers,
+    // which carry every program's requests.
+    const child = spawn(command, args, { env, detached: true });
+    captured.add(child);
+    child.once('close', () => captured.delete(child));
     const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => stream.setEncoding('utf8').toArray());
     child.stdin.on('error', () => {}).end(input);
     child.on('error', reject).on('close', async (code) => {
