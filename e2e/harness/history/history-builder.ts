@@ -127,7 +127,7 @@ export class HistoryBuilder {
         };
         if (domainUID !== undefined) return { ...run, domainUID };
         const own = requests.filter(
-          ({ source, path, podPatch }) => podPatch && source === run.node && path.includes(`/pods/${run.pod}`),
+          ({ source, path, podPatch }) => source === run.node && (!podPatch || path.includes(`/pods/${run.pod}`)),
         );
         return servicesOf(run, own, needs);
       }),

@@ -13,6 +13,16 @@ const labelPatchSchema = v.object({
 
 /** A label that came this shortly before IMEX stopped may have come after the daemon's last look. */
 const LAST_LOOK_MS = 500;
+/** Between its last look and the stop a daemon writes its entry, which takes seconds when a whole rack leaves. */
+const LEAVING_MS = 10_000;
+
+/** When the daemon last read its Node before it stopped IMEX. It cannot be blamed for missing a label that came later. */
+function lastLookBefore(stoppedAt: number, node: string, requests: readonly SeenRequest[]): number {
+  const look = requests.findLast(
+    ({ at, path }) => path === `/api/v1/nodes/${node}` && at < stoppedAt && at > stoppedAt - LEAVING_MS,
+  );
+  return Math.min(stoppedAt - LAST_LOOK_MS, look?.at ?? Infinity);
+}
 
 /** By `<node> <domain UID>`, the times at which the node had the domain's label, or its hint in use and no other domain's label. */
 export function needsOf({
@@ -40,13 +50,14 @@ interface Turn {
 function returnsOf(
   { node, imexRuns }: Omit<DaemonRecord, 'domainUID'>,
   turns: readonly Turn[],
+  requests: readonly SeenRequest[],
   needs: (key: string) => Span[],
 ): Turn[] {
   return imexRuns.flatMap(({ startedAt }, position) => {
     const sigtermAt = imexRuns[position - 1]?.sigtermAt;
     const turn = turns.findLast(({ at }) => at <= startedAt + TICK_MS);
     if (sigtermAt === undefined || !turn?.domainUID || turn.at > sigtermAt) return [];
-    const lastLook = sigtermAt - LAST_LOOK_MS;
+    const lastLook = lastLookBefore(sigtermAt, node, requests);
     const wasNeeded = needs(`${node} ${turn.domainUID}`).some(({ from, to }) => from < lastLook && to > lastLook);
     return wasNeeded ? [] : { at: startedAt, domainUID: turn.domainUID };
   });
@@ -68,7 +79,7 @@ export function servicesOf(
     const domainUID = body.metadata.labels[DOMAIN_LABEL];
     if (domainUID !== turns.at(-1)?.domainUID) turns.push({ at, domainUID });
   }
-  turns.push(...returnsOf(run, turns, needs));
+  turns.push(...returnsOf(run, turns, requests, needs));
   turns.sort((a, b) => a.at - b.at);
   return turns.flatMap(({ at, domainUID }, position) => {
     if (domainUID === null) return [];
@@ -79,9 +90,8 @@ export function servicesOf(
     const endedAt = next ?? run.endedAt;
     // A daemon may leave once its node is no longer needed. A need that began again before it stopped IMEX takes that back.
     const stoppedAt = Math.min(imexRuns.at(-1)?.sigtermAt ?? Infinity, endedAt ?? Infinity);
-    const need = needs(`${run.node} ${domainUID}`).findLast(
-      ({ from }) => from < Math.max(stoppedAt - LAST_LOOK_MS, at + LAST_LOOK_MS),
-    );
+    const lastLook = lastLookBefore(stoppedAt, run.node, requests);
+    const need = needs(`${run.node} ${domainUID}`).findLast(({ from }) => from < Math.max(lastLook, at + LAST_LOOK_MS));
     const dismissedAt = Math.min(run.dismissedAt ?? Infinity, need?.to ?? at);
     return {
       ...run,
