@@ -37,7 +37,7 @@ docs: deps ## Rewrite the tables of docs/reference.md and docs/operations.md fro
 typecheck: deps ## Type-check the source
 	tsc
 
-test: lint typecheck build ## Lint, type check, unit tests and the end-to-end suite
+test: lint typecheck build ## Lint, type check, unit tests and the main end-to-end scenarios
 	vitest run --project unit
 	vitest run --project e2e
 
@@ -47,7 +47,7 @@ test-unit: deps ## Unit tests, property tests and the simulation
 test-e2e: build ## Every end-to-end scenario; ARGS="imex" picks files
 	vitest run --project e2e --project heavy $(ARGS)
 
-test-heavy: build ## The scenarios that make test leaves out: the npm package, a short soak, a huge domain and a warm rack
+test-heavy: build ## The scenarios that make test leaves out: installs, migrations, placement, much of the kubectl plugin, scale and a soak
 	vitest run --project heavy $(ARGS)
 
 test-nodes: ## Install the chart on three real kubelets (root)

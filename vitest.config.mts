@@ -24,7 +24,11 @@ const scenarios = {
 };
 
 /** They need much processor time for what they show, so `make test-heavy` runs them, and `make test` stays short. */
-const HEAVY = ['e2e/scenarios/{chaos,package,plugin-large,warm-return}.test.ts'];
+const HEAVY = [
+  'e2e/scenarios/{chaos,plugin-large,warm-return}.test.ts',
+  'e2e/scenarios/{package,install,platforms,takeover,drop-in-claim-api,kubeconfig}.test.ts',
+  'e2e/scenarios/{automatic-tenants,job-records,placement,plugin-fleet,plugin-output,rack-check,why}.test.ts',
+];
 
 // Each test file gets a new process, which would otherwise compile the same libraries again.
 process.env.NODE_COMPILE_CACHE ??= path.join(import.meta.dirname, '.build/compile-cache');
@@ -38,6 +42,10 @@ const SLOW_FILES = [
   'faults-leader',
   'faults-controller',
   'formation',
+  'package',
+  'chaos',
+  'plugin-large',
+  'warm-return',
   'why',
 ];
 
