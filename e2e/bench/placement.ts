@@ -1,4 +1,4 @@
-/** What the scheduling gate adds to a job's start, and how long a choice takes in a large fleet. */
+/** What the scheduling gate adds to a job's start, and the time and the memory that a choice takes in a large fleet. */
 import { RACK_LABEL } from '@compute-domains/api/names';
 import { nodeRoom, parseNode } from '@compute-domains/api/room';
 import type { Gang } from '@compute-domains/controller/placement/blocks';
@@ -6,13 +6,17 @@ import { Fleet } from '@compute-domains/controller/placement/fleet';
 import { planPlacement } from '@compute-domains/controller/placement/plan';
 import { podProjection } from '@compute-domains/controller/placement/pod';
 import { fixedSize } from '@compute-domains/controller/placement/size';
+import { NODES, PODS } from '@compute-domains/kube/client/resource';
+import { inParallel, JOBS } from '../harness/control-plane/api.ts';
+import { Dra } from '../harness/control-plane/dra.ts';
 import { nodeManifest } from '../harness/nodes/node-manifest.ts';
-import { sinceBoot } from '../harness/processes/proc.ts';
+import { footprintOf, sinceBoot } from '../harness/processes/proc.ts';
 import { rackTemplate, submitJob } from '../harness/racks.ts';
+import { until } from '../harness/wait.ts';
 import { AUTOMATIC_VALUES, WebhookService } from '../harness/webhook-service.ts';
 import { World } from '../harness/world.ts';
-import { startContender } from './contender.ts';
-import type { Suite } from './suite.ts';
+import { type Contender, startContender } from './contender.ts';
+import type { Sample, Suite } from './suite.ts';
 
 const RACK_SIZE = 18;
 const JOB_SIZE = 2;
@@ -54,6 +58,53 @@ async function secondsToStart(world: World, name: string, template: ReturnType<t
   return (runningAt - startedAt) / 1000;
 }
 
+/** Nodes that have a channel and two pods of other kinds each, and run no daemon. */
+async function addFleet({ plane: { api } }: Contender, nodeCount: number): Promise<void> {
+  const dra = await Dra.discover(api);
+  if (!dra) throw new Error('the API server has no ResourceSlices');
+  await inParallel(Array(nodeCount).keys(), async (number) => {
+    const name = `fleet-${number}`;
+    const node = nodeManifest(name, `rack-${Math.floor(number / RACK_SIZE)}`) as { metadata: { labels: object } };
+    const labels = { ...node.metadata.labels, 'nvidia.com/gpu.deploy.client': 'false' };
+    await api.create({ resource: NODES }, { ...node, metadata: { name, labels } });
+    await api.create({ resource: dra.slices }, dra.slice(name, name, ['channel', 'daemon']));
+    const containers = [{ name: 'agent', image: 'agent', resources: { requests: { cpu: '100m' } } }];
+    for (const agent of ['logs', 'metrics']) {
+      const pod = { metadata: { name: `${agent}-${number}` }, spec: { nodeName: name, containers } };
+      await api.create({ resource: PODS, namespace: 'default' }, pod);
+    }
+  });
+}
+
+/** A new controller, before and after its first gang has made it watch all pods and devices. */
+async function memoryInFleet(ours: Contender, service: WebhookService, name: string, label: string): Promise<Sample> {
+  const { api } = ours.plane;
+  const controller = await ours.startController(RACK_SIZE, service.addReplica());
+  try {
+    await service.untilServing();
+    const place = async (job: string, template: ReturnType<typeof rackTemplate>): Promise<number> => {
+      const spec = { parallelism: JOB_SIZE, template };
+      await api.create({ resource: JOBS, namespace: 'default' }, { metadata: { name: job }, spec });
+      const bound = { resource: PODS, labelSelector: `job-name=${job}`, fieldSelector: 'spec.nodeName!=' };
+      await until('the job', async () => (await api.list(bound)).length === JOB_SIZE, {
+        intervalMs: 500,
+        timeoutMs: 300_000,
+      });
+      return footprintOf(controller.pid).privateMiB;
+    };
+    return {
+      [`Controller private memory, ${label}, before a job asks for a rack (MiB)`]: await place(
+        `${name}-plain`,
+        rackTemplate({}),
+      ),
+      [`Controller private memory, ${label}, once one has (MiB)`]: await place(name, rackTemplate()),
+      [`Controller peak RSS, ${label} (MiB)`]: footprintOf(controller.pid).peakRssMiB,
+    };
+  } finally {
+    await controller.kill();
+  }
+}
+
 export function placement(nodeCount: number): Suite {
   return {
     compares: false,
@@ -73,8 +124,12 @@ export function placement(nodeCount: number): Suite {
           [`Choice of a rack among ${nodeCount} nodes (ms)`]: choiceMs(nodeCount),
         };
       });
-      service.close();
       await world.close();
+      await addFleet(ours, nodeCount);
+      await inTurn((_, run) =>
+        memoryInFleet(ours, service, `large-${run}`, `${nodeCount} nodes and ${2 * nodeCount} pods`),
+      );
+      service.close();
     },
   };
 }
