@@ -42,6 +42,12 @@ async function deleteJob(world, name) {
   await until('the pods to go', async () =>
     forceOut(world, name).then(async () => (await podsOf(world, name)).length === 0),
   );
+  // Its nodes are held until then.
+  await until('the claims to go', async () =>
+    (await world.api.list({ resource: world.claims, namespace })).every(
+      ({ metadata }) => !metadata.name.startsWith(`${name}-`),
+    ),
+  );
 }
 
 scenario('two jobs get a rack each, and a third waits whole, is told why, and follows the first', async (world) => {
@@ -94,6 +100,19 @@ scenario('a job takes the smallest rack that suits it, and returns there after a
   const affinity = { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [term] } };
   await submitJob(world, 'near', 2, rackTemplate(undefined, { affinity }));
   expect(await racksOf(world, 'near', 2)).toEqual(['large', 'large']);
+
+  const priorities = {
+    resource: { apiVersion: 'scheduling.k8s.io/v1', kind: 'PriorityClass', plural: 'priorityclasses' },
+  };
+  await world.api.create(priorities, { metadata: { name: 'filler' }, value: -1 });
+  const { containers } = rackTemplate().spec;
+  const filler = plainPod({ app: 'filler' }, { nodeName: 'tiny-0', priorityClassName: 'filler', containers });
+  await until('admission to know the class', () => createPod(world, 'filler', filler));
+  await submitJob(world, 'urgent', 1, rackTemplate(undefined, { nodeSelector: { [RACK_LABEL]: 'tiny' } }));
+  await until('the scheduler to evict the filler', async () =>
+    forceOut(world, 'app=filler').then(async () => (await podsOf(world, 'app=filler')).length === 0),
+  );
+  expect(await racksOf(world, 'urgent', 1)).toEqual(['tiny']);
 });
 
 scenario('a job goes where its volume is, and a rack that the scheduler refuses is chosen again', async (world) => {

@@ -23,6 +23,8 @@ import { fitsNode } from './placement.ts';
 import { createObjects } from './shape.ts';
 
 const SLICES: Resource = { apiVersion: CLAIM_API, kind: 'ResourceSlice', plural: 'resourceslices' };
+const RAY_CLUSTERS: Resource = { apiVersion: 'ray.io/v1', kind: 'RayCluster', plural: 'rayclusters' };
+const REQUIRED = { [SAME_RACK_ANNOTATION]: 'required' };
 const BIND_EVERY_MS = 40;
 
 export class PlacementWorld extends BareEnvironment {
@@ -54,17 +56,33 @@ export class PlacementWorld extends BareEnvironment {
     }
   }
 
-  /** A Job, and its pods as the webhook would leave them. */
   submit(name: string, size: number): void {
+    const template = { metadata: { labels: { [GROUP_LABEL]: 'g' }, annotations: REQUIRED } };
+    this.#addJob(JOBS, name, { parallelism: size, template }, Array(size).fill({}));
+  }
+
+  /** A RayCluster with one group of multi-host replicas. */
+  submitRay(name: string, replicas: number, numOfHosts: number): void {
+    const labels = Array.from({ length: replicas * numOfHosts }, (_, index) => ({
+      'ray.io/group': 'gpu',
+      'ray.io/worker-group-replica-name': `gpu-r${Math.floor(index / numOfHosts)}`,
+      'ray.io/worker-group-replica-index': `${Math.floor(index / numOfHosts)}`,
+    }));
+    this.#addJob(RAY_CLUSTERS, name, { workerGroupSpecs: [{ groupName: 'gpu', replicas, numOfHosts }] }, labels);
+  }
+
+  /** A workload, and its pods as the webhook would leave them. */
+  #addJob(resource: Resource, name: string, jobSpec: object, labelsByPod: readonly object[]): void {
     const domainName = `${name}-g-0123456789`;
-    const labels = { [GROUP_LABEL]: 'g', [AUTOMATIC_LABEL]: domainName, job: name };
-    const metadata = { labels, annotations: { [SAME_RACK_ANNOTATION]: 'required' } };
-    this.#create(JOBS, { metadata: { name, uid: name }, spec: { parallelism: size, template: { metadata } } });
-    const ownerReferences = [{ apiVersion: JOBS.apiVersion, kind: JOBS.kind, name, uid: name, controller: true }];
+    this.#create(resource, { metadata: { name, uid: name }, spec: jobSpec });
+    const ownerReferences = [
+      { apiVersion: resource.apiVersion, kind: resource.kind, name, uid: name, controller: true },
+    ];
     const resourceClaims = [{ name: AUTOMATIC_CLAIM, resourceClaimTemplateName: domainName }];
-    for (let index = 0; index < size; index++) {
-      const spec = { resourceClaims, schedulingGates: [{ name: RACK_GATE }] };
-      this.#create(PODS, { metadata: { ...metadata, name: `${name}-${index}`, ownerReferences }, spec });
+    for (const [index, own] of labelsByPod.entries()) {
+      const labels = { ...own, [GROUP_LABEL]: 'g', [AUTOMATIC_LABEL]: domainName, job: name };
+      const metadata = { name: `${name}-${index}`, labels, annotations: REQUIRED, ownerReferences };
+      this.#create(PODS, { metadata, spec: { resourceClaims, schedulingGates: [{ name: RACK_GATE }] } });
     }
   }
 
@@ -118,7 +136,7 @@ export class PlacementWorld extends BareEnvironment {
   }
 
   #create(resource: Resource, body: object): void {
-    const namespace = [PODS, JOBS].includes(resource) ? GANG_NAMESPACE : undefined;
+    const namespace = [PODS, JOBS, RAY_CLUSTERS].includes(resource) ? GANG_NAMESPACE : undefined;
     this.server.write({ verb: 'create', target: { resource, namespace }, body });
   }
 

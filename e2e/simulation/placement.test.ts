@@ -40,9 +40,9 @@ test.each([1, 2, 5, 9, 12])(
   },
 );
 
-test.each([undefined, 7000])(
-  'a job that two racks refuse gets the third and holds nothing meanwhile, with a new leader after %s ms',
-  async (leaderEndsMs) => {
+test.each([false, true])(
+  'a job that two racks refuse gets the third and holds nothing meanwhile, with a change of leader: %s',
+  async (changesLeader) => {
     const world = createWorld(1);
     for (const [rack, size] of Object.entries({ a: 2, b: 3, c: 4 })) world.addRack(rack, size);
     world.isUnusable = (name) => !name.startsWith('c');
@@ -50,10 +50,10 @@ test.each([undefined, 7000])(
     await world.advance(1000);
     world.startController();
     world.submit('job', 2);
-    await world.advance(leaderEndsMs ?? 7000);
+    await world.advance(7000);
     expect(world.placesOf('job')).toEqual(['pending', 'gated']);
     expect(world.scoutLabels).toEqual(['a-0 barred', 'a-1 barred', 'b-0 welcome', 'b-1 welcome', 'b-2 welcome']);
-    if (leaderEndsMs) leader.kill();
+    if (changesLeader) leader.kill();
     await world.advance(55_000);
     expect(world.placesOf('job')).toEqual(['c', 'c']);
 
@@ -76,4 +76,14 @@ test('a job that its only rack has refused starts there once the cause has passe
   world.isUnusable = () => false;
   await world.advance(1000);
   expect(world.placesOf('job')).toEqual(['a', 'a']);
+});
+
+test('each multi-host replica of a RayCluster gets a rack, and one that fits nowhere waits alone', async () => {
+  const world = createWorld(1);
+  for (const [rack, size] of Object.entries({ a: 3, b: 2, c: 1 })) world.addRack(rack, size);
+  world.startController();
+  await world.advance(1000);
+  world.submitRay('ray', 3, 2);
+  await world.advance(3000);
+  expect(world.placesOf('ray')).toEqual(['b', 'b', 'a', 'a', 'gated', 'gated']);
 });

@@ -78,8 +78,9 @@ export class GangReader {
     this.dueAt = Infinity;
     const ahead: Turn[] = [];
     const gangs = [...byKey].flatMap(([key, pods]): StoredGang | [] => {
-      // The annotations of a pod that waits are newer than those of one that runs.
-      const first = pods.find(({ member }) => member.gates === 'ours') ?? pods[0];
+      // The annotations of a pod that waits are newer than those of one that runs. Where they differ, the stricter holds.
+      const waiting = pods.filter(({ member }) => member.gates === 'ours');
+      const first = waiting.find(({ member }) => member.isRequired) ?? waiting[0] ?? pods[0];
       const { domainName: name, part, isRequired, segment } = first.member;
       const domain = cache.domains.informerIn().get({ namespace: first.metadata.namespace, name });
       const choice = domain && rackChoicesOf(domain.metadata).get(part);
