@@ -22,7 +22,7 @@ const RACK_SIZE = 18;
 const JOB_SIZE = 2;
 
 /** From the parsed Nodes to the decision, as for the first gang after a pause. Later choices reuse each node's room. */
-function choiceMs(nodeCount: number): number {
+function timeChoice(nodeCount: number): Sample {
   const identity = (name: string): Gang['pods'][number]['metadata'] => ({ name, uid: name, resourceVersion: '1' });
   const nodes = Array.from({ length: nodeCount }, (_, number) => {
     const labels = { [RACK_LABEL]: `rack-${Math.floor(number / RACK_SIZE)}` };
@@ -36,13 +36,14 @@ function choiceMs(nodeCount: number): number {
   const wish = { isRequired: true, sendsScouts: true, segment: undefined, size: fixedSize(RACK_SIZE), formerRacks: {} };
   const gang = { key: 'job', domainUID: 'job', pods, priority: 0, createdAt: '', ...wish };
 
-  const startedAt = performance.now();
+  const [startedAt, cpuBefore] = [performance.now(), process.threadCpuUsage()];
   const rooms = nodes.map((node) => nodeRoom({ node, devices: undefined, held: [], requestedGpus: 0 }));
   const fleet = new Fleet(rooms.map((room) => ({ room, requested: {}, pods: [], leftBy: undefined })));
   const [decision] = planPlacement(fleet, [gang], []);
-  const ms = performance.now() - startedAt;
+  const [ms, { user, system }] = [performance.now() - startedAt, process.threadCpuUsage(cpuBefore)];
   if (!decision?.releases.length) throw new Error('the job was not placed');
-  return ms;
+  const label = `Choice of a rack among ${nodeCount} nodes`;
+  return { [`${label} (ms)`]: ms, [`${label}, CPU (ms)`]: (user + system) / 1000 };
 }
 
 async function secondsToStart(world: World, name: string, template: ReturnType<typeof rackTemplate>): Promise<number> {
@@ -121,7 +122,7 @@ export function placement(nodeCount: number): Suite {
           'Start of a labelled Job of 2, without same-rack (s)': plain,
           'Start of a labelled Job of 2, with same-rack (s)': gated,
           'Added by the gate (s)': gated - plain,
-          [`Choice of a rack among ${nodeCount} nodes (ms)`]: choiceMs(nodeCount),
+          ...timeChoice(nodeCount),
         };
       });
       await world.close();
