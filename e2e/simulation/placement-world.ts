@@ -61,6 +61,11 @@ export class PlacementWorld extends BareEnvironment {
     this.#addJob(JOBS, name, { parallelism: size, template }, Array(size).fill({}));
   }
 
+  /** A Job whose template does not say that its pods ask for a rack, as when a webhook annotates them. */
+  submitUnsized(name: string, size: number): void {
+    this.#addJob(JOBS, name, {}, Array(size).fill({}));
+  }
+
   /** A RayCluster with one group of multi-host replicas. */
   submitRay(name: string, replicas: number, numOfHosts: number): void {
     const labels = Array.from({ length: replicas * numOfHosts }, (_, index) => ({

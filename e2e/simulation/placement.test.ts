@@ -87,3 +87,13 @@ test('each multi-host replica of a RayCluster gets a rack, and one that fits now
   await world.advance(3000);
   expect(world.placesOf('ray')).toEqual(['b', 'b', 'a', 'a', 'gated', 'gated']);
 });
+
+test('a gang of unknown size gets the rack with the most room, though nothing else happens in the cluster', async () => {
+  const world = createWorld(1);
+  for (const [rack, size] of Object.entries({ a: 2, b: 3 })) world.addRack(rack, size);
+  world.startController();
+  await world.advance(1000);
+  world.submitUnsized('job', 2);
+  await world.advance(3000);
+  expect(world.placesOf('job')).toEqual(['b', 'b']);
+});

@@ -137,15 +137,9 @@ export class PlacementReconciler implements Reconciler {
     // A scout must have lost a rack before another gang is let into it.
     const moveAgainMs = await this.#moveScouts(decisions, request);
     const waits = await Promise.all([...byDomain].map(([domain, its]) => this.#carryOut(domain, its, request)));
+    const dueInMs = Math.max(1, Math.min(this.#gangs.dueAt, fleet ? this.#scouts.dueAt : Infinity) - clock.now());
     return {
-      requeueAfterMs: waits.reduce(
-        (least, ms) => Math.min(least, ms),
-        Math.min(
-          stopInMs,
-          moveAgainMs,
-          ...(fleet ? [this.#gangs, this.#scouts] : []).map(({ dueAt }) => Math.max(1, dueAt - clock.now())),
-        ),
-      ),
+      requeueAfterMs: waits.reduce((least, ms) => Math.min(least, ms), Math.min(stopInMs, moveAgainMs, dueInMs)),
       cooldownMs: decisions.some(({ releases }) => releases.length > 0) ? 0 : restMs,
     };
   }
