@@ -83,6 +83,23 @@ describe('the choice', () => {
     });
   });
 
+  test('lets a rolling update go on in a rack that has room for only some of the new pods', () => {
+    const pods = [0, 1, 2, 3, 4, 5].map((rank) => pod('x', rank, rank < 2 ? { state: 'bound', rack: 'a' } : {}));
+    const [{ releases, obstacle }] = planPlacement(new Fleet(racks({ a: 2 })), [gang('x', 4, { pods })], []);
+    expect([releases.length, obstacle?.message]).toEqual([2, 'needs 2 nodes more in rack a, which has 0 free']);
+  });
+
+  test.each([{ isRequired: false }, { isRequired: true }, { segment: 2 }])(
+    'keeps no nodes for pods that never come, given %j',
+    (kind) => {
+      const others = (isStalled) => {
+        const idle = gang('x', 4, { ...kind, isStalled, pods: [pod('x', 0, { state: 'bound', rack: 'a' })] });
+        return plan(racks({ a: 4 }), [idle, gang('y', 2)]).y;
+      };
+      expect([others(false), others(true)]).toEqual(['needs 2 nodes; rack a has 1 free', 'aa']);
+    },
+  );
+
   test('with `preferred` takes few racks, and lets the rest go anywhere once the nodes are gone', () => {
     expect(plan(racks({ a: 1, b: 4, c: 2, d: 3 }), [gang('x', 6, { isRequired: false })])).toEqual({ x: 'bbbbcc' });
     expect(plan(racks({ a: 1 }), [gang('x', 2, { isRequired: false })])).toEqual({ x: 'a' });
@@ -116,17 +133,26 @@ describe('what the scheduler counts', () => {
     expect(plan(hosts, [gang('x', 3, { pods })])).toEqual({ x: 'b' });
   });
 
-  test("a leader's selector is not asked of the workers that are to come", () => {
+  function sizeOfGroup(leaderSpec, workerSpec) {
     const metadata = {
       labels: { 'compute-domains/group': 'g' },
       annotations: { 'compute-domains/same-rack': 'required' },
     };
-    const [leaderTemplate, workerTemplate] = [{ role: 'head' }, {}].map((nodeSelector) => ({
-      metadata,
-      spec: { nodeSelector },
-    }));
+    const [leaderTemplate, workerTemplate] = [leaderSpec, workerSpec].map((spec) => ({ metadata, spec }));
     const spec = { leaderWorkerTemplate: { size: 3, leaderTemplate, workerTemplate } };
-    const size = gangSizeOf({ apiVersion: 'leaderworkerset.x-k8s.io/v1', kind: 'LeaderWorkerSet' }, { spec }, 'g', '');
+    return gangSizeOf({ apiVersion: 'leaderworkerset.x-k8s.io/v1', kind: 'LeaderWorkerSet' }, { spec }, 'g', '');
+  }
+
+  test('the workers that are to come are asked for more than their leader, if they need it', () => {
+    const size = sizeOfGroup({}, { nodeSelector: { disk: 'fast' } });
+    const fast = [0, 1, 2, 3].map((n) => host(`b-${n}`, 'b', { labels: { disk: 'fast' } }));
+    expect(plan([...racks({ a: 3 }), ...fast], [gang('x', 3, { size, pods: podsWith(1, need()) })])).toEqual({
+      x: 'b',
+    });
+  });
+
+  test("a leader's selector is not asked of the workers that are to come", () => {
+    const size = sizeOfGroup({ nodeSelector: { role: 'head' } }, {});
     const heads = ['a', 'b'].map((rack) => host(rack, rack, { labels: { role: 'head' } }));
     const pods = podsWith(1, need({ role: 'head' }));
     expect(plan([...racks({ a: 1, b: 2 }), ...heads], [gang('x', 3, { size, pods })])).toEqual({ x: 'b' });

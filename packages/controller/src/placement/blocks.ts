@@ -34,6 +34,8 @@ export interface Gang {
   readonly segment: number | undefined;
   readonly size: GangSize | undefined;
   readonly pods: readonly GangPod[];
+  /** It has started, and its missing pods have stayed away for so long that no nodes are kept for them. */
+  readonly isStalled?: boolean;
   readonly priority: number;
   readonly createdAt: string;
   /** The stored choice, which may be that of an earlier run. */
@@ -68,19 +70,25 @@ function blockOf(pods: readonly GangPod[], size: number): Block {
 }
 
 /** The blocks that still need nodes, in the order of their ranks, or why the gang cannot be split as it asks. */
-export function blocksOf(gang: Gang): Block[] | string {
-  const { pods, segment, size, isRequired } = gang;
+export function blocksOf(gang: Gang, nodeCount: number): Block[] | string {
+  const { pods, segment, size, isRequired, isStalled } = gang;
   const total = podsInAll(gang);
   if (total > MOST_PODS) return `it has ${total} pods, and at most ${MOST_PODS} can be placed together`;
-  const absent = (count: number, each: number): Block[] => Array<Block>(Math.max(0, count)).fill(blockOf([], each));
+  const absent = (count: number, each: number): Block[] =>
+    Array<Block>(isStalled ? 0 : Math.max(0, count)).fill(blockOf([], each));
+  const present = (members: readonly GangPod[], size: number): Block => blockOf(members, isStalled ? 0 : size);
   const needsNodes = ({ gated, toCome }: Block): boolean => gated.length + toCome > 0;
-  if (!isRequired)
-    return [...pods.map((pod) => blockOf([pod], 1)), ...absent(total - pods.length, 1)].filter(needsNodes);
-  if (segment === undefined) return [blockOf(pods, total)].filter(needsNodes);
+  if (!isRequired) {
+    const toCome = absent(Math.min(total - pods.length, nodeCount), 1);
+    return [...pods.map((pod) => blockOf([pod], 1)), ...toCome].filter(needsNodes);
+  }
+  if (segment === undefined) return [present(pods, total)].filter(needsNodes);
 
   const asked = `${SEGMENT_ANNOTATION} is ${segment}`;
   if (!size) return `${asked}, but the number of pods is not known: state it in the annotation ${SIZE_ANNOTATION}`;
   if (size.atStart % segment !== 0) return `${asked}, which does not divide the job's ${size.atStart} pods`;
+  if (nodeCount > 0 && total > nodeCount && pods.every(({ state }) => state !== 'bound'))
+    return `needs ${total} nodes; the racks have ${nodeCount} in all`;
   const segments = new Map<number, GangPod[]>();
   for (const pod of pods.toSorted((a, b) => (a.rank ?? 0) - (b.rank ?? 0))) {
     if (pod.rank === undefined) return `${asked}, but its pods have no ranks, as those of an Indexed Job have`;
@@ -89,6 +97,6 @@ export function blocksOf(gang: Gang): Block[] | string {
   }
   // Once pods have completed, a gap in the ranks no longer means that a pod is to come.
   const isWhole = size.now === size.atStart;
-  const present = [...segments.values()].map((members) => blockOf(members, isWhole ? segment : 0));
-  return [...present, ...absent(isWhole ? size.now / segment - present.length : 0, segment)].filter(needsNodes);
+  const begun = [...segments.values()].map((members) => present(members, isWhole ? segment : 0));
+  return [...begun, ...absent(isWhole ? size.now / segment - begun.length : 0, segment)].filter(needsNodes);
 }

@@ -55,6 +55,10 @@ export class Fleet {
     }
   }
 
+  get nodeCount(): number {
+    return [...this.sizes.values()].reduce((sum, size) => sum + size, 0);
+  }
+
   hostsIn(rack: string, need: Need, domainUID: string): Hosts {
     return this.hostsByRack(need, domainUID).get(rack) ?? NONE;
   }

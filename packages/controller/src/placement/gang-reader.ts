@@ -35,11 +35,19 @@ interface Memory {
   hasFailed?: boolean;
   podCount: number;
   grewAt: number;
+  /** How many pods it had released, and when that or the number of its pods last changed. */
+  releasedCount: number;
+  changedAt: number;
   readonly seenAt: number;
 }
 
-/** A workload can be scaled, and the pods that an affinity selects can move. */
-const READ_AGAIN_MS = 5000;
+/** A workload can be scaled, and the pods that an affinity selects can move. A gang that has long been waiting is read less often. */
+const READ_AGAIN_MS = { first: 5000, most: 60_000 };
+/**
+ * A size is only the workload's word, and a quota can refuse its other pods for ever. So nodes are kept for missing pods only for
+ * a while. A gang that requires its rack gets time for a leader to pull its image, since its workers can go nowhere else.
+ */
+const STALLS_AFTER_MS = { required: 1_800_000, preferred: 30_000 };
 /** Where nothing says how many pods there will be, the gang counts as whole once none has come for this long. */
 const QUIET_MS = 1000;
 /** While a gang's owner is read and its domain created, it keeps its turn for this long. */
@@ -88,18 +96,28 @@ export class GangReader {
       if (isSettled ? !choice?.obstacle && !choice?.kept : pods.every(({ member }) => member.gates === 'others'))
         return [];
 
-      const memory = earlier.get(key) ?? { readAt: -Infinity, podCount: 0, grewAt: now, seenAt: now };
+      const memory = earlier.get(key) ?? {
+        readAt: -Infinity,
+        podCount: 0,
+        grewAt: now,
+        releasedCount: 0,
+        changedAt: now,
+        seenAt: now,
+      };
       this.#memories.set(key, memory);
       if (pods.length > memory.podCount) memory.grewAt = now;
-      memory.podCount = pods.length;
+      const releasedCount = pods.filter(({ member }) => member.gates === 'none').length;
+      if (pods.length !== memory.podCount || releasedCount !== memory.releasedCount) memory.changedAt = now;
+      Object.assign(memory, { podCount: pods.length, releasedCount });
+      const quietMs = now - memory.changedAt;
+      const readAgainMs = Math.min(READ_AGAIN_MS.most, Math.max(READ_AGAIN_MS.first, quietMs / 4));
       const { reading } = memory;
       const hasNews = reading && !memory.hasFailed && pods.some((pod) => !pod.nodeName && !needOf(pod, reading));
-      if (!memory.isReading && (hasNews || now - memory.readAt >= READ_AGAIN_MS))
-        void this.#refresh(memory, first, pods);
-      this.dueAt = Math.min(this.dueAt, now + READ_AGAIN_MS);
+      if (!memory.isReading && (hasNews || now - memory.readAt >= readAgainMs)) void this.#refresh(memory, first, pods);
+      this.dueAt = Math.min(this.dueAt, now + readAgainMs);
       const priority = pods.reduce((most, pod) => Math.max(most, pod.priority), -Infinity);
       const turn = { key, priority, createdAt: pods.map(({ member }) => member.createdAt).sort()[0] ?? '' };
-      const isStarted = pods.some(({ member }) => member.gates === 'none');
+      const isStarted = releasedCount > 0;
       // A new leader must keep a gang's nodes for it before it has read the owner.
       const size = memory.reading ? memory.reading.size : choice && fixedSize(choice.size);
       if (!domain || (!memory.reading && !isStarted)) {
@@ -122,6 +140,8 @@ export class GangReader {
         sendsScouts: isRequired && pods.every(({ member }) => member.gates === 'none' || member.canScout),
         segment,
         size,
+        isStalled:
+          pods.some((pod) => usage.nodeOf(pod)) && quietMs >= STALLS_AFTER_MS[isRequired ? 'required' : 'preferred'],
         pods: pods.map((pod) => this.#gangPodOf(pod, usage, memory.reading)).sort(byName),
         formerRacks: choice?.racks ?? {},
       };

@@ -66,17 +66,17 @@ function tally(needs: readonly Need[]): { need: Need; count: number }[] {
   return [...counts.values()];
 }
 
-/** Pods that are still to come are taken to be like most of those that exist, as far as their templates agree. */
+/** Pods that are still to come are taken to be like most of the gang's: by its templates if those differ, or else by its pods. */
 function usualNeedOf({ key, pods, size }: Gang): Need {
   const usual = tally(pods.map(({ need }) => need.common ?? need)).sort((a, b) => b.count - a.count)[0]?.need;
   if (!usual) throw new Error(`gang ${key} has no pods`);
-  if (!size?.least) return usual;
-  const { placement, requests } = size.least;
+  if (!size?.main) return usual;
+  const { placement, requests } = size.main;
   // Admission gives pods tolerations that their templates lack.
   const tolerations = [...placement.tolerations, ...usual.placement.tolerations];
   const { evictsBelow } = usual;
-  const least = { placement: { ...placement, tolerations }, requests, evictsBelow, mayClaimGpus: false, podTerms: [] };
-  return { ...least, id: JSON.stringify(least) };
+  const main = { placement: { ...placement, tolerations }, requests, evictsBelow, mayClaimGpus: false, podTerms: [] };
+  return { ...main, id: JSON.stringify(main) };
 }
 
 const sizeOf = ({ gated, toCome }: Block): number => gated.length + toCome;
@@ -104,7 +104,7 @@ class GangPlanner<G extends Gang> {
     this.#usualNeed = usualNeedOf(gang);
     this.#refused = [...(gang.refusals?.keys() ?? [])];
     for (const { rack, state } of gang.pods) if (rack && state !== 'scouting') this.#count(rack, 1);
-    const blocks = blocksOf(gang);
+    const blocks = blocksOf(gang, fleet.nodeCount);
     if (typeof blocks === 'string') this.#obstacle = { reason: 'CannotBePlaced', message: blocks };
     this.#blocks = typeof blocks === 'string' ? [] : blocks;
     this.#open = this.#blocks.filter(({ rack }) => !rack);
@@ -184,16 +184,20 @@ class GangPlanner<G extends Gang> {
     return left;
   }
 
-  /** The rest of a block can only follow its first pods. Nodes there are kept for it, even while they are too few. */
+  /**
+   * The rest of a block can only follow its first pods. Nodes there are kept for it, even while they are too few. The pods that fit go
+   * at once: a rolling update removes more old pods only when some new ones run.
+   */
   #complete(block: Block, rack: string): void {
-    const { gated } = block;
     if (this.#promises.admits(rack, this.#demands(rack, [{ ...block, toCome: 0 }]))) {
       this.#take(rack, block);
-    } else {
-      this.#rackIsShort(rack, gated);
-      this.#promises.add(rack, this.#demands(rack, [block]));
-      this.#count(rack, sizeOf(block));
+      return;
     }
+    const singly = block.gated.map((pod) => ({ rack, gated: [pod], toCome: 0 }));
+    const rest = { ...block, gated: this.#fill(rack, singly).flatMap(({ gated }) => gated) };
+    if (rest.gated.length > 0) this.#rackIsShort(rack, rest.gated);
+    this.#promises.add(rack, this.#demands(rack, [rest]));
+    this.#count(rack, sizeOf(rest));
   }
 
   /** Puts blocks into as few racks as it can, and returns those that found no room. */

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type RackChoice, rackChoicesOf } from '@compute-domains/api/rack-choice';
-import { firstFew } from '@compute-domains/api/text';
-import { isStale } from '@compute-domains/kube/client/api-error';
+import { firstFew, oneLine } from '@compute-domains/api/text';
+import { isRefusal, isStale } from '@compute-domains/kube/client/api-error';
 import { NODES, PODS } from '@compute-domains/kube/client/resource';
 import type { Informer } from '@compute-domains/kube/informer/informer';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
@@ -18,7 +18,7 @@ import { podsInAll } from './blocks.ts';
 import type { Fleet, Need } from './fleet.ts';
 import { GangReader, type StoredGang } from './gang-reader.ts';
 import { pinnedSpec } from './pin.ts';
-import { type Decision, planPlacement } from './plan.ts';
+import { type Decision, isUnderWay, planPlacement } from './plan.ts';
 import { Scouts } from './scouts.ts';
 import type { Release } from './stages.ts';
 import { UsageWatch } from './usage-watch.ts';
@@ -121,7 +121,10 @@ export class PlacementReconciler implements Reconciler {
     }
     if (!usage.isCurrent) return { requeueAfterMs: AFTER_FAILURE_MS };
 
-    const gangs = this.#gangs.gangs(usage);
+    // A gang whose pods cannot be released, as under an admission policy, must not keep a rack from the others.
+    const isBackingOff = ({ domain }: StoredGang): boolean => (this.#retryAt.get(domain.metadata.uid) ?? 0) > startedAt;
+    const all = this.#gangs.gangs(usage);
+    const gangs = all.filter((gang) => isUnderWay(gang) || !isBackingOff(gang));
     const fleet = gangs.length > 0 ? usage.fleet() : undefined;
     const decisions = fleet ? planPlacement(fleet, this.#scouts.review(gangs, fleet), this.#rivals(usage, fleet)) : [];
     if (decisions.some(({ hasPromises }) => hasPromises)) this.#neededAt = startedAt;
@@ -139,7 +142,10 @@ export class PlacementReconciler implements Reconciler {
     const waits = await Promise.all([...byDomain].map(([domain, its]) => this.#carryOut(domain, its, request)));
     const dueInMs = Math.max(1, Math.min(this.#gangs.dueAt, fleet ? this.#scouts.dueAt : Infinity) - clock.now());
     return {
-      requeueAfterMs: waits.reduce((least, ms) => Math.min(least, ms), Math.min(stopInMs, moveAgainMs, dueInMs)),
+      requeueAfterMs: waits.reduce(
+        (least, ms) => Math.min(least, ms),
+        Math.min(stopInMs, moveAgainMs, dueInMs, gangs.length < all.length ? AFTER_FAILURE_MS : Infinity),
+      ),
       cooldownMs: decisions.some(({ releases }) => releases.length > 0) ? 0 : restMs,
     };
   }
@@ -197,7 +203,18 @@ export class PlacementReconciler implements Reconciler {
       const fields = { domain: `${namespace}/${name}`, error: messageOf(error) };
       if (!request.call.signal?.aborted) request.log.warn('cannot release pods to their rack; retrying', fields);
       this.#retryAt.set(uid, clock.now() + AFTER_FAILURE_MS);
-      return AFTER_FAILURE_MS;
+      const [pod] = decisions.flatMap(({ releases }) => releases.map((each) => each.pod));
+      if (pod && isRefusal(error)) {
+        const message = `its scheduling gate cannot be lifted: ${oneLine(error.message)}`;
+        this.#inputs.events.record(
+          PODS,
+          pod,
+          { type: 'Warning', reason: 'WaitingForRack', message },
+          { id: 'refused' },
+        );
+      }
+      // The next pass offers its rack to the other gangs.
+      return 1;
     }
   }
 

@@ -18,8 +18,8 @@ export interface GangSize {
   readonly atStart: number;
   /** The pods of each template at the start, by its name in lower case. */
   readonly podSets: ReadonlyMap<string, number>;
-  /** Where the templates differ in what they ask of a node: what all of them ask, with every toleration of any. */
-  readonly least?: Ask | undefined;
+  /** Where the templates differ in what they ask of a node: what the one with the most pods asks. */
+  readonly main?: Ask | undefined;
 }
 
 export function fixedSize(count: number): GangSize {
@@ -51,30 +51,18 @@ export function gangSizeOf(owner: Owner, raw: object, group: string, part: strin
   );
   if (atStart.length === 0) return undefined;
   const podSets = new Map(atStart.map(({ name, count }) => [name.toLowerCase(), count]));
-  return { now: mostAtOnce(now), atStart: mostAtOnce(atStart), podSets, least: leastOf(atStart) };
+  return { now: mostAtOnce(now), atStart: mostAtOnce(atStart), podSets, main: mainOf(atStart) };
 }
 
-/** A leader may need a node that few are like. To ask the same for the workers that it has yet to bring would rule out every rack. */
-function leastOf(podSets: readonly PodSet[]): Ask | undefined {
-  const asks = podSets.map(({ template }): Ask => {
-    const { spec } = v.parse(templateSchema, template);
-    return { placement: parsePlacement(spec), requests: requestsOf(spec) };
-  });
-  if (asks.every((ask) => isDeepStrictEqual(ask, asks[0]))) return undefined;
-  return asks.reduce(({ placement: a, requests }, { placement: b, requests: others }) => ({
-    placement: {
-      nodeSelector: Object.fromEntries(
-        Object.entries(a.nodeSelector).filter(([key, value]) => b.nodeSelector[key] === value),
-      ),
-      terms: isDeepStrictEqual(a.terms, b.terms) ? a.terms : [],
-      tolerations: [...a.tolerations, ...b.tolerations],
-    },
-    requests: Object.fromEntries(
-      Object.entries(requests).flatMap(([name, amount]) =>
-        others[name] ? [[name, Math.min(amount, others[name])]] : [],
-      ),
-    ),
-  }));
+/** A leader often exists before its workers, and can ask more of a node than they do, or less. */
+function mainOf(podSets: readonly PodSet[]): Ask | undefined {
+  const asks = podSets
+    .toSorted((a, b) => a.count - b.count)
+    .map(({ template }): Ask => {
+      const { spec } = v.parse(templateSchema, template);
+      return { placement: parsePlacement(spec), requests: requestsOf(spec) };
+    });
+  return asks.every((ask) => isDeepStrictEqual(ask, asks[0])) ? undefined : asks.at(-1);
 }
 
 /** A set can come only after earlier ones. So when the gang is largest, some set has just begun, and those before it are over. */
