@@ -15,6 +15,9 @@ spec:
               containers:
                 - name: coordinator
                   image: registry.example.com/tune:1.0
+                  resources:
+                    requests:
+                      cpu: 1
     - name: generators
       template:
         spec:

@@ -25,11 +25,13 @@ metadata:
 spec:
   namespaceSelector: {}
   resourceGroups:
-    # A resource that the pods ask for, such as cpu or memory, must be listed too.
-    - coveredResources: [nvidia.com/gpu, nvlink-channel]
+    # Every resource that the pods ask for must be listed.
+    - coveredResources: [cpu, memory, nvidia.com/gpu, nvlink-channel]
       flavors:
         - name: gb200
           resources:
+            - { name: cpu, nominalQuota: 5184 }
+            - { name: memory, nominalQuota: 32Ti }
             - { name: nvidia.com/gpu, nominalQuota: 144 }
             # One for each node. The name is from deviceClassMappings in Kueue's configuration.
             - { name: nvlink-channel, nominalQuota: 36 }
