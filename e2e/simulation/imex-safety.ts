@@ -109,7 +109,9 @@ export class ImexSafety implements ImexJudge {
     const node = this.#world.server.get({ resource: NODES, name: nodeName });
     const isHandedOver =
       label !== domainUID || needsAnother(node, domainUID) || this.#world.time.now < life.otherLeftAt + HAND_OVER_MS;
-    if (!isHandedOver && workload?.isNodeReady(domainUID) && !this.#isStaleReadyExcused(life))
+    // The kubelet plugin does not read the clique that a node has moved from.
+    const isReady = workload?.isNodeReady(domainUID, imex.self.cliqueID);
+    if (!isHandedOver && isReady && !this.#isStaleReadyExcused(life))
       this.#world.fail(`${nodeName} stopped IMEX while the kubelet plugin could still find the node Ready`);
   }
 

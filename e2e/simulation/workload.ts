@@ -61,11 +61,11 @@ export class Workload {
     return this.#machine.labels;
   }
 
-  /** As the kubelet plugin sees it: it reads the status from a cache that lags. */
-  isNodeReady(domainUID: string): boolean {
+  /** As the kubelet plugin sees it: it reads the status from a cache that lags. Without a clique's ID, an entry in any counts. */
+  isNodeReady(domainUID: string, cliqueID?: string): boolean {
     const seenUpTo = this.#environment.time.now - this.#statusLagMs;
     const row = this.#rows.get(domainUID)?.findLast(({ at }) => at <= seenUpTo)?.row;
-    return this.#isReadyBy(domainUID, row ? [row] : []);
+    return this.#isReadyBy(domainUID, row ? [row] : [], cliqueID);
   }
 
   isStoredReady(domainUID: string): boolean {
@@ -81,11 +81,11 @@ export class Workload {
     }
   }
 
-  #isReadyBy(domainUID: string, rows: readonly StatusNode[] | undefined): boolean {
+  #isReadyBy(domainUID: string, rows: readonly StatusNode[] | undefined, cliqueID?: string): boolean {
     const entries = ownedIn(this.#environment.server, CLIQUES, domainUID).flatMap(({ daemons = [] }) => daemons);
     return isNodeReady(
       this.nodeName,
-      entries.filter(({ status }) => status === 'Ready'),
+      entries.filter((entry) => entry.status === 'Ready' && entry.cliqueID === (cliqueID ?? entry.cliqueID)),
       rows,
     );
   }
