@@ -1,4 +1,4 @@
-# values.schema.json describes every value.
+# docs/reference.md and values.schema.json describe every value.
 
 enabled: true
 nameOverride: ""
@@ -23,10 +23,14 @@ imex:
   configOverrides: {}
 
 domains:
+  # A deleted domain waits for the pods that use it.
   protect: true
+  # How long a node's IMEX runs on after its pod has gone, and the most that a domain may ask for.
   keepWarm: 0s
   maxKeepWarm: 1h
+  # Starts IMEX as soon as a pod's claim is allocated.
   earlyStart: true
+  # Makes the kubelet ask again for a pod whose node turned Ready late.
   wakePods: true
 
 # Gives each GPU node the condition NVLinkHealthy.
@@ -34,6 +38,7 @@ health:
   interval: 5m # 0 turns all of it off
   selfTestInterval: 1h
   preferHealthyNodes: true
+  # Taints unhealthy nodes, so that no new pod lands on them.
   quarantine:
     enabled: false
     after: 1m
@@ -114,6 +119,7 @@ daemon:
   nodeSelector: {}
   affinity: {}
   tolerations: []
+  # How many idle nodes an upgrade takes at a time. A busy node waits for its job's end.
   maxUnavailable: 5
 
 admissionPolicy:
@@ -143,6 +149,7 @@ monitoring:
       grafana_dashboard: "1"
 
 networkPolicy:
+  # Lets only daemons reach IMEX.
   ingress: true
   # Limits egress as well.
   enabled: false
