@@ -39,7 +39,7 @@ function suites(isSmoke: boolean): Readonly<Record<string, Suite<Side>>> {
     'start-3': jobStart(3, 'new'),
     'form-18': formation({ cliques: 1, size: size(18, 2) }),
     'job-256': largeJob(size(256, 2)),
-    idle: idleDaemon(size(1000, 10), size(30_000, 2000)),
+    idle: idleDaemon(size(1000, 10), size(300_000, 2000)),
     'idle-fleet': idleFleet(size(500, 5), size(20_000, 2000)),
     'check-18': rackCheck(size(18, 3)),
     'form-4x18': formation({ cliques: 4, size: size(18, 1) }),

@@ -209,6 +209,8 @@ export class FabricNode implements Service {
       if (index === running) continue;
       this.#supervisor.setIndex(index);
       this.#imexChanged();
+      // A daemon that has lost its index must now take its peers' settings, and no change of the clique need follow to say so.
+      if (this.membership.plan()?.kind === 'resettle') this.#cliqueChanged.ring();
     }
   }
 
