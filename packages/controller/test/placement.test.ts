@@ -31,16 +31,23 @@ describe('the choice', () => {
   });
 
   test.each([
-    { spec: { unschedulable: true } },
-    { spec: { taints: [{ key: 'k', effect: 'NoSchedule' }] } },
-    { conditions: [{ type: 'NVLinkHealthy', status: 'False' }] },
-    { conditions: [{ type: 'Ready', status: 'Unknown' }] },
-    { cpus: 7.5 },
-    { isHeld: true },
-    { isHeld: true, leftBy: 'another' },
-  ])('does not count a node with %j', (fault) => {
+    [{ spec: { unschedulable: true } }, '; out of service there: n (Cordoned)'],
+    [{ spec: { taints: [{ key: 'k', effect: 'NoSchedule' }] } }, ''],
+    [{ conditions: [{ type: 'NVLinkHealthy', status: 'False' }] }, '; out of service there: n (NVLinkUnhealthy)'],
+    [{ conditions: [{ type: 'Ready', status: 'Unknown' }] }, '; out of service there: n (NodeNotReady)'],
+    [{ cpus: 7.5 }, ''],
+    [{ isHeld: true }, ''],
+    [{ isHeld: true, leftBy: 'another' }, ''],
+  ])('does not count a node with %j', (fault, cause) => {
     expect(plan([...racks({ a: 1 }), host('n', 'a', fault)], [gang('x', 2)])).toEqual({
-      x: 'needs 2 nodes; rack a has 1 free',
+      x: `needs 2 nodes; rack a has 1 free${cause}`,
+    });
+  });
+
+  test('names the rack that lacks only its cordoned nodes, before one with more room', () => {
+    const cordoned = ['m', 'n'].map((name) => host(name, 'b', { spec: { unschedulable: true } }));
+    expect(plan([...racks({ a: 2, b: 1 }), ...cordoned], [gang('x', 3)])).toEqual({
+      x: 'needs 3 nodes; rack b has 1 free; out of service there: m (Cordoned), n (Cordoned)',
     });
   });
 
@@ -109,7 +116,11 @@ describe('the choice', () => {
   test('with segments is for all of them or none, and names what is wrong', () => {
     const segments = (size, more = {}) => plan(racks({ a: 3, b: 5 }), [gang('x', size, { segment: 2, ...more })]).x;
     expect(segments(6)).toBe('bbbbaa');
-    expect(segments(8)).toBe('needs 4 × 2 nodes, each in one rack; there is room for 3');
+    expect(segments(8)).toBe('needs 4 × 2 nodes, each in one rack; even empty, the racks hold 3');
+    expect(segments(10)).toBe('needs 10 nodes; the racks have 8 in all');
+    expect(plan([...racks({ a: 3 }), host('n', 'a', { isHeld: true })], [gang('x', 4, { segment: 2 })]).x).toBe(
+      'needs 2 × 2 nodes, each in one rack; there is room for 1',
+    );
     expect(segments(5)).toContain("does not divide the job's 5 pods");
     expect(segments(2, { pods: [pod('x', 0, { rank: undefined })] })).toContain('no ranks');
     expect(segments(2, { size: undefined })).toContain('compute-domains/size');

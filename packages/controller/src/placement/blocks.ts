@@ -91,7 +91,7 @@ export function blocksOf(gang: Gang, nodeCount: number): Block[] | string {
     return `needs ${total} nodes; the racks have ${nodeCount} in all`;
   const segments = new Map<number, GangPod[]>();
   for (const pod of pods.toSorted((a, b) => (a.rank ?? 0) - (b.rank ?? 0))) {
-    if (pod.rank === undefined) return `${asked}, but its pods have no ranks, as those of an Indexed Job have`;
+    if (pod.rank === undefined) return `${asked}, but its pods have no ranks: a Job needs completionMode: Indexed`;
     const index = Math.floor(pod.rank / segment);
     segments.set(index, [...(segments.get(index) ?? []), pod]);
   }

@@ -36,6 +36,8 @@ function rackOf({ room }: Host): string {
 export class Fleet {
   /** How many nodes each rack has, in whatever state. */
   readonly sizes = new Map<string, number>();
+  /** By rack, the nodes that no job has and none can get. */
+  readonly outOfService = new Map<string, NodeRoom[]>();
   readonly #vacant: Host[] = [];
   readonly #leftBy = new Map<string, Host[]>();
   readonly #resources = new Set<string>();
@@ -49,7 +51,10 @@ export class Fleet {
       if (!rack) continue;
       this.sizes.set(rack, (this.sizes.get(rack) ?? 0) + 1);
       for (const name in room.node.offers) this.#resources.add(name);
-      if (room.problems.length > 0) continue;
+      if (room.problems.length > 0) {
+        if (!room.isHeld) this.outOfService.set(rack, [...(this.outOfService.get(rack) ?? []), room]);
+        continue;
+      }
       if (!room.isHeld) this.#vacant.push(host);
       else if (leftBy) this.#leftBy.set(leftBy, [...(this.#leftBy.get(leftBy) ?? []), host]);
     }

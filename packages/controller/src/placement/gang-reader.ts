@@ -48,7 +48,7 @@ const READ_AGAIN_MS = { first: 5000, most: 60_000 };
  * a while. A gang that requires its rack gets time for a leader to pull its image, since its workers can go nowhere else.
  */
 const STALLS_AFTER_MS = { required: 1_800_000, preferred: 30_000 };
-/** Where nothing says how many pods there will be, the gang counts as whole once none has come for this long. */
+/** Where nothing says how many pods there will be, the gang counts as whole once none has come or gone for this long. */
 const QUIET_MS = 1000;
 /** While a gang's owner is read and its domain created, it keeps its turn for this long. */
 const KEEPS_TURN_MS = 1000;
@@ -127,8 +127,8 @@ export class GangReader {
         }
         return [];
       }
-      if (!isStarted && !size && now < memory.grewAt + QUIET_MS) {
-        this.dueAt = Math.min(this.dueAt, memory.grewAt + QUIET_MS);
+      if (!isStarted && !size && now < memory.changedAt + QUIET_MS) {
+        this.dueAt = Math.min(this.dueAt, memory.changedAt + QUIET_MS);
         return [];
       }
       return {

@@ -1,6 +1,7 @@
 /** Chooses racks for all gangs that wait. It remembers nothing: released pods and stored choices say what was promised. */
 import { RACK_LABEL } from '@compute-domains/api/names';
 import type { Obstacle, RackChoice } from '@compute-domains/api/rack-choice';
+import { firstFew } from '@compute-domains/api/text';
 import { type Block, blocksOf, type Gang, type GangPod, podsInAll } from './blocks.ts';
 import type { Fleet, Hosts, Need } from './fleet.ts';
 import { type Demand, Promises } from './promises.ts';
@@ -299,8 +300,14 @@ class GangPlanner<G extends Gang> {
   #rackIsShort(rack: string, pods: readonly GangPod[]): void {
     const spares = pods.map(({ need }) => this.#promises.spare(rack, this.#gang.key, this.#hosts(rack, need)));
     const free = spares.reduce((least, spare) => Math.min(least, spare), pods.length - 1);
-    const message = `needs ${nodes(pods.length)} more in rack ${rack}, which has ${free} free`;
+    const message = `needs ${nodes(pods.length)} more in rack ${rack}, which has ${free} free${this.#outOfService(rack)}`;
     this.#obstacle ??= { reason: 'RackTooFull', message };
+  }
+
+  #outOfService(rack: string): string {
+    const rooms = this.#fleet.outOfService.get(rack) ?? [];
+    const named = rooms.map(({ node, problems }) => `${node.name} (${problems[0]?.reason})`).sort();
+    return named.length > 0 ? `; out of service there: ${firstFew(named)}` : '';
   }
 
   #nearestMiss(blocks: readonly Block[], left: readonly Block[]): Obstacle {
@@ -313,16 +320,20 @@ class GangPlanner<G extends Gang> {
     }
     const reason = 'WaitingForRack';
     if (segment !== undefined) {
-      const room = blocks.length - left.length;
-      return {
-        reason,
-        message: `needs ${blocks.length} × ${nodes(segment)}, each in one rack; there is room for ${room}`,
-      };
+      const needs = `needs ${blocks.length} × ${nodes(segment)}, each in one rack`;
+      const most = [...this.#fleet.sizes.values()].reduce((sum, size) => sum + Math.floor(size / segment), 0);
+      if (most < blocks.length)
+        return { reason: 'CannotBePlaced', message: `${needs}; even empty, the racks hold ${most}` };
+      return { reason, message: `${needs}; there is room for ${blocks.length - left.length}` };
     }
-    const [best] = this.#spareByRack(blocks).sort((a, b) => b.spare - a.spare);
+    const byRoom = this.#spareByRack(blocks).sort((a, b) => b.spare - a.spare);
+    // No job's end will bring back a node that is cordoned or broken, so a rack that lacks only such nodes is the one to name.
+    const lacksOnlyRepair = ({ rack, spare }: (typeof byRoom)[number]): boolean =>
+      spare + (this.#fleet.outOfService.get(rack)?.length ?? 0) >= wanted;
+    const best = byRoom.find(lacksOnlyRepair) ?? byRoom[0];
     if (!best?.spare)
       return { reason, message: `needs ${nodes(wanted)}; no rack has a free node that its pods may use` };
-    const but = best.spare >= wanted ? ', but some of its pods cannot use them' : '';
+    const but = best.spare >= wanted ? ', but some of its pods cannot use them' : this.#outOfService(best.rack);
     return { reason, message: `needs ${nodes(wanted)}; rack ${best.rack} has ${best.spare} free${but}` };
   }
 }

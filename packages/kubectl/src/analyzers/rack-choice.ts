@@ -17,17 +17,17 @@ export const rackChoice: Analyzer<Obstacle['reason']> = {
     WaitingForRack: [
       'wait',
       'No rack has room for the whole gang, or the scheduler refuses it in those that have. It holds no node meanwhile.',
-      'It starts when a rack has room. To start sooner, run fewer pods, or let them span racks.',
+      'It starts when a rack has room. To start sooner, return a node that is named as out of service, run fewer pods, or let them span racks.',
     ],
     CannotBePlaced: [
       'fault',
       'The gang is larger than every rack, or cannot be split into its segments.',
-      `Correct the number of pods, compute-domains/segment or ${SIZE_ANNOTATION}, and create the job again.`,
+      `Correct what the message names, such as the number of pods, compute-domains/segment or ${SIZE_ANNOTATION}, and create the job again.`,
     ],
     RackTooFull: [
       'wait',
       "Some of the gang's pods are held to a rack that has no node for the rest.",
-      'Free a node in that rack, or delete all pods of the gang, so that a rack is chosen again.',
+      'Free or return a node in that rack, or create the job again, so that a rack is chosen anew. A rolling update in a full rack needs a maxUnavailable of 1 or more.',
     ],
   },
   run: eachPod(['gated', 'unplaced'], ({ domain, labels, annotations, gates }) => {
