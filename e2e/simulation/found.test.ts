@@ -57,7 +57,29 @@ test.each([
     361687575,
     'stopController 128 150 17, slowCliques 41 10917 55, loseDiscoveryLabels 77 335 33, losePower 1831 3457 2, upgradeBeforeJob 2794 257 37, loseDiscoveryLabels 42 70 55, upgradeBeforeJob 785 172 10',
   ],
-  ["a daemon that loses its index in a clique with other settings joins again with those", {"nodes": ["b", "a", "b", "a"], "numNodes": 3, "held": true, "job": {"keepWarmSeconds": 4, "protect": false, "statusLagMs": 13, "othersNodes": [0, 3]}}, 2111683237, "nothing 2870, crashImex 769 896 49, freeze 182 9358 35, cutConnections 1930 226 57, rollBack 2064 5922 55, endJob 17 2950 34, relabelNode 1889 306 33, eraseEntry 247 1618 27"],
+  [
+    'a daemon that loses its index in a clique with other settings joins again with those',
+    {
+      nodes: ['b', 'a', 'b', 'a'],
+      numNodes: 3,
+      held: true,
+      job: { keepWarmSeconds: 4, protect: false, statusLagMs: 13, othersNodes: [0, 3] },
+    },
+    2111683237,
+    'nothing 2870, crashImex 769 896 49, freeze 182 9358 35, cutConnections 1930 226 57, rollBack 2064 5922 55, endJob 17 2950 34, relabelNode 1889 306 33, eraseEntry 247 1618 27',
+  ],
+  [
+    'after a rollback, a resident daemon that is about to serve a domain is not made to give way',
+    {
+      flavor: 'stock',
+      nodes: ['a', 'b', 'a'],
+      numNodes: 3,
+      held: true,
+      job: { keepWarmSeconds: 3600, protect: true, statusLagMs: 11, othersNodes: [1] },
+    },
+    2052090273,
+    'killDaemon 460 5507 41, killController 426 8405 3, slowChildren 32 2527 30, forceDeletePod 162 389 13, rollBack 58 336 13',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

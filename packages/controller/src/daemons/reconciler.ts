@@ -187,7 +187,8 @@ export class DaemonsReconciler implements Reconciler {
     const withDaemonSet = cache.children
       .filter(({ resource }) => resource === DAEMON_SETS)
       .flatMap((kind) => kind.domainUIDs());
-    return [...new Set(withDaemonSet)].filter((uid) => staysAdopted(cache.view(uid))).sort();
+    const isRolledBack = cache.residents.daemonSet?.isRolledBack ?? false;
+    return [...new Set(withDaemonSet)].filter((uid) => staysAdopted(cache.view(uid), isRolledBack)).sort();
   }
 
   async #account({ call }: Request): Promise<MetadataOnly> {
