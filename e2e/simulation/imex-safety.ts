@@ -22,6 +22,8 @@ interface Life {
   wasUnlisted: boolean;
   /** It was stopped because its node no longer needed it, and not for a fault. */
   hasLeft: boolean;
+  /** It has left for another domain. */
+  wasHandedOver?: boolean;
 }
 
 /** A controller needs a moment to catch up after a fault has ended. */
@@ -107,11 +109,11 @@ export class ImexSafety implements ImexJudge {
     const workload = this.#workloadOn(nodeName);
     const label = workload?.labels[DOMAIN_LABEL] ?? workload?.placed?.domainUID ?? domainUID;
     const node = this.#world.server.get({ resource: NODES, name: nodeName });
-    const isHandedOver =
+    life.wasHandedOver =
       label !== domainUID || needsAnother(node, domainUID) || this.#world.time.now < life.otherLeftAt + HAND_OVER_MS;
     // The kubelet plugin does not read the clique that a node has moved from.
     const isReady = workload?.isNodeReady(domainUID, imex.self.cliqueID);
-    if (!isHandedOver && isReady && !this.#isStaleReadyExcused(life))
+    if (!life.wasHandedOver && isReady && !this.#isStaleReadyExcused(life))
       this.#world.fail(`${nodeName} stopped IMEX while the kubelet plugin could still find the node Ready`);
   }
 
@@ -133,13 +135,13 @@ export class ImexSafety implements ImexJudge {
   }
 
   /** Only a controller keeps the status true, and its hint keeps IMEX running meanwhile. A domain that is going has none. */
-  #isStaleReadyExcused({ imex, unneededAt = 0 }: Life): boolean {
+  #isStaleReadyExcused({ imex, wasHandedOver, unneededAt = 0 }: Life): boolean {
     const world = this.#world;
     const domain = domainWith(world.server, imex.self.domainUID);
     if (!domain || domain.metadata.deletionTimestamp) return true;
-    return (
-      Math.max(world.controllersExcusedUntil(), world.statusHeldUntil, world.lateWriteAt) > unneededAt - CATCH_UP_MS
-    );
+    // Another domain's label overrules the hint, which then cannot wait for a write of the status that is held up.
+    const heldUntil = wasHandedOver ? world.statusHeldUntil : 0;
+    return Math.max(world.controllersExcusedUntil(), heldUntil, world.lateWriteAt) > unneededAt - CATCH_UP_MS;
   }
 
   #workloadOn(nodeName: string): Workload | undefined {

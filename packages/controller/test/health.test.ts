@@ -211,7 +211,7 @@ describe('a rack check', () => {
     expect(hint).toMatchObject({ domainUID: 'check', inUse: true, isRackCheck: true, keepWarmMs: 0 });
     expect(plan(hinted(hint))).toEqual({ kind: 'keep' });
     expect(plan({ ...hinted(hint), claim: { domainUID: 'job' } }).hint).toEqual({ ...hintable('job'), inUse: true });
-    expect(plan({ ...hinted(hint), rackCheckUID: undefined })).toEqual({ kind: 'write', hint: undefined });
+    expect(plan({ ...hinted(hint), rackCheckUID: undefined }).hint).toEqual({ ...hintable('check'), inUse: false });
   });
 
   test('leaves a busy node and a warm one alone', () => {
