@@ -77,6 +77,17 @@ describe('a job', () => {
     expect(leader.warnings).toEqual([]);
   });
 
+  test('that comes just as its warm daemon leaves gets a Warning only if that daemon stays away', () => {
+    const leader = new Leader();
+    const served = { ...running(0), pods: [pod(0, { resident: true })] };
+    const withEntry = (reason) => ({ ...served, cliques: [clique([notReady(0, reason)])] });
+    const reasons = [served, withEntry('ShuttingDown'), withEntry('IMEXStarting')].map((view) => leader.pass(view));
+    expect([reasons, leader.warnings]).toEqual([['AllNodesReady', 'NodesNotReady', 'NodesNotReady'], []]);
+    leader.now += WAIT_GRACE_MS;
+    leader.pass(withEntry('IMEXStarting'));
+    expect(leader.warnings).toEqual(['NodesNotReady']);
+  });
+
   test.each([
     ["the last domain's daemon to give up its device", '0/3 nodes are available: 1 cannot allocate all claims.', 0],
     ['room on the node', '0/3 nodes are available: 1 Too many pods.', 1],

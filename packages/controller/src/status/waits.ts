@@ -50,7 +50,9 @@ function waitOf(earlier: Waits, { name, pod, problem }: RosterNode, now: number)
   const podUID = pod?.metadata.uid;
   const wait = earlier.get(name);
   if (!wait || wait.podUID !== podUID) return { podUID, since: problem ? now : Infinity, wasReady: !problem };
-  if (problem) return { ...wait, since: Math.min(wait.since, now) };
+  // A resident daemon may begin to leave just as a pod comes. It then stays or joins again, which is a start and no failure.
+  const startsAgain = pod?.resident && problem?.reason === 'ShuttingDown';
+  if (problem) return { podUID, since: Math.min(wait.since, now), wasReady: wait.wasReady && !startsAgain };
   // Nearly all nodes stay Ready from pass to pass, and new objects for them would keep the garbage collector busy.
   return wait.wasReady && wait.since === Infinity ? wait : { podUID, since: Infinity, wasReady: true };
 }
