@@ -80,6 +80,16 @@ test.each([
     2052090273,
     'killDaemon 460 5507 41, killController 426 8405 3, slowChildren 32 2527 30, forceDeletePod 162 389 13, rollBack 58 336 13',
   ],
+  [
+    'a controller that stops while it retires a DaemonSet leaves no deleted one to run a job',
+    {
+      flavor: 'stock',
+      nodes: ['a', 'b'],
+      job: { keepWarmSeconds: 0, protect: false, statusLagMs: 8, othersNodes: [4, 0] },
+    },
+    747897027,
+    'restartJob 218 169 52, nothing 119, nothing 217, nothing 15, nothing 249, nothing 213, changePlacement 22 10645 50, cutConnections 195 11191 12, rollBack 1541 2803 10, nothing 1234, nothing 91, rollBack 19 7147 46, returnToLeavingDaemon 7 89 16',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

@@ -87,19 +87,22 @@ describe('set-up', () => {
   describe("once the residents no longer give way to a domain's DaemonSet", () => {
     const retire = (changes) => setUp(adopted({ isAdopted: false, ...changes })).steps;
 
-    test('deletes the version of it that was read, and then its claim template', () => {
+    test('releases it, deletes the version of it that was read, and then its claim template', () => {
       const { uid } = daemonSet().metadata;
-      expect(retire().map(({ write }) => write.body)).toEqual([{ preconditions: { uid, resourceVersion: '3' } }]);
+      expect(summary(retire())).toEqual(['release DaemonSet driver']);
+      const released = retire({ daemonSets: [daemonSet({ finalizers: [] })] });
+      expect(released.map(({ write }) => write.body)).toEqual([{ preconditions: { uid, resourceVersion: '3' } }]);
       expect(summary(retire({ daemonSets: [] }))).toEqual(['delete ResourceClaimTemplate driver']);
     });
 
     test.each([
       ['counts a ready pod', { daemonSets: [{ ...daemonSet(), hasReadyPods: true }] }, []],
+      ['runs no daemon', { daemonSets: [{ ...daemonSet(), runsDaemon: false }] }, ['delete DaemonSet driver']],
       ['has a pod with a device', { pods: [pod(1, { scheduled: true, ready: false })] }, []],
       [
         'has only a pod that waits for a resident',
         { nodes: [NODE], pods: [resident(1), pod(1, {}, 'x')] },
-        ['delete DaemonSet driver'],
+        ['release DaemonSet driver'],
       ],
       ['has a pod that may yet get a free device', { nodes: [NODE], pods: [pod(1, {}, 'x')] }, []],
       [
@@ -110,7 +113,7 @@ describe('set-up', () => {
       [
         'has a pod that waits for a resident on a dead node',
         { nodes: [NODE], residentOn: () => ({ ...resident(1), domainUID: undefined, ready: false }) },
-        ['delete DaemonSet driver'],
+        ['release DaemonSet driver'],
       ],
       [
         'has a pod that waits for a resident that is ending',

@@ -1,4 +1,4 @@
-import { domainOfDaemonSet } from '@compute-domains/api/children';
+import { domainOfDaemonSet, hasFinalizer } from '@compute-domains/api/children';
 import { type DomainDaemonSet, parseDaemonSet } from '@compute-domains/api/daemon-set';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAIN_LABEL } from '@compute-domains/api/names';
@@ -6,9 +6,9 @@ import { DAEMON_SETS } from '@compute-domains/kube/client/resource';
 import { type Child, type DomainView, daemonSetsOf, namesOf } from '../cache/view.ts';
 import type { Step } from '../executor.ts';
 import type { ChildKind } from './child-kind.ts';
-import { removeUnchanged } from './steps.ts';
+import { releaseFinalizer, removeUnchanged } from './steps.ts';
 
-/** This controller makes no DaemonSet for a domain. One that it finds is never changed, and goes when it has no more use. */
+/** This controller makes no DaemonSet for a domain. One that it finds keeps its spec, and goes when it has no more use. */
 export const ADOPTED_DAEMON_SETS: ChildKind = {
   resource: DAEMON_SETS,
   scope: 'driver',
@@ -37,5 +37,15 @@ function planRetirement(view: DomainView): Step[] {
     return pod?.scheduled === true && (pod.domainUID === view.uid || !pod.ready);
   };
   if (!namesOf(view.nodes).every(isTaken)) return [];
-  return idle.map((daemonSet) => removeUnchanged(DAEMON_SETS, daemonSet));
+  return idle.map(retire);
+}
+
+/**
+ * The finalizer goes first. If the controller stopped between the two steps, a deleted DaemonSet would otherwise keep its pods.
+ * One of them could later get a device and a job, and would end with the finalizer.
+ */
+function retire(daemonSet: DomainDaemonSet): Step {
+  // Without a daemon's container, only the finalizer shows whose DaemonSet it is.
+  const releasesFirst = daemonSet.runsDaemon && hasFinalizer(daemonSet);
+  return releasesFirst ? releaseFinalizer(DAEMON_SETS, daemonSet) : removeUnchanged(DAEMON_SETS, daemonSet);
 }
