@@ -90,6 +90,16 @@ test.each([
     747897027,
     'restartJob 218 169 52, nothing 119, nothing 217, nothing 15, nothing 249, nothing 213, changePlacement 22 10645 50, cutConnections 195 11191 12, rollBack 1541 2803 10, nothing 1234, nothing 91, rollBack 19 7147 46, returnToLeavingDaemon 7 89 16',
   ],
+  [
+    "a container that ends before its pod has the domain's label leaves no files to an idle daemon",
+    {
+      nodes: ['a', 'a'],
+      leaderElection: false,
+      job: { keepWarmSeconds: 3600, protect: false, statusLagMs: 810, othersNodes: [2, 1] },
+    },
+    2121383083,
+    'nothing 813, nothing 1019, forceDeletePod 168 2967 1, deleteDaemonSet 5 3980 18, moveNode 116 5 48, nothing 103, strandPod 25 247 38, nothing 1863, endJob 1967 1623 40',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

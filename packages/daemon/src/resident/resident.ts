@@ -18,7 +18,7 @@ import { type OwnNode, parseOwnNode } from './own-node.ts';
 import { neededDomain, whyRenew } from './plan.ts';
 import type { ServedDomain } from './pod-metadata.ts';
 import { ResidentPod } from './resident-pod.ts';
-import { type Workspace, wipedFiles } from './workspace.ts';
+import { type Workspace, wipedFiles, wipeIfPossible } from './workspace.ts';
 
 export interface ResidentOptions
   extends Omit<ServeOptions, 'self' | 'announcePod' | 'onImexEnd' | 'onImexChange' | 'filesFor'> {
@@ -106,6 +106,8 @@ export class Resident implements Daemon {
       this.#losses.inherit(stored);
       const { domainUID, assignment } = stored;
       const resumed = domainUID === undefined ? undefined : { ...this.#assignmentTo(domainUID), ...assignment };
+      // An earlier container may have written a domain's files, and ended before its pod got that domain's label.
+      if (!resumed) wipeIfPossible(this.#options.workspace);
       this.#pod.assign(resumed);
       watches.push(restartOnError(this.#options, 'pod', signal, () => this.#pod.keepCurrent(signal)));
       watches.push(this.#health.run(signal));

@@ -46,6 +46,11 @@ export function wipedFiles(workspace: Workspace): Workspace['filesFor'] {
   }
 }
 
+/** For a daemon without a domain. No IMEX starts without a wipe of its own, and that one reports a failure. */
+export function wipeIfPossible(workspace: Workspace): void {
+  ifPossible(() => workspace.wipe());
+}
+
 /** The settings with which IMEX names the files that it writes. */
 const OUTPUT_KEYS = ['LOG_FILE_NAME', 'STATS_FILE_NAME'];
 
