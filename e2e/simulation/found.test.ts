@@ -100,6 +100,16 @@ test.each([
     2121383083,
     'nothing 813, nothing 1019, forceDeletePod 168 2967 1, deleteDaemonSet 5 3980 18, moveNode 116 5 48, nothing 103, strandPod 25 247 38, nothing 1863, endJob 1967 1623 40',
   ],
+  [
+    'a DaemonSet is retired when the watch of the resident daemons is the last to show their domain',
+    {
+      flavor: 'stock',
+      nodes: ['a', 'a', 'b', 'a', 'a'],
+      job: { keepWarmSeconds: 0, protect: true, statusLagMs: 17, othersNodes: [4, 4] },
+    },
+    1211512065,
+    'slowCliques 34 4880 32, relabelNode 193 1418 46, rollBack 1232 1785 52, nothing 553, cordon 15 3837 12, stallPodWatch 5 10200 23',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

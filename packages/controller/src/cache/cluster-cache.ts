@@ -397,7 +397,10 @@ export class ClusterCache implements Cache {
     const { nodeName = '', domainUID, imexRestart } = after ?? before ?? {};
     const { node, claim } = this.nodeView(nodeName);
     this.nodeChanges.send(nodeKey(nodeName));
-    for (const uid of [node?.domainUID, claim?.domainUID]) if (uid && uid !== domainUID) this.residentChanges.send(uid);
+    // `pods` tells a domain of its own daemons, and may do so before this watch has the change. The retirement of the domain's
+    // DaemonSet reads this one, so such a domain is told again.
+    const isNews = (uid: string): boolean => uid !== domainUID || kindOf(this.children, DAEMON_SETS).has(uid);
+    for (const uid of [node?.domainUID, claim?.domainUID]) if (uid && isNews(uid)) this.residentChanges.send(uid);
     if (imexRestart?.domainUID) this.residentChanges.send(imexRestart.domainUID);
   }
 
