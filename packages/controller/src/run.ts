@@ -56,7 +56,8 @@ export async function run(settings: ControllerSettings, shutdown: AbortSignal): 
     setMaxListeners(0, signal);
     const stopIfRetired = async (): Promise<void> => {
       const newest = await newestClaimApi(client, signal).catch(() => undefined);
-      if (newest === undefined || newest === claimApiVersion) return;
+      // Each informer of that version asks, and another may have had its answer in the same instant.
+      if (signal.aborted || newest === undefined || newest === claimApiVersion) return;
       log.info(`${claimApiVersion} is no longer served; moving to ${newest}`);
       retired.abort(new Error('the claim API has moved'));
     };
