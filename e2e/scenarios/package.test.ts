@@ -60,9 +60,11 @@ test('it holds the three executables and the chart, and no source or stand-in', 
 describe.each(Object.entries(NODES))('on Node %s', (major, node) => {
   // An install from git builds the package, which is slow, and the oldest Node is the harder case.
   for (const source of major === '20' ? Object.keys(sources) : ['npm pack']) {
+    const prefix = mkdtempSync(path.join(folder, 'prefix-'));
+    // An install may download and build for minutes, so it is outside the scenario's time limit.
+    beforeAll(() => npm(['install', '--prefix', prefix, sources[source]], node, folder), 900_000);
+
     scenario(`installed from ${source}, it forms a domain`, async (world) => {
-      const prefix = mkdtempSync(path.join(folder, 'prefix-'));
-      await npm(['install', '--prefix', prefix, sources[source]], node, folder);
       const PATH = `${prefix}/node_modules/.bin:${node}:/usr/bin:/bin`;
       expect(await run('node', ['--version'], { env: { PATH } })).toMatch(`v${major}.`);
       for (const program of Object.values(manifest.bin).map((file) => path.basename(file))) {
