@@ -92,7 +92,7 @@ export function automaticDomains(jobCount: number): Suite {
     start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
     async run({ ours, inTurn, record }): Promise<void> {
       const { plane } = ours;
-      const [world, service] = [await World.create(plane, 'journal'), await WebhookService.start(plane)];
+      const [world, service] = [await World.create(plane, 'paced'), await WebhookService.start(plane)];
       await world.startController({ env: service.addReplica() });
       await Promise.all([service.untilServing(), world.untilIdle(await world.addNodes(1))]);
       await inTurn(async () => ({

@@ -29,7 +29,7 @@ async function measure(
   { cliqueSize, quietMs, events }: Load,
 ): Promise<void> {
   const { plane } = contender;
-  const world = await World.create(plane, 'journal');
+  const world = await World.create(plane, 'paced');
   const controller = await contender.startController();
   const nodes: SimNode[] = [];
   for (let number = 0; number < cliqueSize; number++) {

@@ -57,7 +57,7 @@ async function checkFormed(world: World, domain: DomainHandle, nodes: readonly S
 /** Real daemons that have started already are released together, and form a domain. */
 async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape): Promise<Sample> {
   const { plane } = contender;
-  const world = await World.create(plane, 'journal');
+  const world = await World.create(plane, 'unprobed');
   world.maxNodes = size;
   const relay = await openRelay(plane);
   const controller = await contender.startController(size);

@@ -50,7 +50,7 @@ export function idleDaemon(domains: number, windowMs: number): Suite {
     start: withDaemons,
     async run({ ours, inTurn }): Promise<void> {
       await inTurn(async () => {
-        const world = await World.create(ours.plane, 'journal');
+        const world = await World.create(ours.plane, 'paced');
         const controller = await ours.startController(undefined, DEFAULT_HEALTH_CHECKS);
         const add = (name: string): Promise<SimNode> => world.simulator.addNode(name, cliqueID(1), ours.plane.server);
         const [fresh, busy] = [await add('fresh'), Object.assign(await add('busy'), { env: UNLIMITED })];

@@ -53,7 +53,7 @@ async function runJob(contender: Contender, count: number, mode: 'driver-managed
   const { plane } = contender;
   const hasDaemons = mode === 'driver-managed';
   await restartControllerManager(plane, 'lifted');
-  const world = await World.create(plane, 'journal');
+  const world = await World.create(plane, 'unprobed');
   world.simulator.hostManaged = !hasDaemons;
   const controller = await contender.startController(RACK_SIZE, hasDaemons ? {} : HOST_MANAGED);
   const nodes: SimNode[] = [];

@@ -15,7 +15,7 @@ export const loneJoin: Suite = {
   start: withDaemons,
   async run({ inTurn }): Promise<void> {
     await inTurn(async ({ plane }) => {
-      const world = await World.create(plane, 'journal');
+      const world = await World.create(plane, 'paced');
       await world.startController();
       const nodes = await world.addNodes(2);
       await world.untilIdle(nodes);

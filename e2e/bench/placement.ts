@@ -111,7 +111,7 @@ export function placement(nodeCount: number): Suite {
     compares: false,
     start: (name) => startContender(name, { controllerManager: true, chartValues: AUTOMATIC_VALUES }),
     async run({ ours, inTurn }): Promise<void> {
-      const [world, service] = [await World.create(ours.plane, 'journal'), await WebhookService.start(ours.plane)];
+      const [world, service] = [await World.create(ours.plane, 'paced'), await WebhookService.start(ours.plane)];
       await world.startController({ env: service.addReplica() });
       await Promise.all([service.untilServing(), world.untilIdle(await world.addNodes(JOB_SIZE))]);
       await secondsToStart(world, 'warm-up', rackTemplate({}));

@@ -18,7 +18,7 @@ export function rackCheck(size: number): Suite {
     compares: false,
     start: withDaemons,
     async run({ ours, inTurn }): Promise<void> {
-      const world = await World.create(ours.plane, 'journal');
+      const world = await World.create(ours.plane, 'paced');
       const controller = await ours.startController(undefined, DEFAULT_HEALTH_CHECKS);
       const nodes: SimNode[] = [];
       while (nodes.length < size)

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, test } from 'vitest';
 import { type ClusterOptions, startCluster } from './control-plane/cluster.ts';
 import type { ControlPlane } from './control-plane/control-plane.ts';
+import type { Readiness } from './nodes/sim-pod.ts';
 import { World } from './world.ts';
 
 export type Scenario = (name: string, play: (world: World) => Promise<void>) => void;
@@ -13,7 +14,7 @@ const CONTROLLER_REFUSED = /ValidatingAdmissionPolicy '?compute-domains-(control
  * fresh world. After it the invariants must hold; then, if a controller runs, its domains are deleted and they must
  * hold again.
  */
-export function useCluster(options: ClusterOptions & { readonly readiness?: 'probe' | 'journal' } = {}): Scenario {
+export function useCluster(options: ClusterOptions & { readonly readiness?: Readiness } = {}): Scenario {
   let plane: ControlPlane;
   beforeAll(async () => {
     plane = await startCluster(options);

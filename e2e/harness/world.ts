@@ -24,6 +24,7 @@ import { checkInvariants, type Violation } from './invariants/check.ts';
 import type { SeenRequest } from './network/interceptor.ts';
 import { type Link, openLink } from './network/link.ts';
 import type { SimNode } from './nodes/sim-node.ts';
+import type { Readiness } from './nodes/sim-pod.ts';
 import { Simulator } from './nodes/simulator.ts';
 import { type ControllerOptions, ControllerProcess } from './processes/controller-process.ts';
 import { sinceBoot } from './processes/proc.ts';
@@ -68,7 +69,7 @@ export class World {
   #domainCount = 0;
   #workloadCount = 0;
 
-  private constructor(plane: ControlPlane, dra: Dra, readiness: 'probe' | 'journal') {
+  private constructor(plane: ControlPlane, dra: Dra, readiness: Readiness) {
     this.plane = plane;
     this.api = plane.api;
     this.templates = dra.templates;
@@ -81,7 +82,7 @@ export class World {
     });
   }
 
-  static async create(plane: ControlPlane, readiness: 'probe' | 'journal' = 'probe'): Promise<World> {
+  static async create(plane: ControlPlane, readiness: Readiness = 'frequent'): Promise<World> {
     const dra = await Dra.discover(plane.api);
     if (!dra) throw new Error('simulated nodes need the API resource.k8s.io');
     const world = new World(plane, dra, readiness);

@@ -4,7 +4,7 @@ import { expect } from 'vitest';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 
-const scenario = useCluster({ readiness: 'journal' });
+const scenario = useCluster({ readiness: 'paced' });
 
 const NODES = Number(process.env.WARM_RETURN_NODES ?? 18);
 const RACK = 18;

@@ -33,12 +33,18 @@ export interface DaemonRun {
   endedAt?: number;
 }
 
+/**
+ * How a pod's readiness is found. Frequent probes make a scenario quick, but from many pods they would spoil a measurement.
+ * With `paced`, a resident daemon that has started is probed at a kubelet's pace. With `unprobed` it then stays Ready, so that no
+ * side of a comparison pays for probes. With both, any other pod follows its IMEX's journal.
+ */
+export type Readiness = 'frequent' | 'paced' | 'unprobed';
+
 export interface PodSurroundings {
   readonly plane: ControlPlane;
   readonly cluster: NodeSurroundings;
   readonly node: SimNode;
-  /** Frequent probes from many pods would spoil a measurement. `journal` probes at a kubelet's pace, or follows IMEX's journal. */
-  readonly readiness: 'probe' | 'journal';
+  readonly readiness: Readiness;
   readonly onRun: (run: DaemonRun) => void;
   readonly onLine: (source: string, line: string) => void;
 }
@@ -50,6 +56,7 @@ type ContainerState =
 
 const RESTART_DELAY_MS = 300;
 const KUBELET_PROBE_MS = 2000;
+const RESIDENT_PROBE_MS: Partial<Record<Readiness, number>> = { paced: KUBELET_PROBE_MS, unprobed: Infinity };
 
 /** What a kubelet does for one daemon pod: prepare its claim, run its container, probe it, restart it, report, and end it. */
 export class SimPod {
@@ -207,7 +214,7 @@ export class SimPod {
 
     const probeDue = this.#probeDue;
     const journal =
-      readiness === 'journal' && !this.isResident ? watch(path.join(node.imexDir, JOURNAL), probeDue.ring) : undefined;
+      readiness !== 'frequent' && !this.isResident ? watch(path.join(node.imexDir, JOURNAL), probeDue.ring) : undefined;
     const ended = child.exited.then((exit) => {
       run.endedAt = sinceBoot();
       const exitCode = exit.code ?? 137;
@@ -220,7 +227,7 @@ export class SimPod {
       this.#setState({ kind: 'ended', terminated });
       probeDue.ring();
     });
-    let [stopping, failingSince] = [false, Infinity];
+    let [stopping, failingSince, hasStarted] = [false, Infinity, false];
     while (!child.exit) {
       if (isEnding() && !stopping) void child.stop(this.#fate === 'vanish' ? 2000 : 30_000);
       stopping ||= isEnding();
@@ -232,7 +239,8 @@ export class SimPod {
       const hasTurned = ready !== this.isReady && (ready || !this.isResident || hasFailed);
       if (!child.exit && hasTurned) this.#setState({ kind: 'running', ready });
       const isSlow = this.isReady || journal || !this.#container.readinessProbe?.httpGet;
-      await probeDue.wait(readiness === 'journal' && !journal && this.isReady ? KUBELET_PROBE_MS : isSlow ? 500 : 100);
+      hasStarted ||= ready && this.isResident;
+      await probeDue.wait((hasStarted ? RESIDENT_PROBE_MS[readiness] : undefined) ?? (isSlow ? 500 : 100));
     }
     journal?.close();
     await ended;
