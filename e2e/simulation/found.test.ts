@@ -110,6 +110,38 @@ test.each([
     1211512065,
     'slowCliques 34 4880 32, relabelNode 193 1418 46, rollBack 1232 1785 52, nothing 553, cordon 15 3837 12, stallPodWatch 5 10200 23',
   ],
+  [
+    'a deleted automatic domain stays for a pod that a late template could give a claim',
+    {
+      flavor: 'stock',
+      nodes: ['a', 'b'],
+      numNodes: 3,
+      held: true,
+      leaderElection: false,
+      gangs: [
+        {
+          hasJob: false,
+          runs: [
+            { afterMs: 433, gatedMs: 302, lastsMs: 752, ending: 'Failed', takesName: false },
+            { afterMs: 2204, gatedMs: 0, lastsMs: 3554, ending: 'deleted', takesName: false },
+            { afterMs: 2105, gatedMs: 455, lastsMs: 3172, ending: 'Succeeded', takesName: false },
+          ],
+          finishesAfterMs: 2104,
+          staysQueued: true,
+          deletesDomainAtPercent: [],
+        },
+        {
+          hasJob: true,
+          runs: [{ afterMs: 2054, gatedMs: 0, lastsMs: 2781, ending: 'Failed', takesName: false }],
+          finishesAfterMs: 2138,
+          staysQueued: true,
+          deletesDomainAtPercent: [100],
+        },
+      ],
+    },
+    25313178,
+    'nothing 15, nothing 62, nothing 91, nothing 810, slowChildren 1311 8872 43, killDaemon 1714 396 16, slowStatus 95 6553 37, nothing 1932, nothing 850, stopController 16 248 20',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

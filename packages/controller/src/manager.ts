@@ -50,7 +50,12 @@ export function setUpManager(options: SetUpOptions): DomainManager {
   const { settings, identity, metrics } = options;
   const kinds = childKinds(options);
   const namespaces = [...new Set([settings.namespace, ...settings.additionalNamespaces])];
-  const cache = new ClusterCache({ ...options, namespaces, childKinds: kinds });
+  const cache = new ClusterCache({
+    ...options,
+    namespaces,
+    childKinds: kinds,
+    unplacedPodsOf: (domain): number => automatic?.unplacedPodsOf(domain) ?? 0,
+  });
   const context = { ...options, cache };
   const automatic = settings.automaticDomains
     ? new AutomaticDomains(context, options.claimApiVersion, metrics)

@@ -272,12 +272,18 @@ test('a deletion gets a Warning only if it stops IMEX under a pod', () => {
 });
 
 test('pods that are not placed yet hold the teardown of an automatic domain, and of no other', () => {
-  const heldBy = (label, claims) => {
-    const hold = teardownHold(domain({ ...DELETED, labels: { 'compute-domains/automatic': label } }), claims, true);
+  const heldBy = (label, claims, unplacedPods) => {
+    const hold = teardownHold(
+      domain({ ...DELETED, labels: { 'compute-domains/automatic': label } }),
+      claims,
+      true,
+      unplacedPods,
+    );
     return hold && describeHold(hold);
   };
   const queued = [claim(undefined, 'a'), claim(undefined, 'b')];
   expect(heldBy('training', queued)).toContain('while 2 pods wait to be placed, because');
   expect(heldBy('training', [claim(0), queued[0]])).toContain('pod worker-0 uses it and 1 pod waits to be placed');
-  expect([heldBy('training', []), heldBy('original', queued)]).toEqual([undefined, undefined]);
+  expect(heldBy('training', queued, 3)).toContain('while 3 pods wait to be placed');
+  expect([heldBy('training', []), heldBy('original', queued, 2)]).toEqual([undefined, undefined]);
 });

@@ -1,3 +1,4 @@
+import { isTerminating } from '@compute-domains/api/meta';
 import { GROUP_LABEL } from '@compute-domains/api/names';
 import {
   fieldEquals,
@@ -84,6 +85,9 @@ export class AutomaticDomains {
         if (after?.awaits) this.#unplaced.set(after.metadata.uid, after);
         this.#splits.update(before, after);
         this.#podChanges.send(key);
+        const [namespace, name = ''] = key.split('/');
+        const domain = context.cache.domains.informerIn().get({ namespace, name });
+        if (domain && isTerminating(domain)) context.cache.memberChanges.send(domain.metadata.uid);
       },
     });
     const secret = watchOne(context, { resource: SECRETS, namespace, name: webhookSecret ?? name }, secretSchema);
@@ -95,6 +99,11 @@ export class AutomaticDomains {
       if (stored?.immutable && this.#managesCertificate) return;
       if (stored?.data.current) this.#server.use(stored.data.current);
     });
+  }
+
+  unplacedPodsOf({ metadata: { namespace, name } }: KubeObject): number {
+    return this.#pods.byIndex(keyOf(namespace, name)).filter(({ state, nodeName }) => state === 'active' && !nodeName)
+      .length;
   }
 
   /** A replica that cannot answer the API server must stay out of the webhook's Service. */

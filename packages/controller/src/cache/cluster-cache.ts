@@ -41,6 +41,8 @@ export interface ClusterCacheOptions extends Dependencies {
   readonly namespaces: readonly string[];
   readonly claimApiVersion: string;
   readonly childKinds: readonly WatchedKind<Child>[];
+  /** How many labelled pods name a domain and have no node. Their informer belongs to the automatic domains. */
+  readonly unplacedPodsOf: (domain: ComputeDomain) => number;
   /** Called after each fault of a list or a watch. */
   readonly onFault: (resource: Resource, fault: unknown) => void;
 }
@@ -91,6 +93,8 @@ export class ClusterCache implements Cache {
   readonly crdChanges = new Channel();
   /** Gets the UID of each domain that is being deleted, whenever the list or the watch of the claims fails. */
   readonly claimFaults = new Channel();
+  /** Gets the UID of a domain that is being deleted, when a labelled pod that names it changes. */
+  readonly memberChanges = new Channel();
   /** Gets the UID of each domain that has claims, whenever a list or a watch fails. */
   readonly watchFaults = new Channel();
   readonly #crd: CrdWatch;
@@ -316,6 +320,7 @@ export class ClusterCache implements Cache {
       nodes: this.nodes.of(uid),
       hintedNodes: this.hints.of(uid),
       claims: domain ? claimsOf(domain, this.claims.of(uid)) : [],
+      unplacedPods: domain && isTerminating(domain) ? this.#options.unplacedPodsOf(domain) : 0,
       isAdopted: this.isAdopted(uid),
       residentOn: (nodeName) => this.residents.podOn(nodeName),
     };

@@ -49,9 +49,17 @@ export class ChildrenReconciler implements Reconciler {
     this.#executor = new Executor(context);
     this.#deadDomains = new DeadDomains(context);
     this.#claimChecks = new ClaimChecks(context);
-    const { kinds: cached, claims, claimFaults, residentChanges } = context.cache;
+    const { kinds: cached, claims, claimFaults, memberChanges, residentChanges } = context.cache;
     // The resident DaemonSet says when an adopted domain's own can be retired.
-    this.watches = [...cached, claims, claimFaults, residentChanges, this.#deadDomains.news, this.#claimChecks.news];
+    this.watches = [
+      ...cached,
+      claims,
+      claimFaults,
+      memberChanges,
+      residentChanges,
+      this.#deadDomains.news,
+      this.#claimChecks.news,
+    ];
     this.helpers = [this.#deadDomains.lists, this.#claimChecks.lists];
   }
 

@@ -18,8 +18,11 @@ export interface SetUpPlan {
 }
 
 /** Whether a domain is to be kept running: it is live, or it has been deleted and its teardown is held. */
-export function isKeptRunning({ domain, claims }: DomainView, protectAll: boolean): boolean {
-  return domain !== undefined && (!isTerminating(domain) || teardownHold(domain, claims, protectAll) !== undefined);
+export function isKeptRunning({ domain, claims, unplacedPods }: DomainView, protectAll: boolean): boolean {
+  return (
+    domain !== undefined &&
+    (!isTerminating(domain) || teardownHold(domain, claims, protectAll, unplacedPods) !== undefined)
+  );
 }
 
 /**

@@ -152,14 +152,14 @@ function withHintedGrants(
 }
 
 function deletionWaitOf(
-  { claims }: DomainView,
+  { claims, unplacedPods }: DomainView,
   domain: ComputeDomain,
   claimsFault: string | undefined,
   { protectDomains }: ControllerSettings,
 ): Finding<DeletionReason> | undefined {
   if (claimsFault !== undefined)
     return { reason: 'ClaimsUnknown', message: describeUnknownClaims(oneLine(claimsFault)) };
-  const hold = teardownHold(domain, claims, protectDomains);
+  const hold = teardownHold(domain, claims, protectDomains, unplacedPods);
   return hold && { reason: 'InUse', message: describeHold(hold) };
 }
 

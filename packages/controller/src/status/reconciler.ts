@@ -85,7 +85,7 @@ export class StatusReconciler implements Reconciler {
   readonly #states = new Map<string, DomainState>();
 
   constructor(context: Context, collaborators: StatusCollaborators) {
-    const { kinds, claims, refusals, residentChanges, crdChanges } = context.cache;
+    const { kinds, claims, refusals, memberChanges, residentChanges, crdChanges } = context.cache;
     this.#context = context;
     this.#collaborators = collaborators;
     this.#executor = new Executor(context);
@@ -93,6 +93,7 @@ export class StatusReconciler implements Reconciler {
       ...kinds,
       claims,
       refusals.changes,
+      memberChanges,
       residentChanges,
       crdChanges,
       collaborators.daemons.obstacleChanges,
