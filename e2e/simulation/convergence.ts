@@ -75,10 +75,9 @@ function checkHint(world: World, machine: Machine): void {
   if (isHintable(world, user)) assert(uid === user && hint?.inUse, `${name} lacks the hint for ${user}`);
   else if (uid !== undefined) {
     const keepWarm = Number.parseInt(domainWith(server, uid)?.metadata.annotations?.[KEEP_WARM_ANNOTATION] ?? '', 10);
-    // The daemon times the keep-warm, so on a node without power that never ends. Nor can the controller tell that a node is dead
-    // if its daemon was not ready anyway.
+    // The controller cannot tell that a node is dead if its daemon was not ready anyway.
     const wasReady = pod?.stored?.status?.containerStatuses?.[0]?.ready;
-    const mayBeWarm = powered ? keepWarm === KEEP_WARM_SECONDS.at(-1) && !isCordoned : keepWarm > 0 || !wasReady;
+    const mayBeWarm = powered ? keepWarm === KEEP_WARM_SECONDS.at(-1) && !isCordoned : !wasReady;
     const isRight = !user && isHintable(world, uid) && !hint?.inUse && mayBeWarm && pod?.domainUID === uid;
     assert(isRight, `the hint for ${uid} was left on ${name}`);
   }

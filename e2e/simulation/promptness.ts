@@ -17,7 +17,7 @@ export function watchPromptness(world: World, workload: Workload): void {
   const { nodeName } = workload;
   const wasCalmSince = ({ domainUID }: WorkloadPod, since: number): boolean => {
     const domain = domainWith(server, domainUID);
-    const excusedUntil = Math.max(world.controllersExcusedUntil(), world.statusHeldUntil);
+    const excusedUntil = world.controllersExcusedUntil();
     return domain !== undefined && !domain.metadata.deletionTimestamp && excusedUntil < since - CATCH_UP_MS;
   };
 
@@ -33,8 +33,10 @@ export function watchPromptness(world: World, workload: Workload): void {
     time.after(BOUND_MS, () => {
       if (workload.placed !== pod || pod.state !== 'preparing' || !isUnlabelled() || !wasCalmSince(pod, pod.placedAt))
         return;
+      // Another domain's hint stays until that domain's status has dropped the node.
+      const awaitsStatus = hint !== undefined && world.statusHeldUntil >= pod.placedAt - CATCH_UP_MS;
       if (workload.labels[HINT_LABEL] === pod.domainUID) world.reach('started early');
-      else world.fail(`${nodeName} did not get the hint for ${pod.domainUID} within ${BOUND_MS} ms`);
+      else if (!awaitsStatus) world.fail(`${nodeName} did not get the hint for ${pod.domainUID} within ${BOUND_MS} ms`);
     });
   };
 

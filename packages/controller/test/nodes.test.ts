@@ -55,6 +55,7 @@ describe('a hint', () => {
     ['turns warm only once the status has', { ...ended, keepWarmMs: 1000, listed: [ours] }, 'awaitStatus'],
     ['turns warm', { ...ended, keepWarmMs: 1000 }, warm],
     ['stays warm while the daemon stays', kept, 'keep'],
+    ['does not stay warm on a dead node', { ...kept, pod: { ready: false, container: 'ready' } }, 'remove'],
     ['goes when the daemon has left', { ...kept, serves: undefined }, 'remove'],
     ['follows a new keep-warm time', { ...kept, hint: [...warm, { keepWarmMs: 5 }] }, warm],
     ['follows when keep-warm is turned off', { ...kept, hint: [...warm, { keepWarmMs: 5 }], keepWarmMs: 0 }, warm],

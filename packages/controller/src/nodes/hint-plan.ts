@@ -68,7 +68,9 @@ function wantedHint({ view: { node, claim, pods, rackCheckUID }, earlyStart, hin
   // On a node outside the placement, only a hint keeps the daemon's pod. Were that deleted while the daemon is leaving, IMEX
   // would stop before the kubelet plugin has lost the node's Ready. The hint may be that of a domain whose pod came and went.
   const mayBeAlive = pod !== undefined && !isSilent(pod) && pod.container !== 'down';
-  if (use.state === 'leaving') return mayBeAlive && node?.hint ? { ...domain, inUse: false } : undefined;
+  // The daemon times the keep-warm, so without one the node would count as warm for ever.
+  if (use.state === 'leaving' || use.state === 'warm')
+    return mayBeAlive && node?.hint ? { ...domain, inUse: false } : undefined;
   if (use.state === 'assigned' && !earlyStart && node?.hintUID !== domain.domainUID) return undefined;
-  return { ...domain, inUse: use.state !== 'warm' };
+  return { ...domain, inUse: true };
 }
