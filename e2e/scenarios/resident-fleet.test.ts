@@ -209,3 +209,17 @@ scenario(
     expectUndisturbed(busy, pod);
   },
 );
+
+scenario('a driver upgrade does not wait for the keep-warm time', async (world) => {
+  await world.startController({ env: { KEEP_WARM: '1h' } });
+  const [node] = await world.addNodes(1);
+  const domain = await world.formDomain([node], { numNodes: 0 });
+  await until('the hint', () => world.recorder.hints.current.length === 1);
+  await domain.remove([node]);
+  await expect.poll(() => domain.object.status.warmNodes).toBe(1);
+
+  await label(world, node, { 'nvidia.com/gpu.deploy.client': 'paused-for-driver-upgrade' });
+
+  await untilNoPod(world, node);
+  expect([node.imex(), domain.entry(node)]).toEqual([undefined, undefined]);
+});

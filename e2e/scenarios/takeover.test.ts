@@ -1,6 +1,6 @@
 import { originalOf } from '@compute-domains/api/children';
 import { DOMAIN_LABEL, DOMAINS, HINT_LABEL } from '@compute-domains/api/names';
-import { NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
+import { EVENTS, NODES, PODS, refTo } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
 import { clientFor } from '../harness/control-plane/api.ts';
 import { DAEMON_ACCOUNT, DRIVER_NAMESPACE } from '../harness/control-plane/cluster.ts';
@@ -137,6 +137,43 @@ for (const [maker, followsHints] of [
     },
   );
 }
+
+scenario(
+  'a warm daemon gives way to an adopted domain only once its Ready is gone, and needs no controller',
+  async (world) => {
+    const [first] = await world.addNodes(1);
+    const { domain: adopted } = await runStockDomain(world, [first]);
+    const controller = await world.startController({ env: { KEEP_WARM: '1h' } });
+    const [node] = await world.addNodes(1);
+    const domain = await world.createDomain();
+    await (await runPod(world, domain, node)).delete();
+    await expect.poll(() => domain.object.status.warmNodes).toBe(1);
+    await controller.stop();
+    const { promise: sendAfter, resolve: release } = Promise.withResolvers();
+    node.link.http.intercept((request) =>
+      isWrite(request) && request.path.includes(domain.uid) ? { sendAfter } : undefined,
+    );
+
+    const workload = await world.startPods({ templateName: `${adopted.ref.name}-channel`, count: 1, nodes: [node] });
+    await until('the refused eviction', async () => {
+      const events = await world.api.list({ resource: EVENTS, namespace: DRIVER_NAMESPACE });
+      return events.some(
+        (event) => event.reason === 'FailedDelete' && JSON.stringify(event).includes('still serves a domain'),
+      );
+    });
+    const { metadata } = await world.api.get(node.pod.ref);
+    expect([metadata.deletionTimestamp, domain.entry(node).status, node.imex().sigtermAt]).toEqual([
+      undefined,
+      'Ready',
+      undefined,
+    ]);
+
+    release();
+    await workload.untilRunning();
+    expect([areResident([node]), domain.entry(node)]).toEqual([[false], undefined]);
+    await world.startController();
+  },
+);
 
 scenario('an adopted DaemonSet is deleted without its pods, and then the domain: the pods go too', async (world) => {
   const [node] = await world.addNodes(1);

@@ -23,8 +23,6 @@ export class DaemonPod {
   readonly workspace: ModelWorkspace;
   /** A fault has deleted it, or has given it a rival on its node. */
   isDoomed = false;
-  /** A rollback has made it go with its node's label, like a pod of a domain's own DaemonSet. */
-  isRolledBack = false;
   starts = 0;
   /** The domain that its claim names, once it has a claim. */
   claimedFor: string | undefined;
@@ -80,7 +78,7 @@ export class DaemonPod {
 
   /** Its DaemonSet has deleted it without notice, so its Ready can only be withdrawn afterwards. */
   get endsWithLabel(): boolean {
-    return this.isEnding && (this.fixedDomainUID !== undefined || this.isRolledBack);
+    return this.isEnding && this.fixedDomainUID !== undefined;
   }
 
   get hasLostDaemonSet(): boolean {
@@ -131,7 +129,7 @@ export class DaemonPod {
     this.#isReady = ready;
     const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: String(this.#flips) }];
     const exit = this.starts > 1 ? { waiting: { reason: 'CrashLoopBackOff' } } : { terminated: { exitCode: 137 } };
-    const state = isRunning ? {} : exit;
+    const state = isRunning ? { running: {} } : exit;
     const containerStatuses = [{ name: DAEMON_CONTAINER, ready, restartCount: this.starts - 1, state }];
     const status = { conditions, ...(isPowered && { podIP: this.self.podIP, containerStatuses }) };
     server.edit(this.ref, { status });

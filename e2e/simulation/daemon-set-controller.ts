@@ -33,6 +33,12 @@ function isWanted(environment: Environment, { metadata, spec }: Stored, site: Si
   return fits && !site.isRetired;
 }
 
+/** The chart's admission policy on evictions. */
+function isEvictionRefused({ sabotage }: Environment, { stored, domainUID, fixedDomainUID }: DaemonPod): boolean {
+  const isRunning = stored?.status?.containerStatuses?.[0]?.state?.running !== undefined;
+  return sabotage !== 'eviction-policy' && fixedDomainUID === undefined && domainUID !== undefined && isRunning;
+}
+
 /** Makes at most one change on a node, and returns whether it did. */
 export function syncNode(environment: Environment, site: Site): boolean {
   const { server } = environment;
@@ -51,10 +57,9 @@ export function syncNode(environment: Environment, site: Site): boolean {
     const own = site.pods.filter((pod) => ownerOf(pod) === uid);
     const wanted = isWanted(environment, daemonSet, site) ? 1 : 0;
     const spare = own.filter(({ isEnding }) => !isEnding)[wanted];
-    if (spare) {
-      server.remove(spare.ref);
-      spare.isRolledBack = daemonSet.spec?.template?.spec?.schedulingGates !== undefined;
-    } else if (own.length < wanted) site.createPod(daemonSet);
+    if (spare && isEvictionRefused(environment, spare)) continue;
+    if (spare) server.remove(spare.ref);
+    else if (own.length < wanted) site.createPod(daemonSet);
     else continue;
     return true;
   }

@@ -20,6 +20,7 @@ export type Sabotage =
   | 'wipe'
   | 'deletion-guard'
   | 'node-owner'
+  | 'eviction-policy'
   | 'peer-settings'
   | 'relist'
   | 'monotonic-clock';

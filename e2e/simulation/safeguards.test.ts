@@ -56,6 +56,22 @@ describe('the simulation finds the bug', () => {
   });
 });
 
+test("without the policy on evictions, a pod is released on an IMEX that an adopted domain's label is ending", async () => {
+  const job = { keepWarmSeconds: 0, protect: true, statusLagMs: 483, othersNodes: [2, 4] };
+  const nodes = ['a', 'a', 'b', 'b'];
+  const shape = { flavor: 'extended', nodes, numNodes: 3, held: true, leaderElection: true, adoptedAfterMs: 904, job };
+  const moves = [
+    ['nothing', 72, 0, 0],
+    ['slowCliques', 14, 5782, 46],
+    ['cordon', 26, 864, 30],
+    ['deleteUnderNewPod', 822, 244, 30],
+    ['relabelNode', 13, 2351, 38],
+  ].map(([fault, pauseMs, lastsMs, target]) => ({ fault, pauseMs, lastsMs, target }));
+  const schedule = { shape, seed: 1146920935, moves };
+  expect(await violationIn(schedule, 'eviction-policy')).toMatch(/stopped the IMEX on which a pod had been released/);
+  expect(await violationIn(schedule)).toBe('');
+});
+
 function violationIn(schedule, sabotage) {
   return play(schedule, sabotage).then(
     () => '',

@@ -31,6 +31,8 @@ export function startControllers(kubeconfig: string, defaultRequestLimits: boole
     `--kubeconfig=${kubeconfig}`,
     `--controllers=${CONTROLLERS.join(',')}`,
     '--leader-elect=false',
+    // As kubeadm and the clouds run it. The chart's policy on evictions knows the DaemonSet controller by its account.
+    '--use-service-account-credentials',
     ...(defaultRequestLimits ? [] : [`--kube-api-qps=${QPS}`, `--kube-api-burst=${BURST}`]),
   ];
   const schedulerConfig = {

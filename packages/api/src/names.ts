@@ -139,5 +139,8 @@ export function isDnsSubdomain(text: string): boolean {
   return text.length <= 253 && text.split('.').every((part) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(part));
 }
 
+/** The GPU Operator gives this Node label another value than "true" while it replaces the node's driver. */
+export const GPU_CLIENT_LABEL = 'nvidia.com/gpu.deploy.client';
+
 /** The scheduling gate that a rollback gives the resident daemons' template, so that no new pod takes a node's device. */
 export const ROLLBACK_GATE = 'compute-domains/rolled-back';

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { hintMetadata } from '@compute-domains/api/hint';
-import { DOMAIN_LABEL, RACK_LABEL, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, GPU_CLIENT_LABEL, RACK_LABEL, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
 import { describe, expect, test } from 'vitest';
 import { temporaryFolder } from '../../service/test/temporary-folder.ts';
 import { JobLosses } from '../src/resident/job-losses.ts';
@@ -9,9 +9,14 @@ import { neededDomain, planService, whyRenew } from '../src/resident/plan.ts';
 import { isPodCurrent, parseStoredPod, podMetadata } from '../src/resident/pod-metadata.ts';
 import { workspaceOnDisk } from '../src/resident/workspace.ts';
 
-function node({ label, hint, cordoned, rack, annotations } = {}) {
+function node({ label, hint, cordoned, rack, annotations, client } = {}) {
   const hinted = hint && hintMetadata({ domain: 'ns/name', inUse: true, keepWarmMs: 0, ...hint });
-  const labels = { ...hinted?.labels, ...(label && { [DOMAIN_LABEL]: label }), ...(rack && { [RACK_LABEL]: rack }) };
+  const labels = {
+    ...hinted?.labels,
+    ...(label && { [DOMAIN_LABEL]: label }),
+    ...(rack && { [RACK_LABEL]: rack }),
+    ...(client && { [GPU_CLIENT_LABEL]: client }),
+  };
   const metadata = {
     name: 'node',
     uid: 'node-uid',
@@ -33,6 +38,9 @@ describe('which domain a daemon serves', () => {
     ['a warm hint', { hint: warm }, { kind: 'warm', until: 1500 }],
     ['a warm hint whose time is up', { hint: { ...warm, keepWarmMs: 100 } }, { kind: 'leave' }],
     ['a warm hint on a cordoned node', { hint: warm, cordoned: true }, { kind: 'leave' }],
+    ['a warm hint on a node whose driver is to be replaced', { hint: warm, client: 'paused' }, { kind: 'leave' }],
+    ['a warm hint on a node whose driver is in service', { hint: warm, client: 'true' }, { kind: 'warm', until: 1500 }],
+    ['its label, on a node whose driver is to be replaced', { label: 'a', client: 'paused' }, { kind: 'needed' }],
     ["another domain's warm hint", { hint: { ...warm, domainUID: 'b' } }, { kind: 'leave' }],
     ['nothing', {}, { kind: 'leave' }],
   ])('%s', (_, facts, plan) => expect(planService(node(facts), 'a', 1000, 1200)).toEqual(plan));
@@ -81,6 +89,9 @@ describe('when an idle daemon deletes its pod', () => {
     ];
     expect(stays).toEqual([undefined, undefined, undefined]);
   });
+
+  test('after a rollback, even if the next job is there', () =>
+    expect(why({ label: 'a' }, { daemonSet: { isRolledBack: true } })).toContain('rolled back'));
 
   test('after a drain, once the node is uncordoned or gets a job', () => {
     const drained = { wasDrained: true };

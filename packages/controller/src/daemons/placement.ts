@@ -1,5 +1,5 @@
 /** Which nodes have a resident daemon. A DaemonSet deletes the pod of a node that stops matching, so this decides over jobs. */
-import { DOMAIN_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, GPU_CLIENT_LABEL, HINT_LABEL, RACK_LABEL } from '@compute-domains/api/names';
 import type { NodeSelectorTerm } from '@compute-domains/api/resident';
 import type { ControllerSettings } from '../flags.ts';
 
@@ -17,9 +17,6 @@ const GPU_NODES: readonly NodeSelectorTerm[] = [
   exists(RACK_LABEL),
   exists('cloud.google.com/gke-accelerator'),
 ].map((requirement) => ({ matchExpressions: [requirement] }));
-
-/** The GPU Operator gives this another value than "true" while it replaces a node's driver. */
-const GPU_CLIENT_LABEL = 'nvidia.com/gpu.deploy.client';
 
 export function placementTerms(
   { daemonNodeSelector, daemonAffinity }: Pick<ControllerSettings, 'daemonNodeSelector' | 'daemonAffinity'>,

@@ -1,7 +1,7 @@
 import type { Annotations } from '@compute-domains/api/annotations';
 import { type Hint, hintOf } from '@compute-domains/api/hint';
 import { metaSchema } from '@compute-domains/api/meta';
-import { DOMAIN_LABEL, isDnsLabel, RACK_LABEL } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, GPU_CLIENT_LABEL, isDnsLabel, RACK_LABEL } from '@compute-domains/api/names';
 import type { KubeObject } from '@compute-domains/kube/client/resource';
 import * as v from 'valibot';
 
@@ -11,6 +11,8 @@ export interface OwnNode extends KubeObject {
   readonly labelledFor: string | undefined;
   readonly hint: Hint | undefined;
   readonly isCordoned: boolean;
+  /** Its GPU driver is about to be replaced, which waits for this pod to go. */
+  readonly isPaused: boolean;
   /** The NVLink partition by the Node's label, which need not exist. */
   readonly rack: string | undefined;
   readonly annotations: Annotations;
@@ -31,6 +33,7 @@ export function parseOwnNode(raw: unknown): OwnNode {
     labelledFor: isDnsLabel(labelledFor) ? labelledFor : undefined,
     hint: hint && isDnsLabel(hint.domainUID) ? hint : undefined,
     isCordoned: spec.unschedulable,
+    isPaused: (labels[GPU_CLIENT_LABEL] ?? 'true') !== 'true',
     rack: labels[RACK_LABEL],
     annotations,
   };

@@ -25,7 +25,7 @@ export function planService(
   if (needed !== undefined) return { kind: needed === domainUID ? 'needed' : 'handOver' };
   // A running IMEX holds the GPU driver open, so on a node that is drained for maintenance it must not stay warm.
   // On a node that has moved, it would serve the next job in a clique that the kubelet plugin no longer reads.
-  const mayStayWarm = !node.isCordoned && !node.hasMoved;
+  const mayStayWarm = !node.isCordoned && !node.isPaused && !node.hasMoved;
   const keepWarmMs = node.hint?.domainUID === domainUID && mayStayWarm ? node.hint.keepWarmMs : 0;
   const until = unneededSince + keepWarmMs;
   return now < until ? { kind: 'warm', until } : { kind: 'leave' };
@@ -44,7 +44,7 @@ export interface RenewalFacts {
   /** Since this container started. */
   readonly runsForMs: number;
   readonly pod: Pick<StoredPod, 'owners' | 'templateHash' | 'containerExit'>;
-  readonly daemonSet: Pick<ResidentDaemonSet, 'templateHash' | 'isTemplateProven'> | undefined;
+  readonly daemonSet: Pick<ResidentDaemonSet, 'templateHash' | 'isTemplateProven' | 'isRolledBack'> | undefined;
 }
 
 /** A pod this young has the kubelet plugin's current clique ID, so a new one would get the same. */
@@ -57,6 +57,8 @@ const FRESH_MS = 60_000;
 export function whyRenew(facts: RenewalFacts): string | undefined {
   const { node, pod, daemonSet, cliqueID, firstRack, gpuCliques, wasDrained, runsForMs } = facts;
   if (!pod.owners.some(({ kind }) => kind === 'DaemonSet')) return 'its DaemonSet has been deleted';
+  // The next job's label can come before Kubernetes has removed this pod, and that job belongs to the daemons that take over.
+  if (daemonSet?.isRolledBack) return 'its DaemonSet has been rolled back';
   const hasJob = neededDomain(node) !== undefined;
   // The label, or nvidia-smi, and the kubelet plugin can disagree for good, and an idle daemon would then delete one pod after another. So a
   // clique that has differed from the start counts only when a job comes, and only for a pod that is not new.

@@ -1,0 +1,37 @@
+{{- /*
+The DaemonSet controller deletes a pod as soon as its node stops matching, and IMEX then stops whether or not the node's Ready
+could be withdrawn. So it has to wait until the daemon has left its domain, which a daemon does by itself on such a node. The
+daemon then takes the domain's label off its pod, and that change makes the DaemonSet controller try again.
+*/}}
+{{- if include "compute-domains.hasPolicies" . }}
+{{- $name := printf "%s-eviction" (include "compute-domains.daemon" .) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "compute-domains.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-daemon-set-controller
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:daemon-set-controller'
+  matchConstraints:
+    {{- include "compute-domains.policy.namespaceSelector" . | nindent 4 }}
+    objectSelector:
+      matchExpressions:
+        - { key: compute-domains/resident, operator: Exists }
+        - { key: resource.nvidia.com/computeDomain, operator: Exists }
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [DELETE]
+  validations:
+    # A daemon that does not run has no IMEX to lose, and could not leave its domain.
+    - reason: Forbidden
+      message: the daemon still serves a domain, and its pod can go once it has left that
+      expression: >-
+        !oldObject.?status.?containerStatuses.orValue([]).exists(c, c.name == 'compute-domain-daemon' && c.?state.?running.hasValue())
+---
+{{ include "compute-domains.policy.binding" (list . $name) }}
+{{- end }}
