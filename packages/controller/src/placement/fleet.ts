@@ -36,6 +36,7 @@ function rackOf({ room }: Host): string {
 export class Fleet {
   /** How many nodes each rack has, in whatever state. */
   readonly sizes = new Map<string, number>();
+  readonly nodeCount: number;
   /** By rack, the nodes that no job has and none can get. */
   readonly outOfService = new Map<string, NodeRoom[]>();
   readonly #vacant: Host[] = [];
@@ -58,10 +59,7 @@ export class Fleet {
       if (!room.isHeld) this.#vacant.push(host);
       else if (leftBy) this.#leftBy.set(leftBy, [...(this.#leftBy.get(leftBy) ?? []), host]);
     }
-  }
-
-  get nodeCount(): number {
-    return [...this.sizes.values()].reduce((sum, size) => sum + size, 0);
+    this.nodeCount = [...this.sizes.values()].reduce((sum, size) => sum + size, 0);
   }
 
   hostsIn(rack: string, need: Need, domainUID: string): Hosts {
