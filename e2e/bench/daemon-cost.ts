@@ -13,7 +13,7 @@ import { writesTo } from './server-counters.ts';
 import type { Session, Suite } from './suite.ts';
 
 /** For the peers to connect, and the daemon to give back the memory of its start. */
-const SETTLE_MS = 15_000;
+const SETTLE_MS = 22_000;
 const TIMINGS = 10;
 
 interface Load {

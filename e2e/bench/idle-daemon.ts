@@ -15,7 +15,7 @@ import { DEFAULT_HEALTH_CHECKS } from './rack-check.ts';
 import type { Sample, Suite } from './suite.ts';
 
 /** The daemon gives memory back once it has been quiet for a while. */
-const SETTLE_MS = 12_000;
+const SETTLE_MS = 22_000;
 /** At its own request limit a daemon would need a quarter of an hour for a thousand domains. */
 const UNLIMITED = { KUBE_API_QPS: '1000', KUBE_API_BURST: '1000' };
 

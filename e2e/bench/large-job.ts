@@ -11,6 +11,7 @@ import type { Sample, Suite } from './suite.ts';
 import { type SeenPod, Timeline } from './timeline.ts';
 
 const RACK_SIZE = 18;
+const [QUIET_CORES, QUIET_MS] = [0.2, 12_000];
 const PATIENT = { timeoutMs: 1_200_000, intervalMs: 200 } as const;
 
 const HOST_MANAGED = { IMEX_MODE: 'hostManaged', FEATURE_GATES: 'HostManagedIMEXDaemon=true' };
@@ -49,6 +50,17 @@ async function warmUp(world: World): Promise<void> {
   await domain.delete();
 }
 
+/** A new daemon collects its garbage a while after its start. On a cluster that is long over when a job comes. */
+async function untilStartedUp(daemonCpu: () => number): Promise<void> {
+  let last = -Infinity;
+  const isQuiet = (): boolean => {
+    const before = last;
+    last = daemonCpu();
+    return last === 0 || last - before < QUIET_CORES * (QUIET_MS / 1000);
+  };
+  await until('the daemons to be quiet', isQuiet, { ...PATIENT, intervalMs: QUIET_MS });
+}
+
 async function runJob(contender: Contender, count: number, mode: 'driver-managed' | 'host-managed'): Promise<Sample> {
   const { plane } = contender;
   const hasDaemons = mode === 'driver-managed';
@@ -70,6 +82,8 @@ async function runJob(contender: Contender, count: number, mode: 'driver-managed
     return nodes.every(({ pod }) => !pod || pod.isResident);
   };
   await until('the nodes to be idle', untilIdle, PATIENT);
+  const daemonCpu = (): number => nodes.reduce((sum, { pod }) => sum + cpuSecondsOf(pod?.daemon?.pid ?? 0), 0);
+  await untilStartedUp(daemonCpu);
   await restartControllerManager(plane, 'default');
   await warmUp(world);
   await until('the nodes to be idle again', untilIdle, PATIENT);
@@ -80,7 +94,6 @@ async function runJob(contender: Contender, count: number, mode: 'driver-managed
     await until('the claim template', () =>
       plane.api.get({ resource: world.templates, namespace: 'default', name: 'channel' }),
     );
-    const daemonCpu = (): number => nodes.reduce((sum, { pod }) => sum + cpuSecondsOf(pod?.daemon?.pid ?? 0), 0);
     const counters = async (): Promise<Sample> => ({
       'writes of ResourceClaims': await writesTo(plane, world.claims.plural),
       'controller CPU (s)': cpuSecondsOf(controller.pid),

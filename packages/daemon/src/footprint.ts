@@ -4,8 +4,8 @@ import { runInNewContext } from 'node:vm';
 import { type Clock, sleep } from '@compute-domains/service/clock';
 
 const LOOK_EVERY_MS = 10_000;
-/** A daemon that stays unready for this long has nothing to hurry for. */
-const LONGEST_START_MS = 60_000;
+/** A daemon that has been unready for this long, or whose clique has kept changing, has nothing to hurry for. */
+const LONGEST_WAIT_MS = 60_000;
 /** V8 would let garbage pile up until this small heap had doubled. */
 const MAX_GROWTH_BYTES = 768 * 1024;
 
@@ -19,6 +19,12 @@ export function noteLargeGarbage(): void {
   hasLargeGarbage = true;
 }
 
+export interface Activity {
+  isReady(): boolean;
+  /** The version of the daemon's clique, if it has one. */
+  cliqueVersion(): string | undefined;
+}
+
 type Collect = (options: { readonly flavor: 'last-resort' }) => void;
 
 /**
@@ -27,12 +33,9 @@ type Collect = (options: { readonly flavor: 'last-resort' }) => void;
  *
  * These flags cannot be on the command line. Under them Node rejects the compiled code that it carries for its own modules.
  */
-export async function keepSmall(clock: Clock, isReady: () => boolean, signal: AbortSignal): Promise<void> {
+export async function keepSmall(clock: Clock, activity: Activity, signal: AbortSignal): Promise<void> {
   for (const flag of ['--no-sparkplug', '--no-maglev', '--no-turbofan', '--expose-gc']) setFlagsFromString(flag);
-  // A collection stops the daemon for some tens of milliseconds, so the first waits until the clique has formed.
-  const deadline = clock.now() + LONGEST_START_MS;
-  while (!signal.aborted && !isReady() && clock.now() < deadline) await sleep(clock, LOOK_EVERY_MS, signal);
-  await sleep(clock, LOOK_EVERY_MS, signal);
+  await untilCalm(clock, activity, signal);
   if (signal.aborted) return;
 
   const collect: Collect = runInNewContext('gc');
@@ -40,11 +43,21 @@ export async function keepSmall(clock: Clock, isReady: () => boolean, signal: Ab
   setFlagsFromString('--stress-flush-code');
   collect({ flavor: 'last-resort' });
   setFlagsFromString('--no-stress-flush-code');
-  for (let keptBytes = heapBytes(); !signal.aborted; await sleep(clock, LOOK_EVERY_MS, signal)) {
+  for (let keptBytes = heapBytes(); !signal.aborted; await untilCalm(clock, activity, signal)) {
     if (heapBytes() - keptBytes < MAX_GROWTH_BYTES && !hasLargeGarbage) continue;
     hasLargeGarbage = false;
     collect({ flavor: 'last-resort' });
     keptBytes = heapBytes();
+  }
+}
+
+/** A collection stops the daemon for some tens of milliseconds, so it waits while a job's clique is forming. */
+async function untilCalm(clock: Clock, { isReady, cliqueVersion }: Activity, signal: AbortSignal): Promise<void> {
+  const deadline = clock.now() + LONGEST_WAIT_MS;
+  for (let isCalm = false; !isCalm && !signal.aborted && clock.now() < deadline; ) {
+    const [wasReady, version] = [isReady(), cliqueVersion()];
+    await sleep(clock, LOOK_EVERY_MS, signal);
+    isCalm = wasReady && isReady() && cliqueVersion() === version;
   }
 }
 

@@ -1,3 +1,4 @@
+import type { Clique } from '@compute-domains/api/clique';
 import { connect } from '@compute-domains/kube/client/connect';
 import { systemClock as clock } from '@compute-domains/service/clock';
 import { serveEndpoint } from '@compute-domains/service/endpoint';
@@ -32,9 +33,11 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   const log = createLogger(settings).child({ domain, clique: cliqueID, node: nodeName });
   const registry = new Registry();
   const client = await connect({ ...settings, name: DAEMON_PROGRAM.name, clock, registry });
+  const isReady = (): boolean => daemon.whyNotReady() === undefined;
+  const clique = (): Clique | undefined => daemon.service?.membership?.watch.clique;
   const metrics = daemonMetrics(registry, {
-    isReady: () => daemon.whyNotReady() === undefined,
-    clique: () => daemon.service?.membership?.watch.clique,
+    isReady,
+    clique,
     hasWorkWaiting: () => daemon.service?.membership?.hasWorkWaiting ?? false,
   });
   const imex = imexOnPath(imexPaths(settings.workDir ?? settings.imexDir).config, clock);
@@ -58,7 +61,7 @@ export async function run(settings: DaemonSettings, shutdown: AbortSignal): Prom
   process.on('uncaughtException', (error) => log.error('unexpected error; carrying on', { error: stackOf(error) }));
   clock.after(USUAL_START_MS, async () => {
     const { keepSmall } = await import('./footprint.ts');
-    await keepSmall(clock, () => daemon.whyNotReady() === undefined, shutdown);
+    await keepSmall(clock, { isReady, cliqueVersion: () => clique()?.metadata.resourceVersion }, shutdown);
   });
   const standing = await daemon.run(shutdown);
   stopServing();

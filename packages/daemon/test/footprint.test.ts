@@ -16,18 +16,19 @@ const SCRIPT = `
     setImmediate(() => {
       seen.push(garbage?.deref() !== undefined);
       if (seen.length === 1 || seen.length === 4) litter();
-      if (seen.length === 6) stop.abort();
+      if (seen.length === 8) stop.abort();
       setImmediate(callback);
     });
     return () => {};
   };
-  await keepSmall({ now: () => 0, after }, () => seen.length >= 2, stop.signal);
+  const activity = { isReady: () => seen.length >= 2, cliqueVersion: () => Math.min(Math.max(seen.length, 3), 5) };
+  await keepSmall({ now: () => 0, after }, activity, stop.signal);
   console.log(JSON.stringify(seen));
 `;
 
-test('garbage is left alone until the daemon has been ready for a while, and then goes whenever the heap has grown', async () => {
+test('garbage is left alone while the daemon is unready or its clique changes, and otherwise goes whenever the heap has grown', async () => {
   const flags = ['--max-semi-space-size=1', '--initial-old-space-size=256', '--input-type=module'];
   const { stdout, stderr } = await promisify(execFile)(process.execPath, [...flags, '-e', SCRIPT]);
   // V8 complains on stderr of a flag that it does not know.
-  expect([JSON.parse(stdout), stderr]).toEqual([[false, true, true, false, false, false], '']);
+  expect([JSON.parse(stdout), stderr]).toEqual([[false, true, true, false, true, true, false, false], '']);
 });
