@@ -129,7 +129,7 @@ export class DaemonPod {
     this.#isReady = ready;
     const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: String(this.#flips) }];
     const exit = this.starts > 1 ? { waiting: { reason: 'CrashLoopBackOff' } } : { terminated: { exitCode: 137 } };
-    const state = isRunning ? { running: {} } : exit;
+    const state = isRunning ? {} : exit;
     const containerStatuses = [{ name: DAEMON_CONTAINER, ready, restartCount: this.starts - 1, state }];
     const status = { conditions, ...(isPowered && { podIP: this.self.podIP, containerStatuses }) };
     server.edit(this.ref, { status });

@@ -35,8 +35,10 @@ function isWanted(environment: Environment, { metadata, spec }: Stored, site: Si
 
 /** The chart's admission policy on evictions. */
 function isEvictionRefused({ sabotage }: Environment, { stored, domainUID, fixedDomainUID }: DaemonPod): boolean {
-  const isRunning = stored?.status?.containerStatuses?.[0]?.state?.running !== undefined;
-  return sabotage !== 'eviction-policy' && fixedDomainUID === undefined && domainUID !== undefined && isRunning;
+  if (sabotage === 'eviction-policy' || fixedDomainUID !== undefined || domainUID === undefined) return false;
+  const { state, ready } = stored?.status?.containerStatuses?.[0] ?? {};
+  const isSilent = ready && stored?.status?.conditions?.[0]?.status !== 'True';
+  return !(state?.terminated || state?.waiting || isSilent);
 }
 
 /** Makes at most one change on a node, and returns whether it did. */

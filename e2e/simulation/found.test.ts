@@ -142,6 +142,36 @@ test.each([
     25313178,
     'nothing 15, nothing 62, nothing 91, nothing 810, slowChildren 1311 8872 43, killDaemon 1714 396 16, slowStatus 95 6553 37, nothing 1932, nothing 850, stopController 16 248 20',
   ],
+  [
+    'a controller that wakes from a freeze creates no template for a domain that has gone',
+    {
+      nodes: ['b', 'a'],
+      held: true,
+      leaderElection: false,
+      job: { keepWarmSeconds: 4, protect: true, statusLagMs: 10, othersNodes: [] },
+      gangs: [
+        {
+          hasJob: true,
+          runs: [{ afterMs: 173, gatedMs: 0, lastsMs: 2541, ending: 'deletedWithJob', takesName: true }],
+          finishesAfterMs: 202,
+          staysQueued: false,
+          deletesDomainAtPercent: [],
+        },
+        {
+          hasJob: false,
+          runs: [
+            { afterMs: 2076, gatedMs: 102, lastsMs: 2934, ending: 'Succeeded', takesName: false },
+            { afterMs: 196, gatedMs: 0, lastsMs: 1569, ending: 'Failed', takesName: false },
+          ],
+          finishesAfterMs: 2130,
+          staysQueued: true,
+          deletesDomainAtPercent: [64, 32],
+        },
+      ],
+    },
+    1070424915,
+    'nothing 71, changePeerSettings 141 146 19, deleteUnderNewPod 15 1438 35, nothing 92, nothing 1123, endJob 53 4307 11, nothing 1707, nothing 187, nothing 1815, freeze 893 10155 0, nothing 959, holdRequests 181 8880 9, restartJob 24 1374 8',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

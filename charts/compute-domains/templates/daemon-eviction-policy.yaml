@@ -26,12 +26,24 @@ spec:
         apiVersions: [v1]
         resources: [pods]
         operations: [DELETE]
-  validations:
-    # A daemon that does not run has no IMEX to lose, and could not leave its domain.
-    - reason: Forbidden
-      message: the daemon still serves a domain, and its pod can go once it has left that
+  variables:
+    - name: containers
+      expression: oldObject.?status.?containerStatuses.orValue([]).filter(c, c.name == 'compute-domain-daemon')
+    # A container's first start is reported late, so one that has never ended counts as running.
+    - name: isDown
       expression: >-
-        !oldObject.?status.?containerStatuses.orValue([]).exists(c, c.name == 'compute-domain-daemon' && c.?state.?running.hasValue())
+        variables.containers.exists(c, c.?state.?terminated.hasValue() || (c.?state.?waiting.hasValue() && c.?lastState.?terminated.hasValue()))
+    # Its node has stopped reporting, so Kubernetes has turned the pod NotReady over the kubelet's last word.
+    - name: isSilent
+      expression: >-
+        variables.containers.exists(c, c.?ready.orValue(false)) &&
+        !oldObject.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
+  validations:
+    # A daemon that is down, or on a dead node, would never leave its domain.
+    - reason: Forbidden
+      message: >-
+        the daemon still serves a domain, and its pod goes once it has left that; if it cannot reach the API server, delete the pod by hand
+      expression: variables.isDown || variables.isSilent
 ---
 {{ include "compute-domains.policy.binding" (list . $name) }}
 {{- end }}

@@ -61,22 +61,24 @@ function meansFalse(text: string): boolean {
 }
 
 /**
- * What holds the teardown of a deleted domain, given its own claims and the controller's `--protect-domains`. `unplacedPods` counts
- * the pods that name it as their automatic domain and have no node, whether or not they have a claim yet.
+ * What holds the teardown of a deleted domain, given its own claims and the controller's `--protect-domains`. `unplacedPods` names
+ * the pods that have it as their automatic domain and have no node, whether or not they have a claim yet.
  */
 export function teardownHold(
   domain: WithMeta,
   claims: readonly ChannelClaim[],
   protectAll: boolean,
-  unplacedPods = 0,
+  unplacedPods: readonly string[] = [],
 ): TeardownHold | undefined {
   // Without our finalizer the teardown is over, or nothing was ever set up.
   const protection = isTerminating(domain) && hasFinalizer(domain) ? protectionOf(domain, protectAll) : undefined;
   if (!protection) return undefined;
   const pods = podsUsing(claims);
+  const placed = new Set(pods);
+  const waiting = unplacedPods.filter((name) => !placed.has(name));
   // An automatic domain would be made again for a pod that waits, but that pod's claim would name the old UID for good.
   // A pod without a claim could still get such a one, from a template whose creation lands late.
-  const pendingPods = isAutomatic(domain) ? Math.max(countPendingPods(claims), unplacedPods) : 0;
+  const pendingPods = isAutomatic(domain) ? Math.max(countPendingPods(claims), waiting.length) : 0;
   return pods.length + pendingPods > 0 ? { protection, pods, pendingPods } : undefined;
 }
 

@@ -7,6 +7,7 @@ import {
   DOMAIN_LABEL,
   HOLDER_DOMAIN,
   RESIDENT_LABEL,
+  ROLLBACK_GATE,
   TEMPLATE_HASH_ANNOTATION,
 } from './names.ts';
 
@@ -63,7 +64,7 @@ const daemonSetSchema = v.object({
       metadata: v.object({ annotations: metaSchema.entries.annotations }),
       spec: v.object({
         affinity: v.optional(v.object({ nodeAffinity: v.optional(nodeAffinitySchema) })),
-        schedulingGates: v.optional(v.array(v.unknown()), []),
+        schedulingGates: v.optional(v.array(v.object({ name: v.string() })), []),
       }),
     }),
   }),
@@ -91,7 +92,7 @@ export function parseResidentDaemonSet(raw: unknown): ResidentDaemonSet {
     isTemplateProven: isCounted && status.updatedNumberScheduled > status.numberUnavailable,
     templateHash: spec.template.metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
     terms,
-    isRolledBack: schedulingGates.length > 0,
+    isRolledBack: schedulingGates.some(({ name }) => name === ROLLBACK_GATE),
     adoptedDomains: exclusion?.values ?? [],
     desiredPods: isCounted ? status.desiredNumberScheduled : undefined,
   };

@@ -81,7 +81,7 @@ export function view({
     nodes: [],
     hintedNodes: [],
     claims: [],
-    unplacedPods: 0,
+    unplacedPods: [],
     isAdopted: false,
     residentOn: (name) => changes.pods?.find((pod) => pod.resident && pod.nodeName === name && !pod.terminating),
     ...changes,

@@ -284,6 +284,7 @@ test('pods that are not placed yet hold the teardown of an automatic domain, and
   const queued = [claim(undefined, 'a'), claim(undefined, 'b')];
   expect(heldBy('training', queued)).toContain('while 2 pods wait to be placed, because');
   expect(heldBy('training', [claim(0), queued[0]])).toContain('pod worker-0 uses it and 1 pod waits to be placed');
-  expect(heldBy('training', queued, 3)).toContain('while 3 pods wait to be placed');
-  expect([heldBy('training', []), heldBy('original', queued, 2)]).toEqual([undefined, undefined]);
+  expect(heldBy('training', queued, ['a', 'b', 'c'])).toContain('while 3 pods wait to be placed');
+  expect(heldBy('training', [claim(0)], ['worker-0'])).toContain('while pod worker-0 uses it, because');
+  expect([heldBy('training', []), heldBy('original', queued, ['a'])]).toEqual([undefined, undefined]);
 });

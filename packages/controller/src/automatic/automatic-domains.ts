@@ -12,6 +12,7 @@ import { Controller, type Reconciler } from '@compute-domains/kube/runtime/contr
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
 import { Channel } from '@compute-domains/kube/runtime/source';
 import * as v from 'valibot';
+import { namesOf } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 import { checksHealth } from '../health/flags.ts';
 import type { ControllerMetrics } from '../metrics.ts';
@@ -101,9 +102,9 @@ export class AutomaticDomains {
     });
   }
 
-  unplacedPodsOf({ metadata: { namespace, name } }: KubeObject): number {
-    return this.#pods.byIndex(keyOf(namespace, name)).filter(({ state, nodeName }) => state === 'active' && !nodeName)
-      .length;
+  unplacedPodsOf({ metadata: { namespace, name } }: KubeObject): string[] {
+    const pods = this.#pods.byIndex(keyOf(namespace, name));
+    return namesOf(pods.filter(({ state, nodeName }) => state === 'active' && !nodeName));
   }
 
   /** A replica that cannot answer the API server must stay out of the webhook's Service. */

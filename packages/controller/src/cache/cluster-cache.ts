@@ -41,8 +41,8 @@ export interface ClusterCacheOptions extends Dependencies {
   readonly namespaces: readonly string[];
   readonly claimApiVersion: string;
   readonly childKinds: readonly WatchedKind<Child>[];
-  /** How many labelled pods name a domain and have no node. Their informer belongs to the automatic domains. */
-  readonly unplacedPodsOf: (domain: ComputeDomain) => number;
+  /** The names of the labelled pods that wait for a domain and have no node. Their informer belongs to the automatic domains. */
+  readonly unplacedPodsOf: (domain: ComputeDomain) => readonly string[];
   /** Called after each fault of a list or a watch. */
   readonly onFault: (resource: Resource, fault: unknown) => void;
 }
@@ -320,7 +320,7 @@ export class ClusterCache implements Cache {
       nodes: this.nodes.of(uid),
       hintedNodes: this.hints.of(uid),
       claims: domain ? claimsOf(domain, this.claims.of(uid)) : [],
-      unplacedPods: domain && isTerminating(domain) ? this.#options.unplacedPodsOf(domain) : 0,
+      unplacedPods: domain && isTerminating(domain) ? this.#options.unplacedPodsOf(domain) : [],
       isAdopted: this.isAdopted(uid),
       residentOn: (nodeName) => this.residents.podOn(nodeName),
     };

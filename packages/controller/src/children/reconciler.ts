@@ -1,3 +1,5 @@
+import { hasFinalizer } from '@compute-domains/api/children';
+import type { ComputeDomain } from '@compute-domains/api/domain';
 import { nameTakenMessage } from '@compute-domains/api/hindrance';
 import { isTerminating } from '@compute-domains/api/meta';
 import { protectionOf } from '@compute-domains/api/protection';
@@ -26,6 +28,8 @@ export interface SetUpState extends Omit<SetUpPlan, 'steps'> {
 
 /** How soon a teardown looks again when it cannot trust the cache yet. */
 const AWAIT_CACHE_MS = 2000;
+/** For this long, the write of a domain's finalizer shows as well as a read would that the domain exists. */
+const RECENT_MS = 500;
 
 /** Creates the children of a live or held domain, and removes all that a dying or dead one leaves. */
 export class ChildrenReconciler implements Reconciler {
@@ -42,6 +46,8 @@ export class ChildrenReconciler implements Reconciler {
   readonly #claimChecks: ClaimChecks;
   /** By domain UID, for the domains that have any. */
   readonly #obstacles = new Map<string, Obstacles>();
+  /** By UID, when the finalizer was sent to a domain whose children are still to be created. It only spares a read. */
+  readonly #finalizedAt = new Map<string, number>();
 
   constructor(context: Context, kinds: readonly ChildKind[]) {
     this.#context = context;
@@ -99,7 +105,11 @@ export class ChildrenReconciler implements Reconciler {
     for (const step of steps) {
       if (await this.#isDue(step, request).catch((error: unknown) => void errors.push(error))) due.push(step);
     }
+    const isCreating = domain !== undefined && due.some(({ write }) => write.verb === 'create');
+    if (isCreating && !(await this.#stillExists(domain, request))) return { requeueAfterMs: 0 };
     const { done, failed, heldForMs } = await this.#executor.runAll(due, request);
+    if (domain && !hasFinalizer(domain) && done.length > 0) this.#finalizedAt.set(uid, startedAt);
+    else this.#finalizedAt.delete(uid);
     for (const failure of failed) {
       if (!(await this.#explain(failure, request).catch(() => false))) errors.push(failure.error);
     }
@@ -114,6 +124,7 @@ export class ChildrenReconciler implements Reconciler {
     const { cache, settings } = this.#context;
     const { uid, domain } = view;
     this.#obstacles.delete(uid);
+    this.#finalizedAt.delete(uid);
     if (domain) this.#deadDomains.markDeleted(uid);
     else if (!cache.isNamed(uid)) this.#deadDomains.forget(uid);
     if (!domain) this.#claimChecks.forget(uid);
@@ -134,6 +145,15 @@ export class ChildrenReconciler implements Reconciler {
     }
     const { done, failed, heldForMs } = await this.#executor.runAll(steps, request);
     return { requeueAfterMs: done.length > 0 ? 0 : heldForMs, error: gravest(failed.map(({ error }) => error)) };
+  }
+
+  /** The cache may be behind. A pod that gets its claim from the template of a domain that has gone can never start. */
+  async #stillExists({ metadata }: ComputeDomain, { call }: Request): Promise<boolean> {
+    const { cache, clock } = this.#context;
+    if (clock.now() - (this.#finalizedAt.get(metadata.uid) ?? -Infinity) < RECENT_MS) return true;
+    await cache.domains.informerIn().refresh(metadata, call);
+    const current = cache.domain(metadata.uid);
+    return current !== undefined && hasFinalizer(current);
   }
 
   async #isDue(step: Step, request: Request): Promise<boolean> {
