@@ -6,6 +6,7 @@ import {
   CLIQUE_LABEL,
   CLIQUES,
   cliqueName,
+  DAEMON_CONTAINER,
   DOMAIN_LABEL,
   DOMAINS,
   daemonSetName,
@@ -15,6 +16,7 @@ import {
   MEMBERS_ANNOTATION,
   PEER_SETTINGS_ANNOTATION,
   RESIDENT_DAEMON_SET,
+  RESIDENT_LABEL,
   RESTARTS_ANNOTATION,
   WAKE_ANNOTATION,
 } from '@compute-domains/api/names';
@@ -274,6 +276,41 @@ describe('a resident daemon', () => {
     const ref = { resource: DAEMON_SETS, namespace: DRIVER_NAMESPACE };
     expect(await me.api.get({ ...ref, name: RESIDENT_DAEMON_SET })).toBeUndefined();
     await expectRefusal(me.api.get({ ...ref, name: 'kubelet-plugin' }), 'cannot get');
+  });
+});
+
+describe("Kubernetes' DaemonSet controller", () => {
+  const serving = { [RESIDENT_LABEL]: 'true', [DOMAIN_LABEL]: domainUID };
+  const [running, ended] = [{ state: { running: {} } }, { terminated: { exitCode: 1 } }];
+  const waiting = { state: { waiting: { reason: 'ContainerCreating' } } };
+  test.each([
+    ['waits for a daemon that serves a domain', serving, { ...running, ready: true }, 'True', false],
+    ['waits for one whose IMEX is starting', serving, running, 'False', false],
+    ['waits for one whose start has not been reported', serving, waiting, 'False', false],
+    ['waits for one of which nothing has been reported', serving, undefined, undefined, false],
+    ['deletes one that has ended', serving, { state: ended }, 'False', true],
+    ['deletes one in a crash loop', serving, { ...waiting, lastState: ended }, 'False', true],
+    ['deletes one on a dead node', serving, { ...running, ready: true }, 'False', true],
+    ['deletes an idle one', { [RESIDENT_LABEL]: 'true' }, { ...running, ready: true }, 'True', true],
+    ["deletes an adopted domain's", { [DOMAIN_LABEL]: domainUID }, { ...running, ready: true }, 'True', true],
+  ])('%s', async (_, labels, container, isReady, isAllowed) => {
+    const daemon = { name: DAEMON_CONTAINER, image: 'daemon' };
+    const pod = { resource: PODS, namespace: DRIVER_NAMESPACE, name: randomUUID() };
+    const spec = { nodeName: 'node', serviceAccountName: DAEMON_ACCOUNT, containers: [daemon] };
+    await plane.api.create(
+      { resource: PODS, namespace: DRIVER_NAMESPACE },
+      { metadata: { name: pod.name, labels }, spec },
+    );
+    const status = {
+      conditions: [{ type: 'Ready', status: isReady }],
+      containerStatuses: [{ ...daemon, imageID: '', restartCount: 0, ready: false, ...container }],
+    };
+    if (container) await plane.api.merge({ ...pod, subresource: 'status' }, { status });
+
+    const remove = ['delete', 'pod', '-n', DRIVER_NAMESPACE, pod.name, '--dry-run=server'];
+    const { stderr } = await plane.kubectl([...remove, '--as=system:serviceaccount:kube-system:daemon-set-controller']);
+    expect(stderr).toEqual(isAllowed ? '' : expect.stringContaining('still serves a domain'));
+    expect((await plane.kubectl(remove)).code).toBe(0);
   });
 });
 

@@ -133,6 +133,16 @@ describe('the DaemonSet', () => {
     expect(read(['a', 'b'])).toMatchObject({ templateHash: hash, adoptedDomains: ['a', 'b'] });
   });
 
+  test("is rolled back by the rollback's scheduling gate, and not by one that a webhook has added", () => {
+    const isRolledBack = (name) => {
+      const made = make({});
+      made.spec.template.spec.schedulingGates = [{ name }];
+      return parseResidentDaemonSet({ ...made, metadata: { ...made.metadata, uid: 'uid', resourceVersion: '1' } })
+        .isRolledBack;
+    };
+    expect(['compute-domains/rolled-back', 'example.com/quota'].map(isRolledBack)).toEqual([true, false]);
+  });
+
   test('has its daemons use cliques, even with the gate off', () => {
     expect(variablesOf(make({ FEATURE_GATES: 'ComputeDomainCliques=false' })).FEATURE_GATES).toBe(
       'ComputeDomainCliques=true,',
