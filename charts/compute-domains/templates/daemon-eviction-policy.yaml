@@ -42,7 +42,7 @@ spec:
     # A daemon that is down, or on a dead node, would never leave its domain.
     - reason: Forbidden
       message: >-
-        the daemon still serves a domain, and its pod goes once it has left that; if it cannot reach the API server, delete the pod by hand
+        the daemon still serves a domain, and the pod goes by itself once the daemon has left it; only a daemon that is cut off from the API server needs its pod deleted by hand
       expression: variables.isDown || variables.isSilent
 ---
 {{ include "compute-domains.policy.binding" (list . $name) }}

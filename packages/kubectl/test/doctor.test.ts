@@ -1,4 +1,4 @@
-import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, WEBHOOK_NAME } from '@compute-domains/api/names';
+import { CHANNEL_DEVICE_CLASS, DAEMON_DEVICE_CLASS, GPU_CLIENT_LABEL, WEBHOOK_NAME } from '@compute-domains/api/names';
 import { expect, test } from 'vitest';
 import { diagnose } from '../src/doctor/checks.ts';
 import { node } from './workload-fixtures.ts';
@@ -130,6 +130,23 @@ test.each([
   const { checks } = diagnose({ ...SOUND, ...change }, ['kubectl']);
   const lines = checks.filter(({ result }) => result !== 'Pass').map((c) => `${c.result} ${c.name} ${c.message}`);
   expect(lines).toEqual(expected.map((pattern) => expect.stringMatching(pattern)));
+});
+
+const daemonsCheck = (change) =>
+  diagnose({ ...SOUND, ...change }, ['kubectl']).checks.find((c) => c.name === 'Daemons');
+
+test('nodes that are paused for a driver upgrade are named, and so is the one whose job holds that up', () => {
+  const labelled = (name, value) => node(name, { labels: { [GPU_CLIENT_LABEL]: value } });
+  const nodes = [labelled('a', 'true'), labelled('b', 'paused'), labelled('c', 'paused')];
+  const daemons = running([daemon('a', { domainUID: 'x' }), daemon('c', { domainUID: 'x' })]);
+  expect(daemonsCheck({ ...daemons, nodes })).toMatchObject({
+    result: 'Pass',
+    message: `one on each of 2 nodes; the label ${GPU_CLIENT_LABEL} pauses 2 nodes (b, c); the pause waits for a job on 1 node (c)`,
+  });
+});
+
+test('a rollback whose last job has ended asks for the uninstall', () => {
+  expect(daemonsCheck(running([], { isRolledBack: true })).nextStep.text).toBe('Uninstall this chart.');
 });
 
 const registered = { name: 'hook', service: { namespace: 'driver', name: 'hook' }, hasCaBundle: true };

@@ -1,5 +1,5 @@
 import { parseDomain } from '@compute-domains/api/domain';
-import { FINALIZER, PROTECT_ANNOTATION } from '@compute-domains/api/names';
+import { AUTOMATIC_LABEL, FINALIZER, PROTECT_ANNOTATION } from '@compute-domains/api/names';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { holds } from '../../service/test/property.ts';
@@ -121,6 +121,16 @@ describe('the verdict', () => {
     const annotations = { [PROTECT_ANNOTATION]: 'true' };
     Object.assign(snapshot.domain.metadata, { deletionTimestamp: 'now', finalizers: [FINALIZER], annotations });
     expect(report(snapshot).message).toContain('while pod worker uses it');
+  });
+
+  test('an automatic domain under deletion goes with its job, since unprotecting it would strand the pods', () => {
+    const snapshot = seen();
+    const { metadata } = snapshot.domain;
+    const advice = () => report(snapshot).causes[0].nextStep.text;
+    Object.assign(metadata, { deletionTimestamp: 'now', finalizers: [FINALIZER] });
+    expect(advice()).not.toContain('delete the job');
+    metadata.labels = { [AUTOMATIC_LABEL]: metadata.name };
+    expect(advice()).toContain('delete the job');
   });
 
   test('--nodes raises the bar without calling the status stale', () => {

@@ -1,10 +1,14 @@
 import { findCondition } from '@compute-domains/api/domain';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import { isTerminating } from '@compute-domains/api/meta';
 import { meaningOf } from '@compute-domains/api/reasons';
 import { templateNameOf } from '../state/channels.ts';
 import { type Analyzer, DOCTOR, eachDomain } from './analyzer.ts';
 
 const CHECK = 'Wait a few seconds. If it stays, check the controller.';
+/** A pod that waits for a node does not end by itself, and its claim cannot move to the domain that would be made next. */
+const DELETE_THE_JOB =
+  'It is automatic, so it works for as long as its job has pods, placed or not. To let it go, delete the job. With compute-domains/protect=false those pods would lose it for good.';
 
 const REASONS = {
   Deleting: [
@@ -66,6 +70,8 @@ export const domainNotReady: Analyzer = {
       reason === 'TemplateNameConflict' ? `resourceclaimtemplate/${templateNameOf(domain)}` : `computedomain/${name}`;
     const isControllers = ['Provisioning', 'StatusMissing', 'StatusStale'].includes(reason);
     const final = isTerminating(domain) || domain.specProblem !== undefined;
-    return [{ reason, message, final, command: isControllers ? DOCTOR : ['describe', '-n', namespace, object] }];
+    const nextStep = reason === 'Deleting' && isAutomatic(domain) ? DELETE_THE_JOB : undefined;
+    const command = isControllers ? DOCTOR : ['describe', '-n', namespace, object];
+    return [{ reason, message, final, nextStep, command }];
   }),
 };

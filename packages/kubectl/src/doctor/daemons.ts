@@ -1,6 +1,6 @@
 /** Whether every GPU node has its daemon, and which nodes an upgrade has not reached. */
 
-import { DOMAIN_LABEL, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
+import { DOMAIN_LABEL, GPU_CLIENT_LABEL, RESIDENT_DAEMON_SET } from '@compute-domains/api/names';
 import { nodeUseOf } from '@compute-domains/api/node-use';
 import { type DaemonPod, isSilent } from '@compute-domains/api/pod';
 import type { ResidentDaemonSet } from '@compute-domains/api/resident';
@@ -13,7 +13,7 @@ import type { Outcome } from './outcome.ts';
 const UNSEEN: Outcome = ['Unknown', "you may not list the DaemonSets and pods of the driver's namespace"];
 
 export function checkDaemons(
-  { residentDaemonSet: set, residents, controllers }: Installation,
+  { residentDaemonSet: set, residents, controllers, nodes = [] }: Installation,
   isHostManaged: boolean,
 ): Outcome {
   if (set === 'missing' || (!set && isHostManaged)) {
@@ -29,11 +29,8 @@ export function checkDaemons(
   const pods = residents.filter(({ finished }) => !finished);
   if (set.isRolledBack) {
     const serving = pods.filter(({ domainUID }) => domainUID !== undefined);
-    return [
-      'Warn',
-      `rolled back: ${countOf(serving.length, 'daemon')} left with a job`,
-      'Uninstall once none is left.',
-    ];
+    const nextStep = serving.length > 0 ? 'Uninstall once none is left.' : 'Uninstall this chart.';
+    return ['Warn', `rolled back: ${countOf(serving.length, 'daemon')} left with a job`, nextStep];
   }
   const blocked = pods.filter((pod) => pod.blocked);
   if (blocked[0]?.blocked) {
@@ -56,10 +53,23 @@ export function checkDaemons(
     const nextStep = 'If it stays so, check that the node is up.';
     return ['Warn', `the daemon is not ready on ${nodesOf(unready)}`, nextStep, describePod(unready[0])];
   }
-  if (pods.length > 0) return ['Pass', `one on each of ${countOf(pods.length, 'node')}`];
+  const pauses = describePauses(nodes, pods);
+  if (pods.length > 0) return ['Pass', [`one on each of ${countOf(pods.length, 'node')}`, ...pauses].join('; ')];
   const nextStep =
     "A node gets one with its first job, which starts later for it. The chart's daemon.nodeSelector chooses nodes.";
-  return ['Warn', 'no node is chosen for a daemon', nextStep, describeSet(set)];
+  return ['Warn', ['no node is chosen for a daemon', ...pauses].join('; '), nextStep, describeSet(set)];
+}
+
+/** A pause is no fault, but one that was forgotten would otherwise not show, and nor would the job that holds a driver's upgrade up. */
+function describePauses(nodes: readonly Node[], pods: readonly DaemonPod[]): string[] {
+  const paused = nodes.filter(({ labels }) => (labels[GPU_CLIENT_LABEL] ?? 'true') !== 'true');
+  if (paused.length === 0) return [];
+  const names = new Set(paused.map(({ name }) => name));
+  const busy = pods.filter(({ nodeName = '', domainUID }) => names.has(nodeName) && domainUID !== undefined);
+  return [
+    `the label ${GPU_CLIENT_LABEL} pauses ${countOf(names.size, 'node')} (${firstFew([...names])})`,
+    ...(busy.length > 0 ? [`the pause waits for a job on ${nodesOf(busy)}`] : []),
+  ];
 }
 
 export function checkDaemonUpgrade({ residentDaemonSet: set, residents, nodes }: Installation): Outcome {
