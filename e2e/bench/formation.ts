@@ -54,6 +54,16 @@ async function checkFormed(world: World, domain: DomainHandle, nodes: readonly S
   }
 }
 
+function stagesReached({ cliques }: DomainHandle, count: number): string[] {
+  const entries = cliques.flatMap(({ daemons }) => daemons);
+  const stages = {
+    'The first daemon has an index': entries.length > 0,
+    'The last daemon has an index': entries.length === count,
+    'The last entry is Ready': entries.filter(({ status }) => status === 'Ready').length === count,
+  };
+  return Object.entries(stages).flatMap(([stage, isReached]) => (isReached ? stage : []));
+}
+
 /** Real daemons that have started already are released together, and form a domain. */
 async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape): Promise<Sample> {
   const { plane } = contender;
@@ -82,7 +92,11 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
     const cpuBefore = cpuUsed();
     const releasedAt = sinceBoot();
     await release();
-    const isFormed = (): boolean => domain.object?.status?.status === 'Ready' && domain.rows.length === nodes.length;
+    const stageEnds: Record<string, number> = {};
+    const isFormed = (): boolean => {
+      for (const stage of stagesReached(domain, nodes.length)) stageEnds[stage] ??= (sinceBoot() - releasedAt) / 1000;
+      return domain.object?.status?.status === 'Ready' && domain.rows.length === nodes.length;
+    };
     await until('the domain', isFormed, { timeoutMs: 300_000, intervalMs: 5 });
     const [seconds, cpu] = [(sinceBoot() - releasedAt) / 1000, cpuUsed()];
     const writes = (await writesTo(plane, CLIQUES.plural)) - writesBefore;
@@ -91,6 +105,7 @@ async function form(contender: Contender, { cliques, size, delayMs = 0 }: Shape)
     const label = `${cliques} × ${size}${delayMs ? `, ${delayMs} ms added` : ''}`;
     return {
       [`Release to Ready, ${label} (s)`]: seconds,
+      ...Object.fromEntries(Object.entries(stageEnds).map(([stage, end]) => [`${stage}, ${label} (s)`, end])),
       [`Clique writes per node, ${label}`]: writes / nodes.length,
       ...Object.fromEntries(
         Object.entries(cpu).map(([who, total]) => [`${who} CPU, ${label} (s)`, total - (cpuBefore[who] ?? 0)]),
