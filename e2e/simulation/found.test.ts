@@ -172,6 +172,32 @@ test.each([
     1070424915,
     'nothing 71, changePeerSettings 141 146 19, deleteUnderNewPod 15 1438 35, nothing 92, nothing 1123, endJob 53 4307 11, nothing 1707, nothing 187, nothing 1815, freeze 893 10155 0, nothing 959, holdRequests 181 8880 9, restartJob 24 1374 8',
   ],
+  [
+    'a daemon whose hint a rollback has removed waits for a slow status',
+    {
+      flavor: 'stock',
+      nodes: ['a', 'a', 'b', 'a'],
+      numNodes: 0,
+      held: false,
+      leaderElection: true,
+      job: { keepWarmSeconds: 0, protect: true, statusLagMs: 14, othersNodes: [0] },
+    },
+    945932519,
+    'relabelNode 1699 5568 43, endJob 6 161 12, rollBack 24 184 17, slowChildren 18 4376 53, slowStatus 24 11021 48',
+  ],
+  [
+    'a daemon whose hint a rollback has removed keeps IMEX while no controller writes the status',
+    {
+      flavor: 'extended',
+      nodes: ['a', 'a'],
+      numNodes: 3,
+      held: true,
+      leaderElection: true,
+      job: { keepWarmSeconds: 3600, protect: false, statusLagMs: 236, othersNodes: [] },
+    },
+    1542662461,
+    'nothing 15, moveNode 1495 10795 37, returnToLeavingDaemon 20 197 48, cutConnections 5 678 3, failRequests 3 9080 52, nothing 24, killDaemon 17 236 55, rollBack 6 1974 53, stallKubelet 26 10668 36, restartJob 0 25 27, nothing 187, deleteChild 236 292 32, crashLoop 1785 158 9, nothing 38, crashLoop 1125 51 1',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # After a rollback no hint tells a daemon that the status has dropped its node, so it reads that before it stops IMEX.
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -9,7 +9,7 @@ import { HINT_ANNOTATION, HINT_LABEL } from './names.ts';
 
 const hintSchema = v.object({
   domainUID: v.string(),
-  /** `namespace/name`, for people. */
+  /** As `namespace/name`. */
   domain: v.pipe(v.string(), v.maxLength(320)),
   /** False once the node's pod has gone and the status no longer lists the node. The keep-warm time runs from then. */
   inUse: v.boolean(),

@@ -12,6 +12,7 @@ import { RestartRecord } from '../restart-record.ts';
 import { type ServeOptions, serveDomain } from '../serve-domain.ts';
 import type { Daemon, Service } from '../service.ts';
 import { untilFreeToLeave } from './departure.ts';
+import { mayBeListedReady } from './domain-status.ts';
 import { JobLosses } from './job-losses.ts';
 import { OwnDaemonSet } from './own-daemon-set.ts';
 import { type OwnNode, parseOwnNode } from './own-node.ts';
@@ -204,7 +205,16 @@ export class Resident implements Daemon {
       this.#nodeListeners.add(listener);
       return () => this.#nodeListeners.delete(listener);
     };
-    const stopFollowing = onNodeChange(followJob);
+    // Only a hint names the domain. It can come after the kubelet plugin's label, and a rollback removes it.
+    let name = domain;
+    const followName = (): void => {
+      name ||= this.#assignmentTo(domainUID).domain;
+    };
+    followName();
+    const stopFollowing = onNodeChange(() => {
+      followName();
+      followJob();
+    });
     shutdown.addEventListener('abort', abort);
     // An earlier container served this domain, and its job has gone since. Only its entry is left to remove.
     if (shutdown.aborted || (this.#node && neededDomain(this.#node) !== domainUID)) abort();
@@ -217,8 +227,19 @@ export class Resident implements Daemon {
       const refreshNode = (signal: AbortSignal): Promise<void> =>
         this.#nodes.refresh({ name: self.nodeName }, { signal, urgent: true });
       const hasMoved = ({ rack }: OwnNode): boolean => ![undefined, self.cliqueID, this.#firstRack].includes(rack);
-      const watch = { node, hasMoved, refreshNode, nodeChanged: this.#changed, onNodeChange };
-      await untilFreeToLeave({ ...this.#options, ...watch, service, domainUID }, stop.signal);
+      // A node without a clique runs no IMEX, so it has nothing that a late pod could miss.
+      const readStatus = async (signal: AbortSignal): Promise<boolean> =>
+        self.cliqueID !== '' &&
+        mayBeListedReady({ ...this.#options, log, domainUID, domain: name, nodeName: self.nodeName }, signal);
+      const watch = {
+        node,
+        hasMoved,
+        refreshNode,
+        mayBeListedReady: readStatus,
+        nodeChanged: this.#changed,
+        onNodeChange,
+      };
+      await untilFreeToLeave({ ...this.#options, ...watch, log, service, domainUID }, stop.signal);
       if (!stop.signal.aborted) this.#enter('leavingDomain');
       abort();
     });
