@@ -397,15 +397,17 @@ describe('RBAC', () => {
   }
   const account = (name) => `system:serviceaccount:${DRIVER_NAMESPACE}:${name}`;
 
-  test('gives the daemon nothing on domains, no write to a Node, and nothing in other namespaces', async () => {
+  test('lets the daemon only get a domain by name, and gives it no write to a Node and nothing in other namespaces', async () => {
     const granted = [
       `watch computedomaincliques ${DRIVER_NAMESPACE}`,
       `patch pods ${DRIVER_NAMESPACE}`,
       `watch pods ${DRIVER_NAMESPACE}`,
       'watch nodes',
+      'get computedomains default',
     ];
     const refused = [
-      ...['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'].flatMap((verb) =>
+      ...['computedomains/status', 'secrets'].map((kind) => `get ${kind} ${DRIVER_NAMESPACE}`),
+      ...['list', 'watch', 'create', 'update', 'patch', 'delete'].flatMap((verb) =>
         ['computedomains', 'computedomains/status', 'secrets'].map((kind) => `${verb} ${kind} ${DRIVER_NAMESPACE}`),
       ),
       ...['create', 'update', 'patch', 'delete'].map((verb) => `${verb} nodes`),

@@ -408,6 +408,34 @@ scenario(
   },
 );
 
+scenario('after a rollback, IMEX outlives its job until the status has dropped the node', async (world) => {
+  const controller = await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.createDomain();
+  const job = await runPod(world, domain, node);
+  await domain.untilReady([node]);
+  const before = processesOf([node]);
+  await controller.stop();
+  await rollBack(world);
+
+  await job.delete();
+  const reads = () => node.link.http.requests.filter(({ path }) => path.includes(`/computedomains/${domain.ref.name}`));
+  // By the fourth read, a daemon that only waited for the kubelet plugin's cache would have stopped IMEX.
+  await until('the daemon to read the status again and again', () => reads().length >= 4);
+  expect([domain.entry(node).status, domain.row(node).status]).toEqual(['NotReady', 'Ready']);
+  const next = await runPod(world, domain, node);
+  await expect.poll(() => domain.entry(node).status).toBe('Ready');
+  expect(processesOf([node])).toEqual(before);
+
+  await next.delete();
+  await updateAsStock(world, statusOf(domain), (object) => {
+    object.status = { status: 'NotReady' };
+  });
+  await until('the daemon to go', () => !node.pod);
+  expect(node.imexRuns()).toHaveLength(1);
+  await world.startController();
+});
+
 scenario("after a rollback, writers that know only NVIDIA's fields can keep and delete a domain", async (world) => {
   const controller = await world.startController();
   const nodes = await world.addNodes(2);
