@@ -198,6 +198,35 @@ test.each([
     1542662461,
     'nothing 15, moveNode 1495 10795 37, returnToLeavingDaemon 20 197 48, cutConnections 5 678 3, failRequests 3 9080 52, nothing 24, killDaemon 17 236 55, rollBack 6 1974 53, stallKubelet 26 10668 36, restartJob 0 25 27, nothing 187, deleteChild 236 292 32, crashLoop 1785 158 9, nothing 38, crashLoop 1125 51 1',
   ],
+  [
+    'a controller whose watch of the pods is stalled puts no template back for a domain that another lets go',
+    {
+      flavor: 'extended',
+      nodes: ['a', 'b', 'a'],
+      numNodes: 3,
+      held: false,
+      leaderElection: false,
+      job: { keepWarmSeconds: 4, protect: true, statusLagMs: 245, othersNodes: [] },
+      gangs: [
+        {
+          hasJob: true,
+          runs: [{ afterMs: 434, gatedMs: 618, lastsMs: 3315, ending: 'Failed', takesName: false }],
+          finishesAfterMs: 613,
+          staysQueued: true,
+          deletesDomainAtPercent: [16],
+        },
+        {
+          hasJob: true,
+          runs: [{ afterMs: 4761, gatedMs: 0, lastsMs: 2344, ending: 'deletedWithJob', takesName: false }],
+          finishesAfterMs: 90,
+          staysQueued: false,
+          deletesDomainAtPercent: [124, 55],
+        },
+      ],
+    },
+    69356102,
+    'slowChildren 488 1614 40, nothing 9, loseDiscoveryLabels 108 356 29, nothing 174, rollBack 15 214 19, failingReads 94 6045 3, nothing 605, stallPodWatch 39 7517 14',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

@@ -15,6 +15,22 @@ interface Check {
   hasPods?: boolean;
 }
 
+/** Those of the named automatic domains that have a pod that has not ended. */
+export async function readDomainsWithPods(
+  client: Client,
+  namespace: string,
+  names: readonly string[],
+  call: CallOptions,
+): Promise<readonly string[]> {
+  const selection = {
+    resource: PODS,
+    namespace,
+    labelSelector: `${AUTOMATIC_LABEL} in (${names.join()})`,
+    fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
+  };
+  return (await client.list(selection, (raw) => projectMemberPod(raw).domainName, call)).items;
+}
+
 /**
  * The watch of the pods may be behind, and a pod whose domain is deleted before it is placed keeps a claim that can never work.
  * So a domain's pods are read live before its deletion. The reply has only those pods, but the API server may go through all
@@ -55,16 +71,11 @@ export class PodChecks {
       [...this.#checks].filter(([, { domain, hasPods }]) => domain.namespace === namespace && hasPods === undefined);
     const asked = waiting().slice(0, MOST_DOMAINS_PER_LIST);
     if (asked.length === 0) return {};
-    const selection = {
-      resource: PODS,
-      namespace,
-      labelSelector: `${AUTOMATIC_LABEL} in (${asked.map(([, { domain }]) => domain.name).join()})`,
-      fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
-    };
-    const { items } = await this.#client.list(selection, (raw) => projectMemberPod(raw).domainName, call);
+    const names = asked.map(([, { domain }]) => domain.name);
+    const withPods = await readDomainsWithPods(this.#client, namespace, names, call);
     // Those that came too late for this list ask for the next.
     for (const [key] of waiting()) this.news.send(key);
-    for (const [, check] of asked) check.hasPods = items.includes(check.domain.name);
+    for (const [, check] of asked) check.hasPods = withPods.includes(check.domain.name);
     return {};
   }
 }

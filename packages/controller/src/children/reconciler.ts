@@ -1,5 +1,6 @@
 import { hasFinalizer } from '@compute-domains/api/children';
 import type { ComputeDomain } from '@compute-domains/api/domain';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import { nameTakenMessage } from '@compute-domains/api/hindrance';
 import { isTerminating } from '@compute-domains/api/meta';
 import { protectionOf } from '@compute-domains/api/protection';
@@ -8,6 +9,7 @@ import { describeRef, type ObjectRef } from '@compute-domains/kube/client/resour
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
 import { Channel, type Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
+import { readDomainsWithPods } from '../automatic/pod-checks.ts';
 import { cooldownMsOf, type DomainView } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 import { Executor, type FailedStep, gravest, type Step } from '../executor.ts';
@@ -107,6 +109,7 @@ export class ChildrenReconciler implements Reconciler {
     }
     const isCreating = domain !== undefined && due.some(({ write }) => write.verb === 'create');
     if (isCreating && !(await this.#stillExists(domain, request))) return { requeueAfterMs: 0 };
+    if (isCreating && (await this.#hasLostItsPods(domain, request))) return { requeueAfterMs: AWAIT_CACHE_MS };
     const { done, failed, heldForMs } = await this.#executor.runAll(due, request);
     if (domain && !hasFinalizer(domain) && done.length > 0) this.#finalizedAt.set(uid, startedAt);
     else this.#finalizedAt.delete(uid);
@@ -154,6 +157,16 @@ export class ChildrenReconciler implements Reconciler {
     await cache.domains.informerIn().refresh(metadata, call);
     const current = cache.domain(metadata.uid);
     return current !== undefined && hasFinalizer(current);
+  }
+
+  /**
+   * The pods that seem to hold a deleted automatic domain may have gone unseen. Another controller is then about to let it go, and
+   * the job's next pod would get its claim from a template that this one has put back.
+   */
+  async #hasLostItsPods(domain: ComputeDomain, { call }: Request): Promise<boolean> {
+    if (!isTerminating(domain) || !isAutomatic(domain)) return false;
+    const { namespace = '', name } = domain.metadata;
+    return !(await readDomainsWithPods(this.#context.client, namespace, [name], call)).includes(name);
   }
 
   async #isDue(step: Step, request: Request): Promise<boolean> {
