@@ -96,8 +96,8 @@ describe('when an idle daemon deletes its pod', () => {
   test('after a drain, once the node is uncordoned or gets a job', () => {
     const drained = { wasDrained: true };
     expect(why({ cordoned: true }, drained)).toBeUndefined();
-    expect(why({}, drained)).toContain('drained');
-    expect(why({ cordoned: true, label: 'a' }, drained)).toContain('drained');
+    expect(why({}, drained)).toContain('cordoned without a job');
+    expect(why({ cordoned: true, label: 'a' }, drained)).toContain('cordoned without a job');
   });
 
   test('its DaemonSet is gone', () => expect(why({}, { pod: { ...pod, owners: [] } })).toContain('DaemonSet'));

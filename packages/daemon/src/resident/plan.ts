@@ -68,7 +68,7 @@ export function whyRenew(facts: RenewalFacts): string | undefined {
     if (latest !== undefined && latest !== cliqueID && hasMoved) return `the node has moved to clique ${latest}`;
   }
   if (wasDrained && (hasJob || !node.isCordoned))
-    return 'the node was drained, so its GPU driver or its clique may be new';
+    return 'the node was cordoned without a job, so its GPU driver or its clique may be new';
   // The controller replaces only idle pods, and a node on which one job follows another is never idle.
   const isOutdated = daemonSet?.isTemplateProven && daemonSet.templateHash !== pod.templateHash;
   return hasJob && isOutdated ? 'its DaemonSet has a new template' : undefined;
