@@ -36,6 +36,7 @@ export const WAIT_TEXTS = {
   Admission: 'its pods to be created, as by a queue',
   Scheduling: 'its pods to be given nodes',
   Fabric: 'IMEX to start',
+  DomainDeleted: 'a domain that had been deleted',
 } as const;
 
 const text = v.optional(v.string());

@@ -263,6 +263,18 @@ describe('faults', () => {
     expect(told(run.end(20))).toEqual([[at(10), type, node]]);
   });
 
+  test('a job whose domain goes before its start waits for that, and not for the daemons that have left', () => {
+    const run = rig();
+    const deleted = domain({ ...DELETED, annotations: { 'compute-domains/protect': 'false' } });
+    run.see(0, [unplaced(1), unplaced(2)]);
+    run.see(10, [unplaced(1), unplaced(2)], { domain: deleted });
+    run.see(20, [placed(1, 20), placed(2, 20)], { domain: deleted, pods: { 1: null, 2: null } });
+    expect(run.end(50).waits).toEqual([
+      { reason: 'DomainDeleted', seconds: 40 },
+      { reason: 'Scheduling', seconds: 10 },
+    ]);
+  });
+
   test('lost links name the node that the others cannot reach, once', () => {
     const run = rig();
     const claims = [...BOTH, placed(3)];

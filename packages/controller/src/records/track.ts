@@ -78,7 +78,7 @@ export class Track {
     this.#isNew = false;
     const held = [...this.#seats].filter(([, { until }]) => until === Infinity).map(([name]) => name);
     const nodes = held.flatMap((name) => fabric.nodes.get(name) ?? []);
-    this.#countWait(claims, nodes, hasNewSeats, now);
+    this.#countWait(claims, nodes, { hasNewSeats, isDeleted: fabric.isDeleted }, now);
     const entries = [
       ...this.#restarts(fabric, now, isTaken),
       ...this.#deletion(fabric, now),
@@ -173,7 +173,12 @@ export class Track {
   }
 
   /** Each moment until the start counts for one reason, so the waits add up to the whole. */
-  #countWait(claims: readonly ChannelClaim[], nodes: readonly FabricNode[], hasNewSeats: boolean, now: number): void {
+  #countWait(
+    claims: readonly ChannelClaim[],
+    nodes: readonly FabricNode[],
+    { hasNewSeats, isDeleted }: { readonly hasNewSeats: boolean; readonly isDeleted: boolean },
+    now: number,
+  ): void {
     const isPending = claims.some(({ nodeName }) => !nodeName);
     let { startedAt, waits } = this.#job;
     if (startedAt && now - Date.parse(startedAt) < START_SETTLES_MS && (isPending || hasNewSeats))
@@ -186,7 +191,9 @@ export class Track {
     }
     const unready = nodes.filter(({ name, problem }) => problem && this.#seats.get(name)?.state === 'starting');
     const stuck = unready.find(({ problem }) => isTrouble(problem?.reason));
-    if (stuck?.problem) {
+    // Whatever the nodes of a deleted domain lack follows from the deletion.
+    if (isDeleted && (isPending || unready.length > 0)) this.#waiting = { reason: 'DomainDeleted', since: now };
+    else if (stuck?.problem) {
       const message = oneLine(`${stuck.name}: ${stuck.problem.message}`, MAX_MESSAGE_LENGTH);
       this.#waiting = { reason: stuck.problem.reason, message, since: now };
     } else if (isPending || unready.length > 0)
