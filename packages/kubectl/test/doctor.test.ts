@@ -149,6 +149,16 @@ test('a rollback whose last job has ended asks for the uninstall', () => {
   expect(daemonsCheck(running([], { isRolledBack: true })).nextStep.text).toBe('Uninstall this chart.');
 });
 
+test("with no controller in the middle of a rollback, the one to start is NVIDIA's", () => {
+  const deployments = [{ namespace: 'driver', name: 'controller', replicas: 0, readyReplicas: 0 }];
+  const adviceWhen = (isRolledBack) => {
+    const change = { ...running([], { isRolledBack }), controllers: { ...controller(false), deployments } };
+    return diagnose({ ...SOUND, ...change }, ['kubectl']).checks.find((c) => c.name === 'Leader').nextStep.text;
+  };
+  expect(adviceWhen(true)).toContain("start NVIDIA's controller");
+  expect(adviceWhen(false)).toContain('See why the controller is not running');
+});
+
 const registered = { name: 'hook', service: { namespace: 'driver', name: 'hook' }, hasCaBundle: true };
 const unreachable = (why) => `Internal error occurred: failed calling webhook "${WEBHOOK_NAME}": ${why}`;
 const NO_RIGHT = 'pods is forbidden: User "u" cannot create resource "pods" in API group ""';

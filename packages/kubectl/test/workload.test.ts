@@ -47,6 +47,21 @@ const waiting = (reason, message) => ({
   pods: [pod('a', { on: 'node-0', state: { waiting: { reason, message } } })],
 });
 
+test.each([
+  [2, 2, /another domain\.$/],
+  [20, 18, /The command names 18 of the 20\.$/],
+])('of %d pods whose domain has gone, the next step deletes %d', (count, named, text) => {
+  const names = Array.from({ length: count }, (_, n) => `p${n}`);
+  const { causes } = why({
+    pods: names.map((name, n) => running(name, `node-${n}`)),
+    claims: names.map((name, n) => claim(name, { domain: 'uid-old', on: `node-${n}` })),
+  });
+  const { nextStep } = causes.find(({ reason }) => reason === 'DomainNotFound');
+  expect(nextStep.text).toMatch(text);
+  expect(nextStep.command.slice(1, 3)).toEqual(['delete', '-n']);
+  expect(new Set(nextStep.command.slice(4)).size).toBe(named);
+});
+
 describe('each step from a creation to a start', () => {
   test.each([
     [

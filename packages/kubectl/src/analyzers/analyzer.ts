@@ -42,6 +42,8 @@ export interface Finding<Reason extends string = string> {
   readonly nextStep?: string | undefined;
   /** The arguments to kubectl for the next step. By default it describes the pod or the owner. */
   readonly command?: readonly string[] | undefined;
+  /** Only a new pod can mend it, so the command deletes the pods that have this reason. */
+  readonly needsNewPod?: boolean;
 }
 
 type Judge<T, Reason extends string> = (item: T, state: State) => Finding<Reason> | false | undefined;

@@ -24,7 +24,7 @@ export const domainNotFound: Analyzer<'DomainNotFound'> = {
     if (!channel || uid === undefined || uid === channel.domain?.metadata.uid) return undefined;
     const { domain, claim, claimName, templateName } = channel;
     if ((!domain && !state.local.domains) || (stage === 'prepared' && !claim)) return undefined;
-    const found = { reason: 'DomainNotFound', command: ['delete', '-n', namespace, `pod/${pod.name}`] } as const;
+    const found = { reason: 'DomainNotFound', needsNewPod: true } as const;
     if (stage === 'prepared') {
       const deleted = `it has started, but its domain (UID ${uid}) was deleted under it, which stops IMEX`;
       const first = domain || channel.name === AUTOMATIC_CLAIM ? 'Replace' : 'Create the domain again, then replace';

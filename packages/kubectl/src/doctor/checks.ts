@@ -19,7 +19,7 @@ const CHECKS: Readonly<Record<string, (installation: Installation) => Outcome>> 
   Devices: checkDevices,
   RackLabels: checkRackLabels,
   NodeHealth: ({ nodes }) => checkNodeHealth(nodes),
-  Leader: ({ controllers }) => checkLeader(controllers),
+  Leader: checkLeader,
   SingleController: ({ controllers }) => checkSingleController(controllers),
   Daemons: (installation) => checkDaemons(installation, isHostManaged(installation) ?? false),
   DaemonUpgrade: checkDaemonUpgrade,
@@ -124,11 +124,15 @@ function checkRackLabels({ nodes }: Installation): Outcome {
   ];
 }
 
-function checkLeader(controllers: Controllers): Outcome {
+function checkLeader({ controllers, residentDaemonSet: set }: Installation): Outcome {
   const { state, message } = judgeControllers(controllers);
   if (state === 'Live') return ['Pass', message];
   if (state === 'Unknown' && !controllers.exhaustive) return ['Unknown', 'you may not list Deployments and leases'];
-  const deployment = controllers.deployments.find(({ replicas }) => replicas > 0) ?? controllers.deployments[0];
+  const scaledUp = controllers.deployments.find(({ replicas }) => replicas > 0);
+  // Starting ours would undo the rollback.
+  if (!scaledUp && set !== 'missing' && set?.isRolledBack)
+    return ['Fail', message, "Finish the rollback: start NVIDIA's controller, as the install guide says."];
+  const deployment = scaledUp ?? controllers.deployments[0];
   if (!deployment) return ['Fail', message, 'Install the chart, or start the controller with leader election.'];
   const describe = ['describe', '-n', deployment.namespace, `deployment/${deployment.name}`];
   return ['Fail', message, 'See why the controller is not running, or read its log.', describe];

@@ -77,13 +77,24 @@ function causeOf(alike: readonly Judged[], kubectl: readonly string[]): Omit<Cau
   const object = pod ? { ...pod, kind: 'pod' } : owner;
   const args =
     first.command ?? (object && ['describe', '-n', object.namespace, `${object.kind.toLowerCase()}/${object.name}`]);
+  const step = first.needsNewPod && pod ? deletionOf(ordered, pod.namespace, nextStep) : { text: nextStep, args };
   const flags = {
     blocking: alike.some((finding) => holdsUp(finding) && finding.domain && finding.domain.summary.status !== 'Ready'),
     holdsPods: alike.some((finding) => holdsUp(finding) && !finding.domain),
     failsJob: alike.some((finding) => finding.effect === 'fatal'),
     final: alike.some((finding) => finding.final),
   };
-  return [{ reason, effect, ...flags, evidence, nextStep: nextStepOf(nextStep, args, kubectl) }];
+  return [{ reason, effect, ...flags, evidence, nextStep: nextStepOf(step.text, step.args, kubectl) }];
+}
+
+/** A rack's worth. A longer command would fill the screen. */
+const MOST_PODS_IN_A_COMMAND = 18;
+
+function deletionOf(findings: readonly Finding[], namespace: string, text: string): { text: string; args: string[] } {
+  const pods = findings.flatMap(({ pod }) => (pod?.namespace === namespace ? `pod/${pod.name}` : []));
+  const named = pods.slice(0, MOST_PODS_IN_A_COMMAND);
+  const rest = named.length < findings.length ? ` The command names ${named.length} of the ${findings.length}.` : '';
+  return { text: text + rest, args: ['delete', '-n', namespace, ...named] };
 }
 
 /** kubectl finds a plugin only by its first argument, and gives whatever follows `--` to the container. */
