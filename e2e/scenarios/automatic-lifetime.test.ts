@@ -17,6 +17,9 @@ const addPod = async (world: World, name: string, pod = template({})) =>
   (await world.api.create({ resource: PODS, namespace }, named(name, pod))) as V1Pod;
 const deletePod = (world: World, name: string) => world.api.delete({ resource: PODS, namespace, name });
 const untilDomain = (world: World) => until('a domain', async () => (await domains(world))[0]);
+const untilClaim = (world: World) =>
+  until('a claim', async () => (await world.api.list({ resource: world.claims, namespace }))[0]);
+const isOfAllPods = ({ path }: { path: string }) => path.startsWith('/api/v1/pods?');
 const names = async (world: World) => (await domains(world)).map(({ metadata }) => metadata.name);
 
 scenario("a gang's pod that arrives as the linger ends gets a live domain, and starts", async (world) => {
@@ -95,7 +98,6 @@ scenario('a view that is missing is not read as no owner, or as no pods', async 
   await controller.stop();
   await deletePod(world, 'pod');
   let allow = () => {};
-  const isOfAllPods = ({ path }: { path: string }) => path.startsWith('/api/v1/pods?');
   const blind = await world.startController({
     env: { ...service.addReplica(), ...SHORT_LINGER },
     prepare: ({ http }) => {
@@ -109,6 +111,52 @@ scenario('a view that is missing is not read as no owner, or as no pods', async 
   expect(blind.lines.filter((line) => line.includes('no automatic domain is deleted until'))).toHaveLength(1);
   allow();
   await expect.poll(() => names(world)).toEqual([]);
+});
+
+scenario('a controller that has missed the deletion of a domain and its pod puts no template back', async (world) => {
+  const { controller } = await serve(world);
+  const { http } = controller.link;
+  const name = domainOf(await addPod(world, 'pod')) ?? '';
+  await untilClaim(world);
+  const resume = http.stallWatches(/\/(computedomains|pods|resourceclaims)\?/);
+  await deletePod(world, 'pod');
+  await world.api.delete({ resource: DOMAINS, namespace, name });
+  const seen = http.requests.length;
+
+  await world.api.delete({ resource: world.templates, namespace, name });
+
+  const decides = ({ method, path }) =>
+    (method === 'POST' && path.includes('/resourceclaimtemplates')) || path.includes(`${AUTOMATIC_LABEL} in`);
+  const decision = await until('the controller to decide', () => http.requests.slice(seen).find(decides));
+  expect(decision.method).toBe('GET');
+  resume();
+  await expect.poll(() => names(world)).toEqual([]);
+});
+
+scenario('a new leader lets no deleted domain go before it has seen the pods that have no claim', async (world) => {
+  const { controller, service } = await serve(world);
+  const name = domainOf(await addPod(world, 'pod')) ?? '';
+  const claim = await untilClaim(world);
+  const { uid } = (await untilDomain(world)).metadata;
+  await controller.stop();
+  const claimTemplate = { resource: world.templates, namespace, name };
+  await world.api.merge(claimTemplate, { metadata: { finalizers: null } });
+  await world.api.delete(claimTemplate);
+  await world.api.delete({ resource: world.claims, namespace, name: claim.metadata.name });
+  await world.api.delete({ resource: DOMAINS, namespace, name });
+
+  let allow = () => {};
+  const blind = await world.startController({
+    env: service.addReplica(),
+    prepare: ({ http }) => {
+      allow = http.intercept((request) => (isOfAllPods(request) ? { answer: 403 } : undefined));
+    },
+  });
+  await until('many tries to list the pods', () => blind.link.http.requests.filter(isOfAllPods).length > 5);
+  allow();
+
+  await until('the template', () => world.api.get(claimTemplate));
+  expect((await domains(world)).map(({ metadata }) => metadata.uid)).toEqual([uid]);
 });
 
 scenario('a quota that refuses automatic domains is asked ever less often, and quoted once a domain', async (world) => {

@@ -54,7 +54,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
     ...options,
     namespaces,
     childKinds: kinds,
-    unplacedPodsOf: (domain): string[] => automatic?.unplacedPodsOf(domain) ?? [],
+    unplacedPodsOf: (domain): string[] | undefined => (automatic ? automatic.unplacedPodsOf(domain) : []),
   });
   const context = { ...options, cache };
   const automatic = settings.automaticDomains

@@ -1,3 +1,5 @@
+import type { ComputeDomain } from '@compute-domains/api/domain';
+import { isAutomatic } from '@compute-domains/api/gangs';
 import { isTerminating } from '@compute-domains/api/meta';
 import { GROUP_LABEL } from '@compute-domains/api/names';
 import {
@@ -102,8 +104,9 @@ export class AutomaticDomains {
     });
   }
 
-  unplacedPodsOf({ metadata: { namespace, name } }: KubeObject): string[] {
-    const pods = this.#pods.byIndex(keyOf(namespace, name));
+  unplacedPodsOf(domain: ComputeDomain): string[] | undefined {
+    if (!this.#pods.synced && isAutomatic(domain)) return undefined;
+    const pods = this.#pods.byIndex(keyOf(domain.metadata.namespace, domain.metadata.name));
     return namesOf(pods.filter(({ state, nodeName }) => state === 'active' && !nodeName));
   }
 

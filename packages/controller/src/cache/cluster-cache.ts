@@ -42,7 +42,7 @@ export interface ClusterCacheOptions extends Dependencies {
   readonly claimApiVersion: string;
   readonly childKinds: readonly WatchedKind<Child>[];
   /** The names of the labelled pods that wait for a domain and have no node. Their informer belongs to the automatic domains. */
-  readonly unplacedPodsOf: (domain: ComputeDomain) => readonly string[];
+  readonly unplacedPodsOf: (domain: ComputeDomain) => DomainView['unplacedPods'];
   /** Called after each fault of a list or a watch. */
   readonly onFault: (resource: Resource, fault: unknown) => void;
 }

@@ -38,8 +38,8 @@ export interface DomainView {
   readonly hintedNodes: readonly LabelledNode[];
   /** The claims of its channel, allocated or not. Empty when the domain is absent. */
   readonly claims: readonly ChannelClaim[];
-  /** For a domain that is being deleted: the names of the labelled pods that wait for it and have no node. */
-  readonly unplacedPods: readonly string[];
+  /** For a domain that is being deleted: the labelled pods that wait for it and have no node. Undefined until pods have been listed. */
+  readonly unplacedPods: readonly string[] | undefined;
   /** Its own DaemonSet runs its daemons, and the resident ones leave their nodes to that. */
   readonly isAdopted: boolean;
   /** A node's resident daemon, whichever domain it serves, unless its pod is ending. */

@@ -108,7 +108,7 @@ export class ChildrenReconciler implements Reconciler {
       if (await this.#isDue(step, request).catch((error: unknown) => void errors.push(error))) due.push(step);
     }
     const isCreating = domain !== undefined && due.some(({ write }) => write.verb === 'create');
-    if (isCreating && !(await this.#stillExists(domain, request))) return { requeueAfterMs: 0 };
+    if (isCreating && !(await this.#isAsPlanned(domain, request))) return { requeueAfterMs: 0 };
     if (isCreating && (await this.#hasLostItsPods(domain, request))) return { requeueAfterMs: AWAIT_CACHE_MS };
     const { done, failed, heldForMs } = await this.#executor.runAll(due, request);
     if (domain && !hasFinalizer(domain) && done.length > 0) this.#finalizedAt.set(uid, startedAt);
@@ -138,6 +138,8 @@ export class ChildrenReconciler implements Reconciler {
     if (steps.length === 0) return {};
     // While the watch of the domains is broken, a restore of etcd may have brought this one back unseen.
     if (!cache.domains.informerIn().isWatching) return { requeueAfterMs: AWAIT_CACHE_MS };
+    // A new leader may not have seen the pods that hold the domain.
+    if (isProtected && view.unplacedPods === undefined) return { requeueAfterMs: AWAIT_CACHE_MS };
     if (!this.#deadDomains.isDead(uid)) {
       this.#deadDomains.requestList();
       return { requeueAfterMs: AWAIT_CACHE_MS };
@@ -150,13 +152,17 @@ export class ChildrenReconciler implements Reconciler {
     return { requeueAfterMs: done.length > 0 ? 0 : heldForMs, error: gravest(failed.map(({ error }) => error)) };
   }
 
-  /** The cache may be behind. A pod that gets its claim from the template of a domain that has gone can never start. */
-  async #stillExists({ metadata }: ComputeDomain, { call }: Request): Promise<boolean> {
+  /**
+   * The cache may have missed the domain's deletion. A pod that gets its claim from the template of a domain that has gone, or
+   * that another controller is letting go, can never start.
+   */
+  async #isAsPlanned(domain: ComputeDomain, { call }: Request): Promise<boolean> {
     const { cache, clock } = this.#context;
+    const { metadata } = domain;
     if (clock.now() - (this.#finalizedAt.get(metadata.uid) ?? -Infinity) < RECENT_MS) return true;
     await cache.domains.informerIn().refresh(metadata, call);
     const current = cache.domain(metadata.uid);
-    return current !== undefined && hasFinalizer(current);
+    return current !== undefined && hasFinalizer(current) && isTerminating(current) === isTerminating(domain);
   }
 
   /**
