@@ -289,11 +289,12 @@ describe("Kubernetes' DaemonSet controller", () => {
     ['waits for one whose start has not been reported', serving, waiting, 'False', false],
     ['waits for one of which nothing has been reported', serving, undefined, undefined, false],
     ['deletes one that has ended', serving, { state: ended }, 'False', true],
+    ['deletes one that the kubelet has rejected', serving, undefined, undefined, true, 'Failed'],
     ['deletes one in a crash loop', serving, { ...waiting, lastState: ended }, 'False', true],
     ['deletes one on a dead node', serving, { ...running, ready: true }, 'False', true],
     ['deletes an idle one', { [RESIDENT_LABEL]: 'true' }, { ...running, ready: true }, 'True', true],
     ["deletes an adopted domain's", { [DOMAIN_LABEL]: domainUID }, { ...running, ready: true }, 'True', true],
-  ])('%s', async (_, labels, container, isReady, isAllowed) => {
+  ])('%s', async (_, labels, container, isReady, isAllowed, phase = undefined) => {
     const daemon = { name: DAEMON_CONTAINER, image: 'daemon' };
     const pod = { resource: PODS, namespace: DRIVER_NAMESPACE, name: randomUUID() };
     const spec = { nodeName: 'node', serviceAccountName: DAEMON_ACCOUNT, containers: [daemon] };
@@ -306,6 +307,7 @@ describe("Kubernetes' DaemonSet controller", () => {
       containerStatuses: [{ ...daemon, imageID: '', restartCount: 0, ready: false, ...container }],
     };
     if (container) await plane.api.merge({ ...pod, subresource: 'status' }, { status });
+    if (phase) await plane.api.merge({ ...pod, subresource: 'status' }, { status: { phase } });
 
     const remove = ['delete', 'pod', '-n', DRIVER_NAMESPACE, pod.name, '--dry-run=server'];
     const { stderr } = await plane.kubectl([...remove, '--as=system:serviceaccount:kube-system:daemon-set-controller']);

@@ -29,9 +29,11 @@ spec:
   variables:
     - name: containers
       expression: oldObject.?status.?containerStatuses.orValue([]).filter(c, c.name == 'compute-domain-daemon')
-    # A container's first start is reported late, so one that has never ended counts as running.
+    # A container's first start is reported late, so one that has never ended counts as running. But a pod that the kubelet has
+    # rejected, as it may after a reboot, has only a phase.
     - name: isDown
       expression: >-
+        oldObject.?status.?phase.orValue('') in ['Failed', 'Succeeded'] ||
         variables.containers.exists(c, c.?state.?terminated.hasValue() || (c.?state.?waiting.hasValue() && c.?lastState.?terminated.hasValue()))
     # Its node has stopped reporting, so Kubernetes has turned the pod NotReady over the kubelet's last word.
     - name: isSilent
@@ -42,7 +44,7 @@ spec:
     # A daemon that is down, or on a dead node, would never leave its domain.
     - reason: Forbidden
       message: >-
-        the daemon still serves a domain, and the pod goes by itself once the daemon has left it; only a daemon that is cut off from the API server needs its pod deleted by hand
+        the daemon still serves a domain, and the pod goes by itself once the daemon has left it; that takes a running controller, and a daemon that is cut off from the API server needs its pod deleted by hand
       expression: variables.isDown || variables.isSilent
 ---
 {{ include "compute-domains.policy.binding" (list . $name) }}
