@@ -131,6 +131,10 @@ describe('the verdict', () => {
     expect(advice()).not.toContain('delete the job');
     metadata.labels = { [AUTOMATIC_LABEL]: metadata.name };
     expect(advice()).toContain('delete the job');
+    metadata.annotations = { [PROTECT_ANNOTATION]: 'false' };
+    expect(advice()).not.toContain('delete the job');
+    Object.assign(metadata, { annotations: {}, finalizers: ['a/b'] });
+    expect(advice()).not.toContain('delete the job');
   });
 
   test('--nodes raises the bar without calling the status stale', () => {

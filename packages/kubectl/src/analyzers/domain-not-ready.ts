@@ -1,6 +1,8 @@
+import { hasFinalizer } from '@compute-domains/api/children';
 import { findCondition } from '@compute-domains/api/domain';
 import { isAutomatic } from '@compute-domains/api/gangs';
 import { isTerminating } from '@compute-domains/api/meta';
+import { protectionOf } from '@compute-domains/api/protection';
 import { meaningOf } from '@compute-domains/api/reasons';
 import { templateNameOf } from '../state/channels.ts';
 import { type Analyzer, DOCTOR, eachDomain } from './analyzer.ts';
@@ -70,7 +72,8 @@ export const domainNotReady: Analyzer = {
       reason === 'TemplateNameConflict' ? `resourceclaimtemplate/${templateNameOf(domain)}` : `computedomain/${name}`;
     const isControllers = ['Provisioning', 'StatusMissing', 'StatusStale'].includes(reason);
     const final = isTerminating(domain) || domain.specProblem !== undefined;
-    const nextStep = reason === 'Deleting' && isAutomatic(domain) ? DELETE_THE_JOB : undefined;
+    const lastsWithJob = isAutomatic(domain) && hasFinalizer(domain) && protectionOf(domain, true) !== undefined;
+    const nextStep = reason === 'Deleting' && lastsWithJob ? DELETE_THE_JOB : undefined;
     const command = isControllers ? DOCTOR : ['describe', '-n', namespace, object];
     return [{ reason, message, final, nextStep, command }];
   }),
