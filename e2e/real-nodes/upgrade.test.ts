@@ -27,6 +27,21 @@ describe.skipIf(!HAS_HISTORY)('with the last release from git', () => {
     story.imexStarts(await uidOf(name)),
   ];
 
+  /** Each as `verb resource`. */
+  async function daemonsRights() {
+    const review = { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectRulesReview' };
+    const { status } = JSON.parse(
+      await story.operator.shell(
+        `kubectl create -f - -o json --validate=false --as="system:serviceaccount:$NAMESPACE:$RELEASE-daemon" <<< '${JSON.stringify({ ...review, spec: { namespace: DRIVER_NAMESPACE } })}'`,
+      ),
+    );
+    const rights = status.resourceRules.flatMap(({ verbs, resources }) =>
+      verbs.flatMap((verb) => resources.map((resource) => `${verb} ${resource}`)),
+    );
+    expect(rights).toContain('update computedomaincliques');
+    return rights;
+  }
+
   /** Returns the images of the daemons that serve it. */
   async function startJob(name) {
     await apply(domainManifest(name));
@@ -69,7 +84,10 @@ describe.skipIf(!HAS_HISTORY)('with the last release from git', () => {
     const { nodeName } = (await get('pod', 'new')).spec;
 
     await story.operator.follow("Roll back to NVIDIA's controller");
+    const rights = await daemonsRights();
+    await story.operator.follow('Roll back to 0.1.0');
     await story.operator.shell('helm rollback "$RELEASE" 1 -n "$NAMESPACE"');
+    expect(await daemonsRights()).toEqual(expect.arrayContaining(rights));
 
     await poll(controllerImages).toEqual([RELEASED, RELEASED]);
     expect(await startJob('old')).toEqual([RELEASED]);
@@ -78,6 +96,7 @@ describe.skipIf(!HAS_HISTORY)('with the last release from git', () => {
 
     await kubectl('delete', 'pod', 'new');
     await poll(async () => images(...(await ofDomain('new')))).toEqual([]);
+    await story.operator.follow('Roll back to 0.1.0', 1);
     expect(await startJob('new')).toEqual([RELEASED]);
   }, 400_000);
 });
