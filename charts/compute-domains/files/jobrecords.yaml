@@ -77,7 +77,10 @@ spec:
                     required: [reason, seconds]
                     properties:
                       reason:
-                        { type: string, description: "Admission, Scheduling, Fabric, DomainDeleted, or why a node was not Ready." }
+                        {
+                          type: string,
+                          description: "Admission, Scheduling, Fabric, DomainDeleted, or why a node was not Ready.",
+                        }
                       seconds: { type: integer, description: How long in all. }
                       message: { type: string, description: "The node, and what it said." }
                 nodeCount: { type: integer, description: How many nodes it has had. }
