@@ -219,8 +219,10 @@ export class Workload {
     for (const resource of [PODS, CLAIMS]) this.#environment.server.remove(refOf(resource, pod.name));
     if (this.placed === pod) this.placed = undefined;
     // This is what a controller would do that did not wait for the status.
-    if (this.#environment.sabotage === 'status-wait' && !this.placed && !this.labels[DOMAIN_LABEL])
-      this.#environment.server.edit(this.#machine.ref, { metadata: hintMetadata(undefined) });
+    if (this.#environment.sabotage === 'status-wait' && !this.placed && !this.labels[DOMAIN_LABEL]) {
+      const unused = { domainUID: pod.domainUID, domain: '', keepWarmMs: 0, inUse: false };
+      this.#environment.server.edit(this.#machine.ref, { metadata: hintMetadata(unused) });
+    }
     this.#scheduleSoon();
   }
 
