@@ -227,6 +227,32 @@ test.each([
     69356102,
     'slowChildren 488 1614 40, nothing 9, loseDiscoveryLabels 108 356 29, nothing 174, rollBack 15 214 19, failingReads 94 6045 3, nothing 605, stallPodWatch 39 7517 14',
   ],
+  [
+    'the pod of a retired DaemonSet starts no IMEX on a device that comes free just then',
+    {
+      flavor: 'stock',
+      nodes: ['b', 'b', 'a', 'a', 'b'],
+      numNodes: 0,
+      held: true,
+      leaderElection: false,
+      job: { keepWarmSeconds: 3600, protect: true, statusLagMs: 1, othersNodes: [0] },
+      gangs: [
+        {
+          hasJob: true,
+          runs: [
+            { afterMs: 399, gatedMs: 817, lastsMs: 3769, ending: 'deleted', takesName: true },
+            { afterMs: 368, gatedMs: 0, lastsMs: 1436, ending: 'deleted', takesName: true },
+            { afterMs: 1603, gatedMs: 1832, lastsMs: 436, ending: 'deleted', takesName: false },
+          ],
+          finishesAfterMs: 375,
+          staysQueued: true,
+          deletesDomainAtPercent: [],
+        },
+      ],
+    },
+    1317796648,
+    'crowd 6 7470 36, changePeerSettings 13 11021 15, deleteDaemonSet 8 1647 34, nothing 226 0 0, crashLoop 16 307 49, rollBack 1602 1563 56, moveNode 5 2864 42',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

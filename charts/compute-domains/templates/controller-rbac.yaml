@@ -79,7 +79,7 @@ rules:
   - apiGroups: [resource.nvidia.com]
     resources: [computedomaincliques]
     verbs: [get, list, watch, patch, delete]
-  # It deletes idle daemon pods in an upgrade, and those that a dead domain has left without an owner.
+  # It deletes idle daemon pods in an upgrade, those of a DaemonSet that it retires, and those that a dead domain has left without an owner.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, delete]

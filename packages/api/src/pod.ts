@@ -41,6 +41,8 @@ export interface DaemonPod {
   readonly terminating: boolean;
   /** It has the daemon's container, and no DaemonSet or other owner. */
   readonly ownerless: boolean;
+  /** Of a pod that is not resident: the DaemonSet that owns it. */
+  readonly daemonSetUID?: string | undefined;
   /** Its containers have ended for good. */
   readonly finished: boolean;
   /** The kubelet's last word on the daemon's container. Unlike `ready`, it stays put when the node goes silent. */
@@ -90,7 +92,10 @@ const podConditionSchema = v.object({
   lastTransitionTime: v.nullish(v.string()),
 });
 const podSchema = v.object({
-  metadata: v.object({ ...metaSchema.entries, ownerReferences: v.optional(v.array(v.unknown())) }),
+  metadata: v.object({
+    ...metaSchema.entries,
+    ownerReferences: v.optional(v.array(v.object({ kind: text, uid: text }))),
+  }),
   spec: v.object({
     nodeName: text,
     containers: v.optional(v.array(v.object({ name: v.string() })), []),
@@ -116,12 +121,13 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
   const container = status?.containerStatuses?.find(({ name }) => name === DAEMON_CONTAINER);
   const [term] = spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
   const { name, namespace, uid, resourceVersion } = metadata;
+  const resident = metadata.labels?.[RESIDENT_LABEL] !== undefined;
   // A rollback changes the template but not its hash. A pod from that time never starts, so it must count as outdated.
   const isRolledBack = spec.schedulingGates.some((gate) => gate.name === ROLLBACK_GATE);
   return {
     metadata: { name, namespace, uid, resourceVersion },
     domainUID: metadata.labels?.[DOMAIN_LABEL],
-    resident: metadata.labels?.[RESIDENT_LABEL] !== undefined,
+    resident,
     templateHash: isRolledBack ? undefined : metadata.annotations?.[TEMPLATE_HASH_ANNOTATION],
     assignment: assignmentOf(metadata.annotations),
     health: healthReportOf(metadata.annotations),
@@ -134,6 +140,7 @@ export function parseDaemonPod(raw: unknown): DaemonPod {
     ready: condition('Ready')?.status === 'True',
     terminating: metadata.deletionTimestamp !== undefined,
     ownerless: !metadata.ownerReferences?.length && spec.containers.some(({ name }) => name === DAEMON_CONTAINER),
+    daemonSetUID: resident ? undefined : metadata.ownerReferences?.find(({ kind }) => kind === 'DaemonSet')?.uid,
     finished: status?.phase === 'Failed' || status?.phase === 'Succeeded',
     container: containerState(container),
     hasJustExited: container?.state?.terminated && true,

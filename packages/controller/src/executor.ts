@@ -17,6 +17,8 @@ export interface Step {
   readonly content?: Intent['content'];
   /** It is logged at level info, and not only at level debug. */
   readonly isNotable?: boolean;
+  /** `runAll` sends these once this step has succeeded. Nothing repeats them, so they may only hasten what would happen anyway. */
+  readonly followUps?: readonly Step[];
 }
 
 export interface FailedStep {
@@ -79,6 +81,8 @@ export class Executor {
       }
     };
     await Promise.all(Array.from({ length: Math.min(PARALLEL_STEPS, steps.length) }, work));
+    const followUps = done.flatMap((step) => step.followUps ?? []);
+    if (followUps.length > 0) failed.push(...(await this.runAll(followUps, request)).failed);
     return { done, failed, heldForMs };
   }
 

@@ -95,6 +95,17 @@ describe('set-up', () => {
       expect(summary(retire({ daemonSets: [] }))).toEqual(['delete ResourceClaimTemplate driver']);
     });
 
+    test('deletes the waiting pods of the DaemonSet right after it, and no other pod', () => {
+      const released = daemonSet({ finalizers: [] });
+      const own = pod(1, { daemonSetUID: released.metadata.uid }, 'x');
+      const pods = [resident(1), own, pod(2, { daemonSetUID: 'another' }, 'y')];
+      const [{ followUps }] = retire({ daemonSets: [released], nodes: [NODE], pods });
+      expect(followUps.map(({ write }) => [write.verb, write.body])).toEqual([
+        ['delete', { preconditions: { uid: own.metadata.uid } }],
+      ]);
+      expect(retire({ nodes: [NODE], pods })[0].followUps).toBeUndefined();
+    });
+
     test.each([
       ['counts a ready pod', { daemonSets: [{ ...daemonSet(), hasReadyPods: true }] }, []],
       ['runs no daemon', { daemonSets: [{ ...daemonSet(), runsDaemon: false }] }, ['delete DaemonSet driver']],
