@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import * as http2 from 'node:http2';
 import type { AddressInfo } from 'node:net';
 import { Transform } from 'node:stream';
+import { WINDOW_BYTES } from '@compute-domains/kube/client/http2';
 import type { ControlPlane } from '../control-plane/control-plane.ts';
 import { FaultLog } from '../history/fault-log.ts';
 import { sinceBoot } from '../processes/proc.ts';
@@ -111,7 +112,14 @@ export class Interceptor {
 
   /** One upstream connection for each client's, and each ends with the other, as if there were no proxy. */
   #serve(session: http2.ServerHttp2Session): void {
-    const upstream = http2.connect(this.#plane.server, { ca: readFileSync(this.#plane.caFile) });
+    // Node's default window would let only 64 KiB through in each turn of the harness's event loop, for all of a program's
+    // watches together. On a busy machine a controller's caches would then fall far behind, with no fault to explain it.
+    const upstream = http2.connect(this.#plane.server, {
+      ca: readFileSync(this.#plane.caFile),
+      settings: { initialWindowSize: WINDOW_BYTES },
+      maxSessionMemory: 64,
+    });
+    upstream.once('connect', () => upstream.destroyed || upstream.setLocalWindowSize(WINDOW_BYTES));
     for (const [one, other] of [
       [session, upstream],
       [upstream, session],

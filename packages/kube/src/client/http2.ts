@@ -7,7 +7,7 @@ import type { HttpRequest, HttpResponse, TlsSettings } from './exchange.ts';
 /** A silent connection is dropped within two of these. */
 const PING_INTERVAL_MS = 10_000;
 /** The default window of 64 KiB would cost a large object a round trip for each piece. */
-const WINDOW_BYTES = 4 * 1024 * 1024;
+export const WINDOW_BYTES = 4 * 1024 * 1024;
 
 /** Opens a session that ends itself when pings go unanswered. Undefined means that the server lacks HTTP/2. */
 export async function openSession(
