@@ -12,6 +12,7 @@ const scenario = useCluster();
 
 const nodeRef = ({ name }) => ({ resource: NODES, name });
 const cordon = (world, node) => world.api.merge(nodeRef(node), { spec: { unschedulable: true } });
+const isEntryPatch = ({ method, path }) => method === 'PATCH' && path.includes('/computedomaincliques/');
 const daemonMetrics = async (node) => (await fetch(`http://${node.pod.ip}:8081/metrics`)).text();
 
 async function startJob(world, name, nodes, options = {}) {
@@ -22,11 +23,11 @@ async function startJob(world, name, nodes, options = {}) {
 }
 
 /** Holds the requests that match, and returns them and the function that lets them go. */
-function hold(link, matches) {
+function hold(link, matches, treatment = 'sendAfter') {
   const { promise, resolve } = Promise.withResolvers();
   const held = [];
   const end = link.http.intercept((request) =>
-    matches(request) && held.push(request) ? { sendAfter: promise } : undefined,
+    matches(request) && held.push(request) ? { [treatment]: promise } : undefined,
   );
   const release = () => {
     end();
@@ -152,6 +153,47 @@ scenario(
     expect(node.imexRuns()).toHaveLength(1);
   },
 );
+
+scenario('a removal that the daemon gave up on cannot take the entry from the next job', async (world) => {
+  await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.formDomain([node], { numNodes: 0 });
+  const removals = hold(node.link, (request) => isEntryPatch(request) && !node.imex() && !hasGivenUp(), 'landAfter');
+  const hasGivenUp = () => world.logs.some(({ line }) => line.includes('could not remove the entry'));
+  await domain.remove([node]);
+  await until('the daemon to give up', hasGivenUp);
+  await domain.add([node]);
+  await domain.untilReady([node]);
+
+  removals.release();
+
+  await until('the removals to land', () => removals.held.every(({ code }) => code));
+  expect(new Set(removals.held.map(({ code }) => code))).toEqual(new Set([422]));
+});
+
+scenario('a Ready that the daemon gave up on cannot undo its next withdrawal', async (world) => {
+  await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.formDomain([node], { numNodes: 0 });
+  const leaveUpToLastLook = async () => {
+    const lastLook = hold(node.link, ({ path }) => path === `/api/v1/nodes/${node.name}`);
+    await domain.remove([node]);
+    await until('the last look', () => lastLook.held.length > 0);
+    return lastLook;
+  };
+  const firstLook = await leaveUpToLastLook();
+  const ready = hold(node.link, (request) => isEntryPatch(request) && ready.held.length === 0, 'landAfter');
+  await domain.add([node]);
+  await domain.untilReady([node]);
+  firstLook.release();
+  const secondLook = await leaveUpToLastLook();
+
+  ready.release();
+
+  expect(await until('the Ready to land', () => ready.held[0].code)).toBe(422);
+  secondLook.release();
+  await world.untilIdle([node]);
+});
 
 scenario(
   'a container that restarts under a job returns to its domain and index, and any later leader tells of it',

@@ -28,6 +28,8 @@ export type Treatment =
   | { readonly refuse: true }
   /** The request lands, and its reply is lost. */
   | { readonly loseReply: true }
+  /** The sender gets an error at once, as from a proxy that has given up, and the request lands later. */
+  | { readonly landAfter: Promise<unknown> }
   /** The request waits. */
   | { readonly sendAfter: Promise<unknown> }
   /** The request lands at once, and its reply waits. */
@@ -177,6 +179,11 @@ export class Interceptor {
     if ('refuse' in treatment) {
       noteFailure();
       return stream.close(http2.constants.NGHTTP2_REFUSED_STREAM);
+    }
+    if ('landAfter' in treatment) {
+      noteFailure();
+      stream.close(http2.constants.NGHTTP2_INTERNAL_ERROR);
+      await treatment.landAfter;
     }
     if ('sendAfter' in treatment) await this.#hold(request, treatment.sendAfter);
     const forwarded = upstream.request({ ...headers }, { endStream: chunks.length === 0 });

@@ -14,7 +14,7 @@ import { Supervisor } from './imex/supervisor.ts';
 import type { Identity } from './membership/identity.ts';
 import { Membership } from './membership/membership.ts';
 import type { AnnouncePod, PodStanding } from './membership/own-pod.ts';
-import { imexIndexFor, LEAVING, type LeaveStage, WAIT_MESSAGES } from './membership/plan.ts';
+import { imexIndexFor, type LeaveStage, leavingReport, WAIT_MESSAGES } from './membership/plan.ts';
 import type { DaemonMetrics } from './metrics.ts';
 import { Peers } from './peers/peers.ts';
 import type { Service } from './service.ts';
@@ -46,7 +46,7 @@ export class FabricNode implements Service {
   readonly #cliqueChanged: Wakeup;
   readonly #entryChanged: Wakeup;
   readonly #working = new AbortController();
-  #isWithdrawn = false;
+  #withdrawal: EntryReport | undefined;
   /** The API server has confirmed it. */
   #isSurelyWithdrawn = false;
   #peersSettings: PeerSettings | undefined;
@@ -167,7 +167,7 @@ export class FabricNode implements Service {
 
   async withdrawReady(signal: AbortSignal): Promise<void> {
     const { membership } = this;
-    this.#isWithdrawn = true;
+    this.#withdrawal = leavingReport(this.#options.clock.date());
     membership.localChanged();
     while (!signal.aborted && !this.#working.signal.aborted) {
       if (membership.mayBeReady) {
@@ -184,7 +184,8 @@ export class FabricNode implements Service {
   }
 
   restoreReady(): void {
-    this.#isWithdrawn = this.#isSurelyWithdrawn = false;
+    this.#withdrawal = undefined;
+    this.#isSurelyWithdrawn = false;
     this.membership.localChanged();
   }
 
@@ -223,7 +224,7 @@ export class FabricNode implements Service {
 
   #report(): EntryReport {
     const { problem } = this.#supervisor;
-    if (this.#isWithdrawn) return LEAVING;
+    if (this.#withdrawal) return this.#withdrawal;
     if (problem) return { status: 'NotReady', ...problem };
     const { reason: peerReason, message: peerMessage, details: peerDetails } = this.#peers.finding ?? {};
     return { status: 'Ready', peerReason, peerMessage, peerDetails, advice: this.#advice.text };

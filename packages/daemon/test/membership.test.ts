@@ -8,7 +8,7 @@ import { holds } from '../../service/test/property.ts';
 import { labelOwnPod } from '../src/fixed-domain.ts';
 import { nodeEntry } from '../src/membership/identity.ts';
 import { OwnPod } from '../src/membership/own-pod.ts';
-import { dueReport, imexIndexFor, JOINING, planLeave, planMembership } from '../src/membership/plan.ts';
+import { dueReport, imexIndexFor, JOINING, leavingReport, planLeave, planMembership } from '../src/membership/plan.ts';
 import { afterTaking } from '../src/membership/rival.ts';
 import { claimIndex, reportStatus } from '../src/membership/writes.ts';
 import { EMPTY_BOOK, planAddressBook } from '../src/peers/address-book.ts';
@@ -26,6 +26,7 @@ const self = frozen({
   dnsNameFormat: 'hashed',
   overrides: new Map(),
 });
+const NOW = new Date('2026-01-01T00:00:00.123Z');
 const READY = frozen({ status: 'Ready' });
 
 function plan(stored, running, report = running === undefined ? JOINING : READY, discarded = undefined) {
@@ -165,6 +166,8 @@ describe('a change of status', () => {
       ['/daemons/1/nodeName', 'node-2'],
       ['/daemons/1/ipAddress', '10.0.0.2'],
       ['/daemons/1/index', 2],
+      ['/daemons/1/status', 'NotReady'],
+      ['/daemons/1/message', JOINING.message],
     ]);
   });
 
@@ -178,16 +181,32 @@ describe('a change of status', () => {
 describe('a daemon that leaves', () => {
   test('goes NotReady, then removes its entry', () => {
     const stored = clique([entry(0), entry(2)]);
-    expect(planLeave(self, stored, 'withdraw').body).toContainEqual({
+    expect(planLeave(self, stored, 'withdraw', NOW).body).toContainEqual({
       op: 'add',
       path: '/daemons/1/status',
       value: 'NotReady',
     });
-    expect(planLeave(self, stored, 'remove').body.at(-1)).toEqual({ op: 'remove', path: '/daemons/1' });
+    expect(planLeave(self, stored, 'remove', NOW).body.at(-1)).toEqual({ op: 'remove', path: '/daemons/1' });
   });
 
   test.each(['withdraw', 'remove'])("does not %s its successor's entry", (stage) => {
-    expect(planLeave(self, clique([entry(2, { ipAddress: '10.9.9.9' })]), stage)).toBeUndefined();
+    expect(planLeave(self, clique([entry(2, { ipAddress: '10.9.9.9' })]), stage, NOW)).toBeUndefined();
+  });
+
+  test('claims the entry that it was leaving before it starts another IMEX, and not for one that has stayed', () => {
+    const stored = clique([entry(2, leavingReport(NOW))]);
+    expect(plan(stored)).toMatchObject({ kind: 'claim', index: 2, report: JOINING, imex: undefined });
+    expect(plan(stored, 2)).toMatchObject({ kind: 'member', imex: 2, due: READY });
+  });
+
+  test.each([
+    ["this project's CRD", leavingReport(NOW), { status: 'NotReady', message: leavingReport(NOW).message }],
+    ["NVIDIA's CRD", { status: 'NotReady' }, { status: 'NotReady' }],
+  ])('guards a removal and a Ready with what the entry says, under %s', (_, report, guarded) => {
+    const stored = clique([entry(2, report)]);
+    const tests = Object.entries(guarded).map(([field, value]) => ({ op: 'test', path: `/daemons/0/${field}`, value }));
+    for (const { body } of [planLeave(self, stored, 'remove', NOW), plan(stored, 2).write])
+      expect(body).toEqual(expect.arrayContaining(tests));
   });
 });
 

@@ -1,3 +1,4 @@
+import type { Write } from '@compute-domains/kube/client/write';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { sleep } from '@compute-domains/service/clock';
 import type { MembershipContext } from './context.ts';
@@ -9,12 +10,18 @@ const TURN_MS = 15;
 /** Turns the entry NotReady, or removes it. It returns whether that is known to be done. */
 export async function leave(context: MembershipContext, stage: LeaveStage, signal: AbortSignal): Promise<boolean> {
   const { self, clock, watch } = context;
+  const plan = (step: LeaveStage): Write | undefined => planLeave(self, watch.clique, step, clock.date());
+  const send = async (step: LeaveStage): Promise<void> => {
+    const write = plan(step);
+    if (write) await watch.write(write, { signal, urgent: true });
+  };
   const done = await retryUntilAborted({ ...context, signal, task: 'leave the clique' }, async (isRetry) => {
     if (stage === 'remove') await sleep(clock, peersLeavingBehind(context) * TURN_MS, signal);
     // A write that the shutdown cut off may have landed, so the cache cannot show that there is nothing to do.
-    if (isRetry || !planLeave(self, watch.clique, stage)) await watch.refresh(signal);
-    const write = planLeave(self, watch.clique, stage);
-    if (write) await watch.write(write, { signal, urgent: true });
+    if (isRetry || !plan(stage)) await watch.refresh(signal);
+    // A removal that was planned from a Ready entry would pass its guard again under the next job.
+    if (stage === 'remove') await send('withdraw');
+    await send(stage);
     return true;
   });
   return done ?? false;

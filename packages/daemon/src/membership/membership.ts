@@ -51,11 +51,16 @@ export class Membership {
     return this.#reporter.wakeup.pending;
   }
 
-  /** Whether the entry is Ready as far as is known, or a write is under way that may make it so. */
+  /**
+   * Whether the entry is Ready as far as is known, or a write may yet make it so. That includes a Ready that was given up on,
+   * until a newer report has been stored.
+   */
   get mayBeReady(): boolean {
     const { self } = this.#options;
     const entry = nodeEntry(self, this.watch.clique);
-    return this.#writer.isSending || (entry?.status === 'Ready' && entry.ipAddress === self.podIP);
+    const plan = this.plan();
+    const isOutdated = plan?.kind === 'member' && plan.outdated;
+    return this.#writer.isSending || isOutdated || (entry?.status === 'Ready' && entry.ipAddress === self.podIP);
   }
 
   /** Undefined until the clique has been read. */

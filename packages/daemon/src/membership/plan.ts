@@ -53,11 +53,11 @@ export const WAIT_MESSAGES = {
 export type LeaveStage = 'withdraw' | 'remove';
 
 export const JOINING: EntryReport = { status: 'NotReady', ...IMEX_STARTING };
-export const LEAVING: EntryReport = {
-  status: 'NotReady',
-  reason: 'ShuttingDown',
-  message: 'the daemon is shutting down',
-};
+
+/** The time tells one departure from the next, so that a late write for the first fails its guard during the second. */
+export function leavingReport(since: Date): EntryReport {
+  return { status: 'NotReady', reason: 'ShuttingDown', message: `the daemon began to leave at ${since.toISOString()}` };
+}
 
 export function planMembership(input: MembershipInput): MembershipPlan {
   const { self, clique, local, discarded, rival } = input;
@@ -72,7 +72,9 @@ export function planMembership(input: MembershipInput): MembershipPlan {
   if (index === undefined) return { kind: 'full' };
   // A new index needs a new IMEX process, so what the old process answered no longer counts.
   const report = index === local.index ? local.report : JOINING;
-  if (!clique || entry?.index !== index || !isIntact(self, clique, entry)) {
+  // The removal of an entry that this node was leaving may still be on its way. Once it is claimed, that removal fails.
+  const mayBeRemoved = local.index === undefined && entry?.reason === 'ShuttingDown';
+  if (!clique || entry?.index !== index || !isIntact(self, clique, entry) || mayBeRemoved) {
     return { kind: 'claim', index, report, keepsImex: index === local.index };
   }
   const alreadyTried = entry.status === report.status && discarded !== undefined && sameReport(discarded, report);
@@ -124,9 +126,9 @@ export function dueReport(plan: MembershipPlan, self: Identity, clique: Clique |
 }
 
 /** The next write of a daemon on its way out. An entry with another address is its successor's, and is left alone. */
-export function planLeave(self: Identity, clique: Clique | undefined, stage: LeaveStage): Write | undefined {
+export function planLeave(self: Identity, clique: Clique | undefined, stage: LeaveStage, now: Date): Write | undefined {
   const entry = nodeEntry(self, clique);
   if (!clique || entry?.ipAddress !== self.podIP) return undefined;
   if (stage === 'remove') return removeEntry(self, clique, entry);
-  return entry.status === 'Ready' ? reportStatus(self, clique, entry, LEAVING) : undefined;
+  return entry.status === 'Ready' ? reportStatus(self, clique, entry, leavingReport(now)) : undefined;
 }

@@ -65,21 +65,30 @@ function withoutIdleOwnership({ metadata: { managedFields } }: Clique): object[]
   return managedFields?.every(({ operation }) => operation === 'Update') ? [{}] : undefined;
 }
 
+function testsOf(position: number, entry: Entry, fields: readonly string[]): PatchOperation[] {
+  return fields
+    .filter((field) => entry[field] !== undefined)
+    .map((field) => ({ op: 'test', path: pointer('daemons', position, field), value: entry[field] }));
+}
+
 /** Guards the entry and not the object, so that the writes of peers cause no conflict. */
 function guardEntry(clique: Clique, entry: Entry): { position: number; tests: PatchOperation[] } {
   const position = clique.daemons.indexOf(entry);
-  const tests = (['nodeName', 'ipAddress', 'index'] as const)
-    .filter((field) => entry[field] !== undefined)
-    .map((field): PatchOperation => ({ op: 'test', path: pointer('daemons', position, field), value: entry[field] }));
-  return { position, tests };
+  return { position, tests: testsOf(position, entry, ['nodeName', 'ipAddress', 'index']) };
+}
+
+/**
+ * A Ready or a removal that the daemon has given up on can still land, after the daemon has changed its mind. So both pass
+ * only while the entry says what it said when they were planned. New details for a Ready entry, which are sent without a
+ * check of the pod, then cannot undo the controller's withdrawal either.
+ */
+function guardReport(position: number, entry: Entry): PatchOperation[] {
+  return testsOf(position, entry, ['status', 'message']);
 }
 
 export function reportStatus(self: Identity, clique: Clique, entry: Entry, report: EntryReport): Write {
   const { position, tests } = guardEntry(clique, entry);
-  // New details for a Ready entry are sent without a check of the pod, so they must not undo the controller's withdrawal.
-  if (entry.status === 'Ready' && report.status === 'Ready') {
-    tests.push({ op: 'test', path: pointer('daemons', position, 'status'), value: 'Ready' });
-  }
+  if (report.status === 'Ready') tests.push(...guardReport(position, entry));
   // `add` then `remove` drops a field whether or not the stored entry has it, where `remove` alone would fail.
   const changes = (['status', ...DETAIL_FIELDS] as const).flatMap((field): PatchOperation[] => {
     const path = pointer('daemons', position, field);
@@ -92,7 +101,11 @@ export function reportStatus(self: Identity, clique: Clique, entry: Entry, repor
 /** The owner reference stays, so that the garbage collector can still remove the clique after its last pod. */
 export function removeEntry(self: Identity, clique: Clique, entry: Entry): Write {
   const { position, tests } = guardEntry(clique, entry);
-  const body: PatchOperation[] = [...tests, { op: 'remove', path: pointer('daemons', position) }];
+  const body: PatchOperation[] = [
+    ...tests,
+    ...guardReport(position, entry),
+    { op: 'remove', path: pointer('daemons', position) },
+  ];
   if (clique.metadata.annotations?.[MEMBERS_ANNOTATION] !== undefined) {
     const path = pointer('metadata', 'annotations', MEMBERS_ANNOTATION);
     body.push({ op: 'add', path, value: String(clique.daemons.length - 1) });
