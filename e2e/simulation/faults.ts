@@ -117,7 +117,12 @@ const isRead: RequestFault['matches'] = ({ verb, lane }) => verb === 'list' && l
 
 /** Gentlest first, since a failing schedule shrinks towards the top. */
 export const FAULTS = {
-  nothing: fault(4, () => {}),
+  nothing: fault(3, () => {}),
+  repeatEntryWrites: fault(1, (world, target, ms) => {
+    for (const { client } of world.daemons) client.repeatsUntil = world.time.now + DRAIN_MS;
+    later(world, 2 * DRAIN_MS, () => {});
+    afterJob(world, target, (workload, domainUID) => later(world, ms % 2000, () => workload.submit(domainUID)));
+  }),
   stepClock: fault(4, (world, target) => {
     const clock = pick(world.programs, target >> 1)?.clock;
     if (!clock) return;

@@ -253,6 +253,29 @@ test.each([
     1317796648,
     'crowd 6 7470 36, changePeerSettings 13 11021 15, deleteDaemonSet 8 1647 34, nothing 226 0 0, crashLoop 16 307 49, rollBack 1602 1563 56, moveNode 5 2864 42',
   ],
+  [
+    "a pod's late withdrawal and removal miss the entry of its successor, which has its address and index",
+    {
+      nodes: ['b', 'b', 'a', 'a'],
+      numNodes: 3,
+      held: true,
+      leaderElection: false,
+      job: { keepWarmSeconds: 0, protect: false, statusLagMs: 624, othersNodes: [1] },
+    },
+    2047323578,
+    'nothing 3000, repeatEntryWrites 1442 1886 44, repeatEntryWrites 242 1578 44, reuseAddresses 21 15 36, deleteChild 1524 309 51, stallOtherWatch 1750 10866 44',
+  ],
+  [
+    'a daemon that finds an entry from a backup labels its pod before it starts IMEX',
+    {
+      nodes: ['a', 'a', 'a', 'a', 'b'],
+      numNodes: 3,
+      held: true,
+      job: { keepWarmSeconds: 0, protect: false, statusLagMs: 75, othersNodes: [3] },
+    },
+    1252021286,
+    'nothing 3000, repeatEntryWrites 2309 242 41, repeatEntryWrites 1109 1086 41, restoreBackup 219 1307 18',
+  ],
 ])('%s', async (_, shape, seed, script) => {
   const moves = script.split(', ').map((text) => {
     const [fault, ...numbers] = text.split(' ');

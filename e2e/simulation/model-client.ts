@@ -1,4 +1,4 @@
-import { CONTROLLER_NAME, DOMAINS } from '@compute-domains/api/names';
+import { CLIQUES, CONTROLLER_NAME, DOMAINS } from '@compute-domains/api/names';
 import { ApiError } from '@compute-domains/kube/client/api-error';
 import type { CallOptions, Client, List, Selection, WatchEnd, WatchOptions } from '@compute-domains/kube/client/client';
 import { type Collection, NODES, type ObjectRef } from '@compute-domains/kube/client/resource';
@@ -33,6 +33,8 @@ export class ModelClient implements Client {
   readonly requestFaults: RequestFault[] = [];
   /** By resource, until when its watch delivers nothing. */
   readonly stalledWatches = new Map<string, number>();
+  /** Until when each patch of a clique lands a second time, later, as a first try does that its sender had given up on. */
+  repeatsUntil = -Infinity;
   readonly #environment: Environment;
   readonly #clock: Clock;
   readonly #author: () => Author;
@@ -89,7 +91,13 @@ export class ModelClient implements Client {
   write(write: Write, options: CallOptions = {}): Promise<unknown> {
     const author = this.#author();
     const sent = sabotaged(withManager(write), this.#environment.sabotage);
-    return this.#request(write.verb, write.target, options, () => this.#environment.land(author, sent));
+    const { time, random, server } = this.#environment;
+    const land = (): unknown => this.#environment.land(author, sent);
+    if (write.verb === 'patch' && write.target.resource === CLIQUES && time.now < this.repeatsUntil) {
+      const { restores } = server;
+      time.after(random() * LONGEST_STRAY_MS, () => this.#landLate(land, restores));
+    }
+    return this.#request(write.verb, write.target, options, land);
   }
 
   async awaitTurn({ signal }: CallOptions): Promise<void> {

@@ -8,6 +8,7 @@ export type Sabotage =
   | 'claim-guard'
   | 'repair-guard'
   | 'entry-guard'
+  | 'report-guard'
   | 'unlabel-guard'
   | 'live-read'
   | 'takeover-read'
@@ -36,6 +37,7 @@ export const SKIPPED_READS: Partial<Record<Sabotage, string>> = {
 const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {
   'claim-guard': `update ${CLIQUES.plural}`,
   'entry-guard': `patch ${CLIQUES.plural}`,
+  'report-guard': `patch ${CLIQUES.plural}`,
   'repair-guard': `merge ${CLIQUES.plural}`,
   'unlabel-guard': `patch ${NODES.plural}`,
   'wake-guard': `patch ${PODS.plural}`,
@@ -46,7 +48,9 @@ const GUARDED_WRITES: Partial<Record<Sabotage, string>> = {
 export function sabotaged(write: Write, sabotage: Sabotage | undefined): Write {
   if (sabotage === 'peer-settings') return JSON.parse(JSON.stringify(write).replace(PEER_SETTINGS_ANNOTATION, 'other'));
   if (!sabotage || GUARDED_WRITES[sabotage] !== `${write.verb} ${write.target.resource.plural}`) return write;
-  if (write.verb === 'patch') return { ...write, body: write.body.filter(({ op }) => op !== 'test') };
+  const fields = sabotage === 'report-guard' ? /\/(status|message|joinedAt)$/ : /./;
+  if (write.verb === 'patch')
+    return { ...write, body: write.body.filter(({ op, path }) => op !== 'test' || !fields.test(path)) };
   if (write.verb === 'delete') return { ...write, body: { preconditions: { uid: write.body.preconditions.uid } } };
   if (write.verb !== 'update' && write.verb !== 'merge') return write;
   const { metadata } = write.body as Stored;

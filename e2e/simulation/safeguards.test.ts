@@ -10,6 +10,7 @@ const has =
 const hasJobAnd = (pattern) => (schedule) => schedule.shape.job !== undefined && has(pattern)(schedule);
 const IS_RELEVANT = {
   'monotonic-clock': has(/clock/i),
+  'report-guard': hasJobAnd(/repeatEntryWrites/),
   'unlabel-guard': has(/deleteDomain/),
   'takeover-read': has(/staleTakeover/),
   'claim-read': hasJobAnd(/deleteUnderNewPod/),
@@ -28,6 +29,7 @@ describe('the simulation finds the bug', () => {
     ['the resourceVersion of a repair', 'repair-guard', /was pruned|the controller (wrote|made)/],
     ['the live read before pruning', 'live-read', /the entry of the live daemon on .* was pruned/],
     ["the tests of a daemon's patch", 'entry-guard', /changed the entry of|Ready without a ready IMEX/],
+    ['the tests that fail a late patch', 'report-guard', /removed its entry/],
     ['the test of a node label', 'unlabel-guard', /another domain's node label/],
     ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
     ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],

@@ -72,13 +72,16 @@ export class Safety {
       this.#require(status !== 'Ready' || isBacked, `${nodeName} is Ready without a ready IMEX`);
       if (status === 'Ready') this.#onceReady.add(`${uid} ${nodeName} ${ipAddress} ${index}`);
     }
-    for (const { nodeName, ipAddress } of old.filter((was) => !entries.some((e) => e.nodeName === was.nodeName))) {
+    for (const { nodeName, ipAddress, status, reason } of old.filter(
+      (was) => !entries.some((e) => e.nodeName === was.nodeName),
+    )) {
       if (author.kind === 'daemon') {
         this.#require(author.nodeName === nodeName, `${author.nodeName} changed the entry of ${nodeName}: it is gone`);
         // A removal can land late, when the daemon serves the domain again.
         const runsImex = (daemon: Daemon): boolean =>
           daemon.pod.self.podIP === ipAddress && daemon.readyIndexIn(uid) !== undefined;
-        this.#require(!daemons.some(runsImex), `${nodeName} removed its entry under a ready IMEX`);
+        this.#require(status !== 'Ready', `${nodeName} removed its entry while that was Ready`);
+        this.#require(!reason || !daemons.some(runsImex), `${nodeName} removed its entry under a ready IMEX`);
         continue;
       }
       const isAuthor = ({ pod: { self, domainUID } }: Daemon): boolean =>

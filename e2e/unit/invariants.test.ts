@@ -192,6 +192,18 @@ test.each([
   );
 });
 
+test.each([
+  ['before its IMEX has started', 30_100, []],
+  ['under its IMEX', 10, ['the entry of n1 was removed while its daemon ran, in version 30000']],
+])('the removal of an entry that a node was leaving, %s', (_, startedAt, messages) => {
+  const { history, write } = healthy();
+  history.daemons[1].imexRuns[0].startedAt = startedAt;
+  write(300, entry(0), notReady({ reason: 'ShuttingDown' }));
+  write(30_000, entry(0));
+  write(30_050, entry(0), entry(1));
+  expect(messagesOf(history, 2)).toEqual(messages);
+});
+
 test('what the scenario itself wrote is not held against the programs', () => {
   const { history, write } = healthy();
   history.tampered.push({ after: write(300, entry(0)) });

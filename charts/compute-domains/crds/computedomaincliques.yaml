@@ -59,6 +59,10 @@ spec:
                     enum: [Ready, NotReady]
                     default: NotReady
                     description: Ready when IMEX runs under this index and answers READY.
+                  joinedAt:
+                    type: string
+                    maxLength: 64
+                    description: When the daemon claimed this entry, by its node's clock. A late write for an earlier entry of the node fails on it.
                   reason:
                     type: string
                     maxLength: 64

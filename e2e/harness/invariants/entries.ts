@@ -1,5 +1,5 @@
 /** Invariants 1 and 2: indices are unique, and a live daemon keeps its entry. */
-import type { History } from '../history/history.ts';
+import type { DaemonRecord, History } from '../history/history.ts';
 import { entryOf, liveDaemons, productWrites, WATCH_LAG_MS } from './reading.ts';
 
 export function* badClaims(history: History): Iterable<string> {
@@ -51,13 +51,16 @@ export function* liveObjectsDeleted({ deletions, domainChanges }: History): Iter
 
 export function* liveEntriesPruned(history: History): Iterable<string> {
   for (const { at, version, before, after } of productWrites(history)) {
-    for (const { nodeName, ipAddress } of before.filter((entry) => !entryOf(after, entry.nodeName))) {
+    for (const { nodeName, ipAddress, reason } of before.filter((entry) => !entryOf(after, entry.nodeName))) {
       const runs = history.daemons.filter(
         ({ node, ip, startedAt }) => node === nodeName && ip === ipAddress && startedAt < at,
       );
-      const wasLive = runs.some(
-        ({ dismissedAt = Infinity, endedAt = Infinity }) => Math.min(dismissedAt, endedAt) > at,
-      );
+      // The entry that a node was leaving is not yet that of its next service, which must claim it before it starts IMEX.
+      const ownsEntry = ({ imexRuns }: DaemonRecord): boolean =>
+        reason !== 'ShuttingDown' || imexRuns.some(({ startedAt }) => startedAt < at - WATCH_LAG_MS);
+      const wasLive = runs
+        .filter(ownsEntry)
+        .some(({ dismissedAt = Infinity, endedAt = Infinity }) => Math.min(dismissedAt, endedAt) > at);
       const justLeft = runs.some(({ endedAt = Infinity }) => endedAt < at && endedAt > at - WATCH_LAG_MS);
       if (wasLive && !justLeft)
         yield `the entry of ${nodeName} was removed while its daemon ran, in version ${version}`;

@@ -12,6 +12,7 @@ export const entrySchema = v.looseObject({
   index: v.optional(v.number()),
   status: v.optional(readinessSchema, 'NotReady'),
   // NVIDIA's CRD has none of the fields below.
+  joinedAt: v.optional(v.string()),
   reason: v.optional(v.string()),
   message: v.optional(v.string()),
   peerReason: v.optional(v.string()),

@@ -1,6 +1,6 @@
 import type { EntryReport } from '@compute-domains/api/clique';
 import type { PeerSettings } from '@compute-domains/api/peer-settings';
-import type { Client } from '@compute-domains/kube/client/client';
+import type { CallOptions, Client } from '@compute-domains/kube/client/client';
 import { retryUntilAborted } from '@compute-domains/kube/runtime/retry';
 import { withDeadline } from '@compute-domains/service/clock';
 import type { Dependencies } from '@compute-domains/service/dependencies';
@@ -27,6 +27,8 @@ export interface FabricNodeOptions extends Dependencies {
   readonly metrics: DaemonMetrics;
   readonly peerCheckIntervalMs: number;
   readonly announcePod: AnnouncePod;
+  /** The pod gets the domain's label only from `announcePod`. */
+  readonly lacksLabel?: boolean;
   /** Called when an IMEX that had been ready has died or lost its index. */
   readonly onImexEnd: (cause: string) => void;
   /** Called when `mayHaveExports` may have changed. */
@@ -50,12 +52,14 @@ export class FabricNode implements Service {
   /** The API server has confirmed it. */
   #isSurelyWithdrawn = false;
   #peersSettings: PeerSettings | undefined;
+  #lacksLabel: boolean;
   #hasStartedImex = false;
   #startupFailure: unknown;
 
   constructor(options: FabricNodeOptions) {
     const { clock, files, metrics } = options;
     this.#options = options;
+    this.#lacksLabel = options.lacksLabel ?? false;
     this.#cliqueChanged = new Wakeup(clock);
     this.#entryChanged = new Wakeup(clock);
     this.#working.signal.addEventListener('abort', this.#entryChanged.ring);
@@ -77,6 +81,7 @@ export class FabricNode implements Service {
     });
     this.membership = new Membership({
       ...options,
+      announcePod: (call) => this.#announcePod(call),
       local: () => ({ index: this.#supervisor.index, report: this.#report() }),
       onChange: () => {
         this.#cliqueChanged.ring();
@@ -189,6 +194,15 @@ export class FabricNode implements Service {
     this.membership.localChanged();
   }
 
+  async #announcePod(call: CallOptions): Promise<PodStanding> {
+    const standing = await this.#options.announcePod(call);
+    if (this.#lacksLabel && standing === 'live') {
+      this.#lacksLabel = false;
+      this.#cliqueChanged.ring();
+    }
+    return standing;
+  }
+
   async #leave(stage: LeaveStage): Promise<boolean> {
     // With the pod gone, its address may be a successor's by now. The entry is then the controller's to judge.
     if (this.membership.pod.standing === 'gone') return true;
@@ -206,7 +220,8 @@ export class FabricNode implements Service {
         this.#working.abort();
       }
       const running = this.#supervisor.index;
-      const index = plan ? imexIndexFor(plan) : running;
+      // A leftover entry needs no claim, so its index can be known before the pod has the label that keeps it from deletion.
+      const index = plan && !this.#lacksLabel ? imexIndexFor(plan) : running;
       if (index === running) continue;
       this.#supervisor.setIndex(index);
       this.#imexChanged();

@@ -33,7 +33,7 @@ function plan(stored, running, report = running === undefined ? JOINING : READY,
   const planned = planMembership({ self, clique: stored, local: { index: running, report }, discarded });
   const due = dueReport(planned, self, stored);
   const patch = due && reportStatus(self, stored, nodeEntry(self, stored), due);
-  const write = planned.kind === 'claim' ? claimIndex(self, stored, planned.index, planned.report) : patch;
+  const write = planned.kind === 'claim' ? claimIndex(self, stored, planned.index, planned.report, NOW) : patch;
   return { ...planned, imex: imexIndexFor(planned), due, write };
 }
 
@@ -166,6 +166,7 @@ describe('a change of status', () => {
       ['/daemons/1/nodeName', 'node-2'],
       ['/daemons/1/ipAddress', '10.0.0.2'],
       ['/daemons/1/index', 2],
+      ['/daemons/1/joinedAt', null],
       ['/daemons/1/status', 'NotReady'],
       ['/daemons/1/message', JOINING.message],
     ]);
@@ -197,6 +198,16 @@ describe('a daemon that leaves', () => {
     const stored = clique([entry(2, leavingReport(NOW))]);
     expect(plan(stored)).toMatchObject({ kind: 'claim', index: 2, report: JOINING, imex: undefined });
     expect(plan(stored, 2)).toMatchObject({ kind: 'member', imex: 2, due: READY });
+  });
+
+  test('guards each patch with the time of its claim, which its next entry will not have', () => {
+    const stored = clique(plan(undefined).write.body.daemons);
+    for (const stage of ['withdraw', 'remove'])
+      expect(planLeave(self, stored, stage, NOW).body).toContainEqual({
+        op: 'test',
+        path: '/daemons/0/joinedAt',
+        value: NOW.toISOString(),
+      });
   });
 
   test.each([

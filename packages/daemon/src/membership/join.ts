@@ -138,7 +138,7 @@ export class Joiner {
 
   /** Plans after the rate limiter's wait and not before it, so that the claim is made from the newest version. */
   async #claim(signal: AbortSignal): Promise<'lost' | undefined> {
-    const { self, client, watch, pod } = this.#context;
+    const { self, client, clock, watch, pod } = this.#context;
     await client.awaitTurn({ signal });
     const plan = this.#context.plan();
     if (plan?.kind !== 'claim') return undefined;
@@ -150,7 +150,7 @@ export class Joiner {
       return undefined;
     }
     const { index, report } = plan;
-    const write = claimIndex(self, watch.clique, index, report);
+    const write = claimIndex(self, watch.clique, index, report, clock.date());
     const onTimed = (ms: number): void => {
       this.#latencyMs = learnLatency(this.#latencyMs, ms);
     };

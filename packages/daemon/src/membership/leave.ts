@@ -19,7 +19,7 @@ export async function leave(context: MembershipContext, stage: LeaveStage, signa
     if (stage === 'remove') await sleep(clock, peersLeavingBehind(context) * TURN_MS, signal);
     // A write that the shutdown cut off may have landed, so the cache cannot show that there is nothing to do.
     if (isRetry || !plan(stage)) await watch.refresh(signal);
-    // A removal that was planned from a Ready entry would pass its guard again under the next job.
+    // Unless the entry says that the daemon is leaving, a late removal could pass its guard under the next job.
     if (stage === 'remove') await send('withdraw');
     await send(stage);
     return true;

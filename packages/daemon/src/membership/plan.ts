@@ -130,5 +130,7 @@ export function planLeave(self: Identity, clique: Clique | undefined, stage: Lea
   const entry = nodeEntry(self, clique);
   if (!clique || entry?.ipAddress !== self.podIP) return undefined;
   if (stage === 'remove') return removeEntry(self, clique, entry);
-  return entry.status === 'Ready' ? reportStatus(self, clique, entry, leavingReport(now)) : undefined;
+  // NVIDIA's CRD stores no reason.
+  const saysSo = entry.status !== 'Ready' && (entry.reason ?? 'ShuttingDown') === 'ShuttingDown';
+  return saysSo ? undefined : reportStatus(self, clique, entry, leavingReport(now));
 }

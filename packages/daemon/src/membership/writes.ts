@@ -27,11 +27,19 @@ export function recordRestarts(pod: PodIdentity, record: PodRestarts): Write {
 }
 
 /** Takes an index. Uniqueness spans all entries, so the write carries the version that the index was chosen from. */
-export function claimIndex(self: Identity, clique: Clique | undefined, index: number, report: EntryReport): Write {
+export function claimIndex(
+  self: Identity,
+  clique: Clique | undefined,
+  index: number,
+  report: EntryReport,
+  now: Date,
+): Write {
   const { nodeName, podIP, cliqueID } = self;
   const previous = nodeEntry(self, clique);
   const blank = Object.fromEntries(DETAIL_FIELDS.map((field) => [field, undefined]));
-  const entry: Entry = { ...previous, nodeName, ipAddress: podIP, cliqueID, index, ...blank, ...report };
+  // A node often returns with the same address and index, so only this time tells its new entry from its last.
+  const joinedAt = now.toISOString();
+  const entry: Entry = { ...previous, nodeName, ipAddress: podIP, cliqueID, index, joinedAt, ...blank, ...report };
   const entries = clique?.daemons ?? [];
   const daemons = previous ? entries.map((other) => (other === previous ? entry : other)) : [...entries, entry];
   const owner = { apiVersion: 'v1', kind: 'Pod', name: self.podName, uid: self.podUID };
@@ -65,16 +73,19 @@ function withoutIdleOwnership({ metadata: { managedFields } }: Clique): object[]
   return managedFields?.every(({ operation }) => operation === 'Update') ? [{}] : undefined;
 }
 
-function testsOf(position: number, entry: Entry, fields: readonly string[]): PatchOperation[] {
-  return fields
-    .filter((field) => entry[field] !== undefined)
-    .map((field) => ({ op: 'test', path: pointer('daemons', position, field), value: entry[field] }));
+/** A field that is missing passes a test for null. */
+function testsOf(position: number, entry: Entry, fields: readonly (keyof Entry)[]): PatchOperation[] {
+  return fields.map((field) => ({
+    op: 'test',
+    path: pointer('daemons', position, field),
+    value: entry[field] ?? null,
+  }));
 }
 
 /** Guards the entry and not the object, so that the writes of peers cause no conflict. */
 function guardEntry(clique: Clique, entry: Entry): { position: number; tests: PatchOperation[] } {
   const position = clique.daemons.indexOf(entry);
-  return { position, tests: testsOf(position, entry, ['nodeName', 'ipAddress', 'index']) };
+  return { position, tests: testsOf(position, entry, ['nodeName', 'ipAddress', 'index', 'joinedAt']) };
 }
 
 /**

@@ -22,7 +22,7 @@ import { ResidentPod } from './resident-pod.ts';
 import { type Workspace, wipedFiles, wipeIfPossible } from './workspace.ts';
 
 export interface ResidentOptions
-  extends Omit<ServeOptions, 'self' | 'announcePod' | 'onImexEnd' | 'onImexChange' | 'filesFor'> {
+  extends Omit<ServeOptions, 'self' | 'announcePod' | 'lacksLabel' | 'onImexEnd' | 'onImexChange' | 'filesFor'> {
   readonly self: Omit<Identity, keyof DomainIdentity>;
   readonly workspace: Workspace;
   readonly healthChecks?: HealthChecks | undefined;
@@ -134,7 +134,7 @@ export class Resident implements Daemon {
         daemonSet.read(shutdown),
       );
     let [wasDrained, mayRenew] = [false, true];
-    let standing = resumed ? await this.#serve(resumed, shutdown) : this.#pod.standing;
+    let standing = resumed ? await this.#serve(resumed, shutdown, { lacksLabel: false }) : this.#pod.standing;
     this.#enter('working');
 
     for (; standing === 'live' && !shutdown.aborted; standing = standing === 'live' ? this.#pod.standing : standing) {
@@ -160,7 +160,7 @@ export class Resident implements Daemon {
         await readDaemonSet();
         if (daemonSet.givesWayTo(needed)) await this.#changed.wait(ADOPTED_RECHECK_MS, shutdown);
       } else {
-        standing = await this.#serve(this.#assignmentTo(needed), shutdown);
+        standing = await this.#serve(this.#assignmentTo(needed), shutdown, { lacksLabel: true });
         // An upgrade, or a rollback and a new migration, may have changed it during the job.
         daemonSet.forget();
       }
@@ -175,7 +175,11 @@ export class Resident implements Daemon {
   }
 
   /** Serves one domain for as long as the node needs it. */
-  async #serve(served: ServedDomain, shutdown: AbortSignal): Promise<PodStanding> {
+  async #serve(
+    served: ServedDomain,
+    shutdown: AbortSignal,
+    { lacksLabel }: { lacksLabel: boolean },
+  ): Promise<PodStanding> {
     const { self, workspace, metrics } = this.#options;
     const { domainUID, domain } = served;
     const log = this.#options.log.child({ domain: domain || domainUID });
@@ -197,6 +201,7 @@ export class Resident implements Daemon {
       log,
       self: { ...self, domainUID, domainLabel: domain },
       filesFor,
+      lacksLabel,
       announcePod: (call) => this.#pod.announce(call),
       onImexEnd: (cause) => hasJob() && this.#losses.noteImexEnd(served, cause),
       onImexChange: followJob,
