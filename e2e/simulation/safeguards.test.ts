@@ -10,7 +10,6 @@ const has =
 const hasJobAnd = (pattern) => (schedule) => schedule.shape.job !== undefined && has(pattern)(schedule);
 const IS_RELEVANT = {
   'monotonic-clock': has(/clock/i),
-  'report-guard': hasJobAnd(/repeatEntryWrites/),
   'unlabel-guard': has(/deleteDomain/),
   'takeover-read': has(/staleTakeover/),
   'claim-read': hasJobAnd(/deleteUnderNewPod/),
@@ -29,7 +28,6 @@ describe('the simulation finds the bug', () => {
     ['the resourceVersion of a repair', 'repair-guard', /was pruned|the controller (wrote|made)/],
     ['the live read before pruning', 'live-read', /the entry of the live daemon on .* was pruned/],
     ["the tests of a daemon's patch", 'entry-guard', /changed the entry of|Ready without a ready IMEX/],
-    ['the tests that fail a late patch', 'report-guard', /removed its entry/],
     ['the test of a node label', 'unlabel-guard', /another domain's node label/],
     ["a new leader's live read", 'takeover-read', /Ready again from a stale cache/],
     ['the live read of claims before a teardown', 'claim-read', /while a pod holds the protected domain/],
@@ -72,6 +70,22 @@ test("without the policy on evictions, a pod is released on an IMEX that an adop
   const schedule = { shape, seed: 1146920935, moves };
   expect(await violationIn(schedule, 'eviction-policy')).toMatch(/stopped the IMEX on which a pod had been released/);
   expect(await violationIn(schedule)).toBe('');
+});
+
+test('without the tests that fail a late patch, a removal takes the entry from the next job', async () => {
+  const job = { keepWarmSeconds: 0, protect: false };
+  const shape = { flavor: 'extended', nodes: ['a'], numNodes: 0, held: false, leaderElection: true, job };
+  const moves = [
+    { fault: 'nothing', pauseMs: 3000, lastsMs: 0, target: 0 },
+    { fault: 'repeatEntryWrites', pauseMs: 0, lastsMs: 1300, target: 0 },
+  ];
+  const violationsWithout = async (sabotage) => {
+    let violations = '';
+    for (let seed = 0; seed < 8; seed++) violations += await violationIn({ shape, seed, moves }, sabotage);
+    return violations;
+  };
+  expect(await violationsWithout('report-guard')).toMatch(/removed its entry/);
+  expect(await violationsWithout(undefined)).toBe('');
 });
 
 function violationIn(schedule, sabotage) {

@@ -75,7 +75,7 @@ describe('a daemon that starts', () => {
   test("inherits its node's index, but not its predecessor's Ready or findings", () => {
     const { daemons } = plan(clique([entry(2, { ipAddress: '10.9.9.9', peerReason: 'VersionMismatch' })], ['old']))
       .write.body;
-    expect(daemons).toEqual([entry(2, JOINING)]);
+    expect(daemons).toEqual([entry(2, { ...JOINING, joinedAt: NOW.toISOString() })]);
   });
 
   test('waits in a full clique, and withdraws a Ready that it cannot stand behind', () => {
@@ -104,7 +104,7 @@ describe('a daemon that starts', () => {
 describe('the settings that peers must share', () => {
   const theirs = { maxNodes: 8, dnsNameFormat: 'plain', overrides: new Map([['LOG_LEVEL', '5']]) };
   const formedWith = (settings) =>
-    claimIndex({ ...self, ...settings, nodeName: 'node-0', podIP: '10.0.0.9' }, undefined, 0, READY).body;
+    claimIndex({ ...self, ...settings, nodeName: 'node-0', podIP: '10.0.0.9' }, undefined, 0, READY, NOW).body;
 
   test("a joiner takes the members' own before it claims an index or starts IMEX", () => {
     expect(plan(formedWith(theirs))).toEqual({ kind: 'resettle', settings: theirs });
