@@ -1,10 +1,11 @@
 /** The chart's CRDs, and NVIDIA's stock CRDs derived from them. The reference page and the tests both need the two. */
 import { readdirSync, readFileSync } from 'node:fs';
 import path from 'node:path';
-import { DETAIL_FIELDS } from '@compute-domains/api/clique';
 import type { V1CustomResourceDefinition, V1JSONSchemaProps } from '@kubernetes/client-node';
 import { load } from 'js-yaml';
 import { CHART } from './paths.ts';
+
+const STOCK_ENTRY_FIELDS = ['nodeName', 'ipAddress', 'cliqueID', 'index', 'status'];
 
 export function loadCrds(folder: string = path.join(CHART, 'crds')): V1CustomResourceDefinition[] {
   return readdirSync(folder).map(
@@ -34,7 +35,8 @@ export function toStock(crd: V1CustomResourceDefinition): V1CustomResourceDefini
       };
       status.properties = { status: status.properties.status ?? {}, nodes };
     }
-    for (const field of DETAIL_FIELDS) delete (daemons?.items as V1JSONSchemaProps | undefined)?.properties?.[field];
+    const entry = (daemons?.items as V1JSONSchemaProps | undefined)?.properties ?? {};
+    for (const field of Object.keys(entry)) if (!STOCK_ENTRY_FIELDS.includes(field)) delete entry[field];
   }
   return crd;
 }

@@ -194,7 +194,7 @@ test.each([
 
 test.each([
   ['before its IMEX has started', 30_100, []],
-  ['under its IMEX', 10, ['the entry of n1 was removed while its daemon ran, in version 30000']],
+  ['under its IMEX', 29_900, ['the entry of n1 was removed while its daemon ran, in version 30000']],
 ])('the removal of an entry that a node was leaving, %s', (_, startedAt, messages) => {
   const { history, write } = healthy();
   history.daemons[1].imexRuns[0].startedAt = startedAt;

@@ -57,7 +57,7 @@ export function* liveEntriesPruned(history: History): Iterable<string> {
       );
       // The entry that a node was leaving is not yet that of its next service, which must claim it before it starts IMEX.
       const ownsEntry = ({ imexRuns }: DaemonRecord): boolean =>
-        reason !== 'ShuttingDown' || imexRuns.some(({ startedAt }) => startedAt < at - WATCH_LAG_MS);
+        reason !== 'ShuttingDown' || imexRuns.some(({ startedAt }) => startedAt < at);
       const wasLive = runs
         .filter(ownsEntry)
         .some(({ dismissedAt = Infinity, endedAt = Infinity }) => Math.min(dismissedAt, endedAt) > at);

@@ -220,7 +220,7 @@ export class FabricNode implements Service {
         this.#working.abort();
       }
       const running = this.#supervisor.index;
-      // A leftover entry needs no claim, so its index can be known before the pod has the label that keeps it from deletion.
+      // IMEX waits for the pod's label, which protects the pod from deletion. A leftover entry can give an index before that.
       const index = plan && !this.#lacksLabel ? imexIndexFor(plan) : running;
       if (index === running) continue;
       this.#supervisor.setIndex(index);

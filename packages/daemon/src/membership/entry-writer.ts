@@ -1,4 +1,5 @@
 import type { Clique, EntryReport } from '@compute-domains/api/clique';
+import { isRefusal, isStale } from '@compute-domains/kube/client/api-error';
 import type { Write } from '@compute-domains/kube/client/write';
 import type { MembershipContext } from './context.ts';
 import { nodeEntry } from './identity.ts';
@@ -19,6 +20,7 @@ export class EntryWriter {
   readonly #context: MembershipContext;
   #discarded: EntryReport | undefined;
   #writesUnderWay = 0;
+  #hasUnansweredReady = false;
 
   constructor(context: MembershipContext) {
     this.#context = context;
@@ -31,6 +33,11 @@ export class EntryWriter {
 
   get isSending(): boolean {
     return this.#writesUnderWay > 0;
+  }
+
+  /** A Ready has failed in a way that lets it land yet, and no NotReady has been stored since. */
+  get hasUnansweredReady(): boolean {
+    return this.#hasUnansweredReady;
   }
 
   /**
@@ -49,7 +56,11 @@ export class EntryWriter {
     try {
       const stored = nodeEntry(self, await (report.status === 'Ready' ? pod.grant(send) : send()));
       this.#discarded = stored && sameReport(stored, report) ? undefined : report;
+      if (report.status !== 'Ready') this.#hasUnansweredReady = false;
       return true;
+    } catch (error) {
+      if (report.status === 'Ready' && !isStale(error) && !isRefusal(error)) this.#hasUnansweredReady = true;
+      throw error;
     } finally {
       this.#writesUnderWay--;
       onTimed?.(clock.now() - sentAt);

@@ -51,16 +51,14 @@ export class Membership {
     return this.#reporter.wakeup.pending;
   }
 
-  /**
-   * Whether the entry is Ready as far as is known, or a write may yet make it so. That includes a Ready that was given up on,
-   * until a newer report has been stored.
-   */
+  /** Whether the entry is Ready as far as is known, or a write that has been sent may yet make it so. */
   get mayBeReady(): boolean {
     const { self } = this.#options;
     const entry = nodeEntry(self, this.watch.clique);
     const plan = this.plan();
-    const isOutdated = plan?.kind === 'member' && plan.outdated;
-    return this.#writer.isSending || isOutdated || (entry?.status === 'Ready' && entry.ipAddress === self.podIP);
+    // An unanswered Ready can pass its guard until the report that is due has changed the entry.
+    const mayLand = this.#writer.hasUnansweredReady && plan?.kind === 'member' && plan.outdated;
+    return this.#writer.isSending || mayLand || (entry?.status === 'Ready' && entry.ipAddress === self.podIP);
   }
 
   /** Undefined until the clique has been read. */

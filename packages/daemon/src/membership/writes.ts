@@ -73,7 +73,7 @@ function withoutIdleOwnership({ metadata: { managedFields } }: Clique): object[]
   return managedFields?.every(({ operation }) => operation === 'Update') ? [{}] : undefined;
 }
 
-/** A field that is missing passes a test for null. */
+/** The API server lets a missing field pass a test for null, although RFC 6902 does not. */
 function testsOf(position: number, entry: Entry, fields: readonly (keyof Entry)[]): PatchOperation[] {
   return fields.map((field) => ({
     op: 'test',
