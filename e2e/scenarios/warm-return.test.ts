@@ -1,7 +1,6 @@
 import { KEEP_WARM_ANNOTATION } from '@compute-domains/api/names';
 import { sleep, systemClock } from '@compute-domains/service/clock';
 import { expect, vi } from 'vitest';
-import { lowerPriority } from '../harness/processes/limits.ts';
 import { useCluster } from '../harness/scenario.ts';
 import { until } from '../harness/wait.ts';
 
@@ -19,13 +18,13 @@ vi.setConfig({ testTimeout: 3 * START_MS });
 scenario(
   'pods that return just as the keep-warm time of their nodes ends are released on no IMEX that then stops',
   async (world) => {
-    await world.startController();
+    const { link } = await world.startController();
+    // Several racks that leave at once keep an API server on this machine busy for seconds, which widens every race.
+    link.http.excusesServer = RACKS > 1;
     const nodes = [];
     for (let rack = 1; nodes.length < NODES; rack++)
       nodes.push(...(await world.addNodes(Math.min(RACK, NODES - nodes.length), rack)));
     await world.untilIdle(nodes);
-    // Real nodes take no processor time from the control plane. Here several racks would, until its every reply took seconds.
-    if (RACKS > 1) for (const { pod } of nodes) await lowerPriority(pod.daemon.pid);
     const domain = await world.createDomain({ name: 'train', annotations: { [KEEP_WARM_ANNOTATION]: '1h' } });
     const first = await world.startPods({ count: NODES, templateName: 'train-channel' });
     await first.untilRunning(START_MS);

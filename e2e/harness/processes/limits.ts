@@ -1,7 +1,4 @@
-import { existsSync, writeFileSync } from 'node:fs';
-import { setPriority } from 'node:os';
 import { BASE_PATH } from '../paths.ts';
-import { until } from '../wait.ts';
 import { outputOf } from './child.ts';
 
 /**
@@ -14,19 +11,4 @@ export async function lowerLimit(pid: number, limit: 'nofile' | 'fsize', value: 
   const before = (await prlimit(`--${limit}`, '--output=SOFT', '--noheadings', '--raw')).trim();
   await prlimit(`--${limit}=${value}:`);
   return async () => void (await prlimit(`--${limit}=${before}:`));
-}
-
-const NICE = 15;
-
-/**
- * Lets other processes go first. Where the kernel groups processes by session, only the group's value counts, and a user
- * other than root may change only ten of those a second.
- */
-export async function lowerPriority(pid: number): Promise<void> {
-  const group = `/proc/${pid}/autogroup`;
-  setPriority(pid, NICE);
-  await until(`a lower priority for ${pid}`, () => {
-    if (existsSync(group)) writeFileSync(group, String(NICE));
-    return true;
-  });
 }
