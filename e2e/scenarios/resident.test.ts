@@ -1,5 +1,6 @@
 // One daemon serves one domain after another. resident-fleet.test.ts has what happens to the daemons' pods.
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { hintOf } from '@compute-domains/api/hint';
 import { DOMAIN_LABEL, HINT_LABEL, KEEP_WARM_ANNOTATION, RESTARTS_ANNOTATION } from '@compute-domains/api/names';
 import { DAEMON_SETS, NODES, PODS } from '@compute-domains/kube/client/resource';
 import { expect } from 'vitest';
@@ -153,6 +154,48 @@ scenario(
     expect(node.imexRuns()).toHaveLength(1);
   },
 );
+
+scenario('a controller whose watch is behind releases no pod on the Ready of a daemon that has left', async (world) => {
+  const controller = await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.formDomain([node], { name: 'train', numNodes: 0 });
+  const resume = controller.link.http.stallWatches(/computedomaincliques/);
+  const removal = hold(node.link, (request) => isEntryPatch(request) && !node.imex());
+  await domain.remove([node]);
+  await until('IMEX to stop', () => removal.held.length > 0);
+
+  const job = await world.startPods({ count: 1, nodes: [node], templateName: 'train-channel' });
+
+  expect((await until('the row', () => domain.row(node))).status).toBe('NotReady');
+  removal.release();
+  resume();
+  await job.untilRunning();
+  expect(node.imexRuns()).toHaveLength(2);
+});
+
+scenario('IMEX stays for a Ready that is still on its way into the status when the job ends', async (world) => {
+  const controller = await world.startController();
+  const [node] = await world.addNodes(1);
+  const domain = await world.formDomain([node], { numNodes: 0, annotations: { [KEEP_WARM_ANNOTATION]: '1h' } });
+  const isInUse = () => hintOf(world.recorder.hints.current[0].metadata).inUse;
+  await domain.remove([node]);
+  await until('the node to be warm', () => !isInUse());
+  // The grant follows this read, so it is the next write of the status.
+  const read = hold(controller.link, ({ method, path }) => method === 'GET' && path.includes('/computedomaincliques?'));
+  await domain.add([node]);
+  await until('the read', () => read.held.length > 0);
+  await world.settle();
+  const grant = hold(controller.link, ({ path }) => path.includes('/status'));
+  read.release();
+  await until('the grant', () => grant.held.length > 0);
+
+  await domain.remove([node]);
+
+  await world.settle();
+  expect([domain.row(node), isInUse()]).toEqual([undefined, true]);
+  grant.release();
+  await until('the node to be warm again', () => !isInUse());
+});
 
 scenario('a removal that the daemon gave up on cannot take the entry from the next job', async (world) => {
   await world.startController();

@@ -73,7 +73,7 @@ export function setUpManager(options: SetUpOptions): DomainManager {
       children,
       new StrayReconciler(context),
       daemons,
-      new HintReconciler(context),
+      new HintReconciler(context, status),
       new WakeReconciler(context),
       new RestartReconciler(context, { events, metrics }),
       new HealthReconciler(context, events),

@@ -51,6 +51,8 @@ export function running(...nodes: number[]): Pick<DomainView, 'claims' | 'nodes'
 export class Leader {
   /** Milliseconds. */
   now = 0;
+  /** By default its view of the cliques is always as fresh as a read from the server. */
+  cliquesReadAt = Number.MAX_VALUE;
   status: DomainStatus | undefined;
   times: ClaimTimes | undefined;
   readonly warnings: string[] = [];
@@ -73,7 +75,13 @@ export class Leader {
     const { metadata, spec } = domain();
     const stored = { metadata, spec: spec && { ...spec, numNodes: this.#numNodes }, status: this.status };
     const seen = view({ domain: stored, ...changes });
-    const circumstances = { missing: [], now: this.now, memory: this.#memory, refusal };
+    const circumstances = {
+      missing: [],
+      now: this.now,
+      memory: this.#memory,
+      refusal,
+      cliquesReadAt: this.cliquesReadAt,
+    };
     const assessment = assessDomain(seen, stored, circumstances, settings());
     this.#memory = assessment.memory;
     const restarts = seen.pods

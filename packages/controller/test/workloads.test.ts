@@ -210,6 +210,25 @@ describe('a warm node', () => {
   });
 
   test.each([
+    ['was warm', [warm]],
+    ['has a Ready entry and no hint', [{ ...warm, hintedNodes: [] }]],
+    ['is new to this leader', []],
+  ])('is listed for its next pod only after a read of the cliques, if it %s', (_, before) => {
+    const leader = Object.assign(new Leader(1), { cliquesReadAt: 0 });
+    for (const view of before) leader.pass(view);
+    leader.now = 100;
+    expect([leader.pass(running(0)), leader.status.nodes]).toEqual(['NoNodesJoined', []]);
+    Object.assign(leader, { now: 200, cliquesReadAt: 100 });
+    expect(leader.pass(running(0))).toBe('AllNodesReady');
+  });
+
+  test('is unlike a node that joins under its hint, which needs no read', () => {
+    const leader = Object.assign(new Leader(1), { cliquesReadAt: -Infinity });
+    leader.pass({ ...running(0), cliques: [] });
+    expect(leader.pass(running(0))).toBe('AllNodesReady');
+  });
+
+  test.each([
     ['has no pod', { pods: [], cliques: [] }],
     ['cannot pull', { cliques: [], pods: [pod(0, { blocked: { reason: 'DaemonImagePullFailed', message: '' } })] }],
     ['crashes', { cliques: [clique([notReady(0, 'IMEXExited')])] }],

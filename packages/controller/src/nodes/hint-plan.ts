@@ -13,7 +13,7 @@ export interface HintInput {
   readonly earlyStart: boolean;
   /** Undefined for a domain that is gone, is being torn down, or has its own DaemonSet. */
   readonly hintable: (domainUID: string) => HintableDomain | undefined;
-  /** Whether the stored status of a domain calls the node Ready. */
+  /** Whether a domain's stored status calls the node Ready, or one that is being written does. */
   readonly isListedReady: (domainUID: string) => boolean;
   /** False while the claims cannot be watched. */
   readonly knowsClaims: boolean;

@@ -1,6 +1,6 @@
 import { hasFinalizer } from '@compute-domains/api/children';
 import { claimedNodesOf } from '@compute-domains/api/claim';
-import type { ComputeDomain } from '@compute-domains/api/domain';
+import type { DomainStatus } from '@compute-domains/api/domain';
 import { type Hint, hintMetadata } from '@compute-domains/api/hint';
 import { keepWarmOf } from '@compute-domains/api/keep-warm';
 import { asksForLinks, rackCheckOf } from '@compute-domains/api/link-check';
@@ -15,9 +15,11 @@ import { nodeKey, nodeNameOf } from '../cache/node-keys.ts';
 import { type NodeView, namesOf } from '../cache/view.ts';
 import type { Context } from '../context.ts';
 import { Executor, type Step } from '../executor.ts';
+import type { StatusReconciler } from '../status/reconciler.ts';
 import { type HintableDomain, planHint } from './hint-plan.ts';
 
-const AWAIT_CLAIMS_MS = 1000;
+/** No watch tells when the claims can be watched again, or when a write of a status has failed. */
+const RECHECK_MS = 1000;
 
 /** Tells each node's daemon which domain has the node: early for a job's start, and until the status has dropped it at the end. */
 export class HintReconciler implements Reconciler {
@@ -27,14 +29,16 @@ export class HintReconciler implements Reconciler {
   readonly watches: readonly Source[];
   readonly #context: Context;
   readonly #executor: Executor;
+  readonly #status: Pick<StatusReconciler, 'statusUnderWay'>;
   /** These three only spare work. By domain UID: what its hints were last planned from, and the nodes that wait for its status. */
   readonly #plannedFrom = new Map<string, string>();
   readonly #awaitingStatus = new Map<string, Set<string>>();
-  readonly #readyRows = new WeakMap<ComputeDomain, ReadonlySet<string>>();
+  readonly #readyRows = new WeakMap<DomainStatus, ReadonlySet<string>>();
 
-  constructor(context: Context) {
+  constructor(context: Context, status: Pick<StatusReconciler, 'statusUnderWay'>) {
     const { domains, children, residentChanges, nodeChanges } = context.cache;
     this.#context = context;
+    this.#status = status;
     this.#executor = new Executor(context);
     const byNode = (source: Source): Source => ({
       subscribe: (enqueue) =>
@@ -48,11 +52,12 @@ export class HintReconciler implements Reconciler {
   async reconcile(request: Request): Promise<Result> {
     const { cache, settings } = this.#context;
     const view = cache.nodeView(nodeNameOf(request.key) ?? '');
+    const isStoredReady = (uid: string): boolean => this.#callsReady(cache.domain(uid)?.status, view.name);
     const plan = planHint({
       view,
       earlyStart: settings.earlyStart,
       hintable: (uid) => this.#hintable(uid),
-      isListedReady: (uid) => this.#isListedReady(uid, view.name),
+      isListedReady: (uid) => isStoredReady(uid) || this.#callsReady(this.#status.statusUnderWay(uid), view.name),
       knowsClaims: cache.claims.informerIn().isWatching,
     });
     if (plan.kind === 'awaitStatus') {
@@ -60,8 +65,9 @@ export class HintReconciler implements Reconciler {
         plan.domainUID,
         (this.#awaitingStatus.get(plan.domainUID) ?? new Set<string>()).add(view.name),
       );
+      return isStoredReady(plan.domainUID) ? {} : { requeueAfterMs: RECHECK_MS };
     }
-    if (plan.kind !== 'write') return plan.kind === 'awaitClaims' ? { requeueAfterMs: AWAIT_CLAIMS_MS } : {};
+    if (plan.kind !== 'write') return plan.kind === 'awaitClaims' ? { requeueAfterMs: RECHECK_MS } : {};
     try {
       // A write that admission has undone changes nothing, so no watch would bring the next pass.
       return { requeueAfterMs: await this.#executor.run(writeHint(view, plan.hint), request) };
@@ -89,13 +95,11 @@ export class HintReconciler implements Reconciler {
     };
   }
 
-  #isListedReady(domainUID: string, nodeName: string): boolean {
-    const domain = this.#context.cache.domain(domainUID);
-    if (!domain) return false;
+  #callsReady(status: DomainStatus | undefined, nodeName: string): boolean {
+    if (!status) return false;
     const ready =
-      this.#readyRows.get(domain) ??
-      new Set(domain.status?.nodes?.flatMap(({ name, status }) => (status === 'Ready' ? name : [])));
-    this.#readyRows.set(domain, ready);
+      this.#readyRows.get(status) ?? new Set(status.nodes?.flatMap((row) => (row.status === 'Ready' ? row.name : [])));
+    this.#readyRows.set(status, ready);
     return ready.has(nodeName);
   }
 

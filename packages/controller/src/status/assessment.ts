@@ -2,7 +2,6 @@ import { whyPreClique } from '@compute-domains/api/children';
 import { claimedNodesOf, countPendingPods } from '@compute-domains/api/claim';
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import { findHindrance } from '@compute-domains/api/hindrance';
-import type { Hint } from '@compute-domains/api/hint';
 import { FINALIZER } from '@compute-domains/api/names';
 import type { DaemonPod } from '@compute-domains/api/pod';
 import { describeHold, describeUnknownClaims, teardownHold } from '@compute-domains/api/protection';
@@ -23,6 +22,7 @@ import { describeRef } from '@compute-domains/kube/client/resource';
 import { type DomainView, daemonSetsOf, type MetadataOnly, namesOf, usableHintsOf } from '../cache/view.ts';
 import type { SetUpState } from '../children/reconciler.ts';
 import type { ControllerSettings } from '../flags.ts';
+import { planGrants } from './grants.ts';
 import { type Memory, recall } from './memory.ts';
 import { nextWaits, overdueNodes, refusedNodes, withFirstPodWaits } from './waits.ts';
 
@@ -34,6 +34,8 @@ export interface Circumstances extends SetUpState {
   /** The latest refusal of a pod that the domain's DaemonSet has recorded. */
   readonly refusal?: PodRefusal | undefined;
   readonly residentDaemonSet?: ResidentDaemonSet | undefined;
+  /** When the last finished read of the domain's cliques from the server began. */
+  readonly cliquesReadAt?: number | undefined;
 }
 
 /** Messages quote names and errors that others wrote, which can be of any length and hold any character. */
@@ -57,6 +59,8 @@ export interface Assessment {
   readonly outdated: readonly MetadataOnly[];
   /** Other programs write `status.nodes`, so it is left as it is. */
   readonly keepsRows: boolean;
+  /** A node's Ready is held back until the cliques have been read from the server. */
+  readonly awaitsCliqueRead: boolean;
   /** For the next pass. */
   readonly memory: Memory;
 }
@@ -67,7 +71,7 @@ export function assessDomain(
   circumstances: Circumstances,
   settings: ControllerSettings,
 ): Assessment {
-  const { now, refusal, missing, residentDaemonSet } = circumstances;
+  const { now, refusal, missing, residentDaemonSet, cliquesReadAt = -Infinity } = circumstances;
   const hostManaged = settings.imexMode === 'hostManaged';
   const daemonSets = daemonSetsOf(view);
   const preClique = whyPreClique(daemonSets);
@@ -75,26 +79,23 @@ export function assessDomain(
   const keepsRows = preClique !== undefined || domain.unsupported !== undefined;
   const memory = recall(circumstances.memory, view, domain, refusal, now);
   const [labelledNodes, hints] = [namesOf(view.nodes), usableHintsOf(view)];
-  const roster =
+  const members =
     hostManaged || keepsRows
       ? []
-      : withHintedGrants(
-          domain,
+      : buildRoster({
+          cliques: view.cliques,
+          pods: view.pods,
+          labelledNodes,
           hints,
-          buildRoster({
-            cliques: view.cliques,
-            pods: view.pods,
-            labelledNodes,
-            hints,
-            claimedNodes: claimedNodesOf(view.claims),
-            residentOn: view.isAdopted ? undefined : view.residentOn,
-            refusal: refusal && {
-              message: refusal.message,
-              nodes: refusedNodes(memory.waits, [...labelledNodes, ...hints.keys()], memory.refusal, now),
-            },
-            maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
-          }),
-        );
+          claimedNodes: claimedNodesOf(view.claims),
+          residentOn: view.isAdopted ? undefined : view.residentOn,
+          refusal: refusal && {
+            message: refusal.message,
+            nodes: refusedNodes(memory.waits, [...labelledNodes, ...hints.keys()], memory.refusal, now),
+          },
+          maxNodes: daemonSets[0]?.maxNodes ?? settings.maxNodes,
+        });
+  const { roster, awaitsCliqueRead } = planGrants(domain, members, memory.readsDue, cliquesReadAt);
   const isBehind = ({ resident, templateHash }: DaemonPod): boolean =>
     resident === true && templateHash !== residentDaemonSet?.templateHash;
   const outdated = [
@@ -127,28 +128,9 @@ export function assessDomain(
     advice: advice && oneLine(advice, MAX_MESSAGE_LENGTH),
     outdated,
     keepsRows,
+    awaitsCliqueRead,
     memory: { ...memory, waits: nextWaits(waits, roster, now) },
   };
-}
-
-/**
- * A resident daemon may stop IMEX whenever its hint is not in use, and cannot take a Ready out of the status first. So the
- * status calls its node Ready only once the hint is in use. No job waits for that, since the clique releases its pod.
- */
-function withHintedGrants(
-  { status }: ComputeDomain,
-  hints: ReadonlyMap<string, Hint | undefined>,
-  roster: RosterNode[],
-): RosterNode[] {
-  const lacksHint = ({ name, pod, problem, warm, leaving }: RosterNode): boolean =>
-    !problem && pod?.resident === true && pod.cliqueID !== '' && !warm && !leaving && !hints.get(name)?.inUse;
-  if (!roster.some(lacksHint)) return roster;
-  // A rollback removes the hints. A node that is listed already stays so while it gets its hint back.
-  const listed = new Set(status?.nodes?.flatMap((row) => (row.status === 'Ready' ? row.name : [])));
-  const problem = { reason: 'DaemonPodStarting', message: 'the controller has yet to give the node its hint' } as const;
-  return roster.map((node) =>
-    lacksHint(node) && !listed.has(node.name) ? { ...node, problem, row: undefined } : node,
-  );
 }
 
 function deletionWaitOf(

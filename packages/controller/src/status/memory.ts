@@ -3,11 +3,13 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { PodRefusal } from '@compute-domains/api/refusal';
 import type { DomainView } from '../cache/view.ts';
+import { nextReadsDue, type ReadsDue } from './grants.ts';
 import { firstWaits, type SeenRefusal, type Waits, waitDeadlines } from './waits.ts';
 
 export interface Memory {
   readonly waits: Waits;
   readonly refusal: SeenRefusal;
+  readonly readsDue: ReadsDue;
 }
 
 /** Brings the memory up to a view, but for the waits, which follow from the roster. */
@@ -23,6 +25,7 @@ export function recall(
   return {
     waits: earlier?.waits ?? firstWaits(domain, view),
     refusal: seen.version === version ? seen : { version, seenAt: now },
+    readsDue: nextReadsDue(earlier?.readsDue, view, now),
   };
 }
 

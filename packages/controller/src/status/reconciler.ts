@@ -1,5 +1,5 @@
 import { claimsOf } from '@compute-domains/api/claim';
-import type { ComputeDomain } from '@compute-domains/api/domain';
+import type { ComputeDomain, DomainStatus } from '@compute-domains/api/domain';
 import { keepWarmOf } from '@compute-domains/api/keep-warm';
 import { isTerminating } from '@compute-domains/api/meta';
 import { DOMAINS } from '@compute-domains/api/names';
@@ -59,6 +59,7 @@ interface DomainState {
   summary?: DomainSummary;
   ledger?: EventLedger;
   memory?: Memory;
+  cliquesReadAt?: number;
   /** Since when the count of pending pods has been all that is wrong with the status. */
   pendingDiffersSince?: number | undefined;
   childMissingSince?: number | undefined;
@@ -72,13 +73,17 @@ interface Plan {
   readonly patienceMs: number;
 }
 
+/** The nodes of a large domain return one by one, and each read is of all of its cliques. */
+const CLIQUE_READ_PAUSE_MS_PER_NODE = 1;
+
 /** Folds a domain's cliques, pods, claims and children into its status, and records an event for each change of its state. */
 export class StatusReconciler implements Reconciler {
   readonly name = 'status';
   readonly workers = 16;
   readonly watches: readonly Source[];
   readonly #reads = new BackgroundTasks('status-reads', 8);
-  readonly helpers = [this.#reads];
+  readonly #cliqueReads = new BackgroundTasks('clique-reads', 8);
+  readonly helpers = [this.#reads, this.#cliqueReads];
   readonly #context: Context;
   readonly #collaborators: StatusCollaborators;
   readonly #executor: Executor;
@@ -99,11 +104,16 @@ export class StatusReconciler implements Reconciler {
       collaborators.daemons.obstacleChanges,
       collaborators.children.obstacleChanges,
       this.#reads.finished,
+      this.#cliqueReads.finished,
     ];
   }
 
   summaries(): DomainSummary[] {
     return [...this.#states.values()].flatMap(({ summary }) => summary ?? []);
+  }
+
+  statusUnderWay(uid: string): DomainStatus | undefined {
+    return this.#states.get(uid)?.writer.underWay;
   }
 
   isUrgent(uid: string): boolean {
@@ -123,6 +133,7 @@ export class StatusReconciler implements Reconciler {
       if (gone) this.#warnOfDeletion(gone, request);
       this.#states.delete(uid);
       this.#reads.cancel(uid);
+      this.#cliqueReads.cancel(uid);
       return {};
     }
     const plan = this.#plan(view, domain);
@@ -132,6 +143,8 @@ export class StatusReconciler implements Reconciler {
       state.unwarned = isTerminating(domain) && this.#warnOfDeletion(domain, request) ? undefined : domain;
     this.#warnOfKeepWarm(domain, state, request);
     const recheckAt = this.#remember(view, domain, plan, state);
+    if (plan.assessment.awaitsCliqueRead) this.#readCliques(view, state);
+    else this.#cliqueReads.cancel(uid);
     const againInMs = await this.#write(domain, plan, state, request);
     return {
       requeueAfterMs: Math.min(againInMs, recheckAt - clock.now(), plan.patienceMs || Infinity),
@@ -160,6 +173,7 @@ export class StatusReconciler implements Reconciler {
       residentDaemonSet,
       now,
       memory: state?.memory,
+      cliquesReadAt: state?.cliquesReadAt,
     };
     const assessment = assessDomain(view, domain, circumstances, settings);
     return { assessment, now, childMissingSince, patienceMs };
@@ -185,6 +199,16 @@ export class StatusReconciler implements Reconciler {
       state.ledger ??= openLedger(domain, assessment, now);
     }
     return Math.min(recheckAt, nextDeadline(memory, now));
+  }
+
+  #readCliques({ uid, pods }: DomainView, state: DomainState): void {
+    const { cache, clock } = this.#context;
+    this.#cliqueReads.submit(uid, async (call: CallOptions) => {
+      const startedAt = clock.now();
+      await cache.cliques.refresh(uid, call);
+      state.cliquesReadAt = startedAt;
+      return { cooldownMs: pods.length * CLIQUE_READ_PAUSE_MS_PER_NODE };
+    });
   }
 
   #restartsOf({ uid, pods }: DomainView): DomainRestart[] {

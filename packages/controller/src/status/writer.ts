@@ -42,11 +42,17 @@ export class StatusWriter {
   #wanted: Status | undefined;
   #revision = 0;
   #refusal: Refusal | undefined;
+  #underWay: Status | undefined;
 
   constructor(context: Context, executor: Executor, guard: TakeoverGuard) {
     this.#guard = guard;
     this.#context = context;
     this.#executor = executor;
+  }
+
+  /** The status that has been sent and not answered. */
+  get underWay(): Status | undefined {
+    return this.#underWay;
   }
 
   /** `mustUpdate` rules server-side apply out. */
@@ -106,16 +112,14 @@ export class StatusWriter {
     const { cache, clock } = this.#context;
     const { status } = desired;
     const sentAt = clock.now();
-    const run = (write: Write): Promise<number> =>
-      this.#executor.run(
-        {
-          action: `${write.verb === 'apply' ? 'apply' : 'patch'} the status of`,
-          subject: refTo(DOMAINS, domain),
-          content: this.#revision,
-          write,
-        },
-        request,
-      );
+    const run = (write: Write): Promise<number> => {
+      const action = `${write.verb === 'apply' ? 'apply' : 'patch'} the status of`;
+      const step = { action, subject: refTo(DOMAINS, domain), content: this.#revision, write };
+      this.#underWay = status;
+      return this.#executor.run(step, request).finally(() => {
+        this.#underWay = undefined;
+      });
+    };
 
     // An apply fails in ways that a merge patch does not, as when the server has yet to take up a swapped CRD.
     const skip = (error: unknown): Promise<undefined> =>
