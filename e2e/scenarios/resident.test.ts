@@ -173,28 +173,50 @@ scenario('a controller whose watch is behind releases no pod on the Ready of a d
   expect(node.imexRuns()).toHaveLength(2);
 });
 
-scenario('IMEX stays for a Ready that is still on its way into the status when the job ends', async (world) => {
+scenario(
+  'a hint stays in use for a Ready that is still on its way into the status when the job ends',
+  async (world) => {
+    const controller = await world.startController();
+    const [node] = await world.addNodes(1);
+    const domain = await world.formDomain([node], { numNodes: 0, annotations: { [KEEP_WARM_ANNOTATION]: '1h' } });
+    const isInUse = () => hintOf(world.recorder.hints.current[0].metadata).inUse;
+    await domain.remove([node]);
+    await until('the node to be warm', () => !isInUse());
+    // The grant follows this read, so it is the next write of the status.
+    const read = hold(
+      controller.link,
+      ({ method, path }) => method === 'GET' && path.includes('/computedomaincliques?'),
+    );
+    await domain.add([node]);
+    await until('the read', () => read.held.length > 0);
+    await world.settle();
+    const grant = hold(controller.link, ({ path }) => path.includes('/status'));
+    read.release();
+    await until('the grant', () => grant.held.length > 0);
+
+    await domain.remove([node]);
+
+    await world.settle();
+    expect([domain.row(node), isInUse()]).toEqual([undefined, true]);
+    grant.release();
+    await until('the node to be warm again', () => !isInUse());
+  },
+);
+
+scenario('a node is not called Ready while the write that lets its daemon leave is on its way', async (world) => {
   const controller = await world.startController();
   const [node] = await world.addNodes(1);
-  const domain = await world.formDomain([node], { numNodes: 0, annotations: { [KEEP_WARM_ANNOTATION]: '1h' } });
-  const isInUse = () => hintOf(world.recorder.hints.current[0].metadata).inUse;
+  const domain = await world.formDomain([node], { name: 'train', numNodes: 0 });
+  const hint = hold(controller.link, ({ nodePatch }) => nodePatch?.includes('false'));
   await domain.remove([node]);
-  await until('the node to be warm', () => !isInUse());
-  // The grant follows this read, so it is the next write of the status.
-  const read = hold(controller.link, ({ method, path }) => method === 'GET' && path.includes('/computedomaincliques?'));
-  await domain.add([node]);
-  await until('the read', () => read.held.length > 0);
-  await world.settle();
-  const grant = hold(controller.link, ({ path }) => path.includes('/status'));
-  read.release();
-  await until('the grant', () => grant.held.length > 0);
+  await until('the write of the hint', () => hint.held.length > 0 && !domain.row(node));
 
-  await domain.remove([node]);
+  await world.startPods({ count: 1, nodes: [node], templateName: 'train-channel' });
 
-  await world.settle();
-  expect([domain.row(node), isInUse()]).toEqual([undefined, true]);
-  grant.release();
-  await until('the node to be warm again', () => !isInUse());
+  await until('the status', () => domain.row(node) || domain.object.status.status === 'NotReady');
+  expect(domain.row(node)).toBeUndefined();
+  hint.release();
+  await domain.untilReady([node]);
 });
 
 scenario('a removal that the daemon gave up on cannot take the entry from the next job', async (world) => {

@@ -18,9 +18,10 @@ vi.setConfig({ testTimeout: 3 * START_MS });
 scenario(
   'pods that return just as the keep-warm time of their nodes ends are released on no IMEX that then stops',
   async (world) => {
-    const { link } = await world.startController();
-    // Several racks that leave at once keep an API server on this machine busy for seconds, which widens every race.
-    link.http.excusesServer = RACKS > 1;
+    await world.startController();
+    // Several racks overload an API server that shares their machine, until its replies and watches are seconds late. That
+    // widens every race, so it suits this scenario, but no withdrawal can be timed meanwhile.
+    const endOverload = RACKS > 1 ? world.plane.faults.begin({ kind: 'frozen' }) : undefined;
     const nodes = [];
     for (let rack = 1; nodes.length < NODES; rack++)
       nodes.push(...(await world.addNodes(Math.min(RACK, NODES - nodes.length), rack)));
@@ -40,6 +41,7 @@ scenario(
     const jobs = await Promise.all(returning);
     for (const job of jobs) await job.untilRunning(START_MS);
     await domain.untilReady(nodes);
+    endOverload?.();
     await world.settle();
 
     const stayed = nodes.filter((node) => node.imexRuns().length === 1).length;

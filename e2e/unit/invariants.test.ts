@@ -193,15 +193,16 @@ test.each([
 });
 
 test.each([
-  ['before its IMEX has started', 30_100, []],
-  ['under its IMEX', 29_900, ['the entry of n1 was removed while its daemon ran, in version 30000']],
-])('the removal of an entry that a node was leaving, %s', (_, startedAt, messages) => {
+  ['from before a daemon that claims and then starts IMEX', { startedAt: 500, claimedAt: 600 }, 0],
+  ['from before a daemon that starts IMEX and then claims', { startedAt: 500, claimedAt: 800 }, 1],
+  ["that is the daemon's own", { startedAt: 50, claimedAt: 60 }, 1],
+])('the removal of an entry that announces a departure, and %s', (_, daemon, violations) => {
   const { history, write } = healthy();
-  history.daemons[1].imexRuns[0].startedAt = startedAt;
+  Object.assign(history.daemons[1], daemon).imexRuns[0].startedAt = 700;
   write(300, entry(0), notReady({ reason: 'ShuttingDown' }));
   write(30_000, entry(0));
   write(30_050, entry(0), entry(1));
-  expect(messagesOf(history, 2)).toEqual(messages);
+  expect(messagesOf(history, 2)).toHaveLength(violations);
 });
 
 test('what the scenario itself wrote is not held against the programs', () => {

@@ -17,6 +17,8 @@ export interface DaemonRecord {
   readonly domainUID: string;
   readonly cliqueID: string;
   readonly startedAt: number;
+  /** When a resident daemon sent the first claim of an entry that succeeded. */
+  readonly claimedAt?: number | undefined;
   /** When its container was signalled or killed, or its pod was deleted. */
   readonly interruptedAt?: number | undefined;
   /** From when it may leave: it was interrupted, or the domain no longer needed its node. */

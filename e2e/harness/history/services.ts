@@ -1,6 +1,6 @@
 /** The invariants are about one daemon in one domain. A resident daemon's container has one such service after another. */
 import { hintOf } from '@compute-domains/api/hint';
-import { DOMAIN_LABEL } from '@compute-domains/api/names';
+import { CLIQUES, DOMAIN_LABEL } from '@compute-domains/api/names';
 import * as v from 'valibot';
 import { type Span, spansByKey, subtract, union } from '../invariants/spans.ts';
 import type { SeenRequest } from '../network/interceptor.ts';
@@ -39,6 +39,10 @@ export function needsOf({
     const [node = ''] = key.split(' ');
     return union([...(labelled.get(key) ?? []), ...subtract(hinted.get(key) ?? [], taken.get(node) ?? [])]);
   };
+}
+
+function isClaim({ method, path, code = 500 }: SeenRequest): boolean {
+  return ['PUT', 'POST'].includes(method) && path.includes(CLIQUES.plural) && code < 300;
 }
 
 interface Turn {
@@ -98,6 +102,7 @@ export function servicesOf(
       domainUID,
       imexRuns,
       startedAt: at,
+      claimedAt: requests.find((request) => request.at >= at && isClaim(request))?.at,
       endedAt,
       dismissedAt: dismissedAt < Infinity ? dismissedAt : undefined,
     };

@@ -1,5 +1,7 @@
 /** Invariants 1 and 2: indices are unique, and a live daemon keeps its entry. */
+import type { Entry } from '@compute-domains/api/clique';
 import type { DaemonRecord, History } from '../history/history.ts';
+import { TICK_MS } from '../nodes/imex-journal.ts';
 import { entryOf, liveDaemons, productWrites, WATCH_LAG_MS } from './reading.ts';
 
 export function* badClaims(history: History): Iterable<string> {
@@ -49,17 +51,29 @@ export function* liveObjectsDeleted({ deletions, domainChanges }: History): Iter
   }
 }
 
+/**
+ * Whether the node was leaving with this entry before the daemon began, and the daemon ran no IMEX on it. A claim renews
+ * `joinedAt`, so this holds however late the removal was recorded.
+ */
+function isLeftOver(entry: Entry, daemon: DaemonRecord, { cliqueChanges }: History): boolean {
+  const { startedAt, claimedAt = Infinity, imexRuns } = daemon;
+  if (entry.reason !== 'ShuttingDown' || imexRuns.some((run) => run.startedAt + TICK_MS < claimedAt)) return false;
+  return cliqueChanges.some(
+    ({ at, after }) =>
+      at < startedAt &&
+      after?.daemons.some((other) => other.nodeName === entry.nodeName && other.joinedAt === entry.joinedAt),
+  );
+}
+
 export function* liveEntriesPruned(history: History): Iterable<string> {
   for (const { at, version, before, after } of productWrites(history)) {
-    for (const { nodeName, ipAddress, reason } of before.filter((entry) => !entryOf(after, entry.nodeName))) {
+    for (const entry of before.filter(({ nodeName }) => !entryOf(after, nodeName))) {
+      const { nodeName, ipAddress } = entry;
       const runs = history.daemons.filter(
         ({ node, ip, startedAt }) => node === nodeName && ip === ipAddress && startedAt < at,
       );
-      // The entry that a node was leaving is not yet that of its next service, which must claim it before it starts IMEX.
-      const ownsEntry = ({ imexRuns }: DaemonRecord): boolean =>
-        reason !== 'ShuttingDown' || imexRuns.some(({ startedAt }) => startedAt < at);
       const wasLive = runs
-        .filter(ownsEntry)
+        .filter((run) => !isLeftOver(entry, run, history))
         .some(({ dismissedAt = Infinity, endedAt = Infinity }) => Math.min(dismissedAt, endedAt) > at);
       const justLeft = runs.some(({ endedAt = Infinity }) => endedAt < at && endedAt > at - WATCH_LAG_MS);
       if (wasLive && !justLeft)

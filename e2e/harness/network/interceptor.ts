@@ -49,8 +49,6 @@ interface OpenWatch {
 export class Interceptor {
   readonly requests: SeenRequest[] = [];
   readonly faults: FaultLog = new FaultLog();
-  /** Whether the time that the API server takes to answer counts as a fault, as that of a held request does. */
-  excusesServer = false;
   readonly #plane: ControlPlane;
   readonly #server: http2.Http2SecureServer;
   readonly #rules = new Set<Rule>();
@@ -191,9 +189,7 @@ export class Interceptor {
     const forwarded = upstream.request({ ...headers }, { endStream: chunks.length === 0 });
     forwarded.on('error', () => stream.close(http2.constants.NGHTTP2_INTERNAL_ERROR));
     if (chunks.length > 0) forwarded.end(Buffer.concat(chunks));
-    const response = once(forwarded, 'response');
-    if (this.excusesServer) await this.#hold(request, response);
-    const [reply] = (await response) as [http2.IncomingHttpHeaders];
+    const [reply] = (await once(forwarded, 'response')) as [http2.IncomingHttpHeaders];
     request.code = Number(reply[':status']);
     if ('replyAfter' in treatment) await this.#hold(request, treatment.replyAfter);
     if ('loseReply' in treatment) noteFailure();

@@ -8,6 +8,7 @@ import { restartOf } from '../src/restarts/plan.ts';
 import { assessDomain } from '../src/status/assessment.ts';
 import { ClaimTimer, type ClaimTimes } from '../src/status/claim-timer.ts';
 import { type EventLedger, openLedger, planEvents } from '../src/status/events.ts';
+import type { HintWrites } from '../src/status/grants.ts';
 import type { Memory } from '../src/status/memory.ts';
 import { desiredStatus } from '../src/status/plan.ts';
 import { domain, settings, view } from './fixtures.ts';
@@ -51,6 +52,7 @@ export function running(...nodes: number[]): Pick<DomainView, 'claims' | 'nodes'
 export class Leader {
   /** Milliseconds. */
   now = 0;
+  hintWrites: HintWrites | undefined;
   /** By default its view of the cliques is always as fresh as a read from the server. */
   cliquesReadAt = Number.MAX_VALUE;
   status: DomainStatus | undefined;
@@ -81,6 +83,7 @@ export class Leader {
       memory: this.#memory,
       refusal,
       cliquesReadAt: this.cliquesReadAt,
+      hintWrites: this.hintWrites,
     };
     const assessment = assessDomain(seen, stored, circumstances, settings());
     this.#memory = assessment.memory;

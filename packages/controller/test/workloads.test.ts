@@ -212,7 +212,6 @@ describe('a warm node', () => {
   test.each([
     ['was warm', [warm]],
     ['has a Ready entry and no hint', [{ ...warm, hintedNodes: [] }]],
-    ['is new to this leader', []],
   ])('is listed for its next pod only after a read of the cliques, if it %s', (_, before) => {
     const leader = Object.assign(new Leader(1), { cliquesReadAt: 0 });
     for (const view of before) leader.pass(view);
@@ -220,6 +219,23 @@ describe('a warm node', () => {
     expect([leader.pass(running(0)), leader.status.nodes]).toEqual(['NoNodesJoined', []]);
     Object.assign(leader, { now: 200, cliquesReadAt: 100 });
     expect(leader.pass(running(0))).toBe('AllNodesReady');
+  });
+
+  test('is not listed while its hint is being taken out of use, nor on the cache afterwards, if no pass saw that hint', () => {
+    const leader = Object.assign(new Leader(1), { cliquesReadAt: 0 });
+    leader.pass({ ...warm, hintedNodes: [hinted(0, true)] });
+    const listedAt = (now, stage, cliquesReadAt) => {
+      Object.assign(leader, { now, cliquesReadAt, hintWrites: stage && new Map([['node-0', stage]]) });
+      leader.pass(running(0));
+      return leader.status.nodes.length;
+    };
+    const listed = [
+      listedAt(1, 'sent', 1),
+      listedAt(2, 'ended', 1),
+      listedAt(3, undefined, 1),
+      listedAt(4, undefined, 2),
+    ];
+    expect(listed).toEqual([0, 0, 0, 1]);
   });
 
   test('is unlike a node that joins under its hint, which needs no read', () => {

@@ -18,6 +18,9 @@ import { Executor, type Step } from '../executor.ts';
 import type { StatusReconciler } from '../status/reconciler.ts';
 import { type HintableDomain, planHint } from './hint-plan.ts';
 
+/** A hint and a status can each be on their way while the other is planned. */
+type Status = Pick<StatusReconciler, 'statusUnderWay' | 'withoutGrant'>;
+
 /** No watch tells when the claims can be watched again, or when a write of a status has failed. */
 const RECHECK_MS = 1000;
 
@@ -29,13 +32,13 @@ export class HintReconciler implements Reconciler {
   readonly watches: readonly Source[];
   readonly #context: Context;
   readonly #executor: Executor;
-  readonly #status: Pick<StatusReconciler, 'statusUnderWay'>;
+  readonly #status: Status;
   /** These three only spare work. By domain UID: what its hints were last planned from, and the nodes that wait for its status. */
   readonly #plannedFrom = new Map<string, string>();
   readonly #awaitingStatus = new Map<string, Set<string>>();
   readonly #readyRows = new WeakMap<DomainStatus, ReadonlySet<string>>();
 
-  constructor(context: Context, status: Pick<StatusReconciler, 'statusUnderWay'>) {
+  constructor(context: Context, status: Status) {
     const { domains, children, residentChanges, nodeChanges } = context.cache;
     this.#context = context;
     this.#status = status;
@@ -68,9 +71,14 @@ export class HintReconciler implements Reconciler {
       return isStoredReady(plan.domainUID) ? {} : { requeueAfterMs: RECHECK_MS };
     }
     if (plan.kind !== 'write') return plan.kind === 'awaitClaims' ? { requeueAfterMs: RECHECK_MS } : {};
+    const stored = view.node?.hint;
+    const endsUse = stored?.inUse && !(plan.hint?.inUse && plan.hint.domainUID === stored.domainUID);
+    const write = (): Promise<number> => this.#executor.run(writeHint(view, plan.hint), request);
     try {
       // A write that admission has undone changes nothing, so no watch would bring the next pass.
-      return { requeueAfterMs: await this.#executor.run(writeHint(view, plan.hint), request) };
+      return {
+        requeueAfterMs: await (endsUse ? this.#status.withoutGrant(stored.domainUID, view.name, write) : write()),
+      };
     } catch (error) {
       // The claim on a Node that has been deleted stays allocated until Kubernetes has collected its pod.
       if (isAbsent(error)) return {};

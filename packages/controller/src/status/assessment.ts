@@ -22,7 +22,7 @@ import { describeRef } from '@compute-domains/kube/client/resource';
 import { type DomainView, daemonSetsOf, type MetadataOnly, namesOf, usableHintsOf } from '../cache/view.ts';
 import type { SetUpState } from '../children/reconciler.ts';
 import type { ControllerSettings } from '../flags.ts';
-import { planGrants } from './grants.ts';
+import { type HintWrites, planGrants } from './grants.ts';
 import { type Memory, recall } from './memory.ts';
 import { nextWaits, overdueNodes, refusedNodes, withFirstPodWaits } from './waits.ts';
 
@@ -36,6 +36,7 @@ export interface Circumstances extends SetUpState {
   readonly residentDaemonSet?: ResidentDaemonSet | undefined;
   /** When the last finished read of the domain's cliques from the server began. */
   readonly cliquesReadAt?: number | undefined;
+  readonly hintWrites?: HintWrites | undefined;
 }
 
 /** Messages quote names and errors that others wrote, which can be of any length and hold any character. */
@@ -77,7 +78,7 @@ export function assessDomain(
   const preClique = whyPreClique(daemonSets);
   const obstacle = preClique ? ({ reason: 'UnsupportedDaemons', message: preClique } as const) : circumstances.obstacle;
   const keepsRows = preClique !== undefined || domain.unsupported !== undefined;
-  const memory = recall(circumstances.memory, view, domain, refusal, now);
+  const memory = recall(circumstances.memory, view, domain, refusal, now, circumstances.hintWrites);
   const [labelledNodes, hints] = [namesOf(view.nodes), usableHintsOf(view)];
   const members =
     hostManaged || keepsRows

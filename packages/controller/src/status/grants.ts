@@ -9,27 +9,36 @@ import { type DomainView, usableHintsOf } from '../cache/view.ts';
 
 /**
  * By hinted node, the time since which the cliques must have been read from the server for its Ready to count. It is Infinity
- * while the hint is not in use, and -Infinity if the cache can hold no Ready from before the hint.
+ * while the hint is not in use, and -Infinity for a node that has joined under its hint.
  */
 export type ReadsDue = ReadonlyMap<string, number>;
 
-export function nextReadsDue(earlier: ReadsDue | undefined, view: DomainView, now: number): ReadsDue {
+/** By node, the writes that take a hint out of use and have come since the last pass. No cache need show them. */
+export type HintWrites = ReadonlyMap<string, 'sent' | 'ended'>;
+
+export function nextReadsDue(
+  earlier: ReadsDue | undefined,
+  view: DomainView,
+  hintWrites: HintWrites | undefined,
+  now: number,
+): ReadsDue {
   let readyEntries: ReadonlySet<string> | undefined;
-  const readsDue = new Map<string, number>();
-  for (const [name, hint] of usableHintsOf(view)) {
-    let due = hint?.inUse ? earlier?.get(name) : Infinity;
+  const dueOf = (name: string): number => {
+    const due = hintWrites?.has(name) ? Infinity : earlier?.get(name);
     // The daemon may have withdrawn its Ready and stopped IMEX just before the hint came, and the watch may not show that yet.
-    if (hint?.inUse && due === Infinity) due = now;
-    if (due === undefined) {
-      readyEntries ??= new Set(
-        view.cliques.flatMap(({ daemons }) =>
-          daemons.flatMap(({ nodeName, status }) => (status === 'Ready' ? nodeName : [])),
-        ),
-      );
-      due = readyEntries.has(name) ? now : -Infinity;
-    }
-    readsDue.set(name, due);
-  }
+    if (due !== undefined) return due === Infinity ? now : due;
+    // A new leader's first grants wait for the read of its takeover guard.
+    if (!earlier) return -Infinity;
+    readyEntries ??= new Set(
+      view.cliques.flatMap(({ daemons }) =>
+        daemons.flatMap(({ nodeName, status }) => (status === 'Ready' ? nodeName : [])),
+      ),
+    );
+    return readyEntries.has(name) ? now : -Infinity;
+  };
+  const readsDue = new Map<string, number>();
+  for (const [name, hint] of usableHintsOf(view))
+    readsDue.set(name, hint?.inUse && hintWrites?.get(name) !== 'sent' ? dueOf(name) : Infinity);
   return readsDue;
 }
 

@@ -3,7 +3,7 @@
 import type { ComputeDomain } from '@compute-domains/api/domain';
 import type { PodRefusal } from '@compute-domains/api/refusal';
 import type { DomainView } from '../cache/view.ts';
-import { nextReadsDue, type ReadsDue } from './grants.ts';
+import { type HintWrites, nextReadsDue, type ReadsDue } from './grants.ts';
 import { firstWaits, type SeenRefusal, type Waits, waitDeadlines } from './waits.ts';
 
 export interface Memory {
@@ -19,13 +19,14 @@ export function recall(
   domain: ComputeDomain,
   refusal: PodRefusal | undefined,
   now: number,
+  hintWrites: HintWrites | undefined,
 ): Memory {
   const version = refusal?.metadata.resourceVersion;
   const seen = earlier?.refusal ?? { version, seenAt: -Infinity };
   return {
     waits: earlier?.waits ?? firstWaits(domain, view),
     refusal: seen.version === version ? seen : { version, seenAt: now },
-    readsDue: nextReadsDue(earlier?.readsDue, view, now),
+    readsDue: nextReadsDue(earlier?.readsDue, view, hintWrites, now),
   };
 }
 

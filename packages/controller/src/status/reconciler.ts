@@ -9,7 +9,7 @@ import type { CallOptions } from '@compute-domains/kube/client/client';
 import { BackgroundTasks } from '@compute-domains/kube/runtime/background-tasks';
 import type { Reconciler, Request } from '@compute-domains/kube/runtime/controller';
 import type { EventRecorder } from '@compute-domains/kube/runtime/event-recorder';
-import type { Source } from '@compute-domains/kube/runtime/source';
+import { Channel, type Source } from '@compute-domains/kube/runtime/source';
 import type { Result } from '@compute-domains/kube/runtime/work-queue';
 import { timestamp } from '@compute-domains/service/clock';
 import { cooldownMsOf, type DomainView, daemonSetsOf } from '../cache/view.ts';
@@ -60,6 +60,7 @@ interface DomainState {
   ledger?: EventLedger;
   memory?: Memory;
   cliquesReadAt?: number;
+  readonly hintWrites: Map<string, 'sent' | 'ended'>;
   /** Since when the count of pending pods has been all that is wrong with the status. */
   pendingDiffersSince?: number | undefined;
   childMissingSince?: number | undefined;
@@ -84,6 +85,7 @@ export class StatusReconciler implements Reconciler {
   readonly #reads = new BackgroundTasks('status-reads', 8);
   readonly #cliqueReads = new BackgroundTasks('clique-reads', 8);
   readonly helpers = [this.#reads, this.#cliqueReads];
+  readonly #hintWriteEnds = new Channel();
   readonly #context: Context;
   readonly #collaborators: StatusCollaborators;
   readonly #executor: Executor;
@@ -105,6 +107,7 @@ export class StatusReconciler implements Reconciler {
       collaborators.children.obstacleChanges,
       this.#reads.finished,
       this.#cliqueReads.finished,
+      this.#hintWriteEnds,
     ];
   }
 
@@ -114,6 +117,18 @@ export class StatusReconciler implements Reconciler {
 
   statusUnderWay(uid: string): DomainStatus | undefined {
     return this.#states.get(uid)?.writer.underWay;
+  }
+
+  /** For a write that lets a node's daemon leave the domain. Meanwhile the node is not called Ready, and afterwards only on a fresh read. */
+  async withoutGrant<T>(uid: string, nodeName: string, write: () => Promise<T>): Promise<T> {
+    const hintWrites = this.#states.get(uid)?.hintWrites;
+    hintWrites?.set(nodeName, 'sent');
+    try {
+      return await write();
+    } finally {
+      hintWrites?.set(nodeName, 'ended');
+      this.#hintWriteEnds.send(uid);
+    }
   }
 
   isUrgent(uid: string): boolean {
@@ -174,6 +189,7 @@ export class StatusReconciler implements Reconciler {
       now,
       memory: state?.memory,
       cliquesReadAt: state?.cliquesReadAt,
+      hintWrites: state?.hintWrites,
     };
     const assessment = assessDomain(view, domain, circumstances, settings);
     return { assessment, now, childMissingSince, patienceMs };
@@ -191,6 +207,7 @@ export class StatusReconciler implements Reconciler {
     const { assessment, now, childMissingSince, patienceMs } = plan;
     const { roster, memory } = assessment;
     Object.assign(state, { memory, childMissingSince });
+    for (const [nodeName, stage] of state.hintWrites) if (stage === 'ended') state.hintWrites.delete(nodeName);
     state.restarts = mergeRestarts(state.restarts, this.#restartsOf(view));
     const { secondsToReady, stuckPods, recheckAt } = state.claimTimer.observe(view, roster, now);
     for (const seconds of secondsToReady) this.#collaborators.metrics.claimToReady(seconds);
@@ -242,6 +259,7 @@ export class StatusReconciler implements Reconciler {
       timeToReady: new TimeToReady(this.#context.clock),
       claimTimer: new ClaimTimer(),
       restarts: [],
+      hintWrites: new Map(),
       unwarned: domain,
     };
   }
