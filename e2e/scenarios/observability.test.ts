@@ -65,7 +65,14 @@ scenario(
     const text = () => world.logs.map(({ line }) => line).join('\n');
     await expect.poll(text).toMatch(/^\S+Z INFO {2}1 node ready domain=default\/domain-1 reason=AllNodesReady$/m);
     expect(text()).toContain(`IMEX is ready domain=default/domain-1 clique=${cliqueID(1)} node=${node.name}`);
-    expect(Object.keys(domain.entry(node)).sort()).toEqual(['cliqueID', 'index', 'ipAddress', 'nodeName', 'status']);
+    expect(Object.keys(domain.entry(node)).sort()).toEqual([
+      'cliqueID',
+      'index',
+      'ipAddress',
+      'joinedAt',
+      'nodeName',
+      'status',
+    ]);
   },
 );
 
